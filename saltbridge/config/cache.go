@@ -1,0 +1,4 @@
+package config
+
+// Cache holds the keys that bound the cache.
+type Cache struct{}

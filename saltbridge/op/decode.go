@@ -1,0 +1,162 @@
+package op
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// decoder fills typed values from what msgpack or YAML gave.
+type decoder struct {
+	secrets []string
+}
+
+// argumentError names the argument that a cause belongs to, as in "files[1].image".
+type argumentError struct {
+	where string
+	cause error
+}
+
+func (e *argumentError) Error() string {
+	if e.where == "" {
+		return e.cause.Error()
+	}
+	return fmt.Sprintf("argument %q: %v", e.where, e.cause)
+}
+
+func (e *argumentError) Unwrap() error { return e.cause }
+
+func at(where string, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	// A Custom type that used DecodeValue knows only the end of the path.
+	var inner *argumentError
+	if errors.As(cause, &inner) {
+		return &argumentError{where: joinPath(where, inner.where), cause: inner.cause}
+	}
+	return &argumentError{where: where, cause: cause}
+}
+
+func joinPath(where, name string) string {
+	if where == "" || name == "" || strings.HasPrefix(name, "[") {
+		return where + name
+	}
+	return where + "." + name
+}
+
+// DecodeValue reads value into what target points to, by the rules for
+// arguments. Text is kept verbatim.
+func DecodeValue(value, target any) error {
+	var d decoder
+	return d.value("", Field{Verbatim: true}, value, reflect.ValueOf(target).Elem())
+}
+
+func checkKeys(where string, raw map[string]any, fields []Field) error {
+	for _, key := range slices.Sorted(maps.Keys(raw)) {
+		if _, ok := findField(fields, key); ok {
+			continue
+		}
+		names := make([]string, len(fields))
+		for i, field := range fields {
+			names[i] = field.Name
+		}
+		return at(joinPath(where, key), fmt.Errorf("is unknown%s", Suggest(key, names)))
+	}
+	return nil
+}
+
+func (d *decoder) members(where string, fields []Field, raw map[string]any, target reflect.Value) error {
+	if err := checkKeys(where, raw, fields); err != nil {
+		return err
+	}
+	for _, field := range fields {
+		if err := d.field(joinPath(where, field.Name), field, raw[field.Name], target.FieldByIndex(field.index)); err != nil {
+			return err
+		}
+	}
+	if checked, ok := target.Addr().Interface().(interface{ Validate() error }); ok {
+		return at(where, checked.Validate())
+	}
+	return nil
+}
+
+func (d *decoder) field(where string, field Field, raw any, target reflect.Value) error {
+	if text, ok := raw.(string); ok && !field.Verbatim && !field.Secret && strings.TrimSpace(text) == "" {
+		raw = nil
+	}
+	if raw == nil && field.Default != "" {
+		raw = field.Default
+	}
+	if list, isList := raw.([]any); field.Required && (raw == nil || isList && len(list) == 0) {
+		return at(where, errors.New("is required, and is missing or empty"))
+	}
+	if raw == nil {
+		return nil
+	}
+	return d.value(where, field, raw, target)
+}
+
+func (d *decoder) value(where string, field Field, raw any, target reflect.Value) error {
+	t := target.Type()
+	switch {
+	case isCustom(t):
+		return at(where, target.Addr().Interface().(Custom).DecodeArg(raw))
+	case t == documentType:
+		return at(where, assign(target, readDocument, raw))
+	case t.Kind() == reflect.Pointer:
+		target.Set(reflect.New(t.Elem()))
+		return d.value(where, field, raw, target.Elem())
+	case t.Kind() == reflect.Slice:
+		return d.list(where, field, raw, target)
+	case t.Kind() == reflect.Map, t.Kind() == reflect.Struct:
+		entries, ok := raw.(map[string]any)
+		if !ok {
+			return at(where, fmt.Errorf("want a map, got %s", describe(raw)))
+		}
+		if t.Kind() == reflect.Struct {
+			return d.members(where, fieldsOf(t), entries, target)
+		}
+		return d.table(where, field, entries, target)
+	}
+	if err := readScalar(field, raw, target); err != nil {
+		if field.Secret {
+			err = errors.New("want text; quote it")
+		}
+		return at(where, err)
+	}
+	if field.Secret && t.Kind() == reflect.String {
+		d.secrets = append(d.secrets, target.String())
+	}
+	return nil
+}
+
+func (d *decoder) list(where string, field Field, raw any, target reflect.Value) error {
+	items, ok := raw.([]any)
+	if !ok {
+		target.Set(reflect.MakeSlice(target.Type(), 1, 1))
+		return d.value(where, field, raw, target.Index(0))
+	}
+	target.Set(reflect.MakeSlice(target.Type(), len(items), len(items)))
+	for i, item := range items {
+		if err := d.value(fmt.Sprintf("%s[%d]", where, i), field, item, target.Index(i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) table(where string, field Field, entries map[string]any, target reflect.Value) error {
+	target.Set(reflect.MakeMapWithSize(target.Type(), len(entries)))
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		item := reflect.New(target.Type().Elem()).Elem()
+		if err := d.value(joinPath(where, key), field, entries[key], item); err != nil {
+			return err
+		}
+		target.SetMapIndex(reflect.ValueOf(key), item)
+	}
+	return nil
+}

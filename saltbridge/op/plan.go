@@ -1,0 +1,35 @@
+package op
+
+import "context"
+
+// Result is what an operation tells its caller. Values in Changes and Data
+// may be anything that encoding/json can encode; callers see that encoding.
+type Result struct {
+	Changes map[string]any
+	Comment string
+	Data    map[string]any
+	// Warnings reach Salt's own "warnings" key.
+	Warnings []string
+}
+
+// Plan is the outcome of inspecting. Its Result is the answer to a dry run,
+// and the final answer when Apply is nil.
+type Plan struct {
+	Result
+	// Apply does the work and checks it. It is nil when there is nothing to
+	// do. With an error it still returns the changes it made and any data.
+	//
+	// A plan without Changes may have an Apply, to wait for something; a dry
+	// run of it reports success.
+	Apply func(ctx context.Context) (Result, error)
+	// Release, if set, is called once the plan is no longer needed, whether
+	// or not it was applied.
+	Release func()
+}
+
+// Change is the usual shape of one entry in Result.Changes. Old is nil for
+// something new, and New is nil for something removed.
+type Change struct {
+	Old any `json:"old"`
+	New any `json:"new"`
+}

@@ -1,0 +1,79 @@
+package op
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"time"
+)
+
+// Request is an operation with its arguments decoded.
+type Request struct {
+	*Operation
+	// Name is the argument "name", if the operation has one.
+	Name    string
+	Timeout time.Duration
+	// Secrets are the values of the secret arguments.
+	Secrets []string
+
+	args any
+}
+
+// Decode checks raw arguments against the declaration. A null is taken as
+// absent, since that is what an unset pillar key renders to.
+func (o *Operation) Decode(raw map[string]any) (*Request, error) {
+	request := &Request{Operation: o}
+	if err := request.decode(raw); err != nil {
+		return nil, &Error{Code: BadArgument, Err: err}
+	}
+	return request, nil
+}
+
+func (r *Request) decode(raw map[string]any) error {
+	var d decoder
+	if err := checkKeys("", raw, r.Fields); err != nil {
+		return err
+	}
+	last := len(r.Fields) - 1
+	timeout := r.Fields[last]
+	if err := d.field(timeout.Name, timeout, raw[timeout.Name], reflect.ValueOf(&r.Timeout).Elem()); err != nil {
+		return err
+	}
+	if r.Timeout == 0 {
+		return fmt.Errorf("argument %q: must be more than zero", timeout.Name)
+	}
+	own := maps.Clone(raw)
+	delete(own, timeout.Name)
+	args := reflect.New(r.argsType)
+	if err := d.members("", r.Fields[:last], own, args.Elem()); err != nil {
+		return err
+	}
+	r.args, r.Secrets = args.Interface(), d.secrets
+	if name, ok := r.Field("name"); ok && name.goType.Kind() == reflect.String {
+		r.Name = args.Elem().FieldByIndex(name.index).String()
+	}
+	return nil
+}
+
+// Locks names what the request works on.
+func (r *Request) Locks() []string { return r.locks(r.args) }
+
+// Plan inspects.
+func (r *Request) Plan(ctx context.Context, call *Call) (*Plan, error) {
+	return r.plan(ctx, call, r.args)
+}
+
+// Fingerprint is the same for requests that mean the same, whatever their
+// timeouts. It covers exported fields, secret ones too, so it is only stored
+// under a key; see the job package.
+func (r *Request) Fingerprint() (string, error) {
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode([]any{r.Function, r.args}); err != nil {
+		return "", Errorf(BadArgument, "cannot fingerprint the arguments: %w", err)
+	}
+	return hex.EncodeToString(hash.Sum(nil)), nil
+}

@@ -1,0 +1,82 @@
+package op
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+// ParseText turns the value of a command-line word into a raw argument. The
+// declared type decides how: text stays text, even inside a list or a map.
+func (f Field) ParseText(text string) (any, error) {
+	t := f.goType
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	bracketed := strings.HasPrefix(tidy(text), "[") || strings.HasPrefix(tidy(text), "{")
+	switch {
+	case t == documentType:
+		return text, nil
+	case isCustom(t) || t.Kind() == reflect.Slice && f.Members() == nil:
+		if !bracketed {
+			return text, nil
+		}
+	case t.Kind() != reflect.Slice && t.Kind() != reflect.Map && t.Kind() != reflect.Struct:
+		return text, nil
+	}
+	_, value, err := parseYAML(text, true)
+	if err != nil {
+		return nil, &Error{Code: BadArgument, Err: at(f.Name, err)}
+	}
+	return value, nil
+}
+
+func readDocument(raw any) (Document, error) {
+	if text, ok := raw.(string); ok {
+		var err error
+		if _, raw, err = parseYAML(text, false); err != nil || raw == nil {
+			return nil, err
+		}
+	}
+	document, ok := raw.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("want a map, got %s", describe(raw))
+	}
+	return document, nil
+}
+
+// parseYAML reads one YAML or JSON document into the types that the wire has.
+func parseYAML(text string, scalarsAsText bool) (*yaml.Node, any, error) {
+	var root, second yaml.Node
+	var value any
+	parser := yaml.NewDecoder(strings.NewReader(strings.TrimPrefix(text, byteOrderMark)))
+	err := parser.Decode(&root)
+	if errors.Is(err, io.EOF) {
+		return &root, nil, nil
+	}
+	if err == nil && !errors.Is(parser.Decode(&second), io.EOF) {
+		err = errors.New("there is more than one document")
+	}
+	if err == nil {
+		keepAsText(&root, scalarsAsText)
+		err = root.Decode(&value)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot read it as YAML or JSON: %w", err)
+	}
+	return &root, value, nil
+}
+
+// keepAsText retags map keys and dates, and with all set every scalar but null.
+func keepAsText(node *yaml.Node, all bool) {
+	if node.Kind == yaml.ScalarNode && node.Tag != "!!null" && node.Tag != "!!merge" && (all || node.Tag == "!!timestamp") {
+		node.Tag = "!!str"
+	}
+	for i, child := range node.Content {
+		keepAsText(child, all || node.Kind == yaml.MappingNode && i%2 == 0)
+	}
+}

@@ -1,0 +1,19 @@
+package ops
+
+import "saltbridge/saltbridge/op"
+
+var families = []func(*Host) []*op.Operation{
+	// Images.
+
+	// Files.
+
+	// Containers.
+
+	// Kubernetes.
+
+	// Services and hooks.
+
+	// Calico.
+
+	// The daemon.
+}

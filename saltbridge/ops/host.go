@@ -1,0 +1,28 @@
+// Package ops is the catalogue: every operation, one file per family.
+package ops
+
+import (
+	"log/slog"
+
+	"saltbridge/saltbridge/config"
+	"saltbridge/saltbridge/op"
+)
+
+// Host is what operations share. The catalogue is built from an empty Host,
+// for help and generated files, so a declaration must not read it; it is
+// filled in before the first call.
+type Host struct {
+	Config *config.Config
+	// InstanceID is the state folder's random id, for labels and ownership.
+	InstanceID string
+	Log        *slog.Logger
+}
+
+// Catalogue declares every operation.
+func Catalogue(host *Host) op.Catalogue {
+	catalogue := op.Catalogue{}
+	for _, family := range families {
+		catalogue.Add(family(host)...)
+	}
+	return catalogue
+}
