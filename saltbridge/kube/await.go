@@ -1,0 +1,105 @@
+package kube
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Resource is a typed client whose lists are L, as in API.CoreV1().Nodes().
+type Resource[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Named selects the one object of that name.
+func Named(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+}
+
+// Await calls done with all the objects that match, in order of namespace and
+// name: at once, and again after each change, until it returns true or an
+// error. Whenever the watch breaks, Await lists afresh, so it outlasts a
+// restart of the API server. When ctx ends it returns ctx's error.
+func Await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource Resource[L], match metav1.ListOptions, done func([]T) (bool, error)) error {
+	for {
+		var list L
+		err := c.Retry(ctx, func() (err error) {
+			list, err = resource.List(ctx, match)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		view, resourceVersion, err := viewOf[T](list)
+		if err != nil {
+			return err
+		}
+		if finished, err := done(view.sorted()); finished || err != nil {
+			return err
+		}
+		since := match
+		since.ResourceVersion = resourceVersion
+		// A user who may list but not watch is served by the next list.
+		if changes, err := resource.Watch(ctx, since); err == nil {
+			if finished, err := view.follow(changes, done); finished || err != nil {
+				return err
+			}
+		}
+		if !pause(ctx, retryInterval) {
+			return ctx.Err()
+		}
+	}
+}
+
+// view holds objects by namespace and name.
+type view[T metav1.Object] map[string]T
+
+func viewOf[T metav1.Object](list runtime.Object) (view[T], string, error) {
+	header, err := meta.ListAccessor(list)
+	if err != nil {
+		return nil, "", err
+	}
+	objects := view[T]{}
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		objects[keyOf(item.(T))] = item.(T)
+		return nil
+	})
+	return objects, header.GetResourceVersion(), err
+}
+
+// follow applies changes until done says so or the watch breaks.
+func (v view[T]) follow(changes watch.Interface, done func([]T) (bool, error)) (bool, error) {
+	defer changes.Stop()
+	for event := range changes.ResultChan() {
+		object, ok := event.Object.(T)
+		switch {
+		case !ok || event.Type == watch.Error:
+			return false, nil
+		case event.Type == watch.Deleted:
+			delete(v, keyOf(object))
+		default:
+			v[keyOf(object)] = object
+		}
+		if finished, err := done(v.sorted()); finished || err != nil {
+			return finished, err
+		}
+	}
+	return false, nil
+}
+
+func (v view[T]) sorted() []T {
+	objects := make([]T, 0, len(v))
+	for _, key := range slices.Sorted(maps.Keys(v)) {
+		objects = append(objects, v[key])
+	}
+	return objects
+}
+
+func keyOf(object metav1.Object) string { return object.GetNamespace() + "/" + object.GetName() }

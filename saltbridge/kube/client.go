@@ -1,0 +1,147 @@
+// Package kube talks to the Kubernetes API: nodes, rollouts and pods.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+)
+
+// ErrNoKubeconfig says that no kubeconfig was named, and none was found.
+var ErrNoKubeconfig = errors.New("no kubeconfig")
+
+// Target names a cluster.
+type Target struct {
+	// Kubeconfig is a path, or several as in KUBECONFIG. When it is empty, the
+	// first of the usual places on a node that exists is taken.
+	Kubeconfig string
+	// Context replaces the kubeconfig's current context.
+	Context string
+}
+
+// Client is a connection to one cluster.
+type Client struct {
+	API kubernetes.Interface
+	// Config serves to build other clients; its Host names the cluster.
+	Config *rest.Config
+	// Kubeconfig is what was read, and Namespace is its context's namespace.
+	Kubeconfig, Namespace string
+	// OnOutage, if set, hears of each failed attempt that will be repeated.
+	OnOutage func(error)
+}
+
+// Whatever client-go logs it also returns as an error, and stderr is the CLI's.
+var silenceClientGo = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
+
+// Connect reads the kubeconfig, and sends no request. Unlike kubectl it never
+// falls back to localhost:8080 or to a pod's service account.
+func Connect(target Target) (*Client, error) {
+	silenceClientGo()
+	paths, err := findKubeconfig(target.Kubeconfig, usualKubeconfigs())
+	if err != nil {
+		return nil, err
+	}
+	client := &Client{Kubeconfig: strings.Join(paths, string(filepath.ListSeparator))}
+	if err := client.configure(paths, target.Context); err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig %s: %w", client.Kubeconfig, err)
+	}
+	return client, nil
+}
+
+func (c *Client) configure(paths []string, contextName string) error {
+	rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
+	file, err := rules.Load()
+	if err != nil {
+		return err
+	}
+	contextName = cmp.Or(contextName, file.CurrentContext)
+	if contextName == "" {
+		return errors.New("it has no current context; name one with the argument context")
+	}
+	if file.Contexts[contextName] == nil {
+		return fmt.Errorf("it has no context %q", contextName)
+	}
+	loader := clientcmd.NewNonInteractiveClientConfig(*file, contextName, &clientcmd.ConfigOverrides{}, nil)
+	if c.Config, err = loader.ClientConfig(); err != nil {
+		return err
+	}
+	if c.Namespace, _, err = loader.Namespace(); err != nil {
+		return err
+	}
+	// At the default of 5 a second, evicting a full node would take 20 s.
+	c.Config.QPS, c.Config.Burst = 100, 300
+	c.Config.UserAgent = "saltbridge"
+	c.Config.WarningHandler = rest.NoWarnings{}
+	c.API, err = kubernetes.NewForConfig(c.Config)
+	return err
+}
+
+// usualKubeconfigs lists an administrator's files before the kubelet's, which
+// may do less.
+func usualKubeconfigs() []string {
+	// systemd gives a system service no HOME.
+	home := cmp.Or(os.Getenv("HOME"), "/root")
+	return []string{
+		filepath.Join(home, ".kube/config"),
+		"/etc/kubernetes/admin.conf",
+		"/etc/rancher/k3s/k3s.yaml",
+		"/etc/rancher/rke2/rke2.yaml",
+		"/etc/kubernetes/kubelet.conf",
+		"/etc/kubernetes/kubelet.kubeconfig",
+		"/var/lib/kubelet/kubeconfig",
+	}
+}
+
+func findKubeconfig(named string, usual []string) ([]string, error) {
+	candidates := usual
+	if named != "" {
+		candidates = filepath.SplitList(named)
+	}
+	var found []string
+	for _, path := range candidates {
+		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+			found = append(found, path)
+		}
+	}
+	switch {
+	case named != "" && len(found) == 0:
+		return nil, fmt.Errorf("cannot read the kubeconfig %s: %w", named, fs.ErrNotExist)
+	case named != "":
+		return found, nil
+	case len(found) == 0:
+		return nil, fmt.Errorf("cannot reach Kubernetes: %w at %s; set kubeconfig in the call or in the daemon's configuration",
+			ErrNoKubeconfig, strings.Join(usual, ", "))
+	}
+	return found[:1], nil
+}
+
+// ServerVersion returns the API server's version, as in "v1.34.3". It waits
+// out an outage.
+func (c *Client) ServerVersion(ctx context.Context) (string, error) {
+	var info version.Info
+	err := c.Retry(ctx, func() error {
+		body, err := c.API.Discovery().RESTClient().Get().AbsPath("/version").DoRaw(ctx)
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(body, &info)
+	})
+	if err != nil {
+		return "", fmt.Errorf("cannot read the API server's version: %w", err)
+	}
+	return info.GitVersion, nil
+}

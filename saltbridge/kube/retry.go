@@ -1,0 +1,91 @@
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+)
+
+// retryInterval bounds how late a wait notices that the API server is back.
+const retryInterval = 250 * time.Millisecond
+
+// Retry repeats attempt while the API server is down or starting, until ctx
+// ends. An attempt whose answer was lost may have taken effect, so it must be
+// safe to repeat.
+func (c *Client) Retry(ctx context.Context, attempt func() error) error {
+	var outage error
+	wasReady := false
+	for {
+		err := attempt()
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return endedDuring(ctx, outage)
+		case apierrors.IsForbidden(err) && !wasReady:
+			// A server that is starting forbids everything until it has read
+			// its roles, so only a ready server's refusal is final.
+			if wasReady = c.ready(ctx); wasReady {
+				continue
+			}
+		case !isOutage(err):
+			return err
+		}
+		outage, wasReady = err, false
+		if c.OnOutage != nil {
+			c.OnOutage(err)
+		}
+		if !pause(ctx, retryInterval) {
+			return endedDuring(ctx, outage)
+		}
+	}
+}
+
+func (c *Client) ready(ctx context.Context) bool {
+	err := c.API.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+	return err == nil || apierrors.IsNotFound(err)
+}
+
+// pause spaces out attempts, and reports whether ctx is still alive.
+func pause(ctx context.Context, interval time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(interval):
+		return true
+	}
+}
+
+func endedDuring(ctx context.Context, outage error) error {
+	if outage == nil {
+		return ctx.Err()
+	}
+	return fmt.Errorf("%w; the API server's last answer: %s", ctx.Err(), outage.Error())
+}
+
+// isOutage tells the errors that a restart of the API server explains.
+func isOutage(err error) bool {
+	var status apierrors.APIStatus
+	var untrusted *tls.CertificateVerificationError
+	var network *net.OpError
+	switch {
+	case errors.As(err, &status):
+		code := status.Status().Code
+		return code >= http.StatusInternalServerError || code == http.StatusTooManyRequests
+	case errors.As(err, &untrusted):
+		return false
+	case errors.As(err, &network):
+		// A TLS alert means that the server is up and rejects our certificate.
+		return network.Op != "remote error"
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || utilnet.IsTimeout(err) ||
+		utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
+}
