@@ -1,0 +1,122 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kballard/go-shellquote"
+
+	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/op"
+)
+
+// commandArg is a program and its arguments. A list is taken as it is; text
+// is split by the shell's quoting rules, and nothing in it is expanded. It is
+// nil when absent, and empty but not nil for an empty list.
+type commandArg []string
+
+func (*commandArg) ArgType() string { return "text or list of text" }
+
+func (c *commandArg) DecodeArg(value any) error {
+	var words []string
+	if err := op.DecodeValue(value, &words); err != nil {
+		return err
+	}
+	if text, ok := value.(string); ok {
+		var err error
+		if words, err = splitCommandText(text); err != nil {
+			return err
+		}
+	}
+	*c = append(commandArg{}, words...)
+	return nil
+}
+
+func splitCommandText(text string) ([]string, error) {
+	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+	words, err := shellquote.Split(strings.TrimSpace(text))
+	if err != nil {
+		return nil, fmt.Errorf("cannot split the text into words: %w", err)
+	}
+	// Passed on as a word, an operator would make half a command look like a success.
+	for _, operator := range []string{"&&", "||", "|", ";", ">", ">>", "<", "2>&1"} {
+		if slices.Contains(words, operator) && slices.Contains(strings.Fields(text), operator) {
+			return nil, fmt.Errorf("no shell reads this text, so %s would be a plain word; write sh -c '…', or quote it", operator)
+		}
+	}
+	return words, nil
+}
+
+// environmentArg holds variables. Its errors never show a value, which may be
+// a secret.
+type environmentArg map[string]string
+
+func (*environmentArg) ArgType() string { return "map of text, or list of KEY=value" }
+
+func (e *environmentArg) DecodeArg(value any) error {
+	*e = environmentArg{}
+	items, ok := value.([]any)
+	if !ok {
+		items = []any{value}
+	}
+	for i, item := range items {
+		entries, ok := item.(map[string]any)
+		if text, isText := item.(string); isText {
+			var name, content string
+			name, content, ok = strings.Cut(text, "=")
+			entries = map[string]any{name: content}
+		}
+		if !ok {
+			return fmt.Errorf("entry %d is neither a map nor KEY=value", i+1)
+		}
+		for _, name := range slices.Sorted(maps.Keys(entries)) {
+			if err := e.set(strings.TrimSpace(strings.TrimPrefix(name, "\ufeff")), entries[name]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e environmentArg) set(name string, value any) error {
+	text, isText := value.(string)
+	earlier, given := e[name]
+	switch {
+	case name == "" || strings.ContainsAny(name, "= \t\r\n\x00"):
+		return errors.New("a variable's name is empty, or holds a space or =")
+	case !isText:
+		return fmt.Errorf("want text for %s; quote it, since YAML changes unquoted values such as 1.30, 010 and no", name)
+	case strings.ContainsRune(text, 0):
+		return fmt.Errorf("%s holds a NUL byte", name)
+	case given && earlier != text:
+		return fmt.Errorf("%s is given twice, with different values", name)
+	}
+	e[name] = text
+	return nil
+}
+
+// pairs lists the variables as KEY=value, sorted by name.
+func (e environmentArg) pairs() []string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(e)) {
+		pairs = append(pairs, name+"="+e[name])
+	}
+	return pairs
+}
+
+// mountArg is one src[:dest[:options]].
+type mountArg struct{ container.Mount }
+
+func (*mountArg) ArgType() string { return "src[:dest[:options]]" }
+
+func (m *mountArg) DecodeArg(value any) error {
+	var text string
+	err := op.DecodeValue(value, &text)
+	if err == nil {
+		m.Mount, err = container.ParseMount(text)
+	}
+	return err
+}

@@ -1,0 +1,64 @@
+package ops
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"saltbridge/saltbridge/op"
+)
+
+type processArgsSample struct {
+	Command     commandArg     `arg:"command"`
+	Environment environmentArg `arg:"environment"`
+	Binds       []mountArg     `arg:"binds"`
+}
+
+func TestCommandArg(t *testing.T) {
+	for _, c := range []struct {
+		value any
+		want  []string
+	}{
+		{`sh -c 'a && b' "$HOME" '>' #x`, []string{"sh", "-c", "a && b", "$HOME", ">", "#x"}},
+		{"\ufeffecho \\\r\n  a\r\n", []string{"echo", "a"}},
+		{[]any{"echo a", "", " ; "}, []string{"echo a", "", " ; "}},
+		{[]any{}, []string{}},
+	} {
+		var got commandArg
+		if err := got.DecodeArg(c.value); err != nil || got == nil || !slices.Equal(got, c.want) {
+			t.Errorf("%q gave %q, %v; want %q", c.value, got, err, c.want)
+		}
+	}
+}
+
+func TestEnvironmentArgSpellingsAgree(t *testing.T) {
+	for _, value := range []any{
+		map[string]any{"B": "", "A": " x=y "},
+		[]any{"B=", "A= x=y "},
+		[]any{map[string]any{"A": " x=y "}, "B=", map[string]any{" B ": ""}},
+	} {
+		var got environmentArg
+		if err := got.DecodeArg(value); err != nil || !slices.Equal(got.pairs(), []string{"A= x=y ", "B="}) {
+			t.Errorf("%v gave %q, %v", value, got.pairs(), err)
+		}
+	}
+}
+
+func TestProcessArgsNameTheFault(t *testing.T) {
+	for want, raw := range map[string]map[string]any{
+		`"command[1]": want text, got the number 3; quote it`: {"command": []any{"sleep", int64(3)}},
+		"got the boolean true; quote it":                      {"command": true},
+		"cannot split":                                        {"command": "echo 'a"},
+		"write sh -c":                                         {"command": "echo a > /out/b"},
+		"want text for PIN; quote it":                         {"environment": map[string]any{"PIN": int64(987654)}},
+		"entry 2 is neither":                                  {"environment": []any{"A=b", "987654"}},
+		"A is given twice":                                    {"environment": []any{"A=b", "A=987654"}},
+		"name is empty":                                       {"environment": "=987654"},
+		`"binds[1]": cannot read "b"`:                         {"binds": []any{"/a", "b"}},
+	} {
+		err := op.DecodeValue(raw, &processArgsSample{})
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "987654") {
+			t.Errorf("%v gave %v, want %q", raw, err, want)
+		}
+	}
+}
