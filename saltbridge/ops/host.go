@@ -16,6 +16,8 @@ type Host struct {
 	// InstanceID is the state folder's random id, for labels and ownership.
 	InstanceID string
 	Log        *slog.Logger
+
+	images lazyImageStore
 }
 
 // Catalogue declares every operation.

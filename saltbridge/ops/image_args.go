@@ -1,0 +1,92 @@
+package ops
+
+import (
+	"context"
+	"path/filepath"
+	"sync"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/op"
+)
+
+// imageCodes is Info.Codes for operations that read an image.
+var imageCodes = map[error]op.Code{
+	image.ErrInvalid:     op.BadArgument,
+	image.ErrNotFound:    op.NotFound,
+	image.ErrNoPath:      op.NotFound,
+	image.ErrDenied:      op.Denied,
+	image.ErrUnavailable: op.Unavailable,
+	image.ErrCorrupt:     op.Corrupt,
+	image.ErrLimit:       op.LimitExceeded,
+}
+
+// PullArgs is embedded by operations that hand an image to a runtime.
+type PullArgs struct {
+	Pull     string `arg:"pull" default:"missing" enum:"missing=IfNotPresent|always|never" help:"When to ask the network: for an image never seen before, on every call, or never."`
+	Platform string `arg:"platform" help:"The image's platform, as in linux/arm64. When unset: this host's."`
+	AuthArgs
+}
+
+// ImageArgs is embedded by operations that read files from an image.
+type ImageArgs struct {
+	PullArgs
+	Via string `arg:"via" default:"auto" enum:"auto|registry|docker|containerd" help:"Where the image is read. With auto, what is already on this host comes before the registry."`
+}
+
+// imageQuery is what a source is asked about the reference.
+func (a *PullArgs) imageQuery(call *op.Call, reference string) (image.Query, error) {
+	ref, err := image.ParseReference(reference)
+	if err != nil {
+		return image.Query{}, err
+	}
+	platform, err := image.ParsePlatform(a.Platform)
+	if err != nil {
+		return image.Query{}, err
+	}
+	progress := func(p image.Progress) {
+		report := op.Progress{Message: p.Message, Done: p.Done, Total: p.Total}
+		if p.Done > 0 || p.Total > 0 {
+			report.Unit = "bytes"
+		}
+		call.Progress(report)
+	}
+	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progress}, nil
+}
+
+// resolveImage says which image the reference means under these arguments.
+func (h *Host) resolveImage(ctx context.Context, call *op.Call, args *ImageArgs, reference string) (*image.Image, error) {
+	query, err := args.imageQuery(call, reference)
+	if err != nil {
+		return nil, err
+	}
+	store, err := h.imageStore()
+	if err != nil {
+		return nil, err
+	}
+	return store.Resolve(ctx, image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via), DryRun: call.Test})
+}
+
+type lazyImageStore struct {
+	mutex sync.Mutex
+	store *image.Store
+}
+
+// imageStore opens the store on first use. A failure is not kept, since its
+// cause may be a full disk.
+func (h *Host) imageStore() (*image.Store, error) {
+	h.images.mutex.Lock()
+	defer h.images.mutex.Unlock()
+	if h.images.store != nil {
+		return h.images.store, nil
+	}
+	sources, err := imageSources(h)
+	if err != nil {
+		return nil, err
+	}
+	h.images.store, err = image.Open(image.Options{
+		Dir:        filepath.Join(h.Config.StateDir, "images"),
+		CacheLimit: int64(h.Config.CacheSize),
+		Sources:    sources,
+	})
+	return h.images.store, err
+}
