@@ -10,6 +10,8 @@ var families = []func(*Host) []*op.Operation{
 	// Containers.
 
 	// Kubernetes.
+	nodeOps,
+	rolloutOps,
 
 	// Services and hooks.
 

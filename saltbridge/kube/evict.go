@@ -1,0 +1,101 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"math"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+const longestEvictionPause = time.Second
+
+// evictor removes pods, each by its UID: a name may have passed to a
+// replacement on another node.
+type evictor struct {
+	client     *Client
+	options    DrainOptions
+	apiVersion string
+}
+
+func (c *Client) newEvictor(ctx context.Context, options DrainOptions) (evictor, error) {
+	server, err := c.ServerVersion(ctx)
+	if err != nil {
+		return evictor{}, err
+	}
+	if olderThan(server, 1, 22) {
+		return evictor{c, options, "policy/v1beta1"}, nil
+	}
+	return evictor{c, options, "policy/v1"}, nil
+}
+
+func olderThan(server string, major, minor uint) bool {
+	parsed, err := version.ParseGeneric(server)
+	return err == nil && parsed.LessThan(version.MajorMinor(major, minor))
+}
+
+// evict asks until the API server agrees, and tells blocked why it does not.
+func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason string)) error {
+	for interval := retryInterval; ; interval = min(2*interval, longestEvictionPause) {
+		var obstacle string
+		err := e.client.Retry(ctx, func() error {
+			err := e.request(ctx, pod)
+			if obstacle = evictionObstacle(err); obstacle != "" || apierrors.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
+		if err != nil || obstacle == "" {
+			return err
+		}
+		blocked(obstacle)
+		if !pause(ctx, interval) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (e evictor) request(ctx context.Context, pod *corev1.Pod) error {
+	deletion := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+	if e.options.GracePeriod != nil {
+		deletion.GracePeriodSeconds = new(int64(math.Ceil(e.options.GracePeriod.Seconds())))
+	}
+	core := e.client.API.CoreV1()
+	if e.options.DisableEviction {
+		return core.Pods(pod.Namespace).Delete(ctx, pod.Name, deletion)
+	}
+	body, err := json.Marshal(policyv1.Eviction{
+		TypeMeta:      metav1.TypeMeta{APIVersion: e.apiVersion, Kind: "Eviction"},
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &deletion,
+	})
+	if err != nil {
+		return err
+	}
+	// client-go would silently obey a budget's "Retry-After: 10", ten times.
+	return core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+		SetHeader("Content-Type", "application/json").Body(body).MaxRetries(0).Do(ctx).Error()
+}
+
+// evictionObstacle describes a refusal that may pass. A budget's name is only
+// in the causes; two budgets on one pod give an internal error.
+func evictionObstacle(err error) string {
+	var refusal apierrors.APIStatus
+	if !errors.As(err, &refusal) {
+		return ""
+	}
+	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
+		return "eviction refused: " + cause.Message
+	}
+	if isOutage(err) || apierrors.IsConflict(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return "eviction refused: " + strings.TrimSuffix(refusal.Status().Message, ".")
+	}
+	return ""
+}

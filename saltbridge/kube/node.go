@@ -1,0 +1,143 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	cordonOwnerAnnotation = "saltbridge/cordon-owner"
+	cordonFieldManager    = "saltbridge-cordon"
+)
+
+// ErrUnknownNode says that the cluster has no node of that name.
+var ErrUnknownNode = errors.New("the cluster has no such node")
+
+// Node is what the API server says of a node.
+type Node struct {
+	Name           string
+	KubeletVersion string
+	// Ready may stay true for a minute after the kubelet has died.
+	Ready    bool
+	Cordoned bool
+	// CordonOwner is empty unless saltbridge set the present cordon.
+	CordonOwner string
+
+	resourceVersion string
+}
+
+// Node reads a node. It waits out an outage.
+func (c *Client) Node(ctx context.Context, name string) (Node, error) {
+	var object *corev1.Node
+	err := c.Retry(ctx, func() (err error) {
+		object, err = c.API.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		return err
+	})
+	if apierrors.IsNotFound(err) {
+		err = ErrUnknownNode
+	}
+	if err != nil {
+		return Node{}, fmt.Errorf("cannot read node %s: %w", name, err)
+	}
+	return summarizeNode(object), nil
+}
+
+func summarizeNode(object *corev1.Node) Node {
+	node := Node{
+		Name:           object.Name,
+		KubeletVersion: object.Status.NodeInfo.KubeletVersion,
+		Cordoned:       object.Spec.Unschedulable,
+		Ready: slices.ContainsFunc(object.Status.Conditions, func(condition corev1.NodeCondition) bool {
+			return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
+		}),
+		resourceVersion: object.ResourceVersion,
+	}
+	// The annotation outlives `kubectl uncordon; kubectl cordon`, but the
+	// server's record of who last set each field does not. Servers before 1.18
+	// keep no such record.
+	if node.Cordoned && (len(object.ManagedFields) == 0 || slices.ContainsFunc(object.ManagedFields, isOurCordon)) {
+		node.CordonOwner = object.Annotations[cordonOwnerAnnotation]
+	}
+	return node
+}
+
+func isOurCordon(entry metav1.ManagedFieldsEntry) bool {
+	if entry.Manager != cordonFieldManager || entry.FieldsV1 == nil {
+		return false
+	}
+	var managed struct {
+		Spec map[string]any `json:"f:spec"`
+	}
+	text, err := entry.FieldsV1.MarshalJSON()
+	return err == nil && json.Unmarshal(text, &managed) == nil && managed.Spec["f:unschedulable"] != nil
+}
+
+// MayUncordon reports whether the node has a cordon that owner may lift.
+func (n Node) MayUncordon(owner string, force bool) bool {
+	return n.Cordoned && (force || n.CordonOwner == owner)
+}
+
+// Cordon makes a node unschedulable in owner's name, unless it is so already.
+// It returns the node as it is afterwards.
+func (c *Client) Cordon(ctx context.Context, node Node, owner string) (Node, error) {
+	node, err := c.patchCordon(ctx, node, true, owner, func(n Node) bool { return !n.Cordoned })
+	if err != nil {
+		err = fmt.Errorf("cannot cordon node %s: %w", node.Name, err)
+	}
+	return node, err
+}
+
+// Uncordon lifts a cordon if MayUncordon allows it. It returns the node as it
+// is afterwards.
+func (c *Client) Uncordon(ctx context.Context, node Node, owner string, force bool) (Node, error) {
+	node, err := c.patchCordon(ctx, node, nil, nil, func(n Node) bool { return n.MayUncordon(owner, force) })
+	if err != nil {
+		err = fmt.Errorf("cannot uncordon node %s: %w", node.Name, err)
+	}
+	return node, err
+}
+
+// patchCordon writes the cordon and its owner together (nil removes), on the
+// condition that the node has not changed since wanted looked at it.
+func (c *Client) patchCordon(ctx context.Context, node Node, unschedulable, owner any, wanted func(Node) bool) (Node, error) {
+	for wanted(node) {
+		patch, err := json.Marshal(map[string]any{
+			"metadata": map[string]any{
+				"resourceVersion": node.resourceVersion,
+				"annotations":     map[string]any{cordonOwnerAnnotation: owner},
+			},
+			"spec": map[string]any{"unschedulable": unschedulable},
+		})
+		if err != nil {
+			return node, err
+		}
+		var object *corev1.Node
+		err = c.Retry(ctx, func() (err error) {
+			object, err = c.API.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: cordonFieldManager})
+			return err
+		})
+		if err == nil {
+			if node = summarizeNode(object); wanted(node) {
+				return node, errors.New("the API server accepted the change but did not make it; look for a mutating admission webhook")
+			}
+			break
+		}
+		if !apierrors.IsConflict(err) {
+			return node, err
+		}
+		fresh, err := c.Node(ctx, node.Name)
+		if err != nil {
+			return node, err
+		}
+		node = fresh
+	}
+	return node, nil
+}

@@ -1,0 +1,149 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/op"
+)
+
+type drainArgs struct {
+	CordonArgs
+	Force              bool          `arg:"force" help:"Also evict pods that no controller would replace."`
+	IgnoreDaemonSets   bool          `arg:"ignore_daemonsets" help:"Leave the pods of DaemonSets on the node, instead of refusing to drain it."`
+	DeleteEmptyDirData bool          `arg:"delete_emptydir_data" help:"Also evict pods with emptyDir volumes, whose data is lost."`
+	GracePeriod        drainGrace    `arg:"grace_period" help:"How long each pod gets to stop. When unset or -1: the pod's own period. With 0 a pod counts as gone at once, while it may still run."`
+	PodSelector        labelSelector `arg:"pod_selector" help:"Drain only the pods that match."`
+	DisableEviction    bool          `arg:"disable_eviction" help:"Delete pods instead of evicting them, which bypasses disruption budgets."`
+	SkipWaitForDelete  time.Duration `arg:"skip_wait_for_delete_timeout" help:"Stop waiting for a pod this long after its grace period has run out, as on a dead node."`
+}
+
+// drainGrace is a duration, or kubectl's -1 for none.
+type drainGrace struct{ Period *time.Duration }
+
+func (*drainGrace) ArgType() string { return "duration" }
+
+func (g *drainGrace) DecodeArg(value any) error {
+	var seconds int
+	if op.DecodeValue(value, &seconds) == nil && seconds < 0 {
+		return nil
+	}
+	return op.DecodeValue(value, &g.Period)
+}
+
+// labelSelector is checked text in kubectl's syntax.
+type labelSelector string
+
+func (*labelSelector) ArgType() string { return "label selector, or map of labels" }
+
+func (s *labelSelector) DecodeArg(value any) error {
+	var selector labels.Selector
+	var err error
+	if _, isMap := value.(map[string]any); isMap {
+		var set map[string]string
+		if err := op.DecodeValue(value, &set); err != nil {
+			return err
+		}
+		selector, err = labels.ValidatedSelectorFromSet(set)
+	} else {
+		var terms []string
+		if err := op.DecodeValue(value, &terms); err != nil {
+			return err
+		}
+		selector, err = labels.Parse(strings.TrimPrefix(strings.Join(terms, ","), "\ufeff"))
+	}
+	if err != nil {
+		return fmt.Errorf("want a label selector such as app=web,tier!=db: %w", err)
+	}
+	*s = labelSelector(selector.String())
+	return nil
+}
+
+func drainOp(h *Host) *op.Operation {
+	return op.Declare(op.Spec[drainArgs]{
+		Info: op.Info{
+			Function: "drain", State: "node_drained", Kind: op.State, Timeout: 10 * time.Minute,
+			Codes: map[error]op.Code{kube.ErrUndrainable: op.Refused, kube.ErrUnknownNode: op.NotFound},
+			Help: `Cordon a node, evict its pods, and wait until they are gone.
+
+Evictions respect disruption budgets, and the switches are those of kubectl
+drain. If a pod needs a switch that is not set, nothing is changed. At the
+deadline the call fails, names each pod that is left and why, and leaves the
+node cordoned. A dry run lists the pods that would be evicted.`,
+			Example:      "worker-1 ignore_daemonsets=true timeout=15m",
+			StateExample: "worker-1:\n  saltbridge.node_drained:\n    - ignore_daemonsets: true\n    - delete_emptydir_data: true\n    - timeout: 15m\n",
+		},
+		Locks: (*drainArgs).locks,
+		Plan:  h.planDrain,
+	})
+}
+
+func (a *drainArgs) options() kube.DrainOptions {
+	return kube.DrainOptions{
+		Force: a.Force, IgnoreDaemonSets: a.IgnoreDaemonSets, DeleteEmptyDirData: a.DeleteEmptyDirData,
+		DisableEviction: a.DisableEviction, PodSelector: string(a.PodSelector),
+		GracePeriod: a.GracePeriod.Period, SkipWaitForDelete: a.SkipWaitForDelete,
+	}
+}
+
+func (h *Host) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*op.Plan, error) {
+	client, node, err := h.readNode(ctx, call, args.NodeArgs)
+	if err != nil {
+		return nil, err
+	}
+	survey, err := client.SurveyDrain(ctx, node.Name, args.options())
+	if err != nil {
+		return nil, kubeError(err)
+	}
+	plan := &op.Plan{Result: nodeResult(node)}
+	if !node.Cordoned {
+		plan.Changes = cordonChange(true)
+	}
+	addDrainedPods(&plan.Result, survey.Evict, survey.Staying)
+	if len(plan.Changes)+len(survey.Terminating) == 0 {
+		plan.Comment += ", and has no pods to evict"
+		return plan, nil
+	}
+	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating", node.Name, len(survey.Evict), len(survey.Terminating))
+	plan.Apply = func(ctx context.Context) (op.Result, error) {
+		result, err := applyCordon(ctx, client, node, args.Owner)
+		if err != nil {
+			return result, err
+		}
+		report, err := client.Drain(ctx, node.Name, args.options(), func(report kube.DrainReport) {
+			call.Progress(op.Progress{
+				Message: "waiting for " + strings.Join(report.Left, "; "),
+				Done:    int64(report.Gone), Total: int64(report.Gone + len(report.Left)), Unit: "pods",
+			})
+		})
+		addDrainedPods(&result, report.Evicted, report.Staying)
+		if err != nil {
+			result.Comment = ""
+			return result, kubeError(err)
+		}
+		result.Comment += fmt.Sprintf(", and drained: %d evicted", len(report.Evicted))
+		return result, nil
+	}
+	return plan, nil
+}
+
+func addDrainedPods(result *op.Result, evicted []string, staying map[string]string) {
+	if len(evicted) > 0 {
+		changes := map[string]any{"evicted": evicted}
+		maps.Copy(changes, result.Changes)
+		result.Changes = changes
+	}
+	result.Data["staying"] = staying
+	for _, pod := range slices.Sorted(maps.Keys(staying)) {
+		if kube.DeservesWarning(staying[pod]) {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("Pod %s stays on the node: %s", pod, staying[pod]))
+		}
+	}
+}

@@ -1,0 +1,210 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/op"
+)
+
+// NodeArgs names a node.
+type NodeArgs struct {
+	Name string `arg:"name" help:"The node's name."`
+	Node string `arg:"node" help:"The node's name, where it differs from name, as when name is the minion's id."`
+	KubeArgs
+}
+
+// Validate leaves the node's name in Node. There is no default, so that a call
+// to many minions cannot drain them all by omission.
+func (a *NodeArgs) Validate() error {
+	// The kubelet registers a host's name in lower case.
+	a.Node = strings.ToLower(cmp.Or(a.Node, a.Name))
+	if a.Node == "" {
+		return errors.New("name the node, with name or node")
+	}
+	if len(validation.IsDNS1123Subdomain(a.Node)) > 0 {
+		return fmt.Errorf("%q cannot be a node's name; give the name with the argument node", a.Node)
+	}
+	return nil
+}
+
+// CordonArgs names a node and the owner of its cordon.
+type CordonArgs struct {
+	NodeArgs
+	Owner string `arg:"owner" default:"saltbridge" help:"In whose name the cordon is set and lifted. It is kept on the node, so any minion can use the same."`
+}
+
+func (a *CordonArgs) locks() []string { return []string{"node:" + a.Node} }
+
+type uncordonArgs struct {
+	CordonArgs
+	Force bool `arg:"force" help:"Lift the cordon whoever set it."`
+}
+
+func nodeOps(h *Host) []*op.Operation {
+	return []*op.Operation{
+		op.Declare(op.Spec[NodeArgs]{
+			Info: op.Info{
+				Function: "node_status", Kind: op.Query, Timeout: 30 * time.Second,
+				Help: `Report what the API server knows of a node.
+
+The data holds ` + "`node`, `ready`, `unschedulable`, `cordon_owner`, `kubelet_version` and `server_version`" + `.
+The owner is null unless saltbridge set the present cordon. A node still
+counts as ready for up to a minute after its kubelet has died.`,
+				Example: "worker-1",
+			},
+			Plan: h.planNodeStatus,
+		}),
+		op.Declare(op.Spec[CordonArgs]{
+			Info: op.Info{
+				Function: "cordon", State: "node_cordoned", Kind: op.State, Timeout: 2 * time.Minute,
+				Help: `Keep new pods off a node.
+
+The cordon and its owner are written together. A cordon that is already there
+keeps its owner.`,
+				Example:      "worker-1 owner=disk-swap",
+				StateExample: "worker-1:\n  saltbridge.node_cordoned:\n    - owner: disk-swap\n",
+			},
+			Locks: (*CordonArgs).locks,
+			Plan:  h.planCordon,
+		}),
+		op.Declare(op.Spec[uncordonArgs]{
+			Info: op.Info{
+				Function: "uncordon", State: "node_uncordoned", Kind: op.State, Timeout: 2 * time.Minute,
+				Help: `Lift the cordon that the same owner put on a node.
+
+Anyone else's cordon stays unless forced. The call then succeeds with a warning
+and no changes, so that an upgrade leaves such a node as it found it.`,
+				Example:      "worker-1 owner=disk-swap",
+				StateExample: "worker-1:\n  saltbridge.node_uncordoned:\n    - owner: disk-swap\n",
+			},
+			Locks: (*uncordonArgs).locks,
+			Plan:  h.planUncordon,
+		}),
+		drainOp(h),
+	}
+}
+
+func (h *Host) readNode(ctx context.Context, call *op.Call, args NodeArgs) (*kube.Client, kube.Node, error) {
+	client, err := h.kubeClient(call, args.KubeArgs)
+	if err != nil {
+		return nil, kube.Node{}, err
+	}
+	node, err := client.Node(ctx, args.Node)
+	if errors.Is(err, kube.ErrUnknownNode) {
+		err = op.Errorf(op.NotFound, "%w; if it is registered under another name, give that with the argument node", err)
+	}
+	return client, node, kubeError(err)
+}
+
+func nodeData(node kube.Node) map[string]any {
+	data := map[string]any{
+		"node": node.Name, "ready": node.Ready, "kubelet_version": node.KubeletVersion,
+		"unschedulable": node.Cordoned, "cordon_owner": nil,
+	}
+	if node.CordonOwner != "" {
+		data["cordon_owner"] = node.CordonOwner
+	}
+	return data
+}
+
+func describeCordon(node kube.Node) string {
+	switch {
+	case !node.Cordoned:
+		return "not cordoned"
+	case node.CordonOwner == "":
+		return "cordoned by someone other than saltbridge"
+	}
+	return fmt.Sprintf("cordoned for the owner %q", node.CordonOwner)
+}
+
+func cordonChange(cordoned bool) map[string]any {
+	return map[string]any{"unschedulable": op.Change{Old: !cordoned, New: cordoned}}
+}
+
+func nodeResult(node kube.Node) op.Result {
+	return op.Result{Comment: fmt.Sprintf("Node %s is %s", node.Name, describeCordon(node)), Data: nodeData(node)}
+}
+
+func (h *Host) planNodeStatus(ctx context.Context, call *op.Call, args *NodeArgs) (*op.Plan, error) {
+	client, node, err := h.readNode(ctx, call, *args)
+	if err != nil {
+		return nil, err
+	}
+	server, err := client.ServerVersion(ctx)
+	if err != nil {
+		return nil, kubeError(err)
+	}
+	result, readiness := nodeResult(node), "ready"
+	if !node.Ready {
+		readiness = "not ready"
+	}
+	result.Comment += fmt.Sprintf(", and is %s; its kubelet is %s and the API server is %s", readiness, cmp.Or(node.KubeletVersion, "unknown"), server)
+	result.Data["server_version"] = server
+	return &op.Plan{Result: result}, nil
+}
+
+func (h *Host) planCordon(ctx context.Context, call *op.Call, args *CordonArgs) (*op.Plan, error) {
+	client, node, err := h.readNode(ctx, call, args.NodeArgs)
+	if err != nil {
+		return nil, err
+	}
+	if node.Cordoned {
+		return &op.Plan{Result: nodeResult(node)}, nil
+	}
+	return &op.Plan{
+		Result: op.Result{Changes: cordonChange(true), Comment: fmt.Sprintf("Node %s would be cordoned", node.Name), Data: nodeData(node)},
+		Apply:  func(ctx context.Context) (op.Result, error) { return applyCordon(ctx, client, node, args.Owner) },
+	}, nil
+}
+
+func applyCordon(ctx context.Context, client *kube.Client, before kube.Node, owner string) (op.Result, error) {
+	after, err := client.Cordon(ctx, before, owner)
+	if err != nil {
+		return op.Result{}, kubeError(err)
+	}
+	result := nodeResult(after)
+	if !before.Cordoned && after.CordonOwner == owner {
+		result.Changes = cordonChange(true)
+	}
+	return result, nil
+}
+
+func (h *Host) planUncordon(ctx context.Context, call *op.Call, args *uncordonArgs) (*op.Plan, error) {
+	client, node, err := h.readNode(ctx, call, args.NodeArgs)
+	if err != nil {
+		return nil, err
+	}
+	if !node.MayUncordon(args.Owner, args.Force) {
+		return &op.Plan{Result: uncordonResult(node, args.Owner)}, nil
+	}
+	return &op.Plan{
+		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned", node.Name), Data: nodeData(node)},
+		Apply: func(ctx context.Context) (op.Result, error) {
+			after, err := client.Uncordon(ctx, node, args.Owner, args.Force)
+			if err != nil {
+				return op.Result{}, kubeError(err)
+			}
+			result := uncordonResult(after, args.Owner)
+			if !after.Cordoned {
+				result.Changes = cordonChange(false)
+			}
+			return result, nil
+		},
+	}, nil
+}
+
+func uncordonResult(node kube.Node, owner string) op.Result {
+	result := nodeResult(node)
+	if node.Cordoned {
+		result.Warnings = []string{fmt.Sprintf("Node %s stays cordoned: the cordon does not belong to the owner %q; force lifts it", node.Name, owner)}
+	}
+	return result
+}
