@@ -75,6 +75,9 @@ func (c *Client) configure(paths []string, contextName string) error {
 	if file.Contexts[contextName] == nil {
 		return fmt.Errorf("it has no context %q", contextName)
 	}
+	if cluster := file.Clusters[file.Contexts[contextName].Cluster]; cluster == nil || cluster.Server == "" {
+		return fmt.Errorf("its context %q names no server", contextName)
+	}
 	loader := clientcmd.NewNonInteractiveClientConfig(*file, contextName, &clientcmd.ConfigOverrides{}, nil)
 	if c.Config, err = loader.ClientConfig(); err != nil {
 		return err

@@ -1,0 +1,75 @@
+package kube
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func TestACordonThatArrivesFirstKeepsItsOwner(t *testing.T) {
+	patches := make(chan string, 10)
+	client := scripted(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPatch {
+			body, _ := io.ReadAll(r.Body)
+			patches <- string(body)
+			w.WriteHeader(http.StatusConflict)
+			return
+		}
+		fmt.Fprint(w, `{"apiVersion": "v1", "kind": "Node", "spec": {"unschedulable": true}}`)
+	})
+	node, err := client.Cordon(t.Context(), Node{Name: "n", resourceVersion: "7"}, "upgrade")
+	if err != nil || !node.Cordoned || node.CordonOwner != "" || len(patches) != 1 {
+		t.Fatalf("got %+v, %v after %d patches", node, err, len(patches))
+	}
+	want := `{"metadata":{"annotations":{"saltbridge/cordon-owner":"upgrade"},"resourceVersion":"7"},"spec":{"unschedulable":true}}`
+	if got := <-patches; got != want {
+		t.Errorf("got the patch %s, want %s", got, want)
+	}
+}
+
+func TestWithoutManagedFieldsTheAnnotationNamesTheOwner(t *testing.T) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{cordonOwnerAnnotation: "upgrade"}}}
+	for cordoned, want := range map[bool]string{true: "upgrade", false: ""} {
+		node.Spec.Unschedulable = cordoned
+		if got := summarizeNode(node).CordonOwner; got != want {
+			t.Errorf("cordoned %v: got the owner %q, want %q", cordoned, got, want)
+		}
+	}
+}
+
+func TestEvictionsNameTheUIDAndSuitTheServer(t *testing.T) {
+	for server, api := range map[string]string{"v1.11.3-4": "policy/v1beta1", "v1.21.14": "policy/v1beta1", "v1.22.0-eks.1": "policy/v1"} {
+		bodies := make(chan string, 1)
+		client := scripted(t, func(w http.ResponseWriter, r *http.Request) {
+			if body, _ := io.ReadAll(r.Body); r.URL.Path == "/api/v1/namespaces/apps/pods/web-0/eviction" {
+				bodies <- string(body)
+			}
+			fmt.Fprintf(w, `{"gitVersion": %q}`, server)
+		})
+		evictor, err := client.newEvictor(t.Context(), DrainOptions{})
+		if err == nil {
+			err = evictor.evict(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "web-0", UID: "u1"}}, nil)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if body := <-bodies; !strings.Contains(body, `"apiVersion":"`+api+`"`) || !strings.Contains(body, `"deleteOptions":{"preconditions":{"uid":"u1"}}`) {
+			t.Errorf("server %s got %s", server, body)
+		}
+	}
+}
+
+func TestNoPodIsRehearsedOnAServerWithoutDryRuns(t *testing.T) {
+	client := scripted(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet {
+			t.Errorf("got %s %s", r.Method, r.URL)
+		}
+		fmt.Fprint(w, `{"gitVersion": "v1.10.4"}`)
+	})
+	wantError(t, client.RehearsePod(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "apps"}}), "has no dry runs")
+}
