@@ -1,4 +1,37 @@
 package config
 
+import (
+	"errors"
+	"time"
+)
+
 // Registries holds the keys that say how registries are reached.
-type Registries struct{}
+type Registries struct {
+	Runtime string `arg:"runtime" default:"auto" enum:"auto|docker|containerd" help:"The runtime for calls that name none. With auto: containerd if it runs pods, else Docker if it answers, else containerd."`
+
+	RegistryHosts map[string]RegistryHost `arg:"registries" help:"Settings for registries and mirrors, by HOST[:PORT]."`
+	CertDirs      []string                `arg:"registry_cert_dirs,path" help:"Folders that hold certificates and hosts.toml for each registry. When unset: /etc/containerd/certs.d and /etc/docker/certs.d."`
+	DockerConfig  string                  `arg:"docker_config,path" help:"The folder with Docker's config.json, for logins. When unset: DOCKER_CONFIG, then ~/.docker."`
+	Proxy         string                  `arg:"registry_proxy,secret" help:"The proxy for registries, as a URL. When unset: HTTPS_PROXY and HTTP_PROXY."`
+	NoProxy       []string                `arg:"registry_no_proxy" help:"Hosts, domains and networks that are reached without the proxy. When unset: NO_PROXY."`
+	Retries       int                     `arg:"registry_retries" default:"5" help:"How often a request is repeated after a 429, a 5xx, or a download that broke without progress."`
+	StallTimeout  time.Duration           `arg:"registry_stall_timeout" default:"30s" help:"How long a registry may stay silent before the request is repeated."`
+}
+
+// RegistryHost holds the settings of one registry or mirror.
+type RegistryHost struct {
+	Mirrors    []string `arg:"mirrors" help:"Addresses to try first, in order. A path in one goes before the repository's name."`
+	PlainHTTP  bool     `arg:"plain_http" help:"Allow HTTP if the host does not speak TLS. Loopback needs no such leave."`
+	CAFiles    []string `arg:"ca_file,path" help:"CA certificates to trust besides the system's."`
+	CertFile   string   `arg:"cert_file,path" help:"A client certificate."`
+	KeyFile    string   `arg:"key_file,path" help:"The client certificate's key, unless cert_file holds it."`
+	SkipVerify bool     `arg:"skip_verify" help:"Accept any server certificate."`
+}
+
+// Validate checks what the tags cannot say.
+func (h *RegistryHost) Validate() error {
+	if h.KeyFile != "" && h.CertFile == "" {
+		return errors.New("key_file needs cert_file")
+	}
+	return nil
+}

@@ -4,6 +4,7 @@ import "saltbridge/saltbridge/op"
 
 var families = []func(*Host) []*op.Operation{
 	// Images.
+	pullOps,
 
 	// Files.
 

@@ -17,7 +17,8 @@ type Host struct {
 	InstanceID string
 	Log        *slog.Logger
 
-	images lazyImageStore
+	images     lazyImageStore
+	runtimeSet lazyRuntimes
 }
 
 // Catalogue declares every operation.

@@ -1,0 +1,137 @@
+package runtimes
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/errdefs"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"google.golang.org/grpc"
+
+	"saltbridge/saltbridge/image"
+)
+
+// Containerd is containerd, in one namespace.
+type Containerd struct {
+	options Options
+
+	mu     sync.Mutex
+	client *containerd.Client
+}
+
+// Name implements Runtime.
+func (c *Containerd) Name() image.Via { return image.ViaContainerd }
+
+// Namespace is the default of every call through the client.
+func (c *Containerd) Namespace() string { return c.options.ContainerdNamespace }
+
+// Connect returns the shared client once containerd has answered. The caller
+// does not close it.
+func (c *Containerd) Connect(ctx context.Context) (*containerd.Client, error) {
+	socket := strings.TrimPrefix(c.options.ContainerdAddress, "unix://")
+	client, err := c.connect(ctx, socket)
+	if err != nil {
+		return nil, unreachable(ctx, "containerd", socket, err)
+	}
+	return client, nil
+}
+
+func (c *Containerd) connect(ctx context.Context, socket string) (*containerd.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	// The client would wait for a missing socket to appear.
+	probe, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	probe.Close()
+	client, err := c.sharedClient(socket)
+	if err != nil {
+		return nil, err
+	}
+	// After a restart of containerd, gRPC would sit out its pause first.
+	connection(client).ResetConnectBackoff()
+	_, err = client.VersionService().Version(ctx, nil, grpc.WaitForReady(true))
+	return client, err
+}
+
+func (c *Containerd) sharedClient(socket string) (_ *containerd.Client, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client == nil {
+		c.client, err = containerd.New(socket, containerd.WithDefaultNamespace(c.Namespace()))
+	}
+	return c.client, err
+}
+
+func connection(client *containerd.Client) *grpc.ClientConn { return client.Conn().(*grpc.ClientConn) }
+
+// Resolve implements image.Source. A digest is found under any name.
+func (c *Containerd) Resolve(ctx context.Context, query image.Query) (image.Identity, error) {
+	filter := fmt.Sprintf("name==%q", query.Reference)
+	if query.Reference.Digest != "" {
+		filter = fmt.Sprintf("target.digest==%q", query.Reference.Digest)
+	}
+	_, identity, err := c.find(ctx, query, filter)
+	return identity, err
+}
+
+func (c *Containerd) held(ctx context.Context, query image.Query) (image.Identity, error) {
+	_, identity, err := c.find(ctx, query, fmt.Sprintf("name==%q", query.Reference))
+	return identity, err
+}
+
+// find returns the first image that passes one of the filters.
+func (c *Containerd) find(ctx context.Context, query image.Query, filters ...string) (images.Image, image.Identity, error) {
+	client, err := c.Connect(ctx)
+	if err != nil {
+		return images.Image{}, image.Identity{}, err
+	}
+	records, err := client.ImageService().List(ctx, filters...)
+	if err != nil {
+		return images.Image{}, image.Identity{}, unreachable(ctx, "containerd", c.options.ContainerdAddress, err)
+	}
+	if len(records) == 0 {
+		return images.Image{}, image.Identity{}, image.Errorf(image.ErrNotFound, "containerd does not hold %s in the namespace %s", query.Reference, c.Namespace())
+	}
+	identity, err := image.Identify(ctx, records[0].Target, query.Platform, func(ctx context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
+		data, err := content.ReadBlob(ctx, client.ContentStore(), descriptor)
+		if errdefs.IsNotFound(err) {
+			return nil, image.Errorf(image.ErrNotFound, "its content for %s was never pulled", image.FormatPlatform(query.Platform))
+		}
+		return data, err
+	})
+	if err != nil {
+		err = fmt.Errorf("cannot use containerd's %s: %w", query.Reference, err)
+	}
+	return records[0], identity, err
+}
+
+const (
+	leaseLabel = "io.saltbridge.image-lease"
+	// leaseTime is how long containerd keeps what a killed process had leased.
+	leaseTime = 6 * time.Hour
+)
+
+// lease keeps what is made under the returned context from containerd's garbage
+// collector, until release.
+func (c *Containerd) lease(ctx context.Context, client *containerd.Client) (_ context.Context, release func() error, _ error) {
+	lease, err := client.LeasesService().Create(ctx,
+		leases.WithRandomID(), leases.WithExpiration(leaseTime), leases.WithLabel(leaseLabel, c.options.InstanceID))
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot take a lease from containerd: %w", err)
+	}
+	return leases.WithLease(ctx, lease.ID), func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+		defer cancel()
+		return client.LeasesService().Delete(ctx, lease)
+	}, nil
+}

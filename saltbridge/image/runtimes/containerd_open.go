@@ -1,0 +1,88 @@
+package runtimes
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/errdefs"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"saltbridge/saltbridge/image"
+)
+
+// Open implements image.Source. It prefers the unpacked image, which needs no
+// decompressing and is there when the layers were discarded.
+func (c *Containerd) Open(ctx context.Context, query image.Query, identity image.Identity) (*image.Content, error) {
+	client, err := c.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	unpacked, noView := c.openSnapshot(ctx, client, identity)
+	if noView == nil {
+		return unpacked, nil
+	}
+	// The identity may list another source's layers, or none.
+	_, held, err := c.find(ctx, query, fmt.Sprintf("target.digest==%q", identity.Digest))
+	if errors.Is(err, image.ErrNotFound) {
+		held, err = c.Resolve(ctx, query)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !sameImage(identity, held) {
+		return nil, image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", identity.ID)
+	}
+	for _, layer := range held.Layers {
+		if _, err := client.ContentStore().Info(ctx, layer.Digest); errdefs.IsNotFound(err) {
+			return nil, image.Errorf(image.ErrNotFound, "containerd lacks the layer %s, and the unpacked image cannot be read: %v", layer.Digest, noView)
+		}
+	}
+	return &image.Content{Layers: held.Layers, OpenLayer: func(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
+		blob, err := client.ContentStore().ReaderAt(ctx, ocispec.Descriptor{Digest: layer.Digest, Size: layer.Size})
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the layer %s from containerd: %w", layer.Digest, err)
+		}
+		return struct {
+			io.Reader
+			io.Closer
+		}{content.NewReader(blob), blob}, nil
+	}}, nil
+}
+
+// openSnapshot mounts a read-only view, which also keeps the image from being collected.
+func (c *Containerd) openSnapshot(ctx context.Context, client *containerd.Client, identity image.Identity) (_ *image.Content, err error) {
+	snapshotter, err := c.Snapshotter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	top, err := topSnapshot(ctx, client, identity)
+	if err != nil {
+		return nil, err
+	}
+	leased, release, err := c.lease(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, release())
+		}
+	}()
+	mounts, err := client.SnapshotService(snapshotter).View(leased, "saltbridge-"+rand.Text(), top)
+	if err != nil {
+		return nil, err
+	}
+	if len(mounts) != 1 {
+		return nil, fmt.Errorf("the snapshotter %s needs %d mounts", snapshotter, len(mounts))
+	}
+	root, err := mountDetached(mounts[0], c.options.TempDir)
+	if err != nil {
+		return nil, err
+	}
+	return &image.Content{Merged: &mounted{root: root}, Close: func() error { return errors.Join(root.Close(), release()) }}, nil
+}

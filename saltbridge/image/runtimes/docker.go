@@ -1,0 +1,102 @@
+package runtimes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/containerd/errdefs"
+	dockerimage "github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/client"
+	"github.com/opencontainers/go-digest"
+
+	"saltbridge/saltbridge/image"
+)
+
+// Docker is the Docker engine.
+type Docker struct {
+	options Options
+
+	mu     sync.Mutex
+	client *client.Client
+}
+
+// Name implements Runtime.
+func (d *Docker) Name() image.Via { return image.ViaDocker }
+
+// Connect returns the shared client once the engine has answered. The caller
+// does not close it.
+func (d *Docker) Connect(ctx context.Context) (*client.Client, error) {
+	engine, err := d.sharedClient()
+	if err == nil {
+		short, cancel := context.WithTimeout(ctx, answerTimeout)
+		defer cancel()
+		_, err = engine.Ping(short)
+	}
+	if err != nil {
+		return nil, unreachable(ctx, "Docker", d.options.DockerHost, err)
+	}
+	return engine, nil
+}
+
+func (d *Docker) sharedClient() (_ *client.Client, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.client == nil {
+		d.client, err = client.NewClientWithOpts(
+			client.WithTLSClientConfigFromEnv(), client.WithHost(d.options.DockerHost), client.WithAPIVersionNegotiation())
+	}
+	return d.client, err
+}
+
+// Resolve implements image.Source.
+func (d *Docker) Resolve(ctx context.Context, query image.Query) (image.Identity, error) {
+	ref := query.Reference.Canonical()
+	found, err := d.inspect(ctx, ref.String())
+	if err != nil {
+		return image.Identity{}, err
+	}
+	built := image.Platform{OS: found.Os, Architecture: found.Architecture, Variant: found.Variant}
+	if err := image.CheckPlatform(built, query.Platform); err != nil {
+		return image.Identity{}, fmt.Errorf("cannot use Docker's %s: %w", ref, err)
+	}
+	identity := image.Identity{Digest: ref.Digest, ID: digest.Digest(found.ID)}
+	if identity.Digest == "" {
+		identity.Digest = repoDigest(found, ref)
+	}
+	return identity, nil
+}
+
+// repoDigest returns the image's digest in the reference's repository, or else its ID.
+func repoDigest(found dockerimage.InspectResponse, ref image.Reference) digest.Digest {
+	for _, text := range slices.Sorted(slices.Values(found.RepoDigests)) {
+		if pinned, err := image.ParseReference(text); err == nil && pinned.Name() == ref.Name() {
+			return pinned.Digest
+		}
+	}
+	return digest.Digest(found.ID)
+}
+
+func (d *Docker) inspect(ctx context.Context, name string) (dockerimage.InspectResponse, error) {
+	engine, err := d.Connect(ctx)
+	if err != nil {
+		return dockerimage.InspectResponse{}, err
+	}
+	found, err := engine.ImageInspect(ctx, name)
+	switch {
+	case errdefs.IsNotFound(err):
+		return found, image.Errorf(image.ErrNotFound, "Docker does not hold %s", name)
+	case err != nil:
+		return found, unreachable(ctx, "Docker", d.options.DockerHost, err)
+	}
+	return found, nil
+}
+
+func (d *Docker) held(ctx context.Context, query image.Query) (image.Identity, error) {
+	return d.Resolve(ctx, query)
+}
+
+// Docker lists an image only once it is unpacked.
+func (d *Docker) usable(context.Context, image.Query, image.Identity) (bool, error) { return true, nil }
+func (d *Docker) makeUsable(context.Context, image.Query, image.Identity) error     { return nil }

@@ -1,0 +1,60 @@
+package runtimes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/containerd/containerd/v2/core/mount"
+	dockerimage "github.com/docker/docker/api/types/image"
+
+	"saltbridge/saltbridge/image"
+)
+
+// Open implements image.Source. It creates no container: one would hide the
+// image's own /etc/hosts, and copy what lies under a VOLUME.
+func (d *Docker) Open(ctx context.Context, query image.Query, identity image.Identity) (*image.Content, error) {
+	found, err := d.inspect(ctx, identity.ID.String())
+	if errors.Is(err, image.ErrNotFound) {
+		found, err = d.inspect(ctx, query.Reference.Pinned(identity.Digest).String())
+	}
+	if err != nil {
+		return nil, err
+	}
+	root, err := d.mountLayers(found)
+	if err != nil {
+		query.Progress(image.Progress{Message: fmt.Sprintf("having Docker export %s, since %v", query.Reference, err)})
+		return d.export(ctx, query, found.ID)
+	}
+	// Docker forgets an image before it deletes the files.
+	stillHeld := func(ctx context.Context) error {
+		_, err := d.inspect(ctx, found.ID)
+		return err
+	}
+	return &image.Content{Merged: &mounted{root: root, intact: stillHeld}, Close: root.Close}, nil
+}
+
+// mountLayers stacks the engine's unpacked layers, as it does for a container.
+func (d *Docker) mountLayers(found dockerimage.InspectResponse) (*os.Root, error) {
+	driver := found.GraphDriver
+	if driver.Name != "overlay2" || !strings.HasPrefix(d.options.DockerHost, "unix://") {
+		return nil, errors.New("it does not use overlay2 on this host")
+	}
+	layers := slices.DeleteFunc(strings.Split(driver.Data["UpperDir"]+":"+driver.Data["LowerDir"], ":"), func(dir string) bool { return dir == "" })
+	if len(layers) == 0 || len(layers) != len(found.RootFS.Layers) {
+		return nil, errors.New("it does not say where the layers are")
+	}
+	// With userns-remap or rootless Docker, the owners on disk are not the image's.
+	top, err := os.Stat(layers[0])
+	if err != nil {
+		return nil, err
+	}
+	if top.Sys().(*syscall.Stat_t).Uid != 0 {
+		return nil, errors.New("its layers do not belong to root")
+	}
+	return mountDetached(mount.Mount{Type: "overlay", Options: []string{"lowerdir=" + strings.Join(layers, ":")}}, d.options.TempDir)
+}
