@@ -15,7 +15,9 @@ type Host struct {
 	Config *config.Config
 	// InstanceID is the state folder's random id, for labels and ownership.
 	InstanceID string
-	Log        *slog.Logger
+	// Key is the state folder's secret, for fingerprints that are stored.
+	Key []byte
+	Log *slog.Logger
 
 	images     lazyImageStore
 	runtimeSet lazyRuntimes

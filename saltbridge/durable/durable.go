@@ -1,0 +1,82 @@
+// Package durable stores small versioned records so that a crash leaves
+// either the old content or the new.
+package durable
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+)
+
+// WriteFile replaces a private file, and returns once that is on disk. Its
+// temporary file is a sibling whose name starts with a dot.
+func WriteFile(path string, content []byte) error {
+	dir := filepath.Dir(path)
+	if err := MkdirAll(dir); err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600)); err != nil {
+		return err
+	}
+	return SyncDir(dir)
+}
+
+// WriteJSON is WriteFile for a record, which must have a "format" key.
+func WriteJSON(path string, record any) error {
+	content, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	return WriteFile(path, content)
+}
+
+// ErrNewerFormat marks a record that a later release wrote.
+var ErrNewerFormat = errors.New("it was written by a newer saltbridge; upgrade this one")
+
+// ReadJSON reads a record whose "format" is at most newest.
+func ReadJSON(path string, newest int, record any) error {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var header struct{ Format int }
+	if err = json.Unmarshal(content, &header); err == nil && header.Format > newest {
+		return fmt.Errorf("cannot read %s, of format %d: %w", path, header.Format, ErrNewerFormat)
+	}
+	if err := json.Unmarshal(content, record); err != nil {
+		return fmt.Errorf("cannot read %s: %w", path, err)
+	}
+	return nil
+}
+
+// MkdirAll makes a private directory and its parents, durably.
+func MkdirAll(dir string) error {
+	err := os.Mkdir(dir, 0o700)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = MkdirAll(filepath.Dir(dir)); err == nil {
+			err = os.Mkdir(dir, 0o700)
+		}
+	}
+	switch {
+	case errors.Is(err, fs.ErrExist):
+		return nil
+	case err != nil:
+		return err
+	}
+	return SyncDir(filepath.Dir(dir))
+}
+
+// SyncDir puts a directory's entries on disk.
+func SyncDir(dir string) error {
+	file, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}

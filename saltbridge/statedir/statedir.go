@@ -1,0 +1,80 @@
+// Package statedir opens the folder that a daemon and --local calls share.
+package statedir
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"saltbridge/saltbridge/durable"
+)
+
+const identityFormat = 1
+
+// Dir is an open state folder.
+type Dir struct {
+	Path   string `json:"-"`
+	Format int    `json:"format"`
+	// ID tells this folder's containers and pods from those of any other.
+	ID string `json:"id"`
+	// Key makes stored fingerprints useless for guessing the secrets in them.
+	Key []byte `json:"key"`
+}
+
+// Open makes the folder and its identity if they are missing.
+func Open(path string) (*Dir, error) {
+	dir, err := open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the state folder: %w", err)
+	}
+	return dir, nil
+}
+
+func open(path string) (*Dir, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	if err := durable.MkdirAll(path); err != nil {
+		return nil, err
+	}
+	folder, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	info, err := folder.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case !info.IsDir():
+		return nil, fmt.Errorf("%s is not a directory", path)
+	case info.Mode()&fs.ModeSticky != 0:
+		return nil, fmt.Errorf("%s is a shared directory; name one that saltbridge may keep to itself", path)
+	case info.Mode().Perm() != 0o700:
+		if err := folder.Chmod(0o700); err != nil {
+			return nil, err
+		}
+	}
+	// Two first starts must agree on one identity.
+	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
+		return nil, err
+	}
+	dir, identity := &Dir{Path: path}, filepath.Join(path, "identity.json")
+	if err := durable.ReadJSON(identity, identityFormat, dir); !errors.Is(err, fs.ErrNotExist) {
+		return dir, err
+	}
+	dir.Format, dir.ID, dir.Key = identityFormat, hex.EncodeToString(random(8)), random(32)
+	return dir, durable.WriteJSON(identity, dir)
+}
+
+func random(size int) []byte {
+	bytes := make([]byte, size)
+	_, _ = rand.Read(bytes) // documented never to fail
+	return bytes
+}
