@@ -14,6 +14,8 @@ type decoder struct {
 	secrets []string
 }
 
+var errUnknown = errors.New("is unknown")
+
 // argumentError names the argument that a cause belongs to, as in "files[1].image".
 type argumentError struct {
 	where string
@@ -64,7 +66,7 @@ func checkKeys(where string, raw map[string]any, fields []Field) error {
 		for i, field := range fields {
 			names[i] = field.Name
 		}
-		return at(joinPath(where, key), fmt.Errorf("is unknown%s", Suggest(key, names)))
+		return at(joinPath(where, key), fmt.Errorf("%w%s", errUnknown, Suggest(key, names)))
 	}
 	return nil
 }

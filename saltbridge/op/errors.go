@@ -79,3 +79,13 @@ func CodeOf(err error) Code {
 	}
 	return Failed
 }
+
+// DetailsOf returns the data of a refused call: "unknown_argument", by which a
+// newer client can tell that the daemon is the one to upgrade.
+func DetailsOf(err error) map[string]any {
+	var bad *argumentError
+	if errors.As(err, &bad) && errors.Is(err, errUnknown) {
+		return map[string]any{"unknown_argument": bad.where}
+	}
+	return map[string]any{}
+}

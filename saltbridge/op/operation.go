@@ -61,8 +61,9 @@ type Spec[A any] struct {
 	Plan func(ctx context.Context, call *Call, args *A) (*Plan, error)
 	// Recover settles a job whose process died after Call.Record. It has the
 	// job's locks, deadline and facts, but not its arguments. It returns the
-	// real outcome, ErrUndone or ErrInterrupted. When it is nil, a State is
-	// taken as undone and an Action as interrupted.
+	// real outcome, ErrUndone or ErrInterrupted. A job that had recorded no
+	// facts yet is taken as undone. When Recover is nil, a State is taken as
+	// undone and an Action as interrupted.
 	Recover func(ctx context.Context, call *Call, facts Facts) (Result, error)
 }
 

@@ -1,0 +1,117 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"saltbridge/saltbridge/op"
+)
+
+// errCanceled is the cause of a job's context after "cancel".
+var errCanceled = op.Errorf(op.Canceled, "canceled")
+
+// conclude gives the job its outcome and stores it.
+func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end ending) {
+	r := job.snapshot()
+	if end.err != nil && op.ShuttingDown(ctx) || errors.Is(end.err, op.ErrShutdown) {
+		e.Log.Info("left a job for the next daemon", "job", r.ID, "function", r.Function)
+		return
+	}
+	outcome := e.outcomeOf(ctx, r, end)
+	scrubber.outcome(&outcome)
+
+	// The changes that a "wait" returns are another job's.
+	changed := !r.Test && len(outcome.Changes) > 0 && e.kindOf(r.Function) != op.Query
+	if changed || r.Applying {
+		e.reserve.spendIfLow()
+	}
+	var reports string
+	if operation := e.Catalogue[r.Function]; operation != nil && operation.Redelivers {
+		var err error
+		if reports, err = e.redeliver(&r, &outcome); err != nil {
+			outcome.Warnings = append(outcome.Warnings, "cannot keep track of unreported changes: "+err.Error())
+		}
+	}
+
+	job.writing.Lock()
+	r = job.snapshot()
+	r.Finished, r.Outcome, r.Reports, r.Facts = time.Now(), &outcome, reports, nil
+	r.Undone = errors.Is(end.err, op.ErrUndone)
+	if job.stored || changed {
+		job.stored = e.storeOutcome(&r)
+	}
+	job.update(func(current *record) { *current = r })
+	job.writing.Unlock()
+
+	if reports != "" {
+		e.mu.Lock()
+		e.lastReport[r.reportKey()] = job
+		e.mu.Unlock()
+	}
+	e.announce(r, changed)
+}
+
+// storeOutcome reports whether the store can answer for the job from now on.
+func (e *Engine) storeOutcome(r *record) bool {
+	err := e.store.finish(r)
+	if err == nil {
+		return true
+	}
+	r.Outcome.Warnings = append(r.Outcome.Warnings, "cannot store the job's result: "+err.Error())
+	// An open record would have the job recovered, though it has ended. This
+	// needs no space, and reads as interrupted.
+	if err := e.store.file(r.ID); err != nil && !errors.Is(err, os.ErrNotExist) {
+		e.Log.Error("cannot close a job's record", "job", r.ID, "error", err)
+	}
+	return false
+}
+
+func (e *Engine) outcomeOf(ctx context.Context, r record, end ending) Outcome {
+	changes, changesErr := plainValues(end.Changes)
+	data, dataErr := plainValues(end.Data)
+	outcome := Outcome{Result: new(true), Changes: changes, Comment: end.Comment, Data: data, Warnings: end.Warnings}
+	err := end.err
+	if unencodable := errors.Join(changesErr, dataErr); err == nil && unencodable != nil {
+		err = &op.Error{Code: op.Internal, Err: unencodable}
+	}
+	if err == nil {
+		if r.Test && len(changes) > 0 {
+			outcome.Result = nil
+		}
+		return outcome
+	}
+	outcome.Result, outcome.Code, outcome.Comment = new(false), op.CodeOf(err), err.Error()
+	if operation := e.Catalogue[r.Function]; operation != nil {
+		outcome.Code = operation.CodeOf(err)
+	}
+	switch cause := context.Cause(ctx); {
+	case errors.Is(err, op.ErrUndone):
+		outcome.Code = op.Interrupted
+	case errors.Is(cause, context.DeadlineExceeded):
+		limit := op.FormatDuration(r.Deadline.Sub(r.Started).Round(time.Millisecond))
+		outcome.Code, outcome.Comment = op.Timeout, fmt.Sprintf("timed out after %s: %v", limit, err)
+	case cause != nil:
+		outcome.Code, outcome.Comment = op.CodeOf(cause), fmt.Sprintf("%v: %v", cause, err)
+	}
+	return outcome
+}
+
+func (e *Engine) announce(r record, changed bool) {
+	took := r.Finished.Sub(r.Started)
+	log := e.Log.With("job", r.ID, "function", r.Function, "name", r.Name, "took", took.Round(time.Millisecond))
+	switch {
+	case r.Outcome.Failed():
+		log.Warn("job failed", "code", r.Outcome.Code, "comment", firstLine(r.Outcome.Comment))
+	case changed:
+		log.Info("job made changes")
+	default:
+		log.Debug("job changed nothing", slog.Bool("test", r.Test))
+	}
+	if e.Observe != nil {
+		e.Observe(r.Function, *r.Outcome, took)
+	}
+}

@@ -1,0 +1,63 @@
+package job
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"regexp"
+	"time"
+)
+
+const recordFormat = 1
+
+// record is what is stored of a job. It holds no argument but the name.
+type record struct {
+	Format      int       `json:"format"`
+	ID          string    `json:"id"`
+	Function    string    `json:"function"`
+	Name        string    `json:"name,omitempty"`
+	Fingerprint string    `json:"fingerprint"`
+	StateID     string    `json:"state_id,omitempty"`
+	RunID       string    `json:"run_id,omitempty"`
+	Triggered   bool      `json:"triggered,omitempty"`
+	Test        bool      `json:"test,omitempty"`
+	Locks       []string  `json:"locks,omitempty"`
+	PID         int       `json:"pid"`
+	Started     time.Time `json:"started"`
+	Deadline    time.Time `json:"deadline"`
+	// Applying is set before the job first acts.
+	Applying bool            `json:"applying,omitempty"`
+	Facts    json.RawMessage `json:"facts,omitempty"`
+
+	Finished time.Time `json:"finished,omitzero"`
+	Outcome  *Outcome  `json:"outcome,omitempty"`
+	// Undone says that the job died and left nothing, so it may be sent again.
+	Undone bool `json:"undone,omitempty"`
+	// Reports is the job whose unreported changes the outcome carries.
+	Reports string `json:"reports,omitempty"`
+}
+
+// reportKey is the same for all calls of one state.
+func (r *record) reportKey() string {
+	return digest(r.Function + "\x00" + r.Name + "\x00" + r.StateID)
+}
+
+// NewID returns a fresh job id. The prefix keeps YAML from reading it as a number.
+func NewID() string { return "job-" + digest(rand.Text())[:20] }
+
+var safeID = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$`)
+
+// canonicalID maps whatever id a caller chose to one that is fit for a file
+// name and a Kubernetes label.
+func canonicalID(id string) string {
+	if safeID.MatchString(id) {
+		return id
+	}
+	return "job-" + digest(id)
+}
+
+func digest(text string) string {
+	hash := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(hash[:16])
+}

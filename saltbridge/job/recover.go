@@ -1,0 +1,127 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"saltbridge/saltbridge/op"
+)
+
+// leastRecoveryTime lets a job whose deadline passed while no daemon ran still
+// learn how its work ended.
+const leastRecoveryTime = 30 * time.Second
+
+// Recover adopts every job whose process has died. A daemon calls it at its
+// start; any engine also adopts the dead jobs that stand in a call's way.
+func (e *Engine) Recover() {
+	e.store.sweep(openDir, jobLock, e.locks)
+	e.store.sweep(finishedDir, jobLock, e.locks)
+	e.store.sweep(unreportedDir, reportLock, e.locks)
+	for _, id := range e.store.ids(openDir) {
+		if _, err := e.adopt(id); err != nil {
+			e.Log.Error("cannot recover a job", "job", id, "error", err)
+		}
+	}
+}
+
+// foreign lists the open jobs that this process does not run.
+func (e *Engine) foreign() []*job {
+	var jobs []*job
+	for _, id := range e.store.ids(openDir) {
+		if e.inMemory(id) != nil {
+			continue
+		}
+		if r, err := e.store.read(openDir, id); err == nil {
+			jobs = append(jobs, newJob(*r))
+		}
+	}
+	return jobs
+}
+
+// await waits for a job, whichever process runs it, and adopts it if that
+// process dies.
+func (e *Engine) await(ctx context.Context, job *job, onProgress func(op.Progress)) (record, error) {
+	for r := job.snapshot(); job.cancel == nil && r.Outcome == nil; {
+		next, err := e.adopt(r.ID)
+		if err != nil {
+			return record{}, err
+		}
+		if next != nil {
+			job = next
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return record{}, context.Cause(ctx)
+		case <-time.After(otherProcessPoll):
+		}
+	}
+	return job.wait(ctx, onProgress)
+}
+
+// adopt returns nil while another process runs the job.
+func (e *Engine) adopt(id string) (*job, error) {
+	e.admitting.Lock()
+	defer e.admitting.Unlock()
+	if job := e.inMemory(id); job != nil {
+		return job, nil
+	}
+	unlock, err := e.locks.try(jobLock(id))
+	if unlock == nil {
+		return nil, err
+	}
+	r, err := e.store.find(id)
+	if r == nil || r.Outcome != nil {
+		defer unlock()
+		switch {
+		case err != nil:
+			return nil, err
+		case r == nil:
+			return nil, op.Errorf(op.NotFound, "job %s is no longer in the history", id)
+		}
+		if err := e.store.file(id); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("cannot close the record of %s: %w", id, err)
+		}
+		return newJob(*r), nil
+	}
+
+	r.PID = os.Getpid()
+	job := newJob(*r)
+	job.stored = true
+	deadline := time.Now().Add(max(time.Until(r.Deadline), leastRecoveryTime))
+	e.Log.Info("recovering a job", "job", id, "function", r.Function, "name", r.Name)
+	return job, e.launch(job, unlock, deadline, func(ctx context.Context) { e.settle(ctx, job) })
+}
+
+// settle learns or undoes what an adopted job did.
+func (e *Engine) settle(ctx context.Context, job *job) {
+	r, scrubber := job.snapshot(), newScrubber(nil)
+	operation, call := e.Catalogue[r.Function], e.newCall(job, scrubber)
+	if !r.Applying {
+		e.conclude(ctx, job, scrubber, ending{err: op.ErrUndone})
+		return
+	}
+	release, err := e.takeLocks(ctx, r, call)
+	if err != nil {
+		e.conclude(ctx, job, scrubber, ending{err: err})
+		return
+	}
+	job.acting.Store(true)
+	e.reserve.spendIfLow()
+	e.supervise(ctx, job, scrubber, release, func() (op.Result, error) {
+		switch {
+		case operation == nil:
+			return op.Result{}, op.ErrInterrupted
+		case operation.Recover != nil && r.Facts != nil:
+			return operation.Recover(ctx, call, op.Facts(r.Facts))
+		case operation.Recover != nil || operation.Kind == op.State:
+			// Whatever can be recovered records its facts before it acts.
+			return op.Result{}, op.ErrUndone
+		}
+		return op.Result{}, op.ErrInterrupted
+	})
+}

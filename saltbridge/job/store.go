@@ -1,0 +1,165 @@
+package job
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/op"
+)
+
+// The folders of the store. Each entry is named by a job's id, except in
+// unreportedDir. Only the holder of a job's lock writes its record.
+const (
+	openDir       = "open"
+	finishedDir   = "finished"
+	aliasDir      = "aliases" // links from the id of a request to the job it joined
+	keptDir       = "kept"
+	unreportedDir = "unreported"
+)
+
+// keptBytes bounds the history's logs. The newest job's are kept whatever their size.
+const keptBytes = 1 << 30
+
+type store struct{ dir string }
+
+func (s store) path(folder, id string) string { return filepath.Join(s.dir, folder, id) }
+
+func (s store) read(folder, id string) (*record, error) {
+	var r record
+	if err := durable.ReadJSON(s.path(folder, id), recordFormat, &r); err != nil {
+		return nil, err
+	}
+	if folder == finishedDir && r.Outcome == nil {
+		r.Outcome = new(Failure(op.ErrInterrupted))
+	}
+	return &r, nil
+}
+
+// find returns nil for an unknown job.
+func (s store) find(id string) (*record, error) {
+	// A job may finish between two looks, and one that is sent again after
+	// being undone is open while its old record is still there.
+	for _, folder := range []string{openDir, finishedDir} {
+		if r, err := s.read(folder, id); !errors.Is(err, fs.ErrNotExist) {
+			return r, err
+		}
+	}
+	return nil, nil
+}
+
+// finish stores the outcome in place and then moves it, so that no crash
+// leaves a job both open and finished.
+func (s store) finish(r *record) error {
+	if err := durable.WriteJSON(s.path(openDir, r.ID), r); err != nil {
+		return err
+	}
+	return s.file(r.ID)
+}
+
+// file needs no sync: a record with an outcome is finished wherever it is.
+func (s store) file(id string) error {
+	return os.Rename(s.path(openDir, id), s.path(finishedDir, id))
+}
+
+func (s store) alias(id, target string) error {
+	path := s.path(aliasDir, id)
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := os.Symlink(target, path); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(path))
+}
+
+// resolve follows an alias.
+func (s store) resolve(id string) string {
+	if target, err := os.Readlink(s.path(aliasDir, id)); err == nil {
+		return target
+	}
+	return id
+}
+
+// ids lists a folder without its temporary files.
+func (s store) ids(folder string) []string {
+	entries, _ := os.ReadDir(s.path(folder, "")) // made by Open; unreadable is as good as empty
+	var ids []string
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			ids = append(ids, entry.Name())
+		}
+	}
+	return ids
+}
+
+func (s store) newestFirst() []string {
+	ids, finished := s.ids(finishedDir), map[string]time.Time{}
+	for _, id := range ids {
+		if info, err := os.Lstat(s.path(finishedDir, id)); err == nil {
+			finished[id] = info.ModTime()
+		}
+	}
+	slices.SortFunc(ids, func(a, b string) int { return finished[b].Compare(finished[a]) })
+	return ids
+}
+
+// trim drops the oldest jobs, and what belongs to no job.
+func (s store) trim(limit int, running func(id string) bool) error {
+	var errs []error
+	var size int64
+	for i, id := range s.newestFirst() {
+		if i >= limit {
+			errs = append(errs, os.RemoveAll(s.path(finishedDir, id)))
+			continue
+		}
+		if size += sizeOf(s.path(keptDir, id)); i > 0 && size > keptBytes && !running(id) {
+			errs = append(errs, os.RemoveAll(s.path(keptDir, id)))
+		}
+	}
+	for _, folder := range []string{aliasDir, keptDir} {
+		for _, id := range s.ids(folder) {
+			if owner := s.resolve(id); !running(owner) && !s.has(openDir, owner) && !s.has(finishedDir, owner) {
+				errs = append(errs, os.RemoveAll(s.path(folder, id)))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (s store) has(folder, id string) bool {
+	_, err := os.Lstat(s.path(folder, id))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func sizeOf(dir string) (size int64) {
+	entries, _ := os.ReadDir(dir) // most jobs keep nothing
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			size += info.Size()
+		}
+	}
+	return size
+}
+
+// sweep removes the temporary files of writers that died. A temporary file is
+// named after its record, and is in use only while that record's lock is held.
+func (s store) sweep(folder string, lockName func(id string) string, locks *locks) {
+	temporaries, _ := filepath.Glob(s.path(folder, ".*")) // the pattern is well-formed
+	for _, path := range temporaries {
+		name := strings.TrimPrefix(filepath.Base(path), ".")
+		// The random suffix is digits, and so may the id's own end be.
+		var names []string
+		for end := len(strings.TrimRight(name, "0123456789")); end < len(name); end++ {
+			names = append(names, lockName(name[:end]))
+		}
+		if locks.allFree(names) {
+			_ = os.Remove(path) // the next start tries again
+		}
+	}
+}

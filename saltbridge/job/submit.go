@@ -1,0 +1,161 @@
+package job
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"saltbridge/saltbridge/op"
+)
+
+// Submission is one call.
+type Submission struct {
+	ID       string
+	Function string
+	Args     map[string]any
+	Test     bool
+	// Async answers with the job's id as soon as the job is recorded.
+	Async bool
+	// StateID, RunID and Triggered are those of op.Call.
+	StateID, RunID string
+	Triggered      bool
+}
+
+// Do starts the job, or joins it, and waits for its outcome. An error means
+// that there is none yet: ctx has ended, or the engine is closing. The job
+// does not end with ctx.
+func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(op.Progress)) (Outcome, error) {
+	operation, err := e.Catalogue.Find(submission.Function)
+	if err != nil {
+		return Failure(err), nil
+	}
+	request, err := operation.Decode(submission.Args)
+	if err != nil {
+		return Failure(err), nil
+	}
+	for {
+		job, err := e.admit(submission, request)
+		switch {
+		case errors.Is(err, op.ErrShutdown):
+			return Outcome{}, err
+		case err != nil:
+			return Failure(err), nil
+		case submission.Async:
+			return e.detach(job), nil
+		}
+		r, err := e.await(ctx, job, onProgress)
+		switch {
+		case err != nil && (ctx.Err() != nil || errors.Is(err, op.ErrShutdown)):
+			return Outcome{}, err
+		case err != nil:
+			return Failure(err), nil
+		case !r.Undone:
+			return *r.Outcome, nil
+		}
+	}
+}
+
+// detach records a job that nobody waits for, so that its id stays good.
+func (e *Engine) detach(job *job) Outcome {
+	if job.cancel != nil {
+		if err := e.save(job, func(*record) {}); err != nil && !e.rescues(job) {
+			job.cancel(err)
+			return Failure(err)
+		}
+	}
+	id := job.snapshot().ID
+	return Outcome{Result: new(true), Changes: Values{}, Comment: "Started " + id + ".", Data: Values{"job": id}}
+}
+
+// admit returns the job that answers a request, which it may have to start.
+func (e *Engine) admit(submission Submission, request *op.Request) (*job, error) {
+	r, err := e.newRecord(submission, request)
+	if err != nil {
+		return nil, err
+	}
+	e.admitting.Lock()
+	defer e.admitting.Unlock()
+
+	// Holding the lock while looking keeps another process from running the
+	// same id to its end in between.
+	unlock, err := e.locks.try(jobLock(r.ID))
+	if err != nil {
+		return nil, fmt.Errorf("cannot lock the job: %w", err)
+	}
+	known, err := e.known(r, request)
+	if known == nil && err == nil && unlock == nil {
+		// The job may have ended, and left no trace, since the first try.
+		if unlock, err = e.locks.try(jobLock(r.ID)); unlock == nil && err == nil {
+			err = op.Errorf(op.Conflict, "job %s is running in another process", r.ID)
+		}
+	}
+	if known != nil || err != nil {
+		if unlock != nil {
+			unlock()
+		}
+		return known, err
+	}
+	job := newJob(r)
+	return job, e.launch(job, unlock, r.Deadline, func(ctx context.Context) { e.run(ctx, job, request) })
+}
+
+// known finds the job that a request joins, by its id or by its content.
+func (e *Engine) known(r record, request *op.Request) (*job, error) {
+	job, err := e.lookup(r.ID)
+	if err != nil {
+		return nil, err
+	}
+	if job != nil {
+		existing := job.snapshot()
+		if existing.Fingerprint != r.Fingerprint {
+			return nil, op.Errorf(op.Conflict, "job %s exists with other arguments; use a new id", r.ID)
+		}
+		if !existing.Undone {
+			return job, nil
+		}
+	}
+	if err := os.RemoveAll(e.store.path(aliasDir, r.ID)); err != nil || !request.JoinsByContent || r.Test {
+		return nil, err
+	}
+	for _, job := range append(e.live(), e.foreign()...) {
+		if twin := job.snapshot(); twin.Fingerprint == r.Fingerprint && twin.Outcome == nil {
+			// Without this, a caller who sends its id again after a restart
+			// could find the twin finished, and run the work a second time.
+			if err := e.store.alias(r.ID, twin.ID); err != nil {
+				return nil, fmt.Errorf("cannot record the job: %w", err)
+			}
+			return job, nil
+		}
+	}
+	return nil, nil
+}
+
+func (e *Engine) newRecord(submission Submission, request *op.Request) (record, error) {
+	content, err := request.Fingerprint()
+	if err != nil {
+		return record{}, err
+	}
+	keyed := hmac.New(sha256.New, e.Dir.Key)
+	fmt.Fprintln(keyed, content, submission.Test, submission.Triggered)
+	now := time.Now()
+	return record{
+		Format:      recordFormat,
+		ID:          canonicalID(submission.ID),
+		Function:    request.Function,
+		Name:        request.Name,
+		Fingerprint: hex.EncodeToString(keyed.Sum(nil)),
+		StateID:     submission.StateID,
+		RunID:       submission.RunID,
+		Triggered:   submission.Triggered,
+		Test:        submission.Test,
+		Locks:       request.Locks(),
+		PID:         os.Getpid(),
+		Started:     now,
+		Deadline:    now.Add(request.Timeout),
+	}, nil
+}
