@@ -9,17 +9,7 @@ import (
 // NodeName derives a node's name as the kubelet with that command line does:
 // its last --hostname-override, or else the host's name, in lower case.
 func NodeName(kubeletArgs []string) (string, error) {
-	var name string
-	for i, arg := range kubeletArgs {
-		flag, value, joined := strings.Cut(arg, "=")
-		switch {
-		case strings.ReplaceAll(flag, "_", "-") != "--hostname-override":
-		case joined:
-			name = value
-		case i+1 < len(kubeletArgs):
-			name = kubeletArgs[i+1]
-		}
-	}
+	name := KubeletCommand(kubeletArgs).Flag("--hostname-override")
 	if name == "" {
 		var err error
 		if name, err = os.Hostname(); err != nil {

@@ -15,6 +15,7 @@ var families = []func(*Host) []*op.Operation{
 	rolloutOps,
 
 	// Services and hooks.
+	serviceOps, kubeletOps,
 
 	// Calico.
 

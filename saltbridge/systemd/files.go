@@ -1,0 +1,90 @@
+package systemd
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+)
+
+// absent stands for the hash of a path that does not exist.
+const absent = "absent"
+
+// hashPath hashes a file's content, or the names and contents of the files
+// below a directory.
+func hashPath(path string) (string, error) {
+	root, err := filepath.EvalSymlinks(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return absent, nil
+	}
+	sum := sha256.New()
+	if err == nil {
+		err = filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
+			if err != nil {
+				return err
+			}
+			// Reading a pipe or a device might never end.
+			if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
+				return nil
+			}
+			content, err := hashFile(name)
+			fmt.Fprintf(sum, "%s\x00%s", name[len(root):], content)
+			return err
+		})
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot hash %s: %w", path, err)
+	}
+	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), nil
+}
+
+func hashFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	sum := sha256.New()
+	_, err = io.Copy(sum, file)
+	return sum.Sum(nil), err
+}
+
+func writeDurably(path string, text []byte, mode fs.FileMode) error {
+	dir := filepath.Dir(path)
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil {
+		err = renameio.WriteFile(path, text, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+	}
+	if err == nil {
+		err = syncDir(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return nil
+}
+
+func removeDurably(path string) error {
+	err := os.Remove(path)
+	if err == nil {
+		err = syncDir(filepath.Dir(path))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot remove %s: %w", path, err)
+	}
+	return nil
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}

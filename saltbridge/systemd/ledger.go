@@ -1,0 +1,182 @@
+package systemd
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+)
+
+const ledgerFormat = 1
+
+// Ledger remembers what each unit was started with, one file per unit.
+type Ledger struct{ Dir string }
+
+// inputs is what a run starts with.
+type inputs struct {
+	Program string `json:"program,omitempty"`
+	// Files maps paths to hashes.
+	Files map[string]string `json:"files,omitempty"`
+}
+
+type entry struct {
+	Format     int    `json:"format"`
+	Invocation string `json:"invocation"`
+	inputs
+	// Proof is the caller's note of what it saw this invocation do.
+	Proof string `json:"proof,omitempty"`
+	// Next is written before a launch, and holds for any later invocation. So
+	// a crash after the launch does not lead to a second one.
+	Next *inputs `json:"next,omitempty"`
+}
+
+// Inspection compares a unit's run with what is on disk now.
+type Inspection struct {
+	// Binary is the path of the unit's binary, if it was replaced.
+	Binary string
+	// Changed lists the files that differ from what the run started with.
+	Changed []string
+	// Unrecorded lists the files that there is nothing to compare with, and
+	// Absent those that do not exist.
+	Unrecorded, Absent []string
+
+	path      string
+	stored    entry
+	then, now inputs
+}
+
+// Inspect reads the unit's entry, its process and the files, and writes nothing.
+func (l Ledger) Inspect(s Status, files []string) (*Inspection, error) {
+	in := &Inspection{path: l.path(s.Unit)}
+	if err := in.load(); err != nil {
+		return nil, err
+	}
+	in.then = in.stored.inputs
+	sameRun := in.stored.Invocation == s.Invocation
+	if !sameRun && in.stored.Next != nil {
+		in.then = *in.stored.Next
+	}
+	in.now = inputs{Program: programIdentity(s.Program), Files: map[string]string{}}
+	if IsScript(s.Program) && !s.oneShot {
+		files = append(slices.Clip(files), s.Program)
+	}
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(files))) {
+		hash, err := hashPath(path)
+		if err != nil {
+			return nil, err
+		}
+		in.now.Files[path] = hash
+		if earlier, known := in.then.Files[path]; known && earlier != hash {
+			in.Changed = append(in.Changed, path)
+		} else if !known && path != s.Program {
+			in.Unrecorded = append(in.Unrecorded, path)
+		}
+		if hash == absent {
+			in.Absent = append(in.Absent, path)
+		}
+	}
+	var err error
+	in.Binary, err = in.staleBinary(s, sameRun)
+	return in, err
+}
+
+func (in *Inspection) staleBinary(s Status, sameRun bool) (string, error) {
+	running, err := os.Stat(procPath(s.MainPID, "exe"))
+	if errors.Is(err, fs.ErrPermission) {
+		return "", fmt.Errorf("cannot tell which binary %s runs: %w", s.Unit, err)
+	}
+	if err != nil {
+		return "", nil
+	}
+	if path := replacedBinary(s.MainPID, running); path != "" {
+		return path, nil
+	}
+	// The running file is still in its place, but ExecStart may lead elsewhere
+	// now: a link was turned, or the file was moved aside.
+	program, err := os.Stat(s.Program)
+	if err != nil || os.SameFile(program, running) || in.now.Program == in.then.Program {
+		return "", nil
+	}
+	if sameRun && in.then.Program != "" {
+		return s.Program, nil
+	}
+	// Without an entry, only its name tells that the process is the program
+	// itself, and not something that a wrapper went on to run.
+	if line := commandLine(s.MainPID); line != nil && len(s.Arguments) > 0 && line[0] == s.Arguments[0] && !IsScript(s.Program) {
+		return s.Program, nil
+	}
+	return "", nil
+}
+
+// Proof is what Settle was given for this same run, if anything.
+func (in *Inspection) Proof(s Status) string {
+	if in.stored.Invocation != s.Invocation {
+		return ""
+	}
+	return in.stored.Proof
+}
+
+// BeforeLaunch notes what the run after this one will start with.
+func (in *Inspection) BeforeLaunch(s Status) error {
+	// The new run also reads the files that other calls asked about.
+	for path := range in.then.Files {
+		if _, hashed := in.now.Files[path]; !hashed {
+			in.now.Files[path], _ = hashPath(path)
+		}
+	}
+	return in.save(entry{Invocation: s.Invocation, inputs: in.then, Next: &inputs{in.now.Program, maps.Clone(in.now.Files)}})
+}
+
+// Settle notes that the run started with what was inspected.
+func (in *Inspection) Settle(s Status, proof string) error {
+	files := map[string]string{}
+	maps.Copy(files, in.then.Files)
+	maps.Copy(files, in.now.Files)
+	if len(files) == 0 {
+		files = nil
+	}
+	return in.save(entry{Invocation: s.Invocation, inputs: inputs{in.now.Program, files}, Proof: cmp.Or(proof, in.Proof(s))})
+}
+
+// Forget removes a unit's entry.
+func (l Ledger) Forget(unit string) error { return removeDurably(l.path(unit)) }
+
+func (l Ledger) path(unit string) string { return filepath.Join(l.Dir, unit+".json") }
+
+func (in *Inspection) load() error {
+	text, err := os.ReadFile(in.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &in.stored)
+	}
+	if in.stored.Format > ledgerFormat {
+		return fmt.Errorf("cannot read %s: it has format %d, and this saltbridge knows only %d; upgrade saltbridge", in.path, in.stored.Format, ledgerFormat)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot read %s: %w; remove it to take the unit as it runs now", in.path, err)
+	}
+	return nil
+}
+
+func (in *Inspection) save(e entry) error {
+	e.Format = ledgerFormat
+	if reflect.DeepEqual(e, in.stored) {
+		return nil
+	}
+	text, err := json.Marshal(e)
+	if err == nil {
+		err = writeDurably(in.path, text, 0o600)
+	}
+	if err == nil {
+		in.stored = e
+	}
+	return err
+}

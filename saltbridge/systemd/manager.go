@@ -1,0 +1,146 @@
+// Package systemd starts units through systemd's D-Bus API, waits for evidence
+// that they work, and installs one-shot units as boot hooks.
+package systemd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/godbus/dbus/v5"
+)
+
+var (
+	// ErrUnavailable says that systemd does not answer.
+	ErrUnavailable = errors.New("cannot reach systemd")
+	// ErrNoUnit says that a unit has no file.
+	ErrNoUnit = errors.New("systemd has no such unit")
+	// ErrUnusable says that a unit is masked, or that its file is faulty.
+	ErrUnusable = errors.New("systemd cannot use the unit")
+	// ErrFailed says that a unit did not start, or did not stay up.
+	ErrFailed = errors.New("the unit failed")
+)
+
+const (
+	busName          = "org.freedesktop.systemd1"
+	managerPath      = "/org/freedesktop/systemd1"
+	managerInterface = busName + ".Manager"
+)
+
+// Manager is a connection to systemd, for one goroutine. It reconnects when
+// the bus restarts or systemd executes itself anew.
+type Manager struct {
+	conn    *dbus.Conn
+	signals chan *dbus.Signal
+	// outcomes holds the results of the jobs that this Manager queued; the
+	// result of a job that has not ended is empty.
+	outcomes map[dbus.ObjectPath]string
+}
+
+// Connect uses the system bus, or systemd's own socket where there is no bus.
+func Connect(ctx context.Context) (*Manager, error) {
+	m := &Manager{outcomes: map[dbus.ObjectPath]string{}}
+	if err := m.dial(ctx); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Close ends the connection.
+func (m *Manager) Close() { _ = m.conn.Close() }
+
+func (m *Manager) dial(ctx context.Context) error {
+	conn, err := dbus.SystemBusPrivate()
+	onBus := err == nil
+	if !onBus {
+		if conn, err = dbus.Dial("unix:path=/run/systemd/private"); err != nil {
+			return fmt.Errorf("%w: %w", ErrUnavailable, err)
+		}
+	}
+	// The handshake takes no context, but ends when the connection does.
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))})
+	if err == nil && onBus {
+		err = conn.Hello()
+	}
+	if err == nil && onBus {
+		err = conn.AddMatchSignal(dbus.WithMatchInterface(managerInterface), dbus.WithMatchMember("JobRemoved"))
+	}
+	if err != nil {
+		_ = conn.Close()
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	m.conn, m.signals = conn, make(chan *dbus.Signal, 1024)
+	conn.Signal(m.signals)
+	return nil
+}
+
+func (m *Manager) callObject(ctx context.Context, path dbus.ObjectPath, method string, args ...any) *dbus.Call {
+	if !m.conn.Connected() {
+		if err := m.dial(ctx); err != nil {
+			return &dbus.Call{Err: err}
+		}
+	}
+	call := m.conn.Object(busName, path).CallWithContext(ctx, method, dbus.FlagNoAutoStart, args...)
+	switch errorName(call.Err) {
+	case "org.freedesktop.DBus.Error.ServiceUnknown", "org.freedesktop.DBus.Error.NameHasNoOwner", "org.freedesktop.DBus.Error.NoReply":
+		call.Err = fmt.Errorf("%w: %w", ErrUnavailable, call.Err)
+	case "org.freedesktop.DBus.Error.AccessDenied", "org.freedesktop.DBus.Error.InteractiveAuthorizationRequired":
+		call.Err = fmt.Errorf("%w: %w", os.ErrPermission, call.Err)
+	case "":
+		if call.Err != nil && ctx.Err() == nil {
+			call.Err = fmt.Errorf("%w: %w", ErrUnavailable, call.Err)
+		}
+	}
+	return call
+}
+
+func (m *Manager) call(ctx context.Context, method string, args ...any) *dbus.Call {
+	return m.callObject(ctx, managerPath, managerInterface+"."+method, args...)
+}
+
+// errorName is empty unless err is an answer from the other side.
+func errorName(err error) string {
+	var answer dbus.Error
+	if errors.As(err, &answer) {
+		return answer.Name
+	}
+	return ""
+}
+
+// Reload makes systemd read all unit files again.
+func (m *Manager) Reload(ctx context.Context) error {
+	if err := m.call(ctx, "Reload").Err; err != nil {
+		return fmt.Errorf("cannot reload the unit files: %w", err)
+	}
+	return nil
+}
+
+// SetEnabled makes or removes the links that start a unit at boot, and reloads.
+func (m *Manager) SetEnabled(ctx context.Context, unit string, enabled bool) error {
+	verb, method, args := "disable", "DisableUnitFiles", []any{[]string{unit}, false}
+	if enabled {
+		verb, method, args = "enable", "EnableUnitFiles", append(args, false)
+	}
+	if err := m.call(ctx, method, args...).Err; err != nil {
+		return fmt.Errorf("cannot %s %s: %w", verb, unit, err)
+	}
+	return m.Reload(ctx)
+}
+
+// FileState is what "systemctl is-enabled" prints, read afresh from the disk.
+// It is empty for a unit without a file.
+func (m *Manager) FileState(ctx context.Context, unit string) (string, error) {
+	var state string
+	err := m.call(ctx, "GetUnitFileState", unit).Store(&state)
+	switch errorName(err) {
+	case "org.freedesktop.DBus.Error.FileNotFound", busName + ".NoSuchUnit":
+		return "", nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot tell whether %s is enabled: %w", unit, err)
+	}
+	return state, nil
+}

@@ -1,0 +1,171 @@
+package systemd
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+	"golang.org/x/sys/unix"
+)
+
+var (
+	unitNamePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9:_.\\-]*(@[A-Za-z0-9:_.@\\-]+)?\.[a-z]+$`)
+	unitTypes       = []string{
+		".service", ".socket", ".target", ".timer", ".path", ".mount", ".automount", ".swap", ".slice", ".scope", ".device",
+	}
+)
+
+// UnitName checks a name, and adds ".service" to one without a type.
+func UnitName(name string) (string, error) {
+	full := name
+	if !slices.Contains(unitTypes, filepath.Ext(name)) {
+		full += ".service"
+	}
+	if len(full) > 255 || !unitNamePattern.MatchString(full) {
+		return "", fmt.Errorf("%q is not a unit's name, which has only letters, digits and :_.-@", name)
+	}
+	return full, nil
+}
+
+// Status is one reading of a unit.
+type Status struct {
+	// Unit is the unit's own name, also when it was asked for by an alias.
+	Unit                             string
+	LoadState, ActiveState, SubState string
+	// File is the unit file, and NeedsReload says that it or a drop-in changed.
+	File        string
+	NeedsReload bool
+	// Invocation names the unit's latest run.
+	Invocation string
+	// Busy says that a job for the unit is queued or running.
+	Busy    bool
+	MainPID int
+	// Program and Arguments are the first ExecStart, with variables unexpanded.
+	// Program is empty when the unit has a root directory of its own.
+	Program   string
+	Arguments []string
+	// Uptime is how long the unit has been active.
+	Uptime time.Duration
+	// Result is "success", or how the latest run failed.
+	Result     string
+	ExitStatus int
+
+	loadError      string
+	exited, killed bool
+	oneShot        bool
+	conditionUnmet bool
+	began          time.Time
+}
+
+// Status reads a unit's state, and loads the unit if need be.
+func (m *Manager) Status(ctx context.Context, unit string) (Status, error) {
+	var path dbus.ObjectPath
+	var all map[string]dbus.Variant
+	err := m.call(ctx, "LoadUnit", unit).Store(&path)
+	if err == nil {
+		err = m.callObject(ctx, path, "org.freedesktop.DBus.Properties.GetAll", "").Store(&all)
+	}
+	if err != nil {
+		return Status{}, fmt.Errorf("cannot read the state of %s: %w", unit, err)
+	}
+	return statusOf(all), nil
+}
+
+// property is the zero value for a property that this type of unit lacks.
+func property[T any](all map[string]dbus.Variant, name string) T {
+	value, _ := all[name].Value().(T)
+	return value
+}
+
+func member[T any](structure []any, index int) (value T) {
+	if index < len(structure) {
+		value, _ = structure[index].(T)
+	}
+	return value
+}
+
+func statusOf(all map[string]dbus.Variant) Status {
+	// The si_code of a child that ended by itself; higher codes mean a signal.
+	const childExited = 1
+	exitCode := property[int32](all, "ExecMainCode")
+	s := Status{
+		Unit:           property[string](all, "Id"),
+		LoadState:      property[string](all, "LoadState"),
+		ActiveState:    property[string](all, "ActiveState"),
+		SubState:       property[string](all, "SubState"),
+		File:           property[string](all, "FragmentPath"),
+		NeedsReload:    property[bool](all, "NeedDaemonReload"),
+		Invocation:     hex.EncodeToString(property[[]byte](all, "InvocationID")),
+		Busy:           member[uint32](property[[]any](all, "Job"), 0) != 0,
+		MainPID:        int(property[uint32](all, "MainPID")),
+		Result:         property[string](all, "Result"),
+		ExitStatus:     int(property[int32](all, "ExecMainStatus")),
+		loadError:      member[string](property[[]any](all, "LoadError"), 1),
+		exited:         exitCode == childExited,
+		oneShot:        property[string](all, "Type") == "oneshot",
+		killed:         exitCode > childExited,
+		conditionUnmet: property[uint64](all, "ConditionTimestampMonotonic") != 0 && !property[bool](all, "ConditionResult"),
+		began:          time.UnixMicro(int64(property[uint64](all, "InactiveExitTimestamp"))),
+	}
+	if commands := property[[][]any](all, "ExecStart"); len(commands) > 0 {
+		s.Arguments = member[[]string](commands[0], 1)
+		if property[string](all, "RootDirectory")+property[string](all, "RootImage") == "" {
+			s.Program = locateProgram(member[string](commands[0], 0))
+		}
+	}
+	var now unix.Timespec
+	if s.Active() && unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) == nil {
+		since := time.Duration(property[uint64](all, "ActiveEnterTimestampMonotonic")) * time.Microsecond
+		s.Uptime = time.Duration(now.Nano()) - since
+	}
+	return s
+}
+
+// Active reports whether the unit is up.
+func (s Status) Active() bool {
+	return s.ActiveState == "active" || s.ActiveState == "reloading" || s.ActiveState == "refreshing"
+}
+
+// Running reports whether the unit is up, or on its way up.
+func (s Status) Running() bool {
+	return s.Active() || s.ActiveState == "activating" && !s.betweenRuns()
+}
+
+func (s Status) stopped() bool { return s.ActiveState == "inactive" || s.ActiveState == "failed" }
+
+func (s Status) betweenRuns() bool { return strings.Contains(s.SubState, "auto-restart") }
+
+// State is as systemctl prints it: "active (running)".
+func (s Status) State() string { return fmt.Sprintf("%s (%s)", s.ActiveState, s.SubState) }
+
+// Usable explains why systemd would refuse to start the unit.
+func (s Status) Usable() error {
+	switch s.LoadState {
+	case "loaded":
+		return nil
+	case "not-found":
+		return fmt.Errorf("cannot start %s: %w", s.Unit, ErrNoUnit)
+	case "masked":
+		return fmt.Errorf("cannot start %s: %w: it is masked", s.Unit, ErrUnusable)
+	}
+	return fmt.Errorf("cannot start %s: %w: %s", s.Unit, ErrUnusable, s.loadError)
+}
+
+// ending says how the latest run ended.
+func (s Status) ending() string {
+	switch {
+	case s.Result == "timeout":
+		return "timed out"
+	case s.killed:
+		return "was killed by " + unix.SignalName(unix.Signal(s.ExitStatus))
+	case s.exited && (s.ExitStatus != 0 || s.Result == "success"):
+		return fmt.Sprintf("exited with status %d", s.ExitStatus)
+	}
+	return fmt.Sprintf("ended with the result %q", s.Result)
+}
