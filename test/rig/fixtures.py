@@ -8,7 +8,8 @@ from rig.containerd import Containerd
 from rig.docker import Docker
 from rig.etcd import Etcd
 from rig.kubernetes import Kubernetes
-from rig.netns import Namespace
+from rig.netns import Lan, Namespace
+from rig.node import Node
 from rig.process import scratch
 from rig.registry import Registry
 
@@ -68,3 +69,24 @@ def kubernetes(netns):
     """An API server without controllers, scheduler or nodes."""
     with Kubernetes(netns) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def lan():
+    """The network for whole nodes. Servers for them take host=lan.address."""
+    with Lan() as network:
+        yield network
+
+
+@pytest.fixture(scope="session")
+def control_plane(lan):
+    """An API server that nodes can join. Add controllers with start_controllers()."""
+    with Kubernetes(lan, host=lan.address) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def node(lan):
+    """A booted node that runs only systemd, until a test starts more."""
+    with Node(lan) as booted:
+        yield booted

@@ -98,6 +98,34 @@ class Namespace:
         return name, peer_name
 
 
+class Lan(Namespace):
+    """A namespace with a bridge for nodes. They reach the servers in it at `address`."""
+
+    address = "192.0.2.1"
+
+    def __enter__(self):
+        super().__enter__()
+        self._hosts = itertools.count(11)
+        self.ip("link", "add", "lan", "address", "02:00:00:00:00:01", "up", "type", "bridge")
+        self.add_address(f"{self.address}/24", "lan")
+        return self
+
+    def lease(self):
+        return f"192.0.2.{next(self._hosts)}"
+
+    @contextlib.contextmanager
+    def host(self, address):
+        """Yields a new namespace whose eth0 is on the bridge."""
+        with Namespace() as host:
+            port, _ = self.connect(None, host, f"{address}/24", peer_name="eth0")
+            self.ip("link", "set", port, "master", "lan")
+            try:
+                yield host
+            finally:
+                self.ip("link", "delete", port)
+                self.ip("neighbour", "flush", "to", address)
+
+
 def _join(namespace):
     if _libc.setns(namespace.fileno(), CLONE_NEWNET) != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,12 +1,15 @@
 """The rig's servers do what the other suites rely on."""
 
+from pathlib import Path
+
 import pytest
 
 from rig import images
 from rig.docker import Docker
 from rig.etcd import Etcd
 from rig.netns import Namespace
-from rig.process import Process, mounts_under, run, unique
+from rig.node import Node
+from rig.process import Process, mounts_under, run, unique, wait_until
 
 
 def test_namespaces_reach_each_other_and_nothing_else():
@@ -48,3 +51,24 @@ def test_containerd_runs_a_loaded_image(containerd):
 def test_a_private_registry_wants_its_password(private_registry):
     private_registry.push("rig:1", images.Image([images.file("tool")]))
     assert private_registry.requests()[-1] == ("PUT", "/v2/rig/manifests/1", 201)
+
+
+def test_a_node_runs_pods_and_salt_and_forgets_its_firewall_at_a_reboot(lan, control_plane):
+    with Node(lan, salt="3008") as node:
+        node.start_kubelet(control_plane)
+        image = node.load("registry.test/rig:1", images.busybox())
+        container = {"name": "main", "image": image, "command": ["echo", "hello"]}
+        spec = {"nodeName": node.name, "restartPolicy": "Never", "containers": [container]}
+        control_plane.api(
+            "/api/v1/namespaces/default/pods", "POST", {"metadata": {"name": "rig"}, "spec": spec}
+        )
+        log = "/api/v1/namespaces/default/pods/rig/log"
+        wait_until(lambda: control_plane.request(log).body == b"hello\n", "the pod's log")
+        assert "3008" in node.sh("salt-call --local test.version")
+
+        node.sh("iptables -N MARKER")
+        node.reboot()
+        assert "MARKER" not in node.sh("iptables -S")
+        assert node.unit("kubelet", "ActiveState") == "active"
+    assert not list(Path("/sys/fs/cgroup").glob(f"**/{node.id}"))
+    assert not node.folder.exists()
