@@ -38,7 +38,7 @@ exec /sbin/init
 
 
 class Machine(Server):
-    """Is called `name`, and has `address` on `lan`. `binds` are paths of ours that it can read at the same place."""
+    """Has `name`, and `address` on `lan`. It can read our paths in `binds`, at the same place."""
 
     def __init__(self, lan, name=None, *, binds=()):
         self.lan, self.name, self.address = lan, name or unique("node"), lan.lease()
@@ -96,7 +96,7 @@ class Machine(Server):
         return self.run(["sh", "-ec", script], **options).stdout.removesuffix("\n")
 
     def path(self, inside):
-        """Returns our path to a file of the running machine. An absolute link in it would lead to our files."""
+        """Returns our path to a file of the running machine. Absolute links in it lead to our own files."""
         return Path(f"/proc/{self._pid}/root") / str(inside).lstrip("/")
 
     def write(self, inside, content, mode=0o644):
@@ -146,6 +146,9 @@ class Machine(Server):
 
         capabilities = [f"CAP_{name}" for name in CAPABILITIES.split()]
         kernel_log = {"type": "c", "major": 1, "minor": 11}
+        # Docker grants this to every container, and cannot grant what its own machine lacks.
+        console = {"type": "c", "major": 5, "minor": 1}
+        devices = [{"allow": True, "access": "r", **kernel_log}, {"allow": True, "access": "rwm", **console}]
         return {
             "ociVersion": "1.0.2",
             "hostname": self.name,
@@ -180,7 +183,7 @@ class Machine(Server):
                     {"type": "network", "path": self.netns.path},
                 ],
                 "devices": [{"path": "/dev/kmsg", **kernel_log}],
-                "resources": {"devices": [{"allow": True, "access": "r", **kernel_log}]},
+                "resources": {"devices": devices},
                 "readonlyPaths": ["/proc/sys", "/proc/sysrq-trigger"],
             },
         }
