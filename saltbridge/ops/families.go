@@ -7,6 +7,10 @@ var families = []func(*Host) []*op.Operation{
 	pullOps,
 
 	// Files.
+	extractOps,
+	toolOps,
+	rollbackOps,
+	inventoryOps,
 
 	// Containers.
 

@@ -1,0 +1,249 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// commit runs under the install lock. When it fails, undo restores everything.
+func (t *transaction) commit(ctx context.Context, d *draft) error {
+	if len(t.steps) > 0 {
+		if err := t.prepare(ctx); err != nil {
+			return err
+		}
+		if err := t.publish(ctx); err != nil {
+			return err
+		}
+		if err := t.verify(d); err != nil {
+			return err
+		}
+	}
+	if err := t.writeLedgers(d); err != nil {
+		return err
+	}
+	marker, err := t.disk.create(t.marker())
+	if err != nil {
+		return err
+	}
+	_ = marker.Close()
+	return t.disk.sync(t.marker(), t.in.path(committedDir))
+}
+
+// prepare makes durable all that undoing and rolling back will need.
+func (t *transaction) prepare(ctx context.Context) error {
+	draftJournal := t.path(journalFile + ".new")
+	unsynced := append([]string{draftJournal}, t.Dirs...)
+	for i := range t.steps {
+		s := &t.steps[i]
+		if t.keeps() && s.Old.is(File) {
+			if err := t.keep(ctx, i); err != nil {
+				return fmt.Errorf("cannot keep a copy of %s: %w", s.Path, err)
+			}
+			unsynced = append(unsynced, t.path(keptName(i)))
+		}
+		if s.swaps() {
+			if err := t.disk.link(s.Path, t.asidePath(i)); err != nil {
+				return pathError("replace", s.Path, err)
+			}
+		}
+	}
+	if err := t.disk.writeRecord(draftJournal, &journal{Steps: t.steps}); err != nil {
+		return err
+	}
+	if err := t.disk.sync(unsynced...); err != nil {
+		return err
+	}
+	t.journaled = true
+	if err := t.disk.move(draftJournal, t.path(journalFile)); err != nil {
+		return err
+	}
+	return t.disk.sync(t.path(""))
+}
+
+// keep saves step i's old file. A link costs nothing and lets a rollback work
+// on a full disk, but a file with other names could be changed through them.
+func (t *transaction) keep(ctx context.Context, i int) error {
+	s, path := &t.steps[i], t.path(keptName(i))
+	if s.oldLinks == 1 && t.disk.link(s.Path, path) == nil {
+		return nil
+	}
+	source, err := open(s.Path, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	file, err := t.disk.create(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return t.disk.fill(ctx, file, source, s.Old, func(int64) {})
+}
+
+// publish renames the steps into place.
+func (t *transaction) publish(ctx context.Context) error {
+	for i := range t.steps {
+		if ctx.Err() != nil {
+			return pathError("put in place", t.steps[i].Path, ctx.Err())
+		}
+		if t.steps[i].Top != i {
+			continue
+		}
+		if err := t.publishStep(i); err != nil {
+			return err
+		}
+	}
+	return t.syncDirs()
+}
+
+// syncDirs also reaches the directories that were just set aside, by way of
+// their parents.
+func (t *transaction) syncDirs() error { return t.disk.syncRemaining(t.Dirs) }
+
+func (t *transaction) publishStep(i int) error {
+	s := &t.steps[i]
+	switch {
+	case s.adjusts():
+		return t.disk.setAttributesAt(s.Path, s.New)
+	case s.swaps():
+		return t.disk.replace(t.stagedPath(i), s.Path)
+	}
+	if s.Old != nil {
+		if err := t.disk.move(s.Path, t.asidePath(i)); err != nil {
+			return pathError("remove", s.Path, err)
+		}
+	}
+	if s.Old.is(Dir) {
+		if err := t.checkHoldsOnlyTemporaries(i); err != nil {
+			return err
+		}
+	}
+	if s.New == nil {
+		return nil
+	}
+	return t.disk.move(t.stagedPath(i), s.Path)
+}
+
+// checkHoldsOnlyTemporaries saves a file that another program put into a
+// directory just before that was set aside.
+func (t *transaction) checkHoldsOnlyTemporaries(i int) error {
+	names, err := list(t.asidePath(i))
+	for _, name := range names {
+		if !t.isTemporary(name) {
+			return failf(ErrConflict, "%s appeared while its directory was being removed", filepath.Join(t.steps[i].Path, name))
+		}
+	}
+	return err
+}
+
+// verify checks what the renames left, and stamps the receipts with it.
+func (t *transaction) verify(d *draft) error {
+	for i := range t.steps {
+		s := &t.steps[i]
+		if s.New == nil {
+			continue
+		}
+		stat, err := lstat(s.Path)
+		if err != nil {
+			return err
+		}
+		if s.makes() && !s.staged(stat) || stat == nil {
+			return failf(ErrConflict, "%s was changed by another program while it was being installed", s.Path)
+		}
+		now := shallow(stat)
+		if now.Mode != s.New.Mode || now.UID != s.New.UID || now.GID != s.New.GID {
+			return failf(ErrRefused, "the filesystem gave %s the mode %04o and the owner %d:%d, not %04o and %d:%d",
+				s.Path, now.Mode, now.UID, now.GID, s.New.Mode, s.New.UID, s.New.GID)
+		}
+		if ledger := d.ledgers[filepath.Dir(s.Path)]; ledger != nil && s.New.is(File) {
+			if r := ledger.get(s.Path); r != nil && r.State == *s.New {
+				stamped := *r
+				stamped.Stamp = now.stamp
+				ledger.set(s.Path, &stamped)
+			}
+		}
+	}
+	return nil
+}
+
+// staged reports whether stat, which may be nil, is the inode made for the step.
+func (s *step) staged(stat *unix.Stat_t) bool {
+	if stat == nil || shallow(stat).Kind != s.New.Kind {
+		return false
+	}
+	return s.New.is(Dir) && stat.Ino == s.Staged.Inode || s.Staged.sameData(stampOf(stat))
+}
+
+// writeLedgers stages the new receipts, and the reserve for a rollback.
+func (t *transaction) writeLedgers(d *draft) error {
+	var unsynced []string
+	var newest int64
+	for _, ledger := range d.changedLedgers() {
+		path := t.path(ledgerPrefix + key(ledger.Dir))
+		if err := t.writeLedger(path, ledger); err != nil {
+			return err
+		}
+		unsynced = append(unsynced, path)
+		for _, r := range ledger.Receipts {
+			newest = max(newest, r.Stamp.Ctime)
+		}
+	}
+	if t.keeps() {
+		if err := t.reserveForRollback(unsynced); err != nil {
+			return err
+		}
+	}
+	defer outlastTick(newest)
+	return t.disk.sync(append(unsynced, t.path(""))...)
+}
+
+func (t *transaction) writeLedger(path string, ledger *ledger) error {
+	if len(ledger.Receipts) > 0 {
+		return t.disk.writeRecord(path, ledger)
+	}
+	file, err := t.disk.create(path)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// reserveForRollback sets aside twice what this transaction's records take,
+// and room for the directories that it removes.
+func (t *transaction) reserveForRollback(ledgers []string) error {
+	const block = 4096
+	size := int64(16 * block)
+	for _, path := range append([]string{t.path(intentFile), t.path(journalFile)}, ledgers...) {
+		stat, err := lstat(path)
+		if stat == nil {
+			return errors.Join(err, pathError("find", path, unix.ENOENT))
+		}
+		size += 2*stat.Size + block
+	}
+	for i := range t.steps {
+		if s := &t.steps[i]; s.Old != nil && !s.swaps() {
+			size += block
+		}
+	}
+	return t.disk.reserve(t.path(reserveFile), size)
+}
+
+// outlastTick waits until the clock that stamps files has passed ctime. That
+// clock moves every few milliseconds, and an edit within the same tick would
+// leave the stamp as it is.
+func outlastTick(ctime int64) {
+	const longestTick = int64(20 * time.Millisecond)
+	for pauses := 0; pauses < 40; pauses++ {
+		var now unix.Timespec
+		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > ctime || ctime-now.Nano() > longestTick {
+			return
+		}
+		pause := unix.NsecToTimespec(longestTick / 40)
+		_ = unix.Nanosleep(&pause, nil)
+	}
+}

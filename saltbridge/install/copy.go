@@ -1,0 +1,98 @@
+package install
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// copyChunk is how much is copied before write-back is started for it, so
+// that the disk works during the copy and the final sync has little to do.
+const copyChunk = 4 << 20
+
+// fill writes a file's whole content, and checks it against want.
+func (d *disk) fill(ctx context.Context, file *os.File, source io.Reader, want *State, copied func(int64)) error {
+	return d.do("write", file.Name(), func() error {
+		if trusted, ok := source.(*os.File); ok {
+			return copyFile(ctx, file, trusted, want.Size, copied)
+		}
+		hash := sha256.New()
+		if err := copyChunks(ctx, file, io.TeeReader(source, hash), want.Size, copied); err != nil {
+			return err
+		}
+		if got := hex.EncodeToString(hash.Sum(nil)); got != want.SHA256 {
+			return failf(ErrCorrupt, "the content has sha256 %s, not %s", got, want.SHA256)
+		}
+		return nil
+	})
+}
+
+func copyFile(ctx context.Context, file, source *os.File, size int64, copied func(int64)) error {
+	before, err := stampOfFile(source)
+	if err != nil {
+		return err
+	}
+	if before.Size == size && unix.IoctlFileClone(int(file.Fd()), int(source.Fd())) == nil {
+		copied(size)
+	} else if err := copyChunks(ctx, file, source, size, copied); err != nil {
+		return err
+	}
+	after, err := stampOfFile(source)
+	if err == nil && !before.sameData(after) {
+		return failf(ErrCorrupt, "%s was changed while it was copied", source.Name())
+	}
+	return err
+}
+
+// copyChunks uses copy_file_range, through io.CopyN, where both ends allow it.
+func copyChunks(ctx context.Context, file *os.File, source io.Reader, size int64, copied func(int64)) error {
+	for done := int64(0); done < size; {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		n, err := io.CopyN(file, source, min(copyChunk, size-done))
+		if errors.Is(err, io.EOF) {
+			return failf(ErrCorrupt, "the content ends after %d of %d bytes", done+n, size)
+		}
+		if err != nil {
+			return err
+		}
+		// Only a hint: the sync that follows reports any failure.
+		_ = unix.SyncFileRange(int(file.Fd()), done, n, unix.SYNC_FILE_RANGE_WRITE)
+		done += n
+		copied(n)
+	}
+	n, err := io.ReadFull(source, make([]byte, 1))
+	if n > 0 {
+		return failf(ErrCorrupt, "the content is longer than %d bytes", size)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+var hashBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+
+func hashFile(ctx context.Context, file *os.File) (string, error) {
+	buffer := hashBuffers.Get().(*[256 << 10]byte)
+	defer hashBuffers.Put(buffer)
+	hash := sha256.New()
+	for ctx.Err() == nil {
+		n, err := file.Read(buffer[:])
+		hash.Write(buffer[:n])
+		if errors.Is(err, io.EOF) {
+			return hex.EncodeToString(hash.Sum(nil)), nil
+		}
+		if err != nil {
+			return "", pathError("read", file.Name(), err)
+		}
+	}
+	return "", pathError("read", file.Name(), ctx.Err())
+}

@@ -1,0 +1,208 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// step changes one resolved path. Steps run in order: removals, deepest first,
+// then the rest, parents first.
+type step struct {
+	Path string `json:"path"`
+	Old  *State `json:"old,omitempty"`
+	New  *State `json:"new,omitempty"`
+	// Top is the step whose rename puts New in place: this one, or the one that
+	// makes the highest new directory above it.
+	Top int `json:"top"`
+	// Staged identifies the inode that was made for New.
+	Staged stamp `json:"staged,omitzero"`
+	// Receipt is the one from before the step.
+	Receipt *receipt `json:"receipt,omitempty"`
+
+	content
+	oldLinks uint64
+}
+
+// content is where a new file's bytes come from.
+type content struct {
+	open func(context.Context) (io.ReadCloser, error)
+	// kept, if set, is a verified copy that may be linked instead.
+	kept   string
+	origin *Origin
+}
+
+// adjusts is true when only a directory's mode or owner changes.
+func (s *step) adjusts() bool { return s.Old.is(Dir) && s.New.is(Dir) }
+
+// makes is true when the step needs a new inode.
+func (s *step) makes() bool { return s.New != nil && !s.adjusts() }
+
+// swaps is true when one rename does it, so that the path is never missing.
+func (s *step) swaps() bool { return s.Old != nil && s.New != nil && !s.Old.is(Dir) && !s.New.is(Dir) }
+
+// draft is one inspection's answer: the steps, and the receipts as they will be.
+type draft struct {
+	*inspector
+	in       *Installer
+	steps    []step
+	ledgers  map[string]*ledger
+	warnings []string
+	// tops maps each directory that will be made to its step's Top.
+	tops map[string]int
+	// standing holds the directories known to exist.
+	standing map[string]bool
+	removed  map[string]bool
+}
+
+func (in *Installer) newDraft(inspector *inspector) *draft {
+	return &draft{
+		inspector: inspector, in: in,
+		ledgers: map[string]*ledger{}, tops: map[string]int{}, standing: map[string]bool{}, removed: map[string]bool{},
+	}
+}
+
+func (d *draft) warnf(format string, args ...any) {
+	d.warnings = append(d.warnings, fmt.Sprintf(format, args...))
+}
+
+func (d *draft) ledger(dir string) (*ledger, error) {
+	if loaded := d.ledgers[dir]; loaded != nil {
+		return loaded, nil
+	}
+	loaded, err := readLedger(d.in.path(receiptsDir, key(dir)))
+	if err != nil {
+		return nil, err
+	}
+	loaded.Dir = dir
+	d.ledgers[dir] = loaded
+	return loaded, nil
+}
+
+// place is a path with what it holds and what is recorded of it; both may be nil.
+type place struct {
+	path    string
+	now     *found
+	receipt *receipt
+	ledger  *ledger
+}
+
+func (p place) record(r *receipt) { p.ledger.set(p.path, r) }
+
+func (d *draft) visit(ctx context.Context, path string) (place, error) {
+	ledger, err := d.ledger(filepath.Dir(path))
+	if err != nil {
+		return place{}, err
+	}
+	p := place{path: path, receipt: ledger.get(path), ledger: ledger}
+	if _, inNewDir := d.tops[filepath.Dir(path)]; !inNewDir {
+		p.now, err = d.look(ctx, path, p.receipt)
+	}
+	return p, err
+}
+
+func (d *draft) add(p place, want *State, from content) {
+	s := step{Path: p.path, Old: p.now.state(), New: want, Top: len(d.steps), Receipt: p.receipt, content: from}
+	if p.now != nil {
+		s.oldLinks = p.now.links
+	}
+	if top, inNewDir := d.tops[filepath.Dir(p.path)]; inNewDir {
+		s.Top = top
+	}
+	if s.makes() && want.is(Dir) {
+		d.tops[p.path] = s.Top
+	}
+	d.steps = append(d.steps, s)
+}
+
+func (d *draft) remove(p place) {
+	d.add(p, nil, content{})
+	d.removed[p.path] = true
+}
+
+// put adds the step that makes p hold want, and those for missing parents.
+func (d *draft) put(ctx context.Context, p place, want *State, from content) error {
+	if p.now.state().is(special) {
+		return failf(ErrRefused, "%s is a device, pipe or socket", p.path)
+	}
+	if p.now.state().is(Dir) && !want.is(Dir) {
+		emptied, err := d.emptied(p.path)
+		if err != nil {
+			return err
+		}
+		if !emptied {
+			return failf(ErrRefused, "%s is a directory that holds other files, where a %s is wanted", p.path, want.Kind)
+		}
+	}
+	if err := d.ensureDir(ctx, filepath.Dir(p.path)); err != nil {
+		return err
+	}
+	d.add(p, want, from)
+	return nil
+}
+
+func (d *draft) ensureDir(ctx context.Context, dir string) error {
+	if _, made := d.tops[dir]; made || d.standing[dir] {
+		return nil
+	}
+	stat, err := lstat(dir)
+	switch {
+	case err != nil:
+		return err
+	case stat == nil:
+		return d.put(ctx, place{path: dir}, &State{Kind: Dir, Mode: 0o755, UID: os.Geteuid(), GID: os.Getegid()}, content{})
+	case shallow(stat).Kind != Dir:
+		return failf(ErrRefused, "%s is not a directory", dir)
+	}
+	d.standing[dir] = true
+	return nil
+}
+
+// emptied reports whether the steps so far leave a directory empty.
+func (d *draft) emptied(dir string) (bool, error) {
+	names, err := list(dir)
+	return !slices.ContainsFunc(names, func(name string) bool { return !d.removed[filepath.Join(dir, name)] }), err
+}
+
+func (d *draft) changedLedgers() []*ledger {
+	var changed []*ledger
+	for _, ledger := range d.ledgers {
+		if ledger.changed {
+			changed = append(changed, ledger)
+		}
+	}
+	slices.SortFunc(changed, func(a, b *ledger) int { return strings.Compare(a.Dir, b.Dir) })
+	return changed
+}
+
+func (d *draft) sameSteps(other *draft) bool {
+	return slices.EqualFunc(d.steps, other.steps, func(a, b step) bool {
+		return a.Path == b.Path && a.Top == b.Top && a.Old.equal(b.Old) && a.New.equal(b.New)
+	})
+}
+
+// outcome spells paths from the destination as it was written.
+func (d *draft) outcome(written, resolved string) Outcome {
+	parents := map[string]bool{}
+	for i := range d.steps {
+		parents[filepath.Dir(d.steps[i].Path)] = true
+	}
+	outcome := Outcome{Warnings: d.warnings}
+	for i := range d.steps {
+		s := &d.steps[i]
+		if implied := parents[s.Path] && (s.Old == nil || s.New == nil); implied {
+			continue
+		}
+		path := s.Path
+		if within(path, resolved) {
+			path = filepath.Join(written, path[len(resolved):])
+		}
+		outcome.Changes = append(outcome.Changes, Change{Path: path, Old: s.Old, New: s.New, Origin: s.origin})
+	}
+	slices.SortFunc(outcome.Changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
+	return outcome
+}

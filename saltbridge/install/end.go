@@ -1,0 +1,193 @@
+package install
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// rememberedCommits is how many commits Committed can answer for.
+const rememberedCommits = 2000
+
+// undo takes back a transaction that did not commit. It only renames and
+// removes, and can be repeated from any point.
+func (t *transaction) undo() error {
+	// The marker is there if only its sync failed.
+	if committed, err := t.in.Committed(t.ID); committed || err != nil {
+		if err := errors.Join(err, t.disk.remove(t.marker()), t.disk.sync(t.in.path(committedDir))); err != nil {
+			return err
+		}
+	}
+	if t.journaled {
+		for i := range slices.Backward(t.steps) {
+			if err := t.undoStep(i); err != nil {
+				return err
+			}
+		}
+		if err := t.syncDirs(); err != nil {
+			return err
+		}
+	}
+	if err := t.sweep(); err != nil {
+		return err
+	}
+	if t.Undoes != "" {
+		// Staging gave the kept copies their privileges back.
+		steps, _, err := readJournal(filepath.Join(t.keptFolder(), journalFile))
+		if err := errors.Join(err, t.disarm(t.keptFolder(), steps)); err != nil {
+			return err
+		}
+	}
+	return t.discard()
+}
+
+// undoStep leaves alone whatever another program has put at the path since.
+func (t *transaction) undoStep(i int) error {
+	s := &t.steps[i]
+	if s.adjusts() {
+		return ignoreAbsent(t.disk.setAttributesAt(s.Path, s.Old))
+	}
+	now, err := lstat(s.Path)
+	if err != nil {
+		return err
+	}
+	published := s.New != nil && s.staged(now)
+	if published && !s.swaps() {
+		if err := t.disk.remove(s.Path); errors.Is(err, unix.ENOTEMPTY) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	if s.Old == nil || now != nil && !published {
+		return nil
+	}
+	return ignoreAbsent(t.disk.replace(t.asidePath(i), s.Path))
+}
+
+// finish completes a transaction that committed. It can be repeated from any point.
+func (t *transaction) finish() error {
+	if err := t.enactLedgers(); err != nil {
+		return err
+	}
+	if err := t.sweep(); err != nil {
+		return err
+	}
+	if err := t.in.forgetOldCommits(); err != nil {
+		return err
+	}
+	if t.keeps() || t.Undoes != "" {
+		// Without its intent, what remains of the folder is never taken for a change.
+		if err := errors.Join(t.disk.remove(filepath.Join(t.keptFolder(), intentFile)), t.disk.removeTree(t.keptFolder())); err != nil {
+			return err
+		}
+	}
+	if !t.keeps() {
+		if err := t.disk.sync(t.in.path(keptDir)); err != nil {
+			return err
+		}
+		return t.discard()
+	}
+	if err := t.disarm(t.path(""), t.steps); err != nil {
+		return err
+	}
+	if err := t.disk.move(t.path(""), t.keptFolder()); err != nil {
+		return err
+	}
+	return t.disk.sync(t.in.path(keptDir), t.in.path(pendingDir))
+}
+
+func (t *transaction) stagedLedgers() ([]string, error) {
+	names, err := list(t.path(""))
+	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, ledgerPrefix) }), err
+}
+
+func (t *transaction) enactLedgers() error {
+	names, err := t.stagedLedgers()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		path := t.in.path(receiptsDir, strings.TrimPrefix(name, ledgerPrefix))
+		if err := t.disk.replace(t.path(name), path); err != nil {
+			return err
+		}
+		if stat, _ := lstat(path); stat != nil && stat.Size == 0 {
+			if err := t.disk.remove(path); err != nil {
+				return err
+			}
+		}
+	}
+	return t.disk.sync(t.in.path(receiptsDir))
+}
+
+func (t *transaction) isTemporary(name string) bool {
+	return strings.HasPrefix(name, temporaryPrefix+t.ID)
+}
+
+// sweep removes the transaction's temporaries, durably.
+func (t *transaction) sweep() error {
+	var swept []string
+	for _, dir := range t.Dirs {
+		names, err := list(dir)
+		if err != nil {
+			return err
+		}
+		names = slices.DeleteFunc(names, func(name string) bool { return !t.isTemporary(name) })
+		for _, name := range names {
+			if err := t.disk.removeTree(filepath.Join(dir, name)); err != nil {
+				return err
+			}
+		}
+		if len(names) > 0 {
+			swept = append(swept, dir)
+		}
+	}
+	return t.disk.syncRemaining(swept)
+}
+
+// disarm takes setuid, setgid and capabilities from the kept copies in a
+// folder. The journal remembers them.
+func (t *transaction) disarm(folder string, steps []step) error {
+	for i := range steps {
+		if old := steps[i].Old; old.is(File) && (old.Mode&0o6000 != 0 || old.Capabilities != "") {
+			harmless := &State{Mode: old.Mode &^ 0o6000, UID: -1, GID: -1}
+			if err := ignoreAbsent(t.disk.setAttributesAt(filepath.Join(folder, keptName(i)), harmless)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// discard ends the transaction: without its intent, the rest is only litter.
+func (t *transaction) discard() error {
+	if err := t.disk.remove(t.path(intentFile)); err != nil {
+		return err
+	}
+	if err := t.disk.removeTree(t.path("")); err != nil {
+		return err
+	}
+	return t.disk.sync(t.in.path(pendingDir))
+}
+
+func (in *Installer) forgetOldCommits() error {
+	ids, err := list(in.path(committedDir))
+	if err != nil || len(ids) <= rememberedCommits {
+		return err
+	}
+	slices.Sort(ids)
+	for _, id := range ids[:len(ids)-rememberedCommits] {
+		pending, err := lstat(in.path(pendingDir, id))
+		if err == nil && pending == nil {
+			err = in.disk.remove(in.path(committedDir, id))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package install
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Managed is one file or link that has a receipt.
+type Managed struct {
+	// Path is resolved.
+	Path   string
+	Owners []string
+	// Origin is the first owner's.
+	Origin    Origin
+	Installed State
+	// Now is nil when the path is missing.
+	Now *State
+}
+
+// Inventory lists the managed files and links at or below a path, in order.
+// It writes nothing, and reads only the files that changed since their receipts.
+func (in *Installer) Inventory(ctx context.Context, under string) ([]Managed, error) {
+	itself, err := resolveParent(under)
+	if err != nil {
+		return nil, err
+	}
+	// A link to a directory stands for that directory here, as nothing is written.
+	below, err := resolve(under)
+	if err != nil {
+		below = itself
+	}
+	names, err := list(in.path(receiptsDir))
+	if err != nil {
+		return nil, err
+	}
+	var all []Managed
+	inspector := newInspector()
+	for _, name := range names {
+		ledger, err := readLedger(in.path(receiptsDir, name))
+		if err != nil {
+			return nil, err
+		}
+		for name, r := range ledger.Receipts {
+			path := filepath.Join(ledger.Dir, name)
+			if r.Kind == Dir || len(r.Claims) == 0 || path != itself && !within(path, below) {
+				continue
+			}
+			now, err := inspector.look(ctx, path, r)
+			if err != nil {
+				return nil, err
+			}
+			managed := Managed{Path: path, Origin: r.Claims[0].Origin, Installed: r.State, Now: now.state()}
+			for _, claim := range r.Claims {
+				managed.Owners = append(managed.Owners, claim.Owner)
+			}
+			all = append(all, managed)
+		}
+	}
+	slices.SortFunc(all, func(a, b Managed) int { return strings.Compare(a.Path, b.Path) })
+	return all, nil
+}

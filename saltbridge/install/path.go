@@ -1,0 +1,146 @@
+package install
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// resolve follows the links in as much of path as exists.
+func resolve(path string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		if err != nil {
+			err = fmt.Errorf("cannot resolve %s: %w", path, err)
+		}
+		return resolved, err
+	}
+	if target, err := os.Readlink(path); err == nil {
+		return "", failf(ErrRefused, "%s is a link to %s, which does not exist", path, target)
+	}
+	return resolveParent(path)
+}
+
+// resolveParent follows the links in all of path but its last element.
+func resolveParent(path string) (string, error) {
+	parent, err := resolve(filepath.Dir(path))
+	return filepath.Join(parent, filepath.Base(path)), err
+}
+
+// within reports whether path is dir or lies below it.
+func within(path, dir string) bool {
+	rest, found := strings.CutPrefix(path, dir)
+	return found && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// absent reports whether err means that a resolved path leads nowhere.
+func absent(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
+}
+
+func ignoreAbsent(err error) error {
+	if absent(err) {
+		return nil
+	}
+	return err
+}
+
+const dirFlags = unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC
+
+// openDir opens a resolved path. It follows no link, so a link that appears
+// after planning cannot lead a write elsewhere.
+func openDir(path string) (int, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: dirFlags, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+		return walkToDir(path)
+	}
+	return fd, err
+}
+
+// walkToDir is openDir for kernels before 5.6, and for older seccomp filters.
+func walkToDir(path string) (int, error) {
+	fd, err := unix.Open("/", dirFlags, 0)
+	for name := range strings.SplitSeq(path, "/") {
+		if err == nil && name != "" {
+			parent := fd
+			fd, err = unix.Openat(parent, name, dirFlags|unix.O_NOFOLLOW, 0)
+			_ = unix.Close(parent)
+		}
+	}
+	return fd, err
+}
+
+// at runs act in the directory that holds path. The verb is for the error.
+func at(verb, path string, act func(dir int, name string) error) error {
+	dir, err := openDir(filepath.Dir(path))
+	if err == nil {
+		defer func() { _ = unix.Close(dir) }()
+		name := filepath.Base(path)
+		for err = act(dir, name); errors.Is(err, unix.EINTR); {
+			err = act(dir, name)
+		}
+	}
+	return pathError(verb, path, err)
+}
+
+// pathError says "cannot verb path: cause", without naming the path twice.
+func pathError(verb, path string, err error) error {
+	var errno unix.Errno
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &errno):
+		err = errno
+	}
+	return fmt.Errorf("cannot %s %s: %w", verb, path, err)
+}
+
+// open follows no link, and does not wait for the writer of a pipe.
+func open(path string, flags int) (file *os.File, err error) {
+	err = at("open", path, func(dir int, name string) error {
+		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
+		if err == nil {
+			file = os.NewFile(uintptr(fd), path)
+		}
+		return err
+	})
+	return file, err
+}
+
+// lstat returns nil when nothing is there.
+func lstat(path string) (*unix.Stat_t, error) {
+	var stat unix.Stat_t
+	err := at("inspect", path, func(dir int, name string) error {
+		return unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	})
+	if err != nil {
+		return nil, ignoreAbsent(err)
+	}
+	return &stat, nil
+}
+
+func readLink(path string) (target string, err error) {
+	err = at("read the link", path, func(dir int, name string) error {
+		buffer := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(dir, name, buffer)
+		target = string(buffer[:max(n, 0)])
+		return err
+	})
+	return target, err
+}
+
+// list returns a directory's names, and none when it is missing.
+func list(path string) ([]string, error) {
+	dir, err := open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, ignoreAbsent(err)
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	return names, pathError("list", path, err)
+}

@@ -1,0 +1,165 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+)
+
+// Plan is what an install or a rollback would do.
+type Plan struct {
+	Outcome
+
+	in      *Installer
+	written string
+	intent  intent
+	// fill inspects the host. It runs again under the lock.
+	fill  func(context.Context, *draft) error
+	draft *draft
+}
+
+// Hooks tell Apply's caller what happens. Either may be nil.
+type Hooks struct {
+	// Begin is called before anything is written, and again if the plan has to
+	// be made anew. After a crash, Installer.Committed says of the latest id
+	// whether this outcome came about.
+	Begin func(id string, outcome Outcome) error
+	// Progress counts bytes. It is called from several goroutines.
+	Progress func(done, total int64)
+}
+
+func (p *Plan) inspect(ctx context.Context) error {
+	d, err := p.redraft(ctx, newInspector())
+	if err == nil {
+		p.adopt(d)
+	}
+	return err
+}
+
+func (p *Plan) redraft(ctx context.Context, inspector *inspector) (*draft, error) {
+	d := p.in.newDraft(inspector)
+	return d, p.fill(ctx, d)
+}
+
+func (p *Plan) adopt(d *draft) {
+	p.draft, p.Outcome = d, d.outcome(p.written, p.intent.Destination)
+}
+
+// Pending reports whether Apply has work. That may be records alone, with no
+// Changes: a file was touched, or the same bytes came from a new origin.
+func (p *Plan) Pending() bool {
+	return p.intent.Undoes != "" || len(p.draft.steps) > 0 || len(p.draft.changedLedgers()) > 0
+}
+
+// errOvertaken means that the host changed between staging and the lock.
+var errOvertaken = errors.New("another program keeps changing it")
+
+// Apply makes the changes durably, or none of them. What it returns differs
+// from the plan only if the host changed meanwhile.
+func (p *Plan) Apply(ctx context.Context, hooks Hooks) (Outcome, error) {
+	if !p.Pending() {
+		return p.Outcome, nil
+	}
+	if err := p.in.makeFolders(); err != nil {
+		return Outcome{}, err
+	}
+	a := application{Plan: p, hooks: hooks}
+	defer a.unlock()
+	err := a.attempt(ctx)
+	if errors.Is(err, errOvertaken) {
+		// The lock is still held, so no other install can overtake again.
+		err = a.attempt(ctx)
+	}
+	if errors.Is(err, errOvertaken) {
+		err = failf(ErrConflict, "%w", err)
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	return p.Outcome, nil
+}
+
+type application struct {
+	*Plan
+	hooks Hooks
+	held  *os.File
+}
+
+func (a *application) lock(ctx context.Context) (err error) {
+	if a.held == nil {
+		a.held, err = a.in.lock(ctx, a.intent.Destination)
+	}
+	return err
+}
+
+func (a *application) unlock() {
+	if a.held != nil {
+		_ = a.held.Close()
+		a.held = nil
+	}
+}
+
+func (a *application) attempt(ctx context.Context) error {
+	if a.intent.Undoes != "" {
+		if err := a.in.disk.remove(a.in.path(keptDir, key(a.intent.Destination), reserveFile)); err != nil {
+			return err
+		}
+	}
+	t := a.in.newTransaction(a.intent, a.draft.steps)
+	if a.hooks.Begin != nil {
+		if err := a.hooks.Begin(t.ID, a.Outcome); err != nil {
+			return err
+		}
+	}
+	defer t.release()
+	if err := a.run(ctx, t); err != nil {
+		if undoErr := t.undo(); undoErr != nil {
+			return fmt.Errorf("%v; and the attempt is not yet cleared away, which the next call will try again: %w", err, undoErr) //nolint:errorlint // It must not pass for errOvertaken.
+		}
+		return err
+	}
+	if err := t.finish(); err != nil {
+		a.Warnings = append(a.Warnings, fmt.Sprintf("the change is made, but tidying up is left to the next call: %v", err))
+	}
+	return nil
+}
+
+// run takes the transaction as far as its commit.
+func (a *application) run(ctx context.Context, t *transaction) error {
+	lockedThroughout := a.held != nil
+	if err := a.lock(ctx); err != nil {
+		return err
+	}
+	if err := t.claim(); err != nil {
+		return err
+	}
+	if !lockedThroughout {
+		a.unlock()
+	}
+	// A directory that went missing is for the second look to judge.
+	stageErr := t.stage(ctx, a.hooks.Progress)
+	if stageErr != nil && !absent(stageErr) {
+		return stageErr
+	}
+	if err := a.lock(ctx); err != nil {
+		return err
+	}
+	fresh, err := a.redraft(ctx, a.draft.inspector)
+	if err != nil {
+		return err
+	}
+	same := fresh.sameSteps(a.draft)
+	a.adopt(fresh)
+	switch {
+	case !same:
+		return errOvertaken
+	case stageErr != nil:
+		return stageErr
+	}
+	for i := range fresh.steps {
+		fresh.steps[i].Staged = t.steps[i].Staged
+	}
+	t.steps = fresh.steps
+	return t.commit(ctx, fresh)
+}

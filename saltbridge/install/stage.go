@@ -1,0 +1,165 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// syncBatch is how many files a worker writes before it syncs them, so that
+// one commit of the filesystem's journal serves them all.
+const syncBatch = 32
+
+// stage records the intent, then makes and syncs every new inode under a
+// temporary name. It needs no lock.
+func (t *transaction) stage(ctx context.Context, progress func(done, total int64)) error {
+	if err := t.disk.writeRecord(t.path(intentFile), &t.intent); err != nil {
+		return err
+	}
+	if err := t.disk.sync(t.path(intentFile), t.path(""), t.in.path(pendingDir)); err != nil {
+		return err
+	}
+	var files, dirs []int
+	for i := range t.steps {
+		s, err := &t.steps[i], ctx.Err()
+		switch {
+		case err != nil || !s.makes():
+		case s.New.is(File):
+			files = append(files, i)
+		case s.New.is(Dir):
+			dirs = append(dirs, i)
+			err = t.disk.mkdir(t.stagedPath(i))
+		default:
+			err = t.disk.symlink(t.stagedPath(i), s.New)
+		}
+		if err != nil {
+			return t.blame(i, err)
+		}
+	}
+	if err := t.stageFiles(ctx, files, progress); err != nil {
+		return err
+	}
+	// A new tree stays private until all that it holds is complete.
+	inner := slices.DeleteFunc(slices.Clone(dirs), func(i int) bool { return t.steps[i].Top == i })
+	tops := slices.DeleteFunc(dirs, func(i int) bool { return t.steps[i].Top != i })
+	for _, group := range [][]int{inner, tops} {
+		err := t.disk.each(len(group), func(n int) error {
+			return t.blame(group[n], t.disk.setAttributesAt(t.stagedPath(group[n]), t.steps[group[n]].New))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return t.stampStaged()
+}
+
+// blame names the path that the user knows, in place of a temporary one.
+func (t *transaction) blame(i int, err error) error {
+	var errno unix.Errno
+	if errors.As(err, &errno) && !absent(err) {
+		return pathError("write", t.steps[i].Path, err)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot prepare %s: %w", t.steps[i].Path, err)
+	}
+	return nil
+}
+
+func (t *transaction) stampStaged() error {
+	for i := range t.steps {
+		if !t.steps[i].makes() {
+			continue
+		}
+		stat, err := lstat(t.stagedPath(i))
+		if err == nil && stat == nil {
+			err = pathError("find", t.stagedPath(i), unix.ENOENT)
+		}
+		if err != nil {
+			return err
+		}
+		t.steps[i].Staged = stampOf(stat)
+	}
+	return nil
+}
+
+func (t *transaction) stageFiles(ctx context.Context, files []int, progress func(done, total int64)) error {
+	var total int64
+	for _, i := range files {
+		total += t.steps[i].New.Size
+	}
+	var done atomic.Int64
+	copied := func(n int64) {
+		if progress != nil {
+			progress(done.Add(n), total)
+		}
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var first atomic.Pointer[error]
+	batches := slices.Collect(slices.Chunk(files, min(syncBatch, 1+len(files)/t.disk.workers)))
+	_ = t.disk.each(len(batches), func(n int) error {
+		if err := t.stageBatch(ctx, batches[n], copied); err != nil {
+			first.CompareAndSwap(nil, &err)
+			fail(err)
+		}
+		return nil
+	})
+	if err := first.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (t *transaction) stageBatch(ctx context.Context, batch []int, copied func(int64)) error {
+	var written []*os.File
+	defer func() {
+		for _, file := range written {
+			_ = file.Close()
+		}
+	}()
+	for _, i := range batch {
+		if ctx.Err() != nil {
+			return t.blame(i, ctx.Err())
+		}
+		file, err := t.writeStaged(ctx, i, copied)
+		if file != nil {
+			written = append(written, file)
+		}
+		if err == nil {
+			err = t.disk.setAttributes(file, t.steps[i].New)
+		}
+		if err != nil {
+			return t.blame(i, err)
+		}
+	}
+	for n, file := range written {
+		if err := t.disk.syncFile(file); err != nil {
+			return t.blame(batch[n], err)
+		}
+	}
+	return nil
+}
+
+// writeStaged may return a file to close along with an error.
+func (t *transaction) writeStaged(ctx context.Context, i int, copied func(int64)) (*os.File, error) {
+	s, path := &t.steps[i], t.stagedPath(i)
+	if s.kept != "" && t.disk.link(s.kept, path) == nil {
+		copied(s.New.Size)
+		return open(path, unix.O_RDONLY)
+	}
+	source, err := s.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	file, err := t.disk.create(path)
+	if err != nil {
+		return nil, err
+	}
+	return file, t.disk.fill(ctx, file, source, s.New, copied)
+}

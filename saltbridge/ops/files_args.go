@@ -1,0 +1,96 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"os"
+	"strings"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/op"
+)
+
+// FileArgs is embedded by operations that install files.
+type FileArgs struct {
+	Mode     *op.Mode `arg:"mode" help:"The mode of each file. When unset: the image's."`
+	User     account  `arg:"user" help:"The user who owns what is installed. When unset: the daemon's, usually root."`
+	Group    account  `arg:"group" help:"The group of what is installed. When unset: the daemon's, usually root."`
+	Preserve bool     `arg:"preserve" help:"Keep the image's numeric owners, setuid and setgid bits and file capabilities. The arguments mode, user and group still win."`
+	Clean    bool     `arg:"clean" help:"Remove what the same owner installed in the directory earlier and no longer wants. Nothing else is ever removed."`
+	Owner    string   `arg:"owner" help:"In whose name the files are recorded, for clean. When unset: the state's ID, or name outside a state."`
+}
+
+// fileStyle is FileArgs with its accounts looked up.
+type fileStyle struct {
+	mode     *op.Mode
+	preserve bool
+	// uid and gid are -1 when they were not given.
+	uid, gid int
+}
+
+func (a *FileArgs) style(ctx context.Context) (fileStyle, error) {
+	uid, err := a.User.id(ctx, userDatabase)
+	if err != nil {
+		return fileStyle{}, err
+	}
+	gid, err := a.Group.id(ctx, groupDatabase)
+	return fileStyle{mode: a.Mode, preserve: a.Preserve, uid: uid, gid: gid}, err
+}
+
+// state is what an entry becomes on this host.
+func (s fileStyle) state(entry image.Entry) install.State {
+	state := install.State{
+		Kind: installKinds[entry.Type], SHA256: entry.SHA256, Size: entry.Size, Target: entry.Link,
+		Mode: entry.Mode &^ 0o6000, UID: os.Geteuid(), GID: os.Getegid(),
+	}
+	if s.preserve {
+		state.Mode, state.UID, state.GID = entry.Mode, entry.UID, entry.GID
+		state.Capabilities = hex.EncodeToString(entry.Capabilities)
+	}
+	if s.uid >= 0 {
+		state.UID = s.uid
+	}
+	if s.gid >= 0 {
+		state.GID = s.gid
+	}
+	switch {
+	case entry.Type == image.File && s.mode != nil:
+		state.Mode = uint32(*s.mode)
+	case entry.Type == image.Dir && entry.Path == ".":
+		state.Mode = 0o755
+	case entry.Type == image.Dir && os.Geteuid() != 0:
+		// Only root could ever change what a read-only directory holds.
+		state.Mode |= 0o700
+	}
+	return state
+}
+
+var installKinds = map[image.Type]install.Kind{image.File: install.File, image.Dir: install.Dir, image.Symlink: install.Symlink}
+
+func (a *FileArgs) request(call *op.Call, destination string) install.Request {
+	return install.Request{
+		Destination: destination, Clean: a.Clean, RunID: call.RunID,
+		Owner: cmp.Or(a.Owner, call.StateID, destination),
+	}
+}
+
+// sourceHash is a SHA-256 in lower-case hexadecimal.
+type sourceHash string
+
+func (*sourceHash) ArgType() string { return "text" }
+
+func (h *sourceHash) DecodeArg(value any) error {
+	text, _ := value.(string)
+	text = strings.ToLower(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")))
+	for _, prefix := range []string{"sha256=", "sha256:"} {
+		text = strings.TrimPrefix(text, prefix)
+	}
+	if raw, err := hex.DecodeString(text); err != nil || len(raw) != 32 {
+		return errors.New("want a SHA-256 as 64 hexadecimal digits, with or without sha256= before them")
+	}
+	*h = sourceHash(text)
+	return nil
+}

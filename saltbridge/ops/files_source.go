@@ -1,0 +1,117 @@
+package ops
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/op"
+)
+
+// fileSet is the wanted entries that come from one place.
+type fileSet struct {
+	entries []install.Entry
+	// origin is the Origin of each of the entries.
+	origin   *install.Origin
+	warnings []string
+	// fetch, if set, brings the content to this host. It is called before any
+	// lock is taken, and only when one of the files must be written.
+	fetch func(context.Context) error
+	// release, if set, frees the content.
+	release func()
+}
+
+// fileSets may hold nil for a set that could not be made.
+type fileSets []*fileSet
+
+func (sets fileSets) release() {
+	for _, set := range sets {
+		if set != nil && set.release != nil {
+			set.release()
+		}
+	}
+}
+
+func (sets fileSets) fetchFor(ctx context.Context, changes []install.Change) error {
+	needed := map[*install.Origin]bool{}
+	for _, change := range changes {
+		if change.New != nil && change.New.Kind == install.File {
+			needed[change.Origin] = true
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, set := range sets {
+		if set.fetch != nil && needed[set.origin] {
+			group.Go(func() error { return set.fetch(ctx) })
+		}
+	}
+	return group.Wait()
+}
+
+// imageFiles lists a selection. Its first entry is ".", a file or a directory.
+func imageFiles(ctx context.Context, from *image.Image, selection image.Selection, style fileStyle, pin sourceHash) (*fileSet, error) {
+	tree, err := from.Select(ctx, selection)
+	if err != nil {
+		return nil, err
+	}
+	if pin != "" {
+		if actual := hashOfTree(tree); actual != pin {
+			tree.Close()
+			return nil, op.Errorf(op.Corrupt, "%s in %s has the sha256 %s, but source_hash is %s", tree.Source, from.Reference, actual, pin)
+		}
+	}
+	var once sync.Once
+	var fetchErr error
+	set := &fileSet{
+		entries:  make([]install.Entry, len(tree.Entries)),
+		origin:   &install.Origin{Image: from.Reference.String(), Digest: from.Digest.String(), Source: tree.Source},
+		warnings: tree.Warnings,
+		release:  tree.Close,
+		fetch: func(ctx context.Context) error {
+			once.Do(func() { fetchErr = tree.Fetch(ctx) })
+			return fetchErr
+		},
+	}
+	for i := range tree.Entries {
+		entry := &tree.Entries[i]
+		set.entries[i] = install.Entry{Path: entry.Path, State: style.state(*entry), Origin: set.origin}
+		set.entries[i].Open = func(ctx context.Context) (io.ReadCloser, error) {
+			// A file that was in order when the plan was made may be needed after all.
+			if err := set.fetch(ctx); err != nil {
+				return nil, err
+			}
+			return tree.Open(*entry)
+		}
+	}
+	return set, nil
+}
+
+// hashOfTree is a file's own hash. For a directory it is the hash of what
+// sha256sum prints for its files, in the byte order of their paths, with a line
+// "-> TARGET  PATH" for each link.
+func hashOfTree(tree *image.Tree) sourceHash {
+	if !tree.IsDir() {
+		return sourceHash(tree.Entries[0].SHA256)
+	}
+	escape := strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace
+	byPath := func(a, b image.Entry) int { return strings.Compare(a.Path, b.Path) }
+	hash := sha256.New()
+	for _, entry := range slices.SortedFunc(slices.Values(tree.Entries), byPath) {
+		switch entry.Type {
+		case image.File:
+			fmt.Fprintf(hash, "%s  %s\n", entry.SHA256, escape(entry.Path))
+		case image.Symlink:
+			fmt.Fprintf(hash, "-> %s  %s\n", escape(entry.Link), escape(entry.Path))
+		}
+	}
+	return sourceHash(hex.EncodeToString(hash.Sum(nil)))
+}

@@ -1,0 +1,82 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/op"
+)
+
+type inventoryArgs struct {
+	Name    string `arg:"name,path" default:"/" help:"List only this file, or what lies below this directory."`
+	Drifted bool   `arg:"drifted" help:"List only the files that have drifted."`
+}
+
+type inventoryItem struct {
+	fileDescription
+	Source  string   `json:"source,omitempty"`
+	Owners  []string `json:"owners"`
+	Drifted bool     `json:"drifted"`
+	Drift   []string `json:"drift,omitempty"`
+}
+
+func inventoryOps(h *Host) []*op.Operation {
+	return []*op.Operation{op.Declare(op.Spec[inventoryArgs]{
+		Info: op.Info{
+			Function: "inventory", Kind: op.Query, Timeout: 5 * time.Minute, Codes: installCodes,
+			Help: `List each managed file with its image, its digest and whether it has drifted.
+
+The data's ` + "`files`" + ` maps each path, with links in its parents resolved, to what
+was installed there. For a file that has drifted, ` + "`drift`" + ` says how: missing,
+content, mode, user, group or capabilities.`,
+			Example: "/opt/cni/bin",
+		},
+		Plan: h.planInventory,
+	})}
+}
+
+func (h *Host) planInventory(ctx context.Context, _ *op.Call, args *inventoryArgs) (*op.Plan, error) {
+	installer, err := h.installer()
+	if err != nil {
+		return nil, err
+	}
+	managed, err := installer.Inventory(ctx, args.Name)
+	if err != nil {
+		return nil, err
+	}
+	files, names, drifted := map[string]inventoryItem{}, accountNames{}, 0
+	for _, file := range managed {
+		drift := fileDrift(file.Installed, file.Now)
+		if len(drift) > 0 {
+			drifted++
+		} else if args.Drifted {
+			continue
+		}
+		files[file.Path] = inventoryItem{
+			fileDescription: names.describe(&file.Installed, &file.Origin),
+			Source:          file.Origin.Source, Owners: file.Owners, Drifted: len(drift) > 0, Drift: drift,
+		}
+	}
+	comment := fmt.Sprintf("Managed files: %d, of which drifted: %d", len(managed), drifted)
+	return &op.Plan{Result: op.Result{Comment: comment, Data: map[string]any{"files": files}}}, nil
+}
+
+func fileDrift(installed install.State, now *install.State) []string {
+	if now == nil {
+		return []string{"missing"}
+	}
+	var drift []string
+	note := func(what string, differs bool) {
+		if differs {
+			drift = append(drift, what)
+		}
+	}
+	note("content", now.Kind != installed.Kind || now.SHA256 != installed.SHA256 || now.Target != installed.Target)
+	note("mode", now.Mode != installed.Mode)
+	note("user", now.UID != installed.UID)
+	note("group", now.GID != installed.GID)
+	note("capabilities", now.Capabilities != installed.Capabilities)
+	return drift
+}

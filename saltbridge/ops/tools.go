@@ -1,0 +1,166 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/op"
+)
+
+// parallelTools bounds how many tools are looked up at once.
+const parallelTools = 8
+
+type hostTool struct {
+	Name       string     `arg:"name,required" help:"The file's name in the directory."`
+	Image      string     `arg:"image,image" help:"The tool's image. When unset: the state's."`
+	Source     []string   `arg:"source,required" help:"The file in the image. Of several, the first that exists is taken."`
+	Mode       *op.Mode   `arg:"mode" help:"The file's mode. When unset: the state's."`
+	SourceHash sourceHash `arg:"source_hash" help:"The SHA-256 that the file must have."`
+}
+
+func (t *hostTool) Validate() error {
+	if t.Name == "." || !filepath.IsLocal(t.Name) || filepath.Base(t.Name) != t.Name {
+		return fmt.Errorf("the name %q is not a plain file name", t.Name)
+	}
+	return nil
+}
+
+func (t *hostTool) selection() image.Selection { return image.Selection{Sources: t.Source} }
+
+type installToolsArgs struct {
+	Name  string     `arg:"name,required,path" help:"The directory to fill."`
+	Tools []hostTool `arg:"tools,required" help:"What goes into it. Identical entries merge; different ones with one name are an error."`
+	Image string     `arg:"image,image" help:"The image of each tool that names none."`
+	FileArgs
+	ImageArgs
+}
+
+// Validate leaves each tool once, with its defaults filled in.
+func (a *installToolsArgs) Validate() (err error) {
+	for i := range a.Tools {
+		tool := &a.Tools[i]
+		tool.Mode = cmp.Or(tool.Mode, a.Mode)
+		if tool.Image = cmp.Or(tool.Image, a.Image); tool.Image == "" {
+			err = errors.New("it names no image, and neither does the state")
+		} else {
+			tool.Image, err = sameSpelling(tool.Image)
+		}
+		if err != nil {
+			return fmt.Errorf("the tool %q: %w", tool.Name, err)
+		}
+	}
+	a.Tools, err = mergeTools(a.Tools, func(tool hostTool) string { return tool.Name })
+	return err
+}
+
+func toolOps(h *Host) []*op.Operation {
+	return []*op.Operation{op.Declare(op.Spec[installToolsArgs]{
+		Info: op.Info{
+			Function: "install_tools", State: "tools_installed", Kind: op.State, Timeout: 15 * time.Minute,
+			Codes: installCodes, Redelivers: true,
+			Help: `Fill one directory with files from several images, all or nothing.
+
+The tools are fetched in parallel and installed as one change, with the
+guarantees of extract. One rollback of the directory takes them all back.`,
+			Example: "/opt/tools image=calico/ctl:v3.1.3 tools='[{name: calicoctl, source: /calicoctl}]'",
+			StateExample: `/opt/tools:
+  saltbridge.tools_installed:
+    - image: calico/ctl:v3.1.3
+    - tools:
+      - {name: calicoctl, source: /calicoctl}
+      - {name: birdcl, image: 'calico/node:v3.1.3', source: /bin/birdcl}`,
+		},
+		Locks:   func(args *installToolsArgs) []string { return destinationLocks(args.Name) },
+		Plan:    h.planInstallTools,
+		Recover: h.recoverInstall,
+	})}
+}
+
+func (h *Host) planInstallTools(ctx context.Context, call *op.Call, args *installToolsArgs) (*op.Plan, error) {
+	style, err := args.style(ctx)
+	if err != nil {
+		return nil, err
+	}
+	sets, err := h.gatherTools(ctx, call, args, style)
+	if err != nil {
+		return nil, err
+	}
+	request := args.request(call, args.Name)
+	directory := fileStyle{uid: style.uid, gid: style.gid}.state(image.Entry{Path: ".", Type: image.Dir})
+	request.Entries = []install.Entry{{Path: ".", State: directory}}
+	var tools []map[string]string
+	for i, set := range sets {
+		request.Entries = append(request.Entries, set.entries...)
+		tools = append(tools, map[string]string{
+			"name": args.Tools[i].Name, "image": set.origin.Image, "digest": set.origin.Digest, "source": set.origin.Source,
+		})
+	}
+	return h.planInstall(ctx, call, request, sets, installReport(args.Name, "", map[string]any{"tools": tools}))
+}
+
+// gatherTools returns one set for each tool, with paths inside the directory.
+func (h *Host) gatherTools(ctx context.Context, call *op.Call, args *installToolsArgs, style fileStyle) (fileSets, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelTools)
+	// An image is resolved once, so that its tools cannot come from two versions.
+	images := map[string]func() (*image.Image, error){}
+	for _, tool := range args.Tools {
+		images[tool.Image] = sync.OnceValues(func() (*image.Image, error) {
+			return h.resolveToolImage(ctx, call, args, tool.Image)
+		})
+	}
+	sets := make(fileSets, len(args.Tools))
+	for i, tool := range args.Tools {
+		group.Go(func() error {
+			from, err := images[tool.Image]()
+			if err == nil {
+				sets[i], err = tool.files(ctx, from, style)
+			}
+			if err != nil {
+				return fmt.Errorf("cannot get the tool %q: %w", tool.Name, err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		sets.release()
+		return nil, err
+	}
+	return sets, nil
+}
+
+func (h *Host) resolveToolImage(ctx context.Context, call *op.Call, args *installToolsArgs, reference string) (*image.Image, error) {
+	from, err := h.resolveImage(ctx, call, &args.ImageArgs, reference)
+	if err != nil {
+		return nil, err
+	}
+	for _, tool := range args.Tools {
+		if tool.Image == reference {
+			from.Expect(tool.selection())
+		}
+	}
+	return from, nil
+}
+
+func (t *hostTool) files(ctx context.Context, from *image.Image, style fileStyle) (*fileSet, error) {
+	style.mode = t.Mode
+	set, err := imageFiles(ctx, from, t.selection(), style, t.SourceHash)
+	if err != nil {
+		return nil, err
+	}
+	if set.entries[0].Kind != install.File {
+		set.release()
+		return nil, op.Errorf(op.BadArgument, "%s is a directory in %s; a tool is one file, and extract installs directories", set.origin.Source, t.Image)
+	}
+	set.entries[0].Path = t.Name
+	return set, nil
+}
