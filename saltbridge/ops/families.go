@@ -19,7 +19,7 @@ var families = []func(*Host) []*op.Operation{
 	rolloutOps,
 
 	// Services and hooks.
-	serviceOps, kubeletOps,
+	serviceOps, kubeletOps, hookOps, redirectOps,
 
 	// Calico.
 

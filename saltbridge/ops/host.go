@@ -21,6 +21,9 @@ type Host struct {
 
 	images     lazyImageStore
 	runtimeSet lazyRuntimes
+
+	// catalogue serves operations that are made of others.
+	catalogue op.Catalogue
 }
 
 // Catalogue declares every operation.
@@ -29,5 +32,6 @@ func Catalogue(host *Host) op.Catalogue {
 	for _, family := range families {
 		catalogue.Add(family(host)...)
 	}
+	host.catalogue = catalogue
 	return catalogue
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/netfilter"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/systemd"
 )
@@ -56,11 +57,17 @@ func (p *probeArg) DecodeArg(value any) error {
 }
 
 var unitCodes = map[error]op.Code{
-	systemd.ErrUnavailable: op.Unavailable,
-	systemd.ErrNoUnit:      op.NotFound,
-	systemd.ErrUnusable:    op.Refused,
-	systemd.ErrFailed:      op.Unhealthy,
-	kube.ErrSkew:           op.Refused,
+	systemd.ErrUnavailable:  op.Unavailable,
+	systemd.ErrNoUnit:       op.NotFound,
+	systemd.ErrUnusable:     op.Refused,
+	systemd.ErrFailed:       op.Unhealthy,
+	systemd.ErrForeign:      op.Conflict,
+	systemd.ErrBadHook:      op.BadArgument,
+	systemd.ErrHookFailed:   op.ExitStatus,
+	netfilter.ErrTaken:      op.Conflict,
+	netfilter.ErrNoIptables: op.Unavailable,
+	netfilter.ErrNoAddress:  op.NotFound,
+	kube.ErrSkew:            op.Refused,
 }
 
 func unitLock(unit string) []string { return []string{"unit:" + unit} }

@@ -70,24 +70,31 @@ func (h *Host) recoverService(ctx context.Context, call *op.Call, recorded op.Fa
 	if err := recorded.Decode(&facts); err != nil {
 		return op.Result{}, err
 	}
+	return adoptLaunch(ctx, facts.Wait.Unit, facts.Previous, func(manager *systemd.Manager, launch *systemd.Launch) (op.Result, error) {
+		status, proof, err := facts.Wait.await(ctx, h, call, manager, launch, nil)
+		if err == nil && facts.ProbeWithheld {
+			err = op.Errorf(op.Interrupted, "cannot check the probe of %s, since the job was interrupted and its record keeps no probe "+
+				"that could hold a secret; the unit was %s and is up, and ensure_service checks it without another restart",
+				facts.Wait.Unit, serviceDeeds(facts.Changes))
+		}
+		return facts.Wait.result(facts.Changes, status, launch, proof), err
+	})
+}
+
+// adoptLaunch finishes a dead job's launch, if systemd ever got it.
+func adoptLaunch(ctx context.Context, unit, previous string, finish func(*systemd.Manager, *systemd.Launch) (op.Result, error)) (op.Result, error) {
 	manager, err := systemd.Connect(ctx)
 	if err != nil {
 		return op.Result{}, err
 	}
 	defer manager.Close()
-	launch := &systemd.Launch{Previous: facts.Previous}
-	if began, err := manager.AwaitLaunch(ctx, facts.Wait.Unit, launch); err != nil {
+	launch := &systemd.Launch{Previous: previous}
+	if began, err := manager.AwaitLaunch(ctx, unit, launch); err != nil {
 		return op.Result{}, err
 	} else if !began {
 		return op.Result{}, op.ErrUndone
 	}
-	status, proof, err := facts.Wait.await(ctx, h, call, manager, launch, nil)
-	if err == nil && facts.ProbeWithheld {
-		err = op.Errorf(op.Interrupted, "cannot check the probe of %s, since the job was interrupted and its record keeps no probe "+
-			"that could hold a secret; the unit was %s and is up, and ensure_service checks it without another restart",
-			facts.Wait.Unit, serviceDeeds(facts.Changes))
-	}
-	return facts.Wait.result(facts.Changes, status, launch, proof), err
+	return finish(manager, launch)
 }
 
 func serviceData(s systemd.Status, started bool) map[string]any {

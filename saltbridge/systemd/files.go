@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"saltbridge/saltbridge/durable"
 )
 
 // absent stands for the hash of a path that does not exist.
@@ -54,14 +56,15 @@ func hashFile(path string) ([]byte, error) {
 	return sum.Sum(nil), err
 }
 
+// writeDurably is durable.WriteFile with a mode.
 func writeDurably(path string, text []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
-	err := os.MkdirAll(dir, 0o700)
+	err := durable.MkdirAll(dir)
 	if err == nil {
 		err = renameio.WriteFile(path, text, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
 	}
 	if err == nil {
-		err = syncDir(dir)
+		err = durable.SyncDir(dir)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
@@ -72,19 +75,10 @@ func writeDurably(path string, text []byte, mode fs.FileMode) error {
 func removeDurably(path string) error {
 	err := os.Remove(path)
 	if err == nil {
-		err = syncDir(filepath.Dir(path))
+		err = durable.SyncDir(filepath.Dir(path))
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot remove %s: %w", path, err)
 	}
 	return nil
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
 }

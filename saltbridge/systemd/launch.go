@@ -27,9 +27,7 @@ func (l *Launch) Began(s Status) bool { return s.Invocation != "" && s.Invocatio
 
 // Launch queues a start of the unit, or a restart unless it is stopped.
 func (m *Manager) Launch(ctx context.Context, s Status) (*Launch, error) {
-	// This also forgives earlier starts, which count towards the start limit.
-	// A unit that is not in memory has none, so a failure does not matter.
-	_ = m.call(ctx, "ResetFailedUnit", s.Unit)
+	m.resetFailed(ctx, s.Unit)
 	// A restart, even of a stopped unit, spreads to the units that require it.
 	method := "RestartUnit"
 	if s.stopped() {
@@ -41,6 +39,12 @@ func (m *Manager) Launch(ctx context.Context, s Status) (*Launch, error) {
 	}
 	m.outcomes[launch.job] = ""
 	return launch, nil
+}
+
+// resetFailed also forgives earlier starts, which count towards the start
+// limit. It fails for a unit that is not in memory, which has nothing to reset.
+func (m *Manager) resetFailed(ctx context.Context, unit string) {
+	_ = m.call(ctx, "ResetFailedUnit", unit)
 }
 
 // StopAlone stops a unit, and leaves the units that require it running.

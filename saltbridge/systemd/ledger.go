@@ -2,7 +2,6 @@ package systemd
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +10,8 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+
+	"saltbridge/saltbridge/durable"
 )
 
 const ledgerFormat = 1
@@ -150,20 +151,14 @@ func (l Ledger) Forget(unit string) error { return removeDurably(l.path(unit)) }
 func (l Ledger) path(unit string) string { return filepath.Join(l.Dir, unit+".json") }
 
 func (in *Inspection) load() error {
-	text, err := os.ReadFile(in.path)
-	if errors.Is(err, fs.ErrNotExist) {
+	err := durable.ReadJSON(in.path, ledgerFormat, &in.stored)
+	switch {
+	case err == nil, errors.Is(err, fs.ErrNotExist):
 		return nil
+	case errors.Is(err, durable.ErrNewerFormat):
+		return err
 	}
-	if err == nil {
-		err = json.Unmarshal(text, &in.stored)
-	}
-	if in.stored.Format > ledgerFormat {
-		return fmt.Errorf("cannot read %s: it has format %d, and this saltbridge knows only %d; upgrade saltbridge", in.path, in.stored.Format, ledgerFormat)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot read %s: %w; remove it to take the unit as it runs now", in.path, err)
-	}
-	return nil
+	return fmt.Errorf("%w; remove it to take the unit as it runs now", err)
 }
 
 func (in *Inspection) save(e entry) error {
@@ -171,12 +166,9 @@ func (in *Inspection) save(e entry) error {
 	if reflect.DeepEqual(e, in.stored) {
 		return nil
 	}
-	text, err := json.Marshal(e)
-	if err == nil {
-		err = writeDurably(in.path, text, 0o600)
+	if err := durable.WriteJSON(in.path, e); err != nil {
+		return fmt.Errorf("cannot write %s: %w", in.path, err)
 	}
-	if err == nil {
-		in.stored = e
-	}
-	return err
+	in.stored = e
+	return nil
 }

@@ -56,11 +56,11 @@ type Status struct {
 	Result     string
 	ExitStatus int
 
-	loadError      string
-	exited, killed bool
-	oneShot        bool
-	conditionUnmet bool
-	began          time.Time
+	loadError        string
+	exited, killed   bool
+	oneShot, remains bool
+	conditionUnmet   bool
+	began            time.Time
 }
 
 // Status reads a unit's state, and loads the unit if need be.
@@ -108,6 +108,7 @@ func statusOf(all map[string]dbus.Variant) Status {
 		ExitStatus:     int(property[int32](all, "ExecMainStatus")),
 		loadError:      member[string](property[[]any](all, "LoadError"), 1),
 		exited:         exitCode == childExited,
+		remains:        property[bool](all, "RemainAfterExit"),
 		oneShot:        property[string](all, "Type") == "oneshot",
 		killed:         exitCode > childExited,
 		conditionUnmet: property[uint64](all, "ConditionTimestampMonotonic") != 0 && !property[bool](all, "ConditionResult"),

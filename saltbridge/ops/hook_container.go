@@ -1,0 +1,141 @@
+package ops
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/systemd"
+)
+
+const hookContainerFormat = 1
+
+// hookContainer is a container hook's input. The arguments may hold secrets,
+// so they are neither in the unit file nor on a command line.
+type hookContainer struct {
+	Format int            `json:"format"`
+	Args   map[string]any `json:"args"`
+}
+
+// containerStopTime is what a container gets, after its own time is up, to be
+// removed before systemd kills the process that removes it.
+const containerStopTime = time.Minute
+
+// runContainerIn makes the hook's command run a container, without a daemon.
+func (h *Host) runContainerIn(hook *systemd.Hook, container op.Document) error {
+	label := strings.TrimSuffix(hook.Unit, ".service")
+	args := map[string]any{"name": label}
+	maps.Copy(args, container)
+	if args["timeout"] != nil {
+		return op.Errorf(op.BadArgument, "argument \"container\": its timeout is the hook's run_timeout")
+	}
+	if _, err := h.catalogue["run_container"].Decode(args); err != nil {
+		return fmt.Errorf("in container: %w", err)
+	}
+	input, err := json.Marshal(hookContainer{Format: hookContainerFormat, Args: args})
+	if err != nil {
+		return op.Errorf(op.BadArgument, "argument \"container\": %w", err)
+	}
+	hook.Input, hook.Environment = string(input), map[string]string{"DOCKER_HOST": h.Config.DockerHost}
+	hook.Runtimes = []string{"containerd.service", "docker.service"}
+	hook.Command, err = h.localCommand("run_hook_container", configFlag(), "name="+hook.Unit, "timeout="+op.FormatDuration(hook.TimeLimit))
+	hook.TimeLimit += containerStopTime
+	return err
+}
+
+// localCommand calls a function of this very program, on the same state folder.
+func (h *Host) localCommand(function, configPath string, words ...string) ([]string, error) {
+	// Executable drops the " (deleted)" of a program that was upgraded.
+	program, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find saltbridge's own program: %w", err)
+	}
+	command := append([]string{program, function}, words...)
+	command = append(command, "--local", "--state-dir="+h.Config.StateDir)
+	if configPath != "" {
+		command = append(command, "--config="+configPath)
+	}
+	return command, nil
+}
+
+// configFlag is the --config that this process was given, if any.
+func configFlag() string {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.SetOutput(io.Discard)
+	path := flags.String("config", "", "")
+	if flags.Parse(os.Args[1:]) != nil || *path == "" {
+		return ""
+	}
+	absolute, _ := filepath.Abs(*path)
+	return absolute
+}
+
+type hookContainerArgs struct {
+	Name string `arg:"name,required" help:"The hook's unit."`
+}
+
+func (a *hookContainerArgs) Validate() (err error) {
+	a.Name, err = systemd.UnitName(a.Name)
+	return err
+}
+
+func hookContainerOp(h *Host) *op.Operation {
+	return op.Declare(op.Spec[hookContainerArgs]{
+		Info: op.Info{
+			Function: "run_hook_container", Kind: op.Action, Timeout: 5 * time.Minute,
+			Help: "Run the container of an installed hook.\n\n" +
+				"This is what the unit of a `container` hook calls, with `--local`: `run_container` with the arguments " +
+				"that `install_hook` stored where only root can read them.",
+			Example: "prepare-disks",
+		},
+		Locks: func(args *hookContainerArgs) []string { return []string{"hook-container:" + args.Name} },
+		Plan:  h.planHookContainer,
+		Recover: func(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
+			run := h.catalogue["run_container"]
+			result, err := run.Recover(ctx, call, facts)
+			return result, codedBy(run, err)
+		},
+	})
+}
+
+func (h *Host) planHookContainer(ctx context.Context, call *op.Call, args *hookContainerArgs) (*op.Plan, error) {
+	var input hookContainer
+	if err := durable.ReadJSON(h.hooks(nil).InputPath(args.Name), hookContainerFormat, &input); err != nil {
+		return nil, fmt.Errorf("cannot read the container of %s: %w", args.Name, err)
+	}
+	run := h.catalogue["run_container"]
+	request, err := run.Decode(input.Args)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := request.Plan(ctx, call)
+	if err != nil || plan.Apply == nil {
+		return plan, codedBy(run, err)
+	}
+	apply := plan.Apply
+	plan.Apply = func(ctx context.Context) (op.Result, error) {
+		result, err := apply(ctx)
+		return result, codedBy(run, err)
+	}
+	return plan, nil
+}
+
+// codedBy gives an error the code that it has in another operation.
+func codedBy(operation *op.Operation, err error) error {
+	if err == nil || errors.Is(err, op.ErrUndone) {
+		return err
+	}
+	return &op.Error{Code: operation.CodeOf(err), Err: err}
+}

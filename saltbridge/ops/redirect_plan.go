@@ -1,0 +1,48 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+
+	"saltbridge/saltbridge/netfilter"
+	"saltbridge/saltbridge/op"
+)
+
+// redirectWording is how a redirect's outcome is told. Its format has a place
+// for "is" or "would be".
+type redirectWording struct {
+	format string
+	data   map[string]any
+}
+
+// plan joins the plans for a rule and for its hook. The hook goes first, and
+// then settleRules makes or checks the rule.
+func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules func(context.Context) error) *op.Plan {
+	result := func(verb string, hook op.Result, ruleChanged bool) op.Result {
+		changes := map[string]any{}
+		if ruleChanged {
+			changes["rules"] = op.Change{Old: rules.Old, New: rules.New}
+		}
+		if len(hook.Changes) > 0 {
+			changes["hook"] = hook.Changes
+		}
+		if len(changes) == 0 {
+			verb = "is"
+		}
+		return op.Result{Changes: changes, Comment: fmt.Sprintf(w.format, verb), Data: w.data, Warnings: hook.Warnings}
+	}
+	plan := &op.Plan{Result: result("would be", hook.Result, rules.Pending())}
+	if hook.Apply == nil && !rules.Pending() {
+		return plan
+	}
+	plan.Apply = func(ctx context.Context) (applied op.Result, err error) {
+		if hook.Apply != nil {
+			applied, err = hook.Apply(ctx)
+		}
+		if err == nil {
+			err = settleRules(ctx)
+		}
+		return result("is", applied, rules.Pending() && err == nil), err
+	}
+	return plan
+}
