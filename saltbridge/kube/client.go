@@ -38,8 +38,10 @@ type Client struct {
 	API kubernetes.Interface
 	// Config serves to build other clients; its Host names the cluster.
 	Config *rest.Config
-	// Kubeconfig is what was read, and Namespace is its context's namespace.
-	Kubeconfig, Namespace string
+	// Target is what was read, with the defaults filled in.
+	Target
+	// Namespace is that of the context.
+	Namespace string
 	// OnOutage, if set, hears of each failed attempt that will be repeated.
 	OnOutage func(error)
 }
@@ -55,7 +57,7 @@ func Connect(target Target) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	client := &Client{Kubeconfig: strings.Join(paths, string(filepath.ListSeparator))}
+	client := &Client{Target: Target{Kubeconfig: strings.Join(paths, string(filepath.ListSeparator))}}
 	if err := client.configure(paths, target.Context); err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig %s: %w", client.Kubeconfig, err)
 	}
@@ -78,6 +80,7 @@ func (c *Client) configure(paths []string, contextName string) error {
 	if cluster := file.Clusters[file.Contexts[contextName].Cluster]; cluster == nil || cluster.Server == "" {
 		return fmt.Errorf("its context %q names no server", contextName)
 	}
+	c.Context = contextName
 	loader := clientcmd.NewNonInteractiveClientConfig(*file, contextName, &clientcmd.ConfigOverrides{}, nil)
 	if c.Config, err = loader.ClientConfig(); err != nil {
 		return err

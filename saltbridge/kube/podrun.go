@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/image"
 )
 
 const (
@@ -80,9 +81,6 @@ func (r PodRun) match() metav1.ListOptions {
 	return match
 }
 
-// Login is a user's password for a registry.
-type Login struct{ Username, Password string }
-
 // RehearsePod has the API server validate and admit the pod without storing it.
 func (c *Client) RehearsePod(ctx context.Context, pod *corev1.Pod) error {
 	server, err := c.ServerVersion(ctx)
@@ -119,7 +117,7 @@ func (c *Client) createOnce(ctx context.Context, create func() error) error {
 
 // StartPod creates the pull secret, with logins by registry, and then the pod.
 // Call RemovePod afterwards, also when it fails.
-func (c *Client) StartPod(ctx context.Context, run PodRun, pod *corev1.Pod, logins map[string]Login) error {
+func (c *Client) StartPod(ctx context.Context, run PodRun, pod *corev1.Pod, logins map[string]image.Credentials) error {
 	if run.PullSecret {
 		if err := c.createPullSecret(ctx, run, logins); err != nil {
 			return fmt.Errorf("cannot create the pull secret %s: %w", run, err)
@@ -134,7 +132,7 @@ func (c *Client) StartPod(ctx context.Context, run PodRun, pod *corev1.Pod, logi
 	return nil
 }
 
-func (c *Client) createPullSecret(ctx context.Context, run PodRun, logins map[string]Login) error {
+func (c *Client) createPullSecret(ctx context.Context, run PodRun, logins map[string]image.Credentials) error {
 	auths := map[string]any{}
 	for registry, login := range logins {
 		auths[registry] = map[string]string{"auth": base64.StdEncoding.EncodeToString([]byte(login.Username + ":" + login.Password))}

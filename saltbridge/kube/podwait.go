@@ -25,17 +25,17 @@ var pullFailures = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPu
 
 // PodState is the last that was seen of a run.
 type PodState struct {
-	Node string
+	Node string `json:"node"`
 	// ImageID is the runtime's name for the image of the main container.
-	ImageID string
+	ImageID string `json:"image_id"`
 	// ExitCode is nil until the main container has ended by itself.
-	ExitCode  *int
-	OOMKilled bool
+	ExitCode  *int `json:"exit_code"`
+	OOMKilled bool `json:"oom_killed"`
 	// Witness is the container whose log explains the outcome; it is empty if
 	// none has run.
-	Witness string
+	Witness string `json:"witness"`
 	// Awaited says what is still to happen; it is empty when all have finished.
-	Awaited string
+	Awaited string `json:"-"`
 }
 
 // AwaitPod returns when the run's containers have finished, or as soon as they

@@ -17,6 +17,7 @@ var families = []func(*Host) []*op.Operation{
 	// Kubernetes.
 	nodeOps,
 	rolloutOps,
+	podOps,
 
 	// Services and hooks.
 	serviceOps, kubeletOps, hookOps, redirectOps,
