@@ -15,3 +15,7 @@ help: ## List the targets
 
 build: ## Build bin/saltbridge
 	go build -ldflags '$(LDFLAGS)' -o bin/saltbridge ./cmd/saltbridge
+
+generate: build ## Write the Salt wrappers and reference pages from the catalogue
+	bin/saltbridge generate .
+	@$(MAKE) --no-print-directory build

@@ -77,10 +77,10 @@ func Open(options Options) (*Engine, error) {
 	return e, nil
 }
 
-// Close lets jobs end by themselves for the grace period, and then ends their
+// Stop lets jobs end by themselves for the grace period, and then ends their
 // contexts with the cause. With op.ErrShutdown their records stay open for the
 // next engine.
-func (e *Engine) Close(grace time.Duration, cause error) error {
+func (e *Engine) Stop(grace time.Duration, cause error) {
 	e.mu.Lock()
 	e.closing = true
 	e.mu.Unlock()
@@ -97,8 +97,10 @@ func (e *Engine) Close(grace time.Duration, cause error) error {
 		}
 		<-idle // each worker gives up after cleanupTime
 	}
-	return e.locks.file.Close()
 }
+
+// Close frees a stopped engine, which until then still takes acknowledgements.
+func (e *Engine) Close() error { return e.locks.file.Close() }
 
 // Running counts the calls in progress.
 func (e *Engine) Running() int { return len(e.live()) }
@@ -219,4 +221,11 @@ func (e *Engine) kindOf(function string) op.Kind {
 		return operation.Kind
 	}
 	return op.Action
+}
+
+// Cancel ends the context of a job that this process runs.
+func (e *Engine) Cancel(id string, cause error) {
+	if job := e.inMemory(canonicalID(id)); job != nil && job.cancel != nil {
+		job.cancel(cause)
+	}
 }

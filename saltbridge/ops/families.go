@@ -25,4 +25,5 @@ var families = []func(*Host) []*op.Operation{
 	// Calico.
 
 	// The daemon.
+	pingOps,
 }

@@ -12,12 +12,15 @@ import (
 // for help and generated files, so a declaration must not read it; it is
 // filled in before the first call.
 type Host struct {
-	Config *config.Config
+	Version string
+	Config  *config.Config
 	// InstanceID is the state folder's random id, for labels and ownership.
 	InstanceID string
 	// Key is the state folder's secret, for fingerprints that are stored.
 	Key []byte
 	Log *slog.Logger
+	// DaemonError is why the command line runs "doctor" without a daemon.
+	DaemonError error
 
 	images     lazyImageStore
 	runtimeSet lazyRuntimes

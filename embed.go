@@ -1,0 +1,10 @@
+// Package saltbridge carries the Salt side into the binary. It is at the top
+// because go:embed cannot look upwards.
+package saltbridge
+
+import "embed"
+
+// SaltFiles holds the Salt modules and the formulas.
+//
+//go:embed states/_modules/*.py states/_states/*.py
+var SaltFiles embed.FS

@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"saltbridge/saltbridge/daemon"
+	"saltbridge/saltbridge/job"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/saltgen"
+	"saltbridge/saltbridge/wire"
+)
+
+const functionGroup = "functions"
+
+var errInterrupted = op.Errorf(op.Canceled, "interrupted by a signal")
+
+type callFlags struct {
+	placeFlags
+	test, json, async, local bool
+}
+
+func (f *callFlags) bind(command *cobra.Command) {
+	f.placeFlags.bind(command)
+	flags := command.Flags()
+	flags.BoolVar(&f.test, "test", false, "predict the changes, and make none")
+	flags.BoolVar(&f.json, "json", false, "print the result as JSON")
+	flags.BoolVar(&f.async, "async", false, "print the job's id, and do not wait")
+	flags.BoolVar(&f.local, "local", false, "run without a daemon")
+}
+
+func (p Program) callCommand(machine *machine, operation *op.Operation) *cobra.Command {
+	var flags callFlags
+	use := operation.Function
+	if name, ok := operation.Field("name"); ok && name.Required {
+		use += " NAME"
+	} else if ok {
+		use += " [NAME]"
+	}
+	command := &cobra.Command{
+		Use:               use + " [key=value ...]",
+		GroupID:           functionGroup,
+		Short:             strings.TrimSuffix(operation.Summary(), "."),
+		Long:              saltgen.PlainHelp(operation),
+		Example:           strings.TrimRight("  saltbridge "+operation.Function+" "+operation.Example, " "),
+		ValidArgsFunction: completeWords(operation),
+		RunE: func(command *cobra.Command, words []string) error {
+			args, err := parseWords(operation, words, &flags)
+			switch {
+			case err != nil:
+				return err
+			case flags.async && flags.local:
+				return errors.New("--async needs the daemon, and cannot go with --local")
+			case flags.stateDir != "" && !flags.local:
+				return errors.New("--state-dir goes with --local; a daemon has its own")
+			}
+			request := wire.Request{ID: job.NewID(), Fun: operation.Function, Args: args, Test: flags.test, Async: flags.async}
+			return p.call(command.Context(), machine, request, flags)
+		},
+	}
+	flags.bind(command)
+	return command
+}
+
+func (p Program) call(ctx context.Context, machine *machine, request wire.Request, flags callFlags) error {
+	bar := newProgressBar(p.Stderr)
+	var shown *wire.Result
+	show := func(result wire.Result) error {
+		bar.clear()
+		shown = &result
+		return p.print(request, result, flags.json)
+	}
+	var err error
+	if flags.local {
+		err = p.callLocally(ctx, machine, request, flags, bar.show, show)
+	} else {
+		err = p.callDaemon(ctx, machine, request, flags, bar.show, show)
+	}
+	if err != nil && shown == nil {
+		err = show(daemon.ResultOf(request.ID, job.Failure(err)))
+	}
+	switch {
+	case err != nil:
+		return failed(err)
+	case shown.Code == op.BadArgument:
+		return exitError{status: exitUsage}
+	case shown.Code != "":
+		return exitError{status: exitFailed}
+	}
+	return nil
+}
+
+func (p Program) callDaemon(ctx context.Context, machine *machine, request wire.Request, flags callFlags, onProgress func(op.Progress), show func(wire.Result) error) error {
+	// Naming the socket spares a user a configuration that only root may read.
+	socket := flags.socket
+	if socket == "" {
+		settings, err := flags.load()
+		if err != nil {
+			return err
+		}
+		socket = settings.Socket
+	}
+	operation := machine.catalogue[request.Fun]
+	err := wire.Call(ctx, socket, request, onProgress, func(result wire.Result) error {
+		unknown, _ := result.Data["unknown_argument"].(string)
+		if _, known := operation.Field(unknown); known || result.Code == op.UnknownFunction {
+			result.Comment += "\nThe daemon is older than this program: restart or upgrade it."
+		}
+		return show(result)
+	})
+	if err == nil {
+		return nil
+	}
+	if _, usageErr := operation.Decode(request.Args); usageErr != nil {
+		return usageErr
+	}
+	switch {
+	case ctx.Err() != nil && operation.Kind == op.Query:
+		return errInterrupted
+	case ctx.Err() != nil:
+		return fmt.Errorf("%w; the job goes on: `saltbridge wait %[2]s` or `saltbridge cancel %[2]s`", errInterrupted, request.ID)
+	case request.Fun == "doctor" && op.CodeOf(err) == op.Unavailable:
+		// The doctor is needed most when there is no daemon.
+		machine.host.DaemonError = err
+		return p.callLocally(ctx, machine, request, flags, onProgress, show)
+	}
+	return err
+}
+
+func (p Program) callLocally(ctx context.Context, machine *machine, request wire.Request, flags callFlags, onProgress func(op.Progress), show func(wire.Result) error) error {
+	settings, err := flags.load()
+	if err != nil {
+		return err
+	}
+	// The result says what the daemon's log would.
+	level := "error"
+	if settings.LogLevel == "debug" {
+		level = settings.LogLevel
+	}
+	if err := machine.open(settings, newLogger(p.Stderr, level)); err != nil {
+		return err
+	}
+	engine := machine.engine
+	defer engine.Close()
+	// A dead job that was adopted on the way is left to the next engine.
+	defer engine.Stop(0, op.ErrShutdown)
+	// No daemon will carry the job on, so a signal cancels it.
+	defer context.AfterFunc(ctx, func() { engine.Cancel(request.ID, errInterrupted) })()
+	if ctx.Err() != nil {
+		return errInterrupted
+	}
+	outcome, err := engine.Do(context.WithoutCancel(ctx), daemon.SubmissionOf(request), onProgress)
+	if err == nil {
+		err = show(daemon.ResultOf(request.ID, outcome))
+	}
+	if err != nil {
+		return err
+	}
+	return engine.Ack(request.ID)
+}

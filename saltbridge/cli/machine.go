@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"cmp"
+	"io"
+	"log/slog"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"saltbridge/saltbridge/config"
+	"saltbridge/saltbridge/job"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops"
+	"saltbridge/saltbridge/statedir"
+)
+
+// machine joins the catalogue to a job engine, for the daemon and for --local.
+type machine struct {
+	host      *ops.Host
+	catalogue op.Catalogue
+	engine    *job.Engine
+}
+
+func newMachine(version string) *machine {
+	m := &machine{host: &ops.Host{Version: version}}
+	m.catalogue = ops.Catalogue(m.host)
+	m.catalogue.Add(job.Operations(func() *job.Engine { return m.engine })...)
+	return m
+}
+
+func (m *machine) open(settings *config.Config, log *slog.Logger) error {
+	dir, err := statedir.Open(settings.StateDir)
+	if err != nil {
+		return err
+	}
+	m.host.Config, m.host.InstanceID, m.host.Key, m.host.Log = settings, dir.ID, dir.Key, log
+	m.engine, err = job.Open(job.Options{Dir: dir, Catalogue: m.catalogue, Log: log, MaxJobs: settings.MaxJobs, History: settings.JobHistory})
+	return err
+}
+
+func newLogger(to io.Writer, levelName string) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(levelName)) // the configuration has checked it
+	return slog.New(slog.NewTextHandler(to, &slog.HandlerOptions{Level: level}))
+}
+
+// placeFlags say where the configuration, the socket and the state are.
+type placeFlags struct {
+	config, socket, stateDir string
+}
+
+func (f *placeFlags) bind(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&f.config, "config", "", "the configuration `FILE` (default "+config.DefaultPath+", if it exists)")
+	flags.StringVar(&f.socket, "socket", "", "the daemon's socket `PATH` (default: the configuration's)")
+	flags.StringVar(&f.stateDir, "state-dir", "", "the state folder `DIR` of serve and --local (default: the configuration's)")
+}
+
+func (f *placeFlags) load() (*config.Config, error) {
+	settings, err := config.Load(f.config)
+	if err != nil {
+		return nil, err
+	}
+	if settings.Socket, err = filepath.Abs(cmp.Or(f.socket, settings.Socket)); err != nil {
+		return nil, err
+	}
+	settings.StateDir, err = filepath.Abs(cmp.Or(f.stateDir, settings.StateDir))
+	return settings, err
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"saltbridge/saltbridge/op"
+)
+
+var keyword = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9_-]*)=`)
+
+// parseWords reads "[NAME] [key=value ...]". As under salt-call, test=True and
+// bg=True stand for their flags.
+func parseWords(operation *op.Operation, words []string, flags *callFlags) (map[string]any, error) {
+	args := map[string]any{}
+	switches := map[string]*bool{"test": &flags.test, "bg": &flags.async}
+	for _, word := range words {
+		key, text := "name", word
+		if match := keyword.FindStringSubmatch(word); match != nil {
+			key, text = match[1], word[len(match[0]):]
+		} else if _, takesName := operation.Field(key); !takesName || args[key] != nil {
+			return nil, fmt.Errorf("unexpected word %q; arguments are written key=value", word)
+		}
+		if _, twice := args[key]; twice {
+			return nil, fmt.Errorf("argument %q is given twice; a list is written %s=[a, b]", key, key)
+		}
+		if flag := switches[key]; flag != nil {
+			var on bool
+			if err := op.DecodeValue(text, &on); err != nil {
+				return nil, fmt.Errorf("argument %q: %w", key, err)
+			}
+			*flag = *flag || on
+			continue
+		}
+		field, known := operation.Field(key)
+		if !known {
+			args[key] = text // for the daemon to judge, which may be newer
+			continue
+		}
+		value, err := field.ParseText(text)
+		if err != nil {
+			return nil, err
+		}
+		args[key] = anchor(field, value)
+	}
+	return args, nil
+}
+
+// anchor resolves relative paths here, since the daemon's working directory
+// is not the user's.
+func anchor(field op.Field, value any) any {
+	switch value := value.(type) {
+	case []any:
+		for i, item := range value {
+			value[i] = anchor(field, item)
+		}
+	case map[string]any:
+		for _, member := range field.Members() {
+			if item, ok := value[member.Name]; ok {
+				value[member.Name] = anchor(member, item)
+			}
+		}
+	case string:
+		if field.Path {
+			return absolute(value)
+		}
+		if scheme, path, _ := strings.Cut(value, ":"); field.Image && (scheme == "oci" || scheme == "docker-archive") {
+			return scheme + ":" + absolute(path)
+		}
+	}
+	return value
+}
+
+func absolute(path string) string {
+	if trimmed := strings.TrimSpace(path); trimmed != "" && !filepath.IsAbs(trimmed) {
+		if resolved, err := filepath.Abs(trimmed); err == nil {
+			return resolved
+		}
+	}
+	return path
+}
+
+// completeWords offers the arguments not yet given, and an argument's choices.
+func completeWords(operation *op.Operation) cobra.CompletionFunc {
+	return func(_ *cobra.Command, given []string, partial string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		if strings.ContainsAny(partial, "/.") {
+			return nil, cobra.ShellCompDirectiveDefault
+		}
+		var offers []cobra.Completion
+		if key, _, isValue := strings.Cut(partial, "="); isValue {
+			field, _ := operation.Field(key)
+			for _, choice := range field.Choices {
+				offers = append(offers, key+"="+choice)
+			}
+			return offers, cobra.ShellCompDirectiveNoFileComp
+		}
+		used := " " + strings.Join(given, " ")
+		for _, field := range operation.Fields {
+			if field.Name != "name" && strings.HasPrefix(field.Name, partial) && !strings.Contains(used, " "+field.Name+"=") {
+				offers = append(offers, cobra.CompletionWithDesc(field.Name+"=", field.Help))
+			}
+		}
+		return offers, cobra.ShellCompDirectiveNoSpace | cobra.ShellCompDirectiveNoFileComp
+	}
+}

@@ -1,0 +1,162 @@
+"""
+Maps Salt's calls and returns to the daemon's. Formulas use ``saltbridge``, not this.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    __salt__: dict[str, Any] = {}
+    __grains__: dict[str, Any] = {}
+    __context__: dict[str, Any] = {}
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_SOCKET = "/run/saltbridge/saltbridge.sock"
+_DEFAULT_PATIENCE = 60
+# The daemon repeats its progress every 10 s.
+_LEAST_PATIENCE = 15
+_SECONDS_BETWEEN_EVENTS = 2
+_RUN = "saltbridge.run"
+# What Salt passes to a state beside salt.state.STATE_INTERNAL_KEYWORDS.
+_MORE_SALT_KEYS = frozenset({"aggregate", "names", "prerequired", "sfun"})
+
+
+def function(fun: str, images: list[str], declared: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
+    """
+    Serve an execution function.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.ping  # which calls this
+    """
+    extra = {key: value for key, value in extra.items() if not key.startswith("__")}
+    try:
+        flags = {"test": _switch("test", extra.pop("test", None)), "async": _switch("bg", extra.pop("bg", None))}
+        result = _send(fun, images, declared, extra, flags)
+    except ValueError as error:
+        result = _bad_argument(error)
+    # salt-call would exit 1 on the None of a successful dry run.
+    return {**result, "result": result["result"] is not False}
+
+
+def state(
+    fun: str, images: list[str], declared: dict[str, Any], extra: dict[str, Any], run: dict[str, Any]
+) -> dict[str, Any]:
+    """
+    Serve a state.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' state.apply  # whose saltbridge states call this
+    """
+    import salt.state  # loaded by now in a state run, and too slow for a plain call
+
+    salt_keys = salt.state.STATE_INTERNAL_KEYWORDS | _MORE_SALT_KEYS
+    extra = {key: value for key, value in extra.items() if key not in salt_keys and not key.startswith("__")}
+
+    def converge(state_id: str, triggered: bool) -> dict[str, Any]:
+        try:
+            if _switch("the noservices grain", __grains__.get("noservices"), otherwise=True):
+                result = {"result": True, "changes": {}, "comment": "Skipped: the noservices grain is set."}
+            elif _switch("bg", extra.pop("bg", None)):
+                raise ValueError("a state returns when its work is done, so it cannot take bg")
+            else:
+                test = _switch("test", extra.pop("test", None)) or bool(run["test"])
+                flags = {"test": test, "state": state_id, "run": __context__.get(_RUN), "triggered": triggered}
+                result = _send(fun, images, declared, extra, flags)
+        except ValueError as error:
+            result = _bad_argument(error)
+        return {"name": declared.get("name"), **result}
+
+    result: dict[str, Any] = __salt__["saltbridge_requisites.apply"](run, converge)
+    return result
+
+
+def begin_run() -> None:
+    """
+    Give the states of one run an id that they share, also across a fork.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' state.apply  # whose first saltbridge state calls this
+    """
+    __context__[_RUN] = f"run-{uuid.uuid4().hex}"
+
+
+def _send(
+    fun: str, images: list[str], declared: dict[str, Any], extra: dict[str, Any], flags: dict[str, Any]
+) -> dict[str, Any]:
+    args, warnings = __salt__["saltbridge_settings.arguments"](fun, images, declared, extra)
+    job = f"job-{uuid.uuid4().hex[:20]}"
+    reply = __salt__["saltbridge_client.call"](
+        str(_setting("socket") or _DEFAULT_SOCKET).strip(),
+        {"id": job, "fun": fun, "args": args, **flags},
+        _patience(),
+        _progress_reporter(job, fun, args.get("name")),
+    )
+    result = {key: reply[key] for key in ("result", "changes", "comment", "data", "code") if key in reply}
+    if result.get("code") == "unknown_function" or result.get("data", {}).get("unknown_argument") in declared:
+        result["comment"] += "\nThe daemon is older than these Salt modules: upgrade the daemon."
+    warnings += reply.get("warnings", [])
+    if warnings:
+        result["warnings"] = warnings
+    return result
+
+
+def _progress_reporter(job: str, fun: str, name: object) -> Callable[[dict[str, Any]], None]:
+    send_events = _switch("saltbridge:events", _setting("events"))
+    last_event = last_logged = time.monotonic()
+    last_message = None
+
+    def report(progress: dict[str, Any]) -> None:
+        nonlocal last_event, last_logged, last_message
+        now = time.monotonic()
+        if progress["message"] != last_message or now - last_logged >= _SECONDS_BETWEEN_EVENTS:
+            last_message, last_logged = progress["message"], now
+            measure = " ({done}/{total} {unit})".format(**{"done": 0, "unit": "", **progress}) if "total" in progress else ""
+            log.info("saltbridge %s %s [%s]: %s%s", fun, name or "", job, last_message, measure)
+        if send_events and now - last_event >= _SECONDS_BETWEEN_EVENTS:
+            last_event = now
+            try:
+                __salt__["event.send"](f"saltbridge/progress/{job}", {"job": job, "function": fun, "name": name, **progress})
+            except Exception:  # an absent master must not cost the job its caller
+                log.warning("saltbridge cannot send a progress event", exc_info=True)
+
+    return report
+
+
+def _setting(key: str) -> Any:
+    return __salt__["config.get"](f"saltbridge:{key}", None)
+
+
+def _patience() -> float:
+    value = _setting("reconnect_timeout") or _DEFAULT_PATIENCE
+    try:
+        return min(max(_LEAST_PATIENCE, float(value)), 24 * 3600)
+    except (TypeError, ValueError):
+        raise ValueError(f"saltbridge:reconnect_timeout must be a number of seconds, not {value!r}") from None
+
+
+def _switch(name: str, value: object, otherwise: bool = False) -> bool:
+    word = str(value).strip().lower()
+    if not value or word in ("false", "no", "off", "0", "none"):
+        return False
+    if word in ("true", "yes", "on", "1") or otherwise:
+        return True
+    raise ValueError(f"{name} must be true or false, not {value!r}")
+
+
+def _bad_argument(error: ValueError) -> dict[str, Any]:
+    return {"result": False, "changes": {}, "comment": str(error), "data": {}, "code": "bad_argument"}

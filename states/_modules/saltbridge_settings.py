@@ -1,0 +1,123 @@
+"""
+What pillar adds to every saltbridge call: default arguments, image rewrites
+and registry logins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    __salt__: dict[str, Any] = {}
+    __pillar__: dict[str, Any] = {}
+
+_HUB = "docker.io"
+
+
+def arguments(
+    fun: str, images: list[str], declared: dict[str, Any], extra: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """
+    Return the arguments to send, and any warnings. ``images`` names those that
+    hold an image, as in ``files.image``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.ping  # which calls this
+    """
+    defaults = _table("saltbridge:defaults")
+    warnings = [
+        f"saltbridge:defaults:{key} is ignored: it must name a function, as `extract` does for the state `extracted`"
+        for key in defaults
+        if f"saltbridge.{key}" not in __salt__
+    ]
+    args = _table(f"saltbridge:defaults:{fun}") if fun in defaults else {}
+    args.update((key, value) for key, value in {**declared, **extra}.items() if value is not None)
+    for path in images:
+        args = _rewritten(args, path.split("."))
+    if "registries" in declared and "registries" not in args:
+        args.update(_registry_logins())
+    return args, warnings
+
+
+def rewrite(image: str) -> str:
+    """
+    Return an image's name after ``saltbridge:rewrite``. The longest prefix
+    wins, and matches only whole parts of the name.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge_settings.rewrite calico/node:v3.30.3
+    """
+    rules = {}
+    for prefix, mirror in _table("saltbridge:rewrite").items():
+        if not isinstance(prefix, str) or not isinstance(mirror, str) or not _bare(prefix) or not _bare(mirror):
+            raise ValueError(f"saltbridge:rewrite must map a prefix to text, and has {prefix!r}: {mirror!r}")
+        rules[_bare(prefix)] = _bare(mirror)
+    name = _bare(image)
+    if name.startswith(("oci:", "docker-archive:")):
+        return image
+    matches = [
+        (len(spelling) - len(prefix), prefix, spelling)
+        for spelling in _spellings(name)
+        for prefix in rules
+        if _has_prefix(spelling, prefix)
+    ]
+    if not matches:
+        return image
+    _, prefix, spelling = min(matches)
+    # A pinned name comes back rewritten, and a mirror may lie below its own prefix.
+    if len(rules[prefix]) > len(prefix) and _has_prefix(spelling, rules[prefix]):
+        return image
+    return rules[prefix] + spelling[len(prefix) :]
+
+
+def _bare(name: str) -> str:
+    name = name.strip().rstrip("/")
+    return name[len("docker://") :] if name.startswith("docker://") else name
+
+
+def _spellings(name: str) -> list[str]:
+    first, slash, _ = name.partition("/")
+    if slash and ("." in first or ":" in first or first == "localhost"):
+        return [name]
+    return [name, f"{_HUB}/{name}" if slash else f"{_HUB}/library/{name}"]
+
+
+def _has_prefix(name: str, prefix: str) -> bool:
+    rest = name[len(prefix) :]
+    # After a host, a colon starts a port, and that makes another registry.
+    is_tag = rest.startswith((":", "@")) and "/" not in rest
+    return name.startswith(prefix) and (not rest or rest.startswith("/") or is_tag)
+
+
+def _rewritten(value: Any, path: list[str]) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_rewritten(item, path) for item in value]
+    if not path:
+        return rewrite(value) if isinstance(value, str) else value
+    if isinstance(value, Mapping) and path[0] in value:
+        return {**value, path[0]: _rewritten(value[path[0]], path[1:])}
+    return value
+
+
+def _registry_logins() -> dict[str, Any]:
+    logins: dict[str, Any] = {}
+    for key in sorted(map(str, __pillar__), key=lambda key: (key != "docker-registries", key)):
+        if (key == "docker-registries" or key.endswith("-docker-registries")) and __pillar__[key]:
+            if not isinstance(__pillar__[key], Mapping):
+                raise ValueError(f"the pillar {key} must map registries to logins")
+            logins.update(__pillar__[key])
+    return {"registries": logins} if logins else {}
+
+
+def _table(key: str) -> dict[str, Any]:
+    value = __salt__["config.get"](key, None) or {}
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{key} must be a map")
+    return dict(value)
