@@ -80,7 +80,9 @@ func (e *Engine) summaries(limit int) []Summary {
 	}
 	newestFirst := func(a, b Summary) int { return b.Started.Compare(a.Started) }
 	slices.SortFunc(finished, newestFirst)
-	return slices.SortedStableFunc(slices.Values(append(unfinished, finished[:min(limit, len(finished))]...)), newestFirst)
+	listed := append(unfinished, finished[:min(limit, len(finished))]...)
+	slices.SortStableFunc(listed, newestFirst)
+	return listed
 }
 
 func firstLine(text string) string {

@@ -14,7 +14,10 @@ type decoder struct {
 	secrets []string
 }
 
-var errUnknown = errors.New("is unknown")
+// unknownError is the cause for a name that was not declared.
+type unknownError struct{ suggestion string }
+
+func (e unknownError) Error() string { return "unknown" + e.suggestion }
 
 // argumentError names the argument that a cause belongs to, as in "files[1].image".
 type argumentError struct {
@@ -22,11 +25,16 @@ type argumentError struct {
 	cause error
 }
 
-func (e *argumentError) Error() string {
+func (e *argumentError) Error() string { return e.describe("argument") }
+
+func (e *argumentError) describe(noun string) string {
+	if unknown, ok := errors.AsType[unknownError](e.cause); ok {
+		return fmt.Sprintf("unknown %s %.200q%s", noun, e.where, unknown.suggestion)
+	}
 	if e.where == "" {
 		return e.cause.Error()
 	}
-	return fmt.Sprintf("argument %q: %v", e.where, e.cause)
+	return fmt.Sprintf("%s %q: %v", noun, e.where, e.cause)
 }
 
 func (e *argumentError) Unwrap() error { return e.cause }
@@ -66,7 +74,7 @@ func checkKeys(where string, raw map[string]any, fields []Field) error {
 		for i, field := range fields {
 			names[i] = field.Name
 		}
-		return at(joinPath(where, key), fmt.Errorf("%w%s", errUnknown, Suggest(key, names)))
+		return at(joinPath(where, key), unknownError{Suggest(key, names)})
 	}
 	return nil
 }
@@ -94,7 +102,7 @@ func (d *decoder) field(where string, field Field, raw any, target reflect.Value
 		raw = field.Default
 	}
 	if list, isList := raw.([]any); field.Required && (raw == nil || isList && len(list) == 0) {
-		return at(where, errors.New("is required, and is missing or empty"))
+		return at(where, errors.New("required, but missing or empty"))
 	}
 	if raw == nil {
 		return nil

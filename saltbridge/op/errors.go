@@ -84,7 +84,7 @@ func CodeOf(err error) Code {
 // newer client can tell that the daemon is the one to upgrade.
 func DetailsOf(err error) map[string]any {
 	var bad *argumentError
-	if errors.As(err, &bad) && errors.Is(err, errUnknown) {
+	if errors.As(err, &bad) && errors.As(err, new(unknownError)) {
 		return map[string]any{"unknown_argument": bad.where}
 	}
 	return map[string]any{}

@@ -23,13 +23,10 @@ func DecodeFile(text string, target any) error {
 	if !errors.As(err, &bad) {
 		return err
 	}
-	if bad.where == "" {
-		return bad.cause
+	if line := lineOf(root, "", bad.where); bad.where != "" && line > 0 {
+		return fmt.Errorf("line %d: %s", line, bad.describe("key"))
 	}
-	if line := lineOf(root, "", bad.where); line > 0 {
-		return fmt.Errorf("line %d: key %q: %w", line, bad.where, bad.cause)
-	}
-	return fmt.Errorf("key %q: %w", bad.where, bad.cause)
+	return errors.New(bad.describe("key"))
 }
 
 // FieldsOf lists the keys of a tagged struct.

@@ -59,7 +59,7 @@ func (f Field) readText(raw any) (string, error) {
 		return "", fmt.Errorf("want text, got %s; quote it, since YAML changes unquoted values such as 1.30, 010 and no", describe(raw))
 	}
 	if strings.ContainsRune(text, 0) {
-		return "", errors.New("holds a NUL byte")
+		return "", errors.New("must not hold a NUL byte")
 	}
 	if f.Verbatim || f.Secret {
 		return text, nil
@@ -67,7 +67,7 @@ func (f Field) readText(raw any) (string, error) {
 	text = tidy(text)
 	switch {
 	case text == "":
-		return "", errors.New("is empty")
+		return "", errors.New("must not be empty")
 	case f.Path && !filepath.IsAbs(text):
 		return "", fmt.Errorf("want an absolute path, got %q", text)
 	case f.Path:

@@ -39,7 +39,10 @@ def function(fun: str, images: list[str], declared: dict[str, Any], extra: dict[
     """
     extra = {key: value for key, value in extra.items() if not key.startswith("__")}
     try:
-        flags = {"test": _switch("test", extra.pop("test", None)), "async": _switch("bg", extra.pop("bg", None))}
+        flags = {
+            "test": _switch("test", extra.pop("test", None)),
+            "async": _switch("bg", extra.pop("bg", None)),
+        }
         result = _send(fun, images, declared, extra, flags)
     except ValueError as error:
         result = _bad_argument(error)
@@ -72,7 +75,12 @@ def state(
                 raise ValueError("a state returns when its work is done, so it cannot take bg")
             else:
                 test = _switch("test", extra.pop("test", None)) or bool(run["test"])
-                flags = {"test": test, "state": state_id, "run": __context__.get(_RUN), "triggered": triggered}
+                flags = {
+                    "test": test,
+                    "state": state_id,
+                    "run": __context__.get(_RUN),
+                    "triggered": triggered,
+                }
                 result = _send(fun, images, declared, extra, flags)
         except ValueError as error:
             result = _bad_argument(error)
@@ -125,12 +133,18 @@ def _progress_reporter(job: str, fun: str, name: object) -> Callable[[dict[str, 
         now = time.monotonic()
         if progress["message"] != last_message or now - last_logged >= _SECONDS_BETWEEN_EVENTS:
             last_message, last_logged = progress["message"], now
-            measure = " ({done}/{total} {unit})".format(**{"done": 0, "unit": "", **progress}) if "total" in progress else ""
+            measure = (
+                " ({done}/{total} {unit})".format(**{"done": 0, "unit": "", **progress})
+                if "total" in progress
+                else ""
+            )
             log.info("saltbridge %s %s [%s]: %s%s", fun, name or "", job, last_message, measure)
         if send_events and now - last_event >= _SECONDS_BETWEEN_EVENTS:
             last_event = now
             try:
-                __salt__["event.send"](f"saltbridge/progress/{job}", {"job": job, "function": fun, "name": name, **progress})
+                __salt__["event.send"](
+                    f"saltbridge/progress/{job}", {"job": job, "function": fun, "name": name, **progress}
+                )
             except Exception:  # an absent master must not cost the job its caller
                 log.warning("saltbridge cannot send a progress event", exc_info=True)
 

@@ -132,7 +132,9 @@ def _unreachable(path: str, job: str | None) -> dict[str, Any]:
             raise PermissionError
         except PermissionError:
             if job is None:
-                return _failure("denied", f"the saltbridge daemon at {path} serves only root and its own user")
+                return _failure(
+                    "denied", f"the saltbridge daemon at {path} serves only root and its own user"
+                )
             cause = "it does not answer"
         except OSError as error:
             cause = error.strerror or str(error)

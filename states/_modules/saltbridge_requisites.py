@@ -56,7 +56,15 @@ def apply(run: dict[str, Any], converge: Callable[[str, bool], dict[str, Any]]) 
     if result.get("data", {}).get("started") and _listen_is_settled(run):
         with _open_note(low, "listen") as note:
             comment = "Not repeated: the state itself started it after the last change that it listens to."
-            _write(note, {"name": low["name"], "result": result["result"] is not False, "changes": {}, "comment": comment})
+            _write(
+                note,
+                {
+                    "name": low["name"],
+                    "result": result["result"] is not False,
+                    "changes": {},
+                    "comment": comment,
+                },
+            )
     return result
 
 
@@ -76,7 +84,12 @@ def answer_for_mod_watch(run: dict[str, Any]) -> dict[str, Any] | None:
     if not (low.get("parallel") and _watch_fired(run)):
         return None
     # Salt 3006 reads the state's result when this process ends, so it must end last.
-    lost = {"name": low["name"], "result": False, "changes": {}, "comment": "The state's own process gave no result."}
+    lost = {
+        "name": low["name"],
+        "result": False,
+        "changes": {},
+        "comment": "The state's own process gave no result.",
+    }
     return _take_note(_note_path(low, "watch"), _START_SECONDS) or lost
 
 
@@ -95,7 +108,9 @@ def _watch_fired(run: dict[str, Any]) -> bool:
         return False
     results = [_result(run, chunk) or {} for chunk in run["lowstate"] if _is_named(chunk, references)]
     skipped = any(result.get("skip_req") for result in results)
-    return not skipped and any(result.get("changes") and result.get("result") is not False for result in results)
+    return not skipped and any(
+        result.get("changes") and result.get("result") is not False for result in results
+    )
 
 
 def _listen_is_settled(run: dict[str, Any]) -> bool:

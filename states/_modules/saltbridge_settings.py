@@ -30,7 +30,7 @@ def arguments(
     """
     defaults = _table("saltbridge:defaults")
     warnings = [
-        f"saltbridge:defaults:{key} is ignored: it must name a function, as `extract` does for the state `extracted`"
+        f"saltbridge:defaults:{key} is ignored: it must name a function (`extract`, not `extracted`)"
         for key in defaults
         if f"saltbridge.{key}" not in __salt__
     ]
@@ -56,7 +56,12 @@ def rewrite(image: str) -> str:
     """
     rules = {}
     for prefix, mirror in _table("saltbridge:rewrite").items():
-        if not isinstance(prefix, str) or not isinstance(mirror, str) or not _bare(prefix) or not _bare(mirror):
+        if (
+            not isinstance(prefix, str)
+            or not isinstance(mirror, str)
+            or not _bare(prefix)
+            or not _bare(mirror)
+        ):
             raise ValueError(f"saltbridge:rewrite must map a prefix to text, and has {prefix!r}: {mirror!r}")
         rules[_bare(prefix)] = _bare(mirror)
     name = _bare(image)

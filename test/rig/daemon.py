@@ -51,7 +51,9 @@ class Pending:
 
     def _receive(self, deadline):
         left = deadline - time.monotonic()
-        assert left > 0 and self._dealer.poll(left * 1000), f"no answer to {self.request}; saw {self.progress[-3:]}"
+        assert left > 0 and self._dealer.poll(left * 1000), (
+            f"no answer to {self.request}; saw {self.progress[-3:]}"
+        )
         reply = msgpack.unpackb(self._dealer.recv_multipart()[-1])
         if "progress" in reply:
             self.progress.append(reply["progress"])
@@ -88,7 +90,9 @@ class Client:
         """Sends a call. `envelope` sets the request's own keys: id, async, state, run, triggered."""
         if name is not None:
             args["name"] = name
-        return Pending(self.socket, {"id": new_id(), "fun": fun, "args": args, "test": test, **(envelope or {})})
+        return Pending(
+            self.socket, {"id": new_id(), "fun": fun, "args": args, "test": test, **(envelope or {})}
+        )
 
     def resend(self, pending):
         """Does what a real caller does when the daemon has restarted."""

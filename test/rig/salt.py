@@ -35,7 +35,7 @@ class Run(dict):
 
 
 class Minion:
-    """`prefix` runs salt-call elsewhere, as on a node, which must see `folder` and `roots` at the same paths."""
+    """`prefix` runs salt-call on a node, which must see `folder` and `roots` at the same paths."""
 
     def __init__(self, folder, socket, series=SERIES[0], config=None, prefix=(), roots=None):
         self.folder = Path(folder)
@@ -56,14 +56,25 @@ class Minion:
             "saltbridge": {"socket": socket},
             **(config or {}),
         }
-        self._command = [*prefix, salt_call(series), "-c", self.folder, "--local", "--out=json", "-l", "error"]
+        self._command = [
+            *prefix,
+            salt_call(series),
+            "-c",
+            self.folder,
+            "--local",
+            "--out=json",
+            "-l",
+            "error",
+        ]
         self.configure()
         if roots:
             self.call("saltutil.sync_all")
 
     def configure(self, **changes):
         self.config.update(changes)
-        (self.folder / "minion").write_text(yaml.safe_dump(json.loads(json.dumps(self.config, default=os.fspath))))
+        (self.folder / "minion").write_text(
+            yaml.safe_dump(json.loads(json.dumps(self.config, default=os.fspath)))
+        )
 
     def set_pillar(self, pillar):
         (self.folder / "pillar").mkdir(exist_ok=True)
