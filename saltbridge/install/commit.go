@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
-	"time"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,6 +23,9 @@ func (t *transaction) commit(ctx context.Context, d *draft) error {
 		if err := t.verify(d); err != nil {
 			return err
 		}
+	}
+	if err := t.disk.syncRemaining(slices.Sorted(maps.Keys(d.vouched))); err != nil {
+		return err
 	}
 	if err := t.writeLedgers(d); err != nil {
 		return err
@@ -48,7 +52,7 @@ func (t *transaction) prepare(ctx context.Context) error {
 		}
 		if s.swaps() {
 			if err := t.disk.link(s.Path, t.asidePath(i)); err != nil {
-				return pathError("replace", s.Path, err)
+				return explainReplace(s.Path, err)
 			}
 		}
 	}
@@ -63,6 +67,17 @@ func (t *transaction) prepare(ctx context.Context) error {
 		return err
 	}
 	return t.disk.sync(t.path(""))
+}
+
+// explainReplace names the usual causes, which the kernel's words hide.
+func explainReplace(path string, err error) error {
+	switch {
+	case errors.Is(err, unix.EXDEV):
+		return failf(ErrRefused, "cannot replace %s: it is a mount point", path)
+	case errors.Is(err, unix.EPERM):
+		return fmt.Errorf("%w; it may be immutable, another user's, or on a filesystem without hard links", pathError("replace", path, err))
+	}
+	return pathError("replace", path, err)
 }
 
 // keep saves step i's old file. A link costs nothing and lets a rollback work
@@ -98,12 +113,8 @@ func (t *transaction) publish(ctx context.Context) error {
 			return err
 		}
 	}
-	return t.syncDirs()
+	return t.disk.syncRemaining(t.Dirs)
 }
-
-// syncDirs also reaches the directories that were just set aside, by way of
-// their parents.
-func (t *transaction) syncDirs() error { return t.disk.syncRemaining(t.Dirs) }
 
 func (t *transaction) publishStep(i int) error {
 	s := &t.steps[i]
@@ -231,19 +242,4 @@ func (t *transaction) reserveForRollback(ledgers []string) error {
 		}
 	}
 	return t.disk.reserve(t.path(reserveFile), size)
-}
-
-// outlastTick waits until the clock that stamps files has passed ctime. That
-// clock moves every few milliseconds, and an edit within the same tick would
-// leave the stamp as it is.
-func outlastTick(ctime int64) {
-	const longestTick = int64(20 * time.Millisecond)
-	for pauses := 0; pauses < 40; pauses++ {
-		var now unix.Timespec
-		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > ctime || ctime-now.Nano() > longestTick {
-			return
-		}
-		pause := unix.NsecToTimespec(longestTick / 40)
-		_ = unix.Nanosleep(&pause, nil)
-	}
 }

@@ -151,9 +151,9 @@ func (d *disk) syncPath(path string) error {
 	return d.syncFile(file)
 }
 
-// syncRemaining syncs those of the directories that still exist.
-func (d *disk) syncRemaining(dirs []string) error {
-	return d.each(len(dirs), func(i int) error { return ignoreAbsent(d.syncPath(dirs[i])) })
+// syncRemaining syncs those of the paths that still exist.
+func (d *disk) syncRemaining(paths []string) error {
+	return d.each(len(paths), func(i int) error { return ignoreAbsent(d.syncPath(paths[i])) })
 }
 
 // each runs act for 0 to n-1, several at a time, and waits for all of them.

@@ -57,12 +57,16 @@ type draft struct {
 	// standing holds the directories known to exist.
 	standing map[string]bool
 	removed  map[string]bool
+	// vouched holds files that get a new stamp without being written, and
+	// their directories. Whoever wrote them may not have synced them.
+	vouched map[string]bool
 }
 
 func (in *Installer) newDraft(inspector *inspector) *draft {
 	return &draft{
 		inspector: inspector, in: in,
 		ledgers: map[string]*ledger{}, tops: map[string]int{}, standing: map[string]bool{}, removed: map[string]bool{},
+		vouched: map[string]bool{},
 	}
 }
 

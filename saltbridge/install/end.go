@@ -27,7 +27,7 @@ func (t *transaction) undo() error {
 				return err
 			}
 		}
-		if err := t.syncDirs(); err != nil {
+		if err := t.disk.syncRemaining(t.Dirs); err != nil {
 			return err
 		}
 	}
@@ -47,12 +47,15 @@ func (t *transaction) undo() error {
 // undoStep leaves alone whatever another program has put at the path since.
 func (t *transaction) undoStep(i int) error {
 	s := &t.steps[i]
-	if s.adjusts() {
-		return ignoreAbsent(t.disk.setAttributesAt(s.Path, s.Old))
-	}
 	now, err := lstat(s.Path)
 	if err != nil {
 		return err
+	}
+	if s.adjusts() {
+		if now == nil || shallow(now).Kind != Dir {
+			return nil
+		}
+		return t.disk.setAttributesAt(s.Path, s.Old)
 	}
 	published := s.New != nil && s.staged(now)
 	if published && !s.swaps() {

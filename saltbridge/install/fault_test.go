@@ -282,6 +282,12 @@ func TestNewTreeIsSyncedWholeBeforeItsRename(t *testing.T) {
 	}
 }
 
+func TestAdoptedFileIsSyncedBeforeItsReceipt(t *testing.T) {
+	h := newHost(t)
+	h.put(tree{"bin": "dir 755", "bin/tool": "file 755 x"})
+	h.inOrder(h.record(h.plan(h.request("bin/tool", "me", file("x")))), "sync /bin", "sync /bin/tool", "create STATE/committed/ID")
+}
+
 func TestRecoveryKeepsWhatOthersWroteAfterTheCrash(t *testing.T) {
 	h := newHost(t)
 	crashed := false

@@ -97,6 +97,7 @@ func readFile(ctx context.Context, path string) (*found, error) {
 	if f.Capabilities, err = readCapabilities(file); err != nil {
 		return nil, err
 	}
+	outlastTick(f.stamp.Ctime)
 	f.SHA256, err = hashFile(ctx, file)
 	return f, err
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -32,6 +33,21 @@ func stampOfFile(file *os.File) (stamp, error) {
 // sameData ignores ctime, which a link or a rename moves too.
 func (s stamp) sameData(other stamp) bool {
 	return s.Inode == other.Inode && s.Size == other.Size && s.Mtime == other.Mtime
+}
+
+// outlastTick waits until the clock that stamps files has passed ctime. That
+// clock moves every few milliseconds, and an edit within the same tick would
+// leave the stamp as it is.
+func outlastTick(ctime int64) {
+	const longestTick = int64(20 * time.Millisecond)
+	for range 40 {
+		var now unix.Timespec
+		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > ctime || ctime-now.Nano() > longestTick {
+			return
+		}
+		pause := unix.NsecToTimespec(longestTick / 40)
+		_ = unix.Nanosleep(&pause, nil)
+	}
 }
 
 // claim says that an owner wants a path.

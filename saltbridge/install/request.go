@@ -149,6 +149,9 @@ func (w *wish) place(ctx context.Context, entry *Entry) error {
 		}
 		return nil
 	}
+	if settled && want.is(File) && (p.receipt == nil || p.receipt.Stamp != p.now.stamp) {
+		w.vouched[path], w.vouched[filepath.Dir(path)] = true, true
+	}
 	p.record(w.receiptFor(p, entry, settled))
 	return nil
 }
