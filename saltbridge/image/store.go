@@ -7,28 +7,29 @@
 package image
 
 import (
-	"context"
+	"cmp"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync/atomic"
 )
 
-// Pull says when the network is asked.
-type Pull string
+// format is the version of everything below the store's directory, and of the
+// rules by which its records were derived.
+const format = 1
 
-// The pull policies.
 const (
-	PullMissing Pull = "missing"
-	PullAlways  Pull = "always"
-	PullNever   Pull = "never"
+	tableDir   = "table"   // reference and platform to digest; never evicted
+	treesDir   = "trees"   // outcomes of selections; never evicted
+	blobsDir   = "blobs"   // layers as downloaded
+	indexesDir = "indexes" // what each layer lists, and its files' sums
+	filesDir   = "files"   // content by SHA-256
+	scratchDir = "tmp"
 )
-
-// Request says which image is wanted, and where it may come from.
-type Request struct {
-	Query
-	Pull Pull
-	Via  Via
-	// DryRun forbids pulling into a runtime and moving a table entry.
-	DryRun bool
-}
 
 // Options configure a Store.
 type Options struct {
@@ -37,41 +38,62 @@ type Options struct {
 	// CacheLimit is in bytes.
 	CacheLimit int64
 	Sources    Sources
+	// Log, if set, hears of trouble that fails no call.
+	Log *slog.Logger
 }
 
 // Store is the table of references and the cache. It is safe for concurrent use.
-type Store struct{ options Options }
-
-var errPending = errors.New("not implemented")
-
-// Open prepares the directory.
-func Open(options Options) (*Store, error) { return &Store{options}, nil }
-
-// Resolve says which image the request means.
-func (s *Store) Resolve(ctx context.Context, request Request) (*Image, error) { return nil, errPending }
-
-// Remember points the table's entry for a reference at what a source holds.
-// It writes nothing when the entry already says so.
-func (s *Store) Remember(ref Reference, platform Platform, identity Identity, from Via) error {
-	return errPending
+type Store struct {
+	dir        string
+	cacheLimit int64
+	sources    Sources
+	log        *slog.Logger
+	limits     limits
+	// overLimit is set while files in use keep the cache past its limit.
+	overLimit atomic.Bool
 }
 
-// Image is a resolved reference. It is safe for concurrent use.
-type Image struct {
-	Identity
-	Reference Reference
-	// From is the source that resolved it, now or earlier.
-	From Via
+// Open prepares the directory, and clears what killed processes left in it.
+func Open(options Options) (*Store, error) {
+	store := &Store{
+		dir:        options.Dir,
+		cacheLimit: options.CacheLimit,
+		sources:    options.Sources,
+		log:        cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		limits:     defaultLimits,
+	}
+	if err := store.prepare(); err != nil {
+		return nil, fmt.Errorf("cannot open the image cache in %s: %w", options.Dir, err)
+	}
+	return store, nil
 }
 
-// Pinned is a reference that will always mean this image.
-func (i *Image) Pinned() Reference { return i.Reference.Pinned(i.Digest) }
-
-// Expect announces selections that will follow, so that one pass over a layer
-// serves them all. It only saves time.
-func (i *Image) Expect(selections ...Selection) {}
-
-// Select lists what the selection installs. The caller closes the tree.
-func (i *Image) Select(ctx context.Context, selection Selection) (*Tree, error) {
-	return nil, errPending
+func (s *Store) prepare() error {
+	marker := filepath.Join(s.dir, "format.json")
+	var stored struct {
+		Format int `json:"format"`
+	}
+	data, err := os.ReadFile(marker)
+	if err == nil {
+		err = json.Unmarshal(data, &stored)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if stored.Format > format {
+		return fmt.Errorf("it has format %d, and this version reads up to %d; upgrade saltbridge", stored.Format, format)
+	}
+	for _, dir := range []string{tableDir, treesDir, blobsDir, indexesDir, filesDir, scratchDir} {
+		if err := os.MkdirAll(filepath.Join(s.dir, dir), 0o700); err != nil {
+			return err
+		}
+	}
+	if stored.Format == format {
+		return s.sweep()
+	}
+	lease := &lease{store: s}
+	defer lease.release()
+	return errors.Join(lease.writeFile(marker, fmt.Appendf(nil, "{\"format\": %d}\n", format)), syncPath(filepath.Dir(s.dir)))
 }
+
+func (s *Store) path(dir, name string) string { return filepath.Join(s.dir, dir, name) }

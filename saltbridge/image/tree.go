@@ -2,16 +2,11 @@ package image
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"slices"
+	"strings"
 )
-
-// Selection says what to take from an image.
-type Selection struct {
-	// Sources are paths in the image; the first that exists is taken.
-	Sources []string
-	// Include and Exclude are globs on paths below a directory.
-	Include, Exclude []string
-}
 
 // Type is the kind of an entry.
 type Type string
@@ -41,8 +36,8 @@ type Entry struct {
 	SHA256 string
 }
 
-// Tree is the outcome of a selection.
-type Tree struct {
+// Listing is the outcome of a selection.
+type Listing struct {
 	// Source is the one of Selection.Sources that was taken.
 	Source string
 	// Entries begin with ".", a File or a Dir; parents precede their children.
@@ -52,16 +47,95 @@ type Tree struct {
 }
 
 // IsDir reports whether the source is a directory.
-func (t *Tree) IsDir() bool { return t.Entries[0].Type == Dir }
+func (l *Listing) IsDir() bool { return l.Entries[0].Type == Dir }
+
+// Tree is a listing with access to its content. Only Open may be called from
+// several goroutines at once.
+type Tree struct {
+	Listing
+
+	image     *Image
+	selection Selection
+	lease     *lease
+}
+
+// Cached reports whether Fetch would find every file in the cache.
+func (t *Tree) Cached() bool { return t.missing() == nil }
+
+func (t *Tree) missing() *Entry {
+	for _, entry := range t.Entries {
+		if entry.Type == File && !t.image.store.hasFile(entry.SHA256) {
+			return &entry
+		}
+	}
+	return nil
+}
 
 // Fetch makes sure that the cache holds every file, and keeps them there until
 // Close. It may download, so call it only when there is something to install,
 // and before taking a lock.
-func (t *Tree) Fetch(ctx context.Context) error { return errPending }
+func (t *Tree) Fetch(ctx context.Context) error {
+	for _, entry := range t.Entries {
+		if entry.Type != File {
+			continue
+		}
+		if err := t.lease.pin(entry.SHA256); err != nil {
+			return t.failure(err)
+		}
+		touch(t.image.store.stampPath(entry.SHA256))
+	}
+	if t.Cached() {
+		return nil
+	}
+	if _, err := t.read(ctx, true); err != nil {
+		return t.failure(err)
+	}
+	if entry := t.missing(); entry != nil {
+		return t.failure(Errorf(ErrCorrupt, "%s no longer has the SHA-256 %s that it had in the same image before", entry.Path, entry.SHA256))
+	}
+	return nil
+}
 
 // Open returns a file's verified content, after Fetch. The caller copies it
 // without hashing and closes it. It must not be linked or changed.
-func (t *Tree) Open(entry Entry) (*os.File, error) { return nil, errPending }
+func (t *Tree) Open(entry Entry) (*os.File, error) {
+	file, err := t.image.store.openFile(entry.SHA256)
+	if err != nil {
+		return nil, t.failure(err)
+	}
+	return file, nil
+}
 
 // Close lets the cache evict the files.
-func (t *Tree) Close() {}
+func (t *Tree) Close() { t.lease.release() }
+
+// read makes the selection from the image itself. Without content, files whose
+// sums are known already are not read.
+func (t *Tree) read(ctx context.Context, withContent bool) (listing *Listing, err error) {
+	t.image.mutex.Lock()
+	expected := slices.Clone(t.image.expected)
+	t.image.mutex.Unlock()
+	err = t.image.withContent(ctx, func(content *Content) error {
+		reading := &reading{lease: t.lease, wants: wants{}, withContent: withContent, query: t.image.request.Query}
+		var view view
+		if content.Merged != nil {
+			view = newMergedView(reading, content.Merged)
+		} else {
+			if err := (Identity{Digest: t.image.Digest, ID: t.image.ID, Layers: content.Layers}).validate(); err != nil {
+				return err
+			}
+			view = newLayeredView(reading, content)
+			for _, selection := range expected {
+				reading.wants.addSelection(selection)
+			}
+		}
+		reading.wants.addSelection(t.selection)
+		listing, err = selectFrom(ctx, view, reading, t.selection)
+		return err
+	})
+	return listing, err
+}
+
+func (t *Tree) failure(err error) error {
+	return fmt.Errorf("cannot read %s from %s: %w", strings.Join(t.selection.Sources, " or "), t.image.Reference, err)
+}

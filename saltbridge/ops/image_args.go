@@ -87,6 +87,7 @@ func (h *Host) imageStore() (*image.Store, error) {
 		Dir:        filepath.Join(h.Config.StateDir, "images"),
 		CacheLimit: int64(h.Config.CacheSize),
 		Sources:    sources,
+		Log:        h.Log,
 	})
 	return h.images.store, err
 }

@@ -1,0 +1,137 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"syscall"
+)
+
+// Image is a resolved reference. It is safe for concurrent use.
+type Image struct {
+	Identity
+	Reference Reference
+	// From is the source that resolved it, now or earlier.
+	From Via
+
+	store   *Store
+	request Request
+
+	mutex    sync.Mutex
+	expected []Selection
+}
+
+// Pinned is a reference that will always mean this image.
+func (i *Image) Pinned() Reference { return i.Reference.Pinned(i.Digest) }
+
+// Expect announces selections that will follow, so that one pass over a layer
+// serves them all. It only saves time.
+func (i *Image) Expect(selections ...Selection) {
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	for _, selection := range selections {
+		if tidy, err := selection.tidy(); err == nil {
+			i.expected = append(i.expected, tidy)
+		}
+	}
+}
+
+// Select lists what the selection installs. The caller closes the tree.
+func (i *Image) Select(ctx context.Context, selection Selection) (*Tree, error) {
+	selection, err := selection.tidy()
+	if err != nil {
+		return nil, err
+	}
+	tree := &Tree{image: i, selection: selection, lease: &lease{store: i.store}}
+	path := i.store.path(treesDir, keyOf(i.Digest, i.ID, selection.Sources, selection.Include, selection.Exclude))
+	found := readRecord[Listing](path)
+	if found == nil {
+		if found, err = tree.read(ctx, false); err == nil {
+			err = tree.lease.writeRecord(path, found)
+		}
+	}
+	if err != nil {
+		tree.Close()
+		return nil, tree.failure(err)
+	}
+	tree.Listing = *found
+	return tree, nil
+}
+
+var errNotCached = errors.New("a layer is not in the cache")
+
+// withContent calls read with the image from one place after another, nearest
+// first, until it has an answer.
+func (i *Image) withContent(ctx context.Context, read func(*Content) error) error {
+	query := i.request.Query
+	try := func(source Source) error {
+		content, err := source.Open(ctx, query, i.Identity)
+		if err != nil {
+			return err
+		}
+		err = read(content)
+		if content.Close != nil {
+			err = errors.Join(err, content.Close())
+		}
+		return err
+	}
+	if len(i.Layers) > 0 {
+		err := read(&Content{Layers: i.Layers, Remote: true, OpenLayer: func(context.Context, Layer) (io.ReadCloser, error) {
+			return nil, errNotCached
+		}})
+		if !errors.Is(err, errNotCached) {
+			return err
+		}
+	}
+	if i.Reference.Transport != Named {
+		return try(fileSources[i.Reference.Transport])
+	}
+	// A dry run may have asked the registry in a runtime's place.
+	if via := i.request.Via; via != ViaAuto {
+		if i.From != ViaRegistry {
+			return try(i.store.runtimes(via)[0])
+		}
+		if i.request.Pull == PullNever {
+			return Errorf(ErrNotFound, "%w, and pull is never", errNotCached)
+		}
+		return try(i.store.registry())
+	}
+
+	runtimes := i.store.runtimes(ViaAuto)
+	var local failures
+	for _, runtime := range runtimes {
+		err := try(runtime)
+		if isFinal(ctx, err) {
+			return err
+		}
+		local.add(runtime.name, err)
+	}
+	if i.request.Pull == PullNever {
+		return Errorf(ErrNotFound, "its content is not on this host, and pull is never%s", local)
+	}
+	err := try(i.store.registry())
+	switch {
+	case isFinal(ctx, err):
+		return err
+	case i.request.mayPullAfter(ctx, err):
+		pinned := query
+		pinned.Reference = i.Pinned()
+		entry, pulls := pullThrough(ctx, runtimes, pinned)
+		if entry != nil {
+			return try(i.store.runtimes(entry.From)[0])
+		}
+		return fmt.Errorf("%w%s", err, pulls)
+	case errors.Is(err, ErrNotFound) && i.Reference.Digest == "":
+		return fmt.Errorf("%w; this host knows the tag as %s, and pull: always looks it up again%s", err, i.Digest, local)
+	}
+	return err
+}
+
+// isFinal reports whether another source could only give the same answer.
+func isFinal(ctx context.Context, err error) bool {
+	return err == nil || ctx.Err() != nil ||
+		slices.ContainsFunc([]error{ErrNoPath, ErrInvalid, ErrLimit, syscall.ENOSPC}, func(kind error) bool { return errors.Is(err, kind) })
+}

@@ -1,0 +1,173 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// layerHandicap makes layers go before files used around the same time: a
+// layer only saves a download, while a staged file is waited for.
+const layerHandicap = 24 * time.Hour
+
+// PruneOptions say what stays. The zero value removes all that is not in use.
+type PruneOptions struct {
+	// Keep is how many bytes may stay; what was used last stays.
+	Keep int64
+	// UnusedFor spares what was used more recently.
+	UnusedFor time.Duration
+	// DryRun only counts.
+	DryRun bool
+}
+
+// Pruned says what Prune did.
+type Pruned struct {
+	// Items counts layers, indexes and files.
+	Items int
+	// Freed and Left are bytes. InUse is the part of Left that calls held on to.
+	Freed, Left, InUse int64
+}
+
+type cached struct {
+	dir, name string
+	size      int64
+	used      time.Time
+}
+
+// CacheLimit is how many bytes the cache keeps.
+func (s *Store) CacheLimit() int64 { return s.cacheLimit }
+
+// Prune removes from the cache, least recently used first. It needs no free
+// space, and leaves the table and the outcomes of selections alone.
+func (s *Store) Prune(ctx context.Context, options PruneOptions) (Pruned, error) {
+	pruned, err := s.prune(ctx, options)
+	if err != nil {
+		return pruned, fmt.Errorf("cannot prune the cache: %w", err)
+	}
+	return pruned, nil
+}
+
+func (s *Store) prune(ctx context.Context, options PruneOptions) (pruned Pruned, err error) {
+	if !options.DryRun {
+		if err := s.sweep(); err != nil {
+			return pruned, err
+		}
+	}
+	items, err := s.listCache()
+	if err != nil {
+		return pruned, err
+	}
+	locks, err := s.newLocker()
+	if err != nil {
+		return pruned, err
+	}
+	defer locks.close()
+	for _, item := range items {
+		pruned.Left += item.size
+	}
+	for _, item := range items {
+		if err := ctx.Err(); err != nil || options.Keep > 0 && pruned.Left <= options.Keep {
+			return pruned, err
+		}
+		if options.UnusedFor > 0 && time.Since(item.used) < options.UnusedFor {
+			continue
+		}
+		// Only files are ever pinned: whoever reads a layer has it open.
+		unused, err := locks.ifUnused(fileSpace, item.name, func() error {
+			if options.DryRun {
+				return nil
+			}
+			return s.evict(item)
+		})
+		switch {
+		case err != nil:
+			return pruned, err
+		case unused:
+			pruned.Items++
+			pruned.Freed += item.size
+			pruned.Left -= item.size
+		default:
+			pruned.InUse += item.size
+		}
+	}
+	return pruned, nil
+}
+
+func (s *Store) evict(item cached) error {
+	if item.dir == filesDir {
+		if err := os.RemoveAll(s.stampPath(item.name)); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(s.path(item.dir, item.name))
+}
+
+// listCache gives the cache's content in the order of eviction.
+func (s *Store) listCache() ([]cached, error) {
+	var items []cached
+	for _, dir := range []string{blobsDir, indexesDir, filesDir} {
+		entries, err := os.ReadDir(filepath.Join(s.dir, dir))
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if strings.HasSuffix(entry.Name(), stampSuffix) {
+				continue
+			}
+			info, err := entry.Info()
+			if errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			if err != nil {
+				return nil, err
+			}
+			item := cached{dir: dir, name: entry.Name(), size: info.Size(), used: info.ModTime()}
+			if stamp, err := os.Lstat(s.stampPath(item.name)); err == nil {
+				item.used = stamp.ModTime()
+			}
+			items = append(items, item)
+		}
+	}
+	rank := func(item cached) time.Time {
+		if item.dir == blobsDir {
+			return item.used.Add(-layerHandicap)
+		}
+		return item.used
+	}
+	slices.SortFunc(items, func(a, b cached) int { return rank(a).Compare(rank(b)) })
+	return items, nil
+}
+
+// trim brings the cache back within its limit.
+func (s *Store) trim() {
+	pruned, err := s.Prune(context.Background(), PruneOptions{Keep: s.cacheLimit})
+	if err != nil {
+		s.log.Warn("the cache may be past its limit", "error", err)
+	}
+	s.overLimit.Store(pruned.Left > s.cacheLimit)
+}
+
+// sweep removes the scratch directories of processes that died.
+func (s *Store) sweep() error {
+	entries, err := os.ReadDir(filepath.Join(s.dir, scratchDir))
+	if err != nil || len(entries) == 0 {
+		return err
+	}
+	locks, err := s.newLocker()
+	if err != nil {
+		return err
+	}
+	defer locks.close()
+	for _, entry := range entries {
+		if _, err := locks.ifUnused(scratchSpace, entry.Name(), func() error { return os.RemoveAll(s.path(scratchDir, entry.Name())) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package image
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/klauspost/compress/gzip"
+)
+
+// keyOf makes a file name from anything that %q prints unambiguously.
+func keyOf(parts ...any) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
+}
+
+// publish durably moves a temporary file to path, and closes it.
+func publish(file *os.File, path string) error {
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(path))
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
+
+func (l *lease) writeFile(path string, data []byte) error {
+	file, err := l.createTemp()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := file.Write(data); err != nil {
+		return err
+	}
+	return publish(file, path)
+}
+
+// recordWriter writes what the store has derived from layers: gob values,
+// since file names need not be UTF-8, inside gzip, for its checksum.
+type recordWriter struct {
+	*gob.Encoder
+	file   *os.File
+	buffer *bufio.Writer
+	zipper *gzip.Writer
+}
+
+func (l *lease) newRecord() (*recordWriter, error) {
+	file, err := l.createTemp()
+	if err != nil {
+		return nil, err
+	}
+	buffer := bufio.NewWriterSize(file, 64<<10)
+	zipper, err := gzip.NewWriterLevel(buffer, gzip.BestSpeed)
+	return &recordWriter{gob.NewEncoder(zipper), file, buffer, zipper}, err
+}
+
+func (w *recordWriter) publish(path string) error {
+	if err := errors.Join(w.zipper.Close(), w.buffer.Flush()); err != nil {
+		return err
+	}
+	return publish(w.file, path)
+}
+
+func (l *lease) writeRecord(path string, value any) error {
+	record, err := l.newRecord()
+	if err != nil {
+		return err
+	}
+	defer record.file.Close()
+	if err := record.Encode(value); err != nil {
+		return err
+	}
+	return record.publish(path)
+}
+
+// readRecords visits each value. It is false for a record that is missing or
+// damaged, which can be derived again; what was visited must then be dropped.
+func readRecords[T any](path string, visit func(*T) error) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	unzipper, err := gzip.NewReader(file)
+	if err != nil {
+		return false
+	}
+	decoder := gob.NewDecoder(unzipper)
+	for {
+		var value T
+		if err := decoder.Decode(&value); err != nil {
+			return errors.Is(err, io.EOF)
+		}
+		if visit(&value) != nil {
+			return false
+		}
+	}
+}
+
+// readRecord returns a record's only value, or nil.
+func readRecord[T any](path string) *T {
+	var found *T
+	if !readRecords(path, func(value *T) error { found = value; return nil }) {
+		return nil
+	}
+	return found
+}

@@ -1,0 +1,195 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Pull says when the network is asked.
+type Pull string
+
+// The pull policies.
+const (
+	PullMissing Pull = "missing"
+	PullAlways  Pull = "always"
+	PullNever   Pull = "never"
+)
+
+// Request says which image is wanted, and where it may come from.
+type Request struct {
+	Query
+	Pull Pull
+	Via  Via
+	// DryRun forbids pulling into a runtime and moving a table entry.
+	DryRun bool
+}
+
+// Resolve says which image the request means.
+func (s *Store) Resolve(ctx context.Context, request Request) (*Image, error) {
+	request.Pull, request.Via = cmp.Or(request.Pull, PullMissing), cmp.Or(request.Via, ViaAuto)
+	if request.Progress == nil {
+		request.Progress = func(Progress) {}
+	}
+	if request.Pull == PullAlways && request.Reference.Digest != "" {
+		request.Pull = PullMissing // a digest cannot have moved
+	}
+	resolve := s.resolveNamed
+	if request.Reference.Transport != Named {
+		resolve = s.resolveFile
+	}
+	entry, err := resolve(ctx, request)
+	if err != nil {
+		return nil, fmt.Errorf("cannot resolve %s: %w", request.Reference, err)
+	}
+	return &Image{Identity: entry.Identity, Reference: request.Reference, From: entry.From, store: s, request: request}, nil
+}
+
+func (s *Store) resolveNamed(ctx context.Context, request Request) (tableEntry, error) {
+	known, err := s.lookUp(request.Reference, request.Platform)
+	moves := request.Pull == PullAlways || request.Via != ViaAuto
+	if err != nil && !moves {
+		return tableEntry{}, err
+	}
+	if known != nil && request.Pull != PullAlways &&
+		(request.Via == ViaAuto || request.Via == ViaRegistry && known.From == ViaRegistry) {
+		return *known, nil
+	}
+	found, askErr := s.ask(ctx, request)
+	if askErr != nil {
+		return tableEntry{}, askErr
+	}
+	if request.Reference.Digest != "" {
+		// A runtime may know the image under several digests.
+		found.Digest = request.Reference.Digest
+	}
+	if request.DryRun && (known != nil || err != nil) {
+		return found, found.validate()
+	}
+	standing, err := s.enter(ctx, request.Reference, request.Platform, found, moves && !request.DryRun)
+	if moves {
+		return found, err
+	}
+	return standing, err // of two first calls, the earlier decides for both
+}
+
+// ask consults the sources that the request allows.
+func (s *Store) ask(ctx context.Context, request Request) (tableEntry, error) {
+	runtimes := s.runtimes(request.Via)
+	var local failures
+	if request.Pull != PullAlways {
+		for _, runtime := range runtimes {
+			identity, err := runtime.Resolve(ctx, request.Query)
+			if err == nil || ctx.Err() != nil || request.Via != ViaAuto && !errors.Is(err, ErrNotFound) {
+				return tableEntry{Identity: identity, From: runtime.name}, err
+			}
+			local.add(runtime.name, err)
+		}
+	}
+	if request.Pull == PullNever {
+		return tableEntry{}, Errorf(ErrNotFound, "it is not on this host, and pull is never%s", local)
+	}
+	if request.Via == ViaAuto || request.Via == ViaRegistry || request.DryRun {
+		identity, err := s.registry().Resolve(ctx, request.Query)
+		if err == nil || !request.mayPullAfter(ctx, err) {
+			return tableEntry{Identity: identity, From: ViaRegistry}, err
+		}
+		entry, pulls := pullThrough(ctx, runtimes, request.Query)
+		if entry == nil {
+			return tableEntry{}, fmt.Errorf("%w%s", err, pulls)
+		}
+		return *entry, nil
+	}
+	entry, pulls := pullThrough(ctx, runtimes, request.Query)
+	if entry == nil {
+		return tableEntry{}, pulls[0].err
+	}
+	return *entry, nil
+}
+
+// mayPullAfter reports whether a runtime may try where the registry could not
+// be reached directly.
+func (r Request) mayPullAfter(ctx context.Context, err error) bool {
+	return r.Via == ViaAuto && r.Pull != PullNever && !r.DryRun && errors.Is(err, ErrUnavailable) && ctx.Err() == nil
+}
+
+// pullThrough has the first runtime that can fetch the image do so.
+func pullThrough(ctx context.Context, runtimes []namedRuntime, query Query) (*tableEntry, failures) {
+	var failed failures
+	for _, runtime := range runtimes {
+		err := runtime.Pull(ctx, query)
+		if err == nil {
+			var identity Identity
+			if identity, err = runtime.Resolve(ctx, query); err == nil {
+				return &tableEntry{Identity: identity, From: runtime.name}, nil
+			}
+		}
+		failed.add(runtime.name, err)
+	}
+	return nil, failed
+}
+
+type namedRuntime struct {
+	Runtime
+	name Via
+}
+
+// runtimes lists those that via allows, in the order they are asked.
+func (s *Store) runtimes(via Via) []namedRuntime {
+	var allowed []namedRuntime
+	for _, runtime := range []namedRuntime{{s.sources.Docker, ViaDocker}, {s.sources.Containerd, ViaContainerd}} {
+		switch {
+		case runtime.Runtime == nil && via == runtime.name:
+			allowed = append(allowed, namedRuntime{absent(via), via})
+		case runtime.Runtime != nil && (via == ViaAuto || via == runtime.name):
+			allowed = append(allowed, runtime)
+		}
+	}
+	return allowed
+}
+
+func (s *Store) registry() Source {
+	if s.sources.Registry == nil {
+		return absent(ViaRegistry)
+	}
+	return s.sources.Registry
+}
+
+// absent stands for a source that the store was not given.
+type absent Via
+
+func (a absent) Pull(context.Context, Query) error {
+	return Errorf(ErrUnavailable, "no %s is configured", Via(a))
+}
+
+func (a absent) Resolve(ctx context.Context, query Query) (Identity, error) {
+	return Identity{}, a.Pull(ctx, query)
+}
+
+func (a absent) Open(ctx context.Context, query Query, _ Identity) (*Content, error) {
+	return nil, a.Pull(ctx, query)
+}
+
+// failures say why each of several sources did not help.
+type failures []failure
+
+type failure struct {
+	source Via
+	err    error
+}
+
+func (f *failures) add(source Via, err error) { *f = append(*f, failure{source, err}) }
+
+// String is a parenthesis to end a sentence with.
+func (f failures) String() string {
+	if len(f) == 0 {
+		return ""
+	}
+	var parts []string
+	for _, failure := range f {
+		parts = append(parts, fmt.Sprintf("%s: %v", failure.source, failure.err))
+	}
+	return " (" + strings.Join(parts, "; ") + ")"
+}
