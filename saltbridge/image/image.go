@@ -46,11 +46,11 @@ func (i *Image) Select(ctx context.Context, selection Selection) (*Tree, error) 
 		return nil, err
 	}
 	tree := &Tree{image: i, selection: selection, lease: &lease{store: i.store}}
-	path := i.store.path(treesDir, keyOf(i.Digest, i.ID, selection.Sources, selection.Include, selection.Exclude))
-	found := readRecord[Listing](path)
+	tree.path = i.store.path(treesDir, keyOf(i.Digest, i.ID, selection.Sources, selection.Include, selection.Exclude))
+	found := readRecord[Listing](tree.path)
 	if found == nil {
 		if found, err = tree.read(ctx, false); err == nil {
-			err = tree.lease.writeRecord(path, found)
+			err = tree.lease.writeRecord(tree.path, found)
 		}
 	}
 	if err != nil {

@@ -43,21 +43,24 @@ type cached struct {
 // CacheLimit is how many bytes the cache keeps.
 func (s *Store) CacheLimit() int64 { return s.cacheLimit }
 
-// Prune removes from the cache, least recently used first. It needs no free
-// space, and leaves the table and the outcomes of selections alone.
-func (s *Store) Prune(ctx context.Context, options PruneOptions) (Pruned, error) {
-	pruned, err := s.prune(ctx, options)
+// Prune removes from the cache of the store in dir, least recently used first.
+// It leaves the table and the outcomes of selections alone. Unlike Open, it
+// needs no free space and no sources.
+func Prune(ctx context.Context, dir string, options PruneOptions) (pruned Pruned, err error) {
+	store := &Store{dir: dir}
+	exists, err := store.checkFormat()
+	if exists && err == nil {
+		pruned, err = store.prune(ctx, options)
+	}
 	if err != nil {
-		return pruned, fmt.Errorf("cannot prune the cache: %w", err)
+		return pruned, fmt.Errorf("cannot prune the image cache in %s: %w", dir, err)
 	}
 	return pruned, nil
 }
 
 func (s *Store) prune(ctx context.Context, options PruneOptions) (pruned Pruned, err error) {
-	if !options.DryRun {
-		if err := s.sweep(); err != nil {
-			return pruned, err
-		}
+	if pruned, err = s.sweep(options.DryRun); err != nil {
+		return pruned, err
 	}
 	items, err := s.listCache()
 	if err != nil {
@@ -146,7 +149,7 @@ func (s *Store) listCache() ([]cached, error) {
 
 // trim brings the cache back within its limit.
 func (s *Store) trim() {
-	pruned, err := s.Prune(context.Background(), PruneOptions{Keep: s.cacheLimit})
+	pruned, err := s.prune(context.Background(), PruneOptions{Keep: s.cacheLimit})
 	if err != nil {
 		s.log.Warn("the cache may be past its limit", "error", err)
 	}
@@ -154,20 +157,32 @@ func (s *Store) trim() {
 }
 
 // sweep removes the scratch directories of processes that died.
-func (s *Store) sweep() error {
+func (s *Store) sweep(dryRun bool) (swept Pruned, err error) {
 	entries, err := os.ReadDir(filepath.Join(s.dir, scratchDir))
 	if err != nil || len(entries) == 0 {
-		return err
+		return swept, err
 	}
 	locks, err := s.newLocker()
 	if err != nil {
-		return err
+		return swept, err
 	}
 	defer locks.close()
 	for _, entry := range entries {
-		if _, err := locks.ifUnused(scratchSpace, entry.Name(), func() error { return os.RemoveAll(s.path(scratchDir, entry.Name())) }); err != nil {
-			return err
+		dir := s.path(scratchDir, entry.Name())
+		if _, err := locks.ifUnused(scratchSpace, entry.Name(), func() error {
+			files, _ := os.ReadDir(dir) // only to count
+			for _, file := range files {
+				if info, err := file.Info(); err == nil {
+					swept.Items, swept.Freed = swept.Items+1, swept.Freed+info.Size()
+				}
+			}
+			if dryRun {
+				return nil
+			}
+			return os.RemoveAll(dir)
+		}); err != nil {
+			return swept, err
 		}
 	}
-	return nil
+	return swept, nil
 }

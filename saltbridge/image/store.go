@@ -23,6 +23,7 @@ import (
 const format = 1
 
 const (
+	formatFile = "format.json"
 	tableDir   = "table"   // reference and platform to digest; never evicted
 	treesDir   = "trees"   // outcomes of selections; never evicted
 	blobsDir   = "blobs"   // layers as downloaded
@@ -69,31 +70,42 @@ func Open(options Options) (*Store, error) {
 }
 
 func (s *Store) prepare() error {
-	marker := filepath.Join(s.dir, "format.json")
-	var stored struct {
-		Format int `json:"format"`
-	}
-	data, err := os.ReadFile(marker)
-	if err == nil {
-		err = json.Unmarshal(data, &stored)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	exists, err := s.checkFormat()
+	if err != nil {
 		return err
-	}
-	if stored.Format > format {
-		return fmt.Errorf("it has format %d, and this version reads up to %d; upgrade saltbridge", stored.Format, format)
 	}
 	for _, dir := range []string{tableDir, treesDir, blobsDir, indexesDir, filesDir, scratchDir} {
 		if err := os.MkdirAll(filepath.Join(s.dir, dir), 0o700); err != nil {
 			return err
 		}
 	}
-	if stored.Format == format {
-		return s.sweep()
+	if exists {
+		_, err := s.sweep(false)
+		return err
 	}
 	lease := &lease{store: s}
 	defer lease.release()
-	return errors.Join(lease.writeFile(marker, fmt.Appendf(nil, "{\"format\": %d}\n", format)), syncPath(filepath.Dir(s.dir)))
+	if err := lease.writeFile(filepath.Join(s.dir, formatFile), fmt.Appendf(nil, "{\"format\": %d}\n", format)); err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(s.dir))
+}
+
+func (s *Store) checkFormat() (exists bool, err error) {
+	data, err := os.ReadFile(filepath.Join(s.dir, formatFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	var stored struct {
+		Format int `json:"format"`
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &stored)
+	}
+	if err == nil && stored.Format > format {
+		err = fmt.Errorf("it has format %d, and this version reads up to %d; upgrade saltbridge", stored.Format, format)
+	}
+	return true, err
 }
 
 func (s *Store) path(dir, name string) string { return filepath.Join(s.dir, dir, name) }

@@ -49,6 +49,16 @@ type Listing struct {
 // IsDir reports whether the source is a directory.
 func (l *Listing) IsDir() bool { return l.Entries[0].Type == Dir }
 
+// Totals counts the files and their bytes.
+func (l *Listing) Totals() (files int, bytes int64) {
+	for _, entry := range l.Entries {
+		if entry.Type == File {
+			files, bytes = files+1, bytes+entry.Size
+		}
+	}
+	return files, bytes
+}
+
 // Tree is a listing with access to its content. Only Open may be called from
 // several goroutines at once.
 type Tree struct {
@@ -57,10 +67,30 @@ type Tree struct {
 	image     *Image
 	selection Selection
 	lease     *lease
+	// path is where the listing is kept.
+	path string
 }
 
-// Cached reports whether Fetch would find every file in the cache.
-func (t *Tree) Cached() bool { return t.missing() == nil }
+const stagedSuffix = ".staged"
+
+// Staged reports whether Stage has been called for this selection, and every
+// file is still in the cache. A dry run may fill the cache, so that alone
+// would make its prediction come out false.
+func (t *Tree) Staged() bool {
+	_, err := os.Stat(t.path + stagedSuffix)
+	return err == nil && t.missing() == nil
+}
+
+// Stage is Fetch, and a note of it for Staged.
+func (t *Tree) Stage(ctx context.Context) error {
+	if err := t.Fetch(ctx); err != nil {
+		return err
+	}
+	if err := t.lease.writeFile(t.path+stagedSuffix, nil); err != nil {
+		return t.failure(err)
+	}
+	return nil
+}
 
 func (t *Tree) missing() *Entry {
 	for _, entry := range t.Entries {
@@ -84,7 +114,7 @@ func (t *Tree) Fetch(ctx context.Context) error {
 		}
 		touch(t.image.store.stampPath(entry.SHA256))
 	}
-	if t.Cached() {
+	if t.missing() == nil {
 		return nil
 	}
 	if _, err := t.read(ctx, true); err != nil {

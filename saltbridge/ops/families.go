@@ -4,6 +4,8 @@ import "saltbridge/saltbridge/op"
 
 var families = []func(*Host) []*op.Operation{
 	// Images.
+	stageOps,
+	pruneOps,
 	pullOps,
 
 	// Files.

@@ -66,6 +66,8 @@ func (h *Host) resolveImage(ctx context.Context, call *op.Call, args *ImageArgs,
 	return store.Resolve(ctx, image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via), DryRun: call.Test})
 }
 
+func (h *Host) imageDir() string { return filepath.Join(h.Config.StateDir, "images") }
+
 type lazyImageStore struct {
 	mutex sync.Mutex
 	store *image.Store
@@ -84,7 +86,7 @@ func (h *Host) imageStore() (*image.Store, error) {
 		return nil, err
 	}
 	h.images.store, err = image.Open(image.Options{
-		Dir:        filepath.Join(h.Config.StateDir, "images"),
+		Dir:        h.imageDir(),
 		CacheLimit: int64(h.Config.CacheSize),
 		Sources:    sources,
 		Log:        h.Log,
