@@ -2,7 +2,13 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
 	"time"
+
+	"saltbridge/saltbridge/image/registry"
 )
 
 // Registries holds the keys that say how registries are reached.
@@ -12,16 +18,16 @@ type Registries struct {
 	RegistryHosts map[string]RegistryHost `arg:"registries" help:"Settings for registries and mirrors, by HOST[:PORT]."`
 	CertDirs      []string                `arg:"registry_cert_dirs,path" help:"Folders that hold certificates and hosts.toml for each registry. When unset: /etc/containerd/certs.d and /etc/docker/certs.d."`
 	DockerConfig  string                  `arg:"docker_config,path" help:"The folder with Docker's config.json, for logins. When unset: DOCKER_CONFIG, then ~/.docker."`
-	Proxy         string                  `arg:"registry_proxy,secret" help:"The proxy for registries, as a URL. When unset: HTTPS_PROXY and HTTP_PROXY."`
+	Proxy         ProxyURL                `arg:"registry_proxy" help:"The proxy for registries, as a URL. When unset: HTTPS_PROXY and HTTP_PROXY."`
 	NoProxy       []string                `arg:"registry_no_proxy" help:"Hosts, domains and networks that are reached without the proxy. When unset: NO_PROXY."`
 	Retries       int                     `arg:"registry_retries" default:"5" help:"How often a request is repeated after a 429, a 5xx, or a download that broke without progress."`
-	StallTimeout  time.Duration           `arg:"registry_stall_timeout" default:"30s" help:"How long a registry may stay silent before the request is repeated."`
+	StallTimeout  time.Duration           `arg:"registry_stall_timeout" default:"30s" help:"How long a registry may stay silent before the request is repeated; 0 sets no limit."`
 }
 
 // RegistryHost holds the settings of one registry or mirror.
 type RegistryHost struct {
 	Mirrors    []string `arg:"mirrors" help:"Addresses to try first, in order. A path in one goes before the repository's name."`
-	PlainHTTP  bool     `arg:"plain_http" help:"Allow HTTP if the host does not speak TLS. Loopback needs no such leave."`
+	PlainHTTP  bool     `arg:"plain_http" help:"Allow HTTP if the host does not speak TLS. On loopback it is always allowed."`
 	CAFiles    []string `arg:"ca_file,path" help:"CA certificates to trust besides the system's."`
 	CertFile   string   `arg:"cert_file,path" help:"A client certificate."`
 	KeyFile    string   `arg:"key_file,path" help:"The client certificate's key, unless cert_file holds it."`
@@ -33,5 +39,30 @@ func (h *RegistryHost) Validate() error {
 	if h.KeyFile != "" && h.CertFile == "" {
 		return errors.New("key_file needs cert_file")
 	}
+	for _, mirror := range h.Mirrors {
+		if _, err := registry.ParseAddress(mirror); err != nil {
+			return fmt.Errorf("mirrors: %w", err)
+		}
+	}
+	return nil
+}
+
+// ProxyURL is a proxy's address, which may hold a login.
+type ProxyURL string
+
+// ArgType implements op.Custom.
+func (*ProxyURL) ArgType() string { return "text" }
+
+// DecodeArg implements op.Custom. Its error never quotes the value.
+func (p *ProxyURL) DecodeArg(value any) error {
+	text, _ := value.(string)
+	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	parsed, err := url.Parse(text)
+	if err != nil || parsed.Hostname() == "" || !slices.Contains([]string{"http", "https", "socks5", "socks5h"}, parsed.Scheme) {
+		return errors.New("want a URL such as http://HOST:PORT")
+	}
+	*p = ProxyURL(text)
 	return nil
 }

@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 	"context"
+	"math"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -55,7 +56,7 @@ func imageSources(h *Host) (image.Sources, error) { return h.runtimes().Sources(
 func registrySettings(c *config.Registries) registry.Settings {
 	proxy := httpproxy.FromEnvironment()
 	if c.Proxy != "" {
-		proxy.HTTPProxy, proxy.HTTPSProxy = strings.TrimSpace(c.Proxy), strings.TrimSpace(c.Proxy)
+		proxy.HTTPProxy, proxy.HTTPSProxy = string(c.Proxy), string(c.Proxy)
 	}
 	proxy.NoProxy = cmp.Or(strings.Join(c.NoProxy, ","), proxy.NoProxy)
 	settings := registry.Settings{
@@ -65,7 +66,7 @@ func registrySettings(c *config.Registries) registry.Settings {
 		Proxy:        proxy.ProxyFunc(),
 		Retries:      c.Retries,
 		FirstPause:   250 * time.Millisecond,
-		StallTimeout: c.StallTimeout,
+		StallTimeout: cmp.Or(c.StallTimeout, math.MaxInt64),
 	}
 	if c.CertDirs == nil {
 		settings.CertDirs = []string{"/etc/containerd/certs.d", "/etc/docker/certs.d"}

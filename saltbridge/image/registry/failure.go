@@ -18,7 +18,7 @@ import (
 
 // failure is what went wrong with one request.
 type failure struct {
-	// kind is one of package image's errors.
+	// kind is, or wraps, one of package image's errors.
 	kind error
 	text string
 	// passing says that the same request may work later.

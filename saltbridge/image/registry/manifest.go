@@ -61,29 +61,29 @@ func (r *Repository) manifest(ctx context.Context, servers []*server, name strin
 		if data, err = io.ReadAll(io.LimitReader(response.Body, image.MaxManifestBytes+1)); err != nil {
 			return brokenDownload(s, err)
 		}
-		descriptor, failed = describe(data, want)
-		if failed != nil {
-			failed.text = s.root.Host + " sent " + failed.text
+		if descriptor, err = Describe(data, want); err != nil {
+			return &failure{kind: err, text: fmt.Sprintf("cannot use what %s sent: %v", s.root.Host, err)}
 		}
-		return failed
+		return nil
 	})
 	return descriptor, data, err
 }
 
-// describe goes by the content, since proxies and file servers get the Content-Type wrong.
-func describe(data []byte, want digest.Digest) (ocispec.Descriptor, *failure) {
+// Describe checks an index or manifest against want, unless that is empty. It
+// goes by the content, since proxies and file servers get the Content-Type wrong.
+func Describe(data []byte, want digest.Digest) (ocispec.Descriptor, error) {
 	if len(data) > image.MaxManifestBytes {
-		return ocispec.Descriptor{}, &failure{kind: image.ErrLimit, text: fmt.Sprintf("a manifest of more than %d bytes", image.MaxManifestBytes)}
+		return ocispec.Descriptor{}, image.Errorf(image.ErrLimit, "the manifest has more than %d bytes", image.MaxManifestBytes)
 	}
 	descriptor := ocispec.Descriptor{Digest: digest.FromBytes(data), Size: int64(len(data))}
 	if want != "" {
 		if descriptor.Digest = want.Algorithm().FromBytes(data); descriptor.Digest != want {
-			return descriptor, &failure{kind: image.ErrCorrupt, text: fmt.Sprintf("a manifest with the digest %s, want %s", descriptor.Digest, want)}
+			return descriptor, image.Errorf(image.ErrCorrupt, "the manifest has the digest %s, want %s", descriptor.Digest, want)
 		}
 	}
 	var index ocispec.Index
 	if json.Unmarshal(data, &index) != nil || index.SchemaVersion == 0 {
-		return descriptor, &failure{kind: image.ErrCorrupt, text: "something that is not a manifest"}
+		return descriptor, image.Errorf(image.ErrCorrupt, "that is not a manifest")
 	}
 	switch {
 	case index.MediaType != "":

@@ -6,12 +6,10 @@ import (
 	"net"
 	"strings"
 	"sync"
-	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/errdefs"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"google.golang.org/grpc"
@@ -25,6 +23,7 @@ type Containerd struct {
 
 	mu     sync.Mutex
 	client *containerd.Client
+	swept  sync.Once
 }
 
 // Name implements Runtime.
@@ -113,25 +112,4 @@ func (c *Containerd) find(ctx context.Context, query image.Query, filters ...str
 		err = fmt.Errorf("cannot use containerd's %s: %w", query.Reference, err)
 	}
 	return records[0], identity, err
-}
-
-const (
-	leaseLabel = "io.saltbridge.image-lease"
-	// leaseTime is how long containerd keeps what a killed process had leased.
-	leaseTime = 6 * time.Hour
-)
-
-// lease keeps what is made under the returned context from containerd's garbage
-// collector, until release.
-func (c *Containerd) lease(ctx context.Context, client *containerd.Client) (_ context.Context, release func() error, _ error) {
-	lease, err := client.LeasesService().Create(ctx,
-		leases.WithRandomID(), leases.WithExpiration(leaseTime), leases.WithLabel(leaseLabel, c.options.InstanceID))
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot take a lease from containerd: %w", err)
-	}
-	return leases.WithLease(ctx, lease.ID), func() error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-		defer cancel()
-		return client.LeasesService().Delete(ctx, lease)
-	}, nil
 }

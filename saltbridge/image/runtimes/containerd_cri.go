@@ -98,9 +98,9 @@ func forThisHost(platform image.Platform) bool {
 	return err == nil && image.FormatPlatform(host) == image.FormatPlatform(platform)
 }
 
-// Pull has containerd fetch the image as it would for the kubelet, with its own
-// mirrors, logins and proxy.
-func (c *Containerd) Pull(ctx context.Context, query image.Query) error {
+// pullItself has containerd fetch the image as it would for the kubelet, with its
+// own mirrors, logins and proxy.
+func (c *Containerd) pullItself(ctx context.Context, query image.Query) error {
 	client, err := c.Connect(ctx)
 	if err != nil {
 		return err

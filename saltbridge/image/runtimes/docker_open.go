@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -36,6 +37,42 @@ func (d *Docker) Open(ctx context.Context, query image.Query, identity image.Ide
 		return err
 	}
 	return &image.Content{Merged: &mounted{root: root, intact: stillHeld}, Close: root.Close}, nil
+}
+
+// export reads the image from what "docker save" writes. That is slower, but
+// works with any storage driver, from any user and from another host.
+func (d *Docker) export(ctx context.Context, query image.Query, id string) (_ *image.Content, err error) {
+	engine, err := d.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Once it has no name, no crash can leave it behind.
+	file, err := os.CreateTemp(d.options.TempDir, ".export-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			file.Close()
+		}
+	}()
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, err
+	}
+	saved, err := engine.ImageSave(ctx, []string{id})
+	if err == nil {
+		defer saved.Close()
+		_, err = io.Copy(file, saved)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot export the image from Docker: %w", err)
+	}
+	content, err := image.OpenSaved(ctx, fmt.Sprintf("/proc/self/fd/%d", file.Fd()), query.Platform)
+	if err != nil {
+		return nil, err
+	}
+	content.Close = file.Close
+	return content, nil
 }
 
 // mountLayers stacks the engine's unpacked layers, as it does for a container.

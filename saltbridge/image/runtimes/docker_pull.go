@@ -23,8 +23,8 @@ import (
 	"saltbridge/saltbridge/image/registry"
 )
 
-// Pull has the engine fetch the image, with its own mirrors, CAs and proxy.
-func (d *Docker) Pull(ctx context.Context, query image.Query) error {
+// pullItself has the engine fetch the image, with its own mirrors, CAs and proxy.
+func (d *Docker) pullItself(ctx context.Context, query image.Query) error {
 	engine, err := d.Connect(ctx)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"strings"
 	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
@@ -45,6 +46,37 @@ func registryOrigin(ctx context.Context, source *registry.Source, query image.Qu
 		return nil, err
 	}
 	return o, nil
+}
+
+func fileOrigin(ctx context.Context, query image.Query) (*origin, error) {
+	file, err := image.OpenPortable(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	data, err := file.Fetch(ctx, ocispec.Descriptor{Digest: file.Root}, true)
+	if err != nil {
+		return nil, err
+	}
+	o := &origin{documents: map[digest.Digest][]byte{file.Root: data}, openLayer: file.OpenLayer, close: func() error { return nil }, progress: query.Progress}
+	if o.root, err = registry.Describe(data, file.Root); err != nil {
+		return nil, err
+	}
+	if err := o.readDocuments(ctx, query.Platform, file.Fetch); err != nil {
+		return nil, err
+	}
+	o.name = nameInRuntime(file.Names, o.ID)
+	return o, nil
+}
+
+// nameInRuntime takes the first NAME:TAG. Most layouts record only a bare tag.
+func nameInRuntime(recorded []string, id digest.Digest) image.Reference {
+	for _, name := range recorded {
+		ref, err := image.ParseReference(name)
+		if err == nil && ref.Transport == image.Named && ref.Digest == "" && strings.HasSuffix(name, ":"+ref.Tag) {
+			return ref
+		}
+	}
+	return image.Reference{Registry: "localhost", Repository: "saltbridge/loaded", Tag: id.Encoded()}
 }
 
 // readDocuments follows the root down to the configuration, keeping all on the way.

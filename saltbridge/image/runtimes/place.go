@@ -157,23 +157,32 @@ func (p *Placement) apply(ctx context.Context) (image.Identity, error) {
 func (p *Placement) fetch(ctx context.Context) error {
 	switch {
 	case p.Unknown != nil:
-		if err := p.Runtime.Pull(ctx, p.source); err != nil {
+		if err := p.Runtime.pullItself(ctx, p.source); err != nil {
 			return fmt.Errorf("%w; without the runtime: %v", err, p.Unknown) //nolint:errorlint // The runtime's error sets the kind.
 		}
 		return nil
 	case p.fromFile(), p.Runtime.Name() == image.ViaContainerd:
 		return p.copy(ctx)
 	}
-	// Docker learns a digest only by pulling for itself. It may lack a mirror or
-	// CA that saltbridge has, and is then handed the image.
-	err := p.Runtime.Pull(ctx, p.source)
-	if err == nil || ctx.Err() != nil || p.Name.Digest != "" {
+	// Docker learns a digest only by pulling for itself.
+	return p.pullOrCopy(ctx)
+}
+
+// pullOrCopy hands the image to a runtime that lacks a mirror or CA of saltbridge's.
+func (p *Placement) pullOrCopy(ctx context.Context) error {
+	err := p.Runtime.pullItself(ctx, p.source)
+	// What Docker loads cannot be named by a digest.
+	if err == nil || ctx.Err() != nil || p.Name.Digest != "" && p.Runtime.Name() == image.ViaDocker {
 		return err
 	}
-	if copyErr := p.copy(ctx); copyErr != nil {
-		return fmt.Errorf("%w; nor can it be handed the image: %w", err, copyErr)
+	switch copyErr := p.copy(ctx); {
+	case copyErr == nil:
+		return nil
+	case errors.Is(copyErr, image.ErrUnavailable):
+		return err
+	default:
+		return copyErr
 	}
-	return nil
 }
 
 func (p *Placement) copy(ctx context.Context) error {

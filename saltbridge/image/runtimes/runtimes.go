@@ -35,7 +35,7 @@ type Options struct {
 
 // Runtime is a *Docker or a *Containerd.
 type Runtime interface {
-	image.Runtime
+	image.Source
 	Name() image.Via
 
 	// held is Resolve, but finds only what the kubelet would find under the name.
@@ -44,6 +44,8 @@ type Runtime interface {
 	usable(ctx context.Context, query image.Query, identity image.Identity) (bool, error)
 	// makeUsable finishes what a held image lacks for that, and checks it.
 	makeUsable(ctx context.Context, query image.Query, identity image.Identity) error
+	// pullItself has the runtime fetch the image with its own settings.
+	pullItself(ctx context.Context, query image.Query) error
 	// load copies an image into the runtime, under the query's name.
 	load(ctx context.Context, query image.Query, from *origin) error
 }
@@ -63,7 +65,22 @@ func New(options Options) *Set {
 
 // Sources gives the image store its sources.
 func (s *Set) Sources() image.Sources {
-	return image.Sources{Registry: s.options.Registry, Docker: s.Docker, Containerd: s.Containerd}
+	return image.Sources{Registry: s.options.Registry, Docker: puller{s.Docker, s}, Containerd: puller{s.Containerd, s}}
+}
+
+// puller is a runtime as the image store wants it.
+type puller struct {
+	Runtime
+	set *Set
+}
+
+func (p puller) Pull(ctx context.Context, query image.Query) error {
+	if _, err := p.set.Choose(ctx, p.Name()); err != nil {
+		return err
+	}
+	query.Reference = query.Reference.Canonical()
+	placement := &Placement{Runtime: p.Runtime, Name: query.Reference, set: p.set, source: query}
+	return placement.pullOrCopy(ctx)
 }
 
 // Choose returns the named runtime, once it has answered. For image.ViaAuto it

@@ -1,0 +1,139 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// Portable is an image in a layout or archive, in the form that a registry
+// would serve it, to be copied into a runtime.
+type Portable struct {
+	// Root is the digest of its index or manifest.
+	Root digest.Digest
+	// Names are those that the file records for it; the one asked for is first.
+	Names     []string
+	Fetch     FetchFunc
+	OpenLayer func(ctx context.Context, layer Layer) (io.ReadCloser, error)
+}
+
+// OpenPortable opens the image that a Layout or Archive reference names.
+func OpenPortable(ctx context.Context, query Query) (*Portable, error) {
+	if query.Reference.Transport == Layout {
+		return portableLayout(ctx, query)
+	}
+	return portableArchive(ctx, query)
+}
+
+func portableLayout(ctx context.Context, query Query) (*Portable, error) {
+	ref := query.Reference
+	identity, content, err := openFromFile(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	portable := &Portable{Root: identity.Digest, OpenLayer: content.OpenLayer}
+	portable.Fetch = func(_ context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
+		return readDocument(openBlob(ref.Path, descriptor.Digest))
+	}
+	var index ocispec.Index
+	if data, err := readDocument(openRegular(filepath.Join(ref.Path, ocispec.ImageIndexFile))); err == nil && json.Unmarshal(data, &index) == nil {
+		for _, listed := range index.Manifests {
+			tag := listed.Annotations[ocispec.AnnotationRefName]
+			name := cmp.Or(listed.Annotations["io.containerd.image.name"], tag)
+			if listed.Digest == identity.Digest {
+				portable.addName(name, tag == ref.Tag)
+			}
+		}
+	}
+	return portable, nil
+}
+
+func (p *Portable) addName(name string, askedFor bool) {
+	if askedFor {
+		p.Names = slices.Insert(p.Names, 0, name)
+	} else {
+		p.Names = append(p.Names, name)
+	}
+}
+
+// portableArchive makes up a manifest of plain layers, whose digests the configuration lists.
+func portableArchive(ctx context.Context, query Query) (*Portable, error) {
+	ref := query.Reference
+	saved, identity, err := findSaved(ctx, ref, query.Platform)
+	if err != nil {
+		return nil, err
+	}
+	config, err := readDocument(openMember(ctx, ref.Path, saved.Config))
+	if err != nil {
+		return nil, err
+	}
+	members := map[digest.Digest]string{}
+	portable := &Portable{OpenLayer: func(ctx context.Context, layer Layer) (io.ReadCloser, error) {
+		return openPlainMember(ctx, ref.Path, members[layer.Digest])
+	}}
+	for _, name := range saved.RepoTags {
+		portable.addName(name, savedImage{RepoTags: []string{name}}.isCalled(ref.Tag))
+	}
+	manifest := ocispec.Manifest{
+		Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageManifest,
+		Config: ocispec.Descriptor{MediaType: ocispec.MediaTypeImageConfig, Digest: identity.ID, Size: int64(len(config))},
+	}
+	for i, layer := range identity.Layers {
+		members[layer.Digest] = saved.Layers[i]
+		stream, err := portable.OpenLayer(ctx, layer)
+		if err != nil {
+			return nil, err
+		}
+		size, err := io.Copy(io.Discard, &meteredReader{ctx: ctx, source: stream, check: func(int64, bool) error { return nil }})
+		stream.Close()
+		if err != nil {
+			return nil, asCorrupt(err)
+		}
+		manifest.Layers = append(manifest.Layers, ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayer, Digest: layer.Digest, Size: size})
+	}
+	data, err := json.Marshal(manifest)
+	portable.Root = digest.FromBytes(data)
+	portable.Fetch = func(_ context.Context, _ ocispec.Descriptor, isManifest bool) ([]byte, error) {
+		if isManifest {
+			return data, nil
+		}
+		return config, nil
+	}
+	return portable, err
+}
+
+func openPlainMember(ctx context.Context, archivePath, name string) (io.ReadCloser, error) {
+	stored, err := openMember(ctx, archivePath, name)
+	if err != nil {
+		return nil, err
+	}
+	plain, err := decompress(stored)
+	if err != nil {
+		stored.Close()
+		return nil, asCorrupt(err)
+	}
+	return &member{Reader: plain, closers: []io.Closer{plain, stored}}, nil
+}
+
+// OpenSaved opens the only image in what "docker save" wrote.
+func OpenSaved(ctx context.Context, path string, platform Platform) (*Content, error) {
+	_, content, err := openFromFile(ctx, Query{Reference: Reference{Transport: Archive, Path: path}, Platform: platform})
+	return content, err
+}
+
+func openFromFile(ctx context.Context, query Query) (Identity, *Content, error) {
+	source := fileSources[query.Reference.Transport]
+	identity, err := source.Resolve(ctx, query)
+	if err != nil {
+		return Identity{}, nil, err
+	}
+	content, err := source.Open(ctx, query, identity)
+	return identity, content, err
+}
