@@ -25,6 +25,8 @@ var families = []func(*Host) []*op.Operation{
 	serviceOps, kubeletOps, hookOps, redirectOps,
 
 	// Calico.
+	calicoHealthOps,
+	calicoMigrationOps,
 
 	// The daemon.
 	pingOps,

@@ -1,0 +1,101 @@
+package datastore
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"saltbridge/saltbridge/kube"
+)
+
+const customResources = "/apis/crd.projectcalico.org/v1/"
+
+// kubeResources reads Calico 3's resources from an API server.
+type kubeResources struct {
+	host   string
+	client rest.Interface
+}
+
+func (c *Config) openKubernetes() (kubeResources, error) {
+	config, err := c.baseRESTConfig()
+	if err != nil {
+		return kubeResources{}, err
+	}
+	config.Host = cmp.Or(c.settings["k8sAPIEndpoint"], config.Host)
+	if token := c.settings["k8sAPIToken"]; token != "" {
+		config.BearerToken, config.BearerTokenFile = token, ""
+	}
+	if path := c.settings["k8sCAFile"]; path != "" {
+		config.CAFile, config.CAData = path, nil
+	}
+	if path := c.settings["k8sCertFile"]; path != "" {
+		config.CertFile, config.CertData = path, nil
+		config.KeyFile, config.KeyData = c.settings["k8sKeyFile"], nil
+	}
+	if insecure, _ := strconv.ParseBool(c.settings["k8sInsecureSkipTLSVerify"]); insecure {
+		config.Insecure, config.CAFile, config.CAData = true, "", nil
+	}
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return kubeResources{}, fmt.Errorf("cannot use the Kubernetes settings of %s: %w", c.Source, err)
+	}
+	return kubeResources{host: config.Host, client: client.RESTClient()}, nil
+}
+
+func (c *Config) baseRESTConfig() (*rest.Config, error) {
+	inline := c.settings["kubeconfigInline"]
+	switch {
+	case c.cluster.Kubeconfig == "" && inline != "":
+		config, err := clientcmd.RESTConfigFromKubeConfig([]byte(inline))
+		if err != nil {
+			// The parser's words could quote a token.
+			return nil, errors.New("cannot use kubeconfigInline: it is not a complete kubeconfig")
+		}
+		return config, nil
+	case c.cluster.Kubeconfig == "" && c.settings["k8sAPIEndpoint"] != "":
+		return &rest.Config{}, nil
+	}
+	client, err := kube.Connect(c.cluster)
+	if err != nil {
+		return nil, err
+	}
+	return rest.CopyConfig(client.Config), nil
+}
+
+func (k kubeResources) get(ctx context.Context, path string) ([]byte, error) {
+	result := k.client.Get().AbsPath(customResources + path).Do(ctx)
+	switch err := result.Error(); {
+	case apierrors.IsNotFound(err):
+		return nil, fmt.Errorf("%w: %s has no %s", ErrNoData, k.host, customResources+path)
+	case err != nil:
+		return nil, fmt.Errorf("cannot read Calico's %s from %s: %w", path, k.host, err)
+	}
+	return result.Raw()
+}
+
+func (k kubeResources) clusterInformation(ctx context.Context) ([]byte, error) {
+	return k.get(ctx, "clusterinformations/default")
+}
+
+func (k kubeResources) list(ctx context.Context, plural string) ([]resource, error) {
+	body, err := k.get(ctx, plural)
+	if errors.Is(err, ErrNoData) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var list struct{ Items []resource }
+	if err := json.Unmarshal(body, &list); err != nil {
+		return nil, fmt.Errorf("cannot read Calico's %s from %s: %w", plural, k.host, err)
+	}
+	return list.Items, nil
+}

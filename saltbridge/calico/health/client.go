@@ -1,0 +1,66 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os/exec"
+	"regexp"
+	"slices"
+
+	"saltbridge/saltbridge/calico"
+	"saltbridge/saltbridge/calico/datastore"
+	"saltbridge/saltbridge/calico/program"
+)
+
+type clientFacts struct {
+	Path           string `json:"path"`
+	Version        string `json:"version"`
+	ClusterVersion string `json:"cluster_version"`
+}
+
+var (
+	clientVersionLine  = regexp.MustCompile(`(?m)^\s*(?:Client )?Version:[ \t]*([vV]?\d\S*)`)
+	clusterVersionLine = regexp.MustCompile(`(?m)^\s*Cluster Version:[ \t]*([vV]?\d\S*)`)
+)
+
+// checkClient ignores calicoctl's exit status, which tells of its own view of
+// the datastore, and does so differently in each release. It is given no
+// settings, and so no password: only its own version is needed from it.
+func (r *round) checkClient(ctx context.Context) Finding {
+	path, err := exec.LookPath(cmp.Or(r.Calicoctl, "calicoctl"))
+	if err != nil {
+		return found(Skipped, nil, "calicoctl is not installed: %v", err)
+	}
+	output, runErr := program.Command{Path: path, Args: []string{"version"}}.Run(ctx)
+	client := clientVersionLine.FindStringSubmatch(output)
+	if client == nil {
+		return found(Failed, nil, "`%s version` printed no client version: %v", path, cmp.Or(runErr, errors.New("exit status 0")))
+	}
+	cluster, err := r.cluster()
+	if errors.Is(err, datastore.ErrNotConfigured) {
+		own := clusterVersionLine.FindStringSubmatch(output)
+		if own == nil {
+			return found(Skipped, nil, "calicoctl is %s, and the cluster's version is unknown: %v", client[1], err)
+		}
+		cluster.Version, err = own[1], nil
+	}
+	facts := clientFacts{Path: path, Version: client[1], ClusterVersion: cluster.Version}
+	switch {
+	case err != nil:
+		return found(Failed, facts, "calicoctl is %s, and the cluster's version is unknown: %v", facts.Version, err)
+	case !suits(facts.Version, cluster.Version):
+		return found(Failed, facts, "calicoctl is %s, but the cluster is %s", facts.Version, cmp.Or(cluster.Version, "of an unknown version"))
+	}
+	return found(Passed, facts, "calicoctl %s suits the cluster's %s", facts.Version, cluster.Version)
+}
+
+// suits wants equal versions, as calicoctl does; but Calico 2.N came with calicoctl 1.N.
+func suits(client, cluster string) bool {
+	have, haveErr := calico.ParseVersion(client)
+	want, wantErr := calico.ParseVersion(cluster)
+	if haveErr != nil || wantErr != nil {
+		return false
+	}
+	return slices.Equal(have, want) || len(want) > 1 && want[0] == 2 && have.In(calico.Version{1, want[1]})
+}

@@ -1,0 +1,78 @@
+package migration
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"saltbridge/saltbridge/calico/datastore"
+)
+
+const backupFormat = 1
+
+// backup is every key of Calico 2. Directories are listed only when empty.
+type backup struct {
+	Format      int               `json:"format"`
+	Time        time.Time         `json:"time"`
+	Keys        map[string]string `json:"keys"`
+	Directories []string          `json:"directories,omitempty"`
+}
+
+func (b *backup) add(entry datastore.Entry) {
+	switch {
+	case !entry.Dir:
+		b.Keys[entry.Key] = entry.Value
+	case len(entry.Nodes) == 0:
+		b.Directories = append(b.Directories, entry.Key)
+	}
+	for _, child := range entry.Nodes {
+		b.add(child)
+	}
+}
+
+// saveV2 writes a new file, so that no attempt replaces an earlier one's.
+func (m *Migration) saveV2(ctx context.Context) (string, error) {
+	m.Progress("saving Calico's v2 keys")
+	root, err := m.v2.Get(ctx, "/calico")
+	if err != nil {
+		return "", fmt.Errorf("cannot save Calico's v2 keys: %w", err)
+	}
+	saved := backup{Format: backupFormat, Time: time.Now().UTC().Truncate(time.Second), Keys: map[string]string{}}
+	saved.add(root)
+	path := filepath.Join(m.BackupDir, fmt.Sprintf("v2-%s-%s.json", saved.Time.Format("20060102T150405Z"), m.Attempt))
+	if err := saved.write(path); err != nil {
+		return "", fmt.Errorf("cannot save Calico's v2 keys: %w", err)
+	}
+	return path, nil
+}
+
+func (b *backup) write(path string) error {
+	text, err := json.MarshalIndent(b, "", " ")
+	if err != nil {
+		return err
+	}
+	folder := filepath.Dir(path)
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(folder)); err != nil {
+		return err
+	}
+	// The folder may be new as well.
+	for _, name := range []string{folder, filepath.Dir(folder)} {
+		dir, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

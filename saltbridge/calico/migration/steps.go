@@ -1,0 +1,230 @@
+package migration
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"saltbridge/saltbridge/calico/datastore"
+)
+
+// ErrStillLocked is the loud failure: no pod can get a network.
+var ErrStillLocked = errors.New("CALICO MAY STILL BE LOCKED, so that no new pod gets a network; " +
+	"abort the migration from any control node as soon as etcd answers")
+
+// abortTimeout leaves time to unlock without the upgrader, which would retry for 30 s.
+const abortTimeout = 15 * time.Second
+
+func (m *Migration) check(ctx context.Context) error {
+	// The dry run ignores the flag, so a cluster that fails it stays as it is.
+	if err := m.DryRun(ctx); err != nil || m.seen.V2Ready.IsTrue() {
+		return err
+	}
+	if err := m.refresh(ctx); err != nil {
+		return err
+	}
+	if _, _, err := m.Decide(Check, m.seen); err != nil {
+		return err
+	}
+	return m.setReady(ctx)
+}
+
+func (m *Migration) start(ctx context.Context) error {
+	if !m.seen.V2Ready.IsTrue() {
+		m.Warnings = append(m.Warnings, fmt.Sprintf("A start from %s was interrupted, and had left Calico locked.", m.seen.Record.Host))
+		if err := m.abort(ctx); err != nil {
+			return err
+		}
+		if _, run, err := m.Decide(Start, m.seen); err != nil {
+			return fmt.Errorf("an interrupted start was undone and Calico is unlocked again; %w", err)
+		} else if !run {
+			return nil
+		}
+	}
+	if err := m.CheckUpgrader(); err != nil {
+		return err
+	}
+	backup, err := m.saveV2(ctx)
+	if err != nil {
+		return err
+	}
+	// A write that fails may still have happened, so it is settled too.
+	failure := m.record(ctx, Record{Backup: backup, BackupHost: m.Host}, Starting)
+	if failure == nil {
+		failure = m.upgrade(ctx, "start")
+	}
+	err = m.settle(ctx, func(ctx context.Context) error {
+		if !m.recorded(Starting) {
+			return nil
+		}
+		if failure = cmp.Or(failure, m.confirmStart()); failure != nil {
+			return m.rollBack(ctx)
+		}
+		record := m.seen.Record
+		record.ReadyIndex = m.seen.V2Ready.ModifiedIndex
+		return m.record(ctx, record, Started)
+	})
+	if err == nil && failure == nil && m.seen.startHolds() {
+		return nil
+	}
+	return m.startFailure(cmp.Or(failure, err, ErrLockLost), err)
+}
+
+func (m *Migration) confirmStart() error {
+	switch {
+	case m.seen.Done():
+		return errors.New("the v3 datastore became ready while calico-upgrade start ran")
+	case m.seen.V3 == nil:
+		return fmt.Errorf("calico-upgrade start reported success, but etcd has no %s", datastore.ClusterInfoKey)
+	case m.seen.V2Ready.IsTrue():
+		return fmt.Errorf("calico-upgrade start reported success, but %s is true", datastore.ReadyKeyV2)
+	}
+	return nil
+}
+
+// startFailure adds to the cause what has become of the cluster.
+func (m *Migration) startFailure(cause, unsettled error) error {
+	var aftermath string
+	switch s := m.seen; {
+	case unsettled != nil:
+		return fmt.Errorf("%w (%s). Cannot start the migration: %w", ErrStillLocked, unsettled.Error(), cause)
+	case s.Done():
+		aftermath = "The v3 datastore is ready, so v2 was left as it is"
+	case !s.V2Ready.IsTrue():
+		aftermath = fmt.Sprintf("CALICO IS LOCKED: %s has taken the migration over, and its phase is %q", s.Record.Host, s.Phase())
+	case s.V3Keys > 0:
+		aftermath = "The migration was aborted, and Calico is unlocked. Some v3 data remains; before another start, " + clearV3
+	default:
+		aftermath = "The migration was aborted, and Calico is unlocked"
+	}
+	return fmt.Errorf("cannot start the migration: %w\n%s", cause, aftermath)
+}
+
+func (m *Migration) complete(ctx context.Context) error {
+	if err := m.CheckUpgrader(); err != nil {
+		return err
+	}
+	doubtful := m.seen.wasCompleted()
+	var failure error
+	// Writing the phase again would erase the sign that v3 may have been in service.
+	if !doubtful {
+		failure = m.record(ctx, m.seen.Record, Completing)
+	}
+	if failure == nil {
+		failure = m.upgrade(ctx, "complete")
+	}
+	err := m.settle(ctx, m.finishCompleting)
+	switch {
+	case m.seen.Done():
+		if problem := cmp.Or(failure, err); problem != nil {
+			m.Warnings = append(m.Warnings, fmt.Sprintf("The v3 datastore is ready, in spite of this: %v", problem))
+		}
+		return nil
+	case err != nil:
+		return fmt.Errorf("cannot tell whether the migration is complete, so CALICO MAY STILL BE LOCKED; complete it again: %w", errors.Join(failure, err))
+	}
+	failure = cmp.Or(failure, errors.New("calico-upgrade complete reported success, but the v3 datastore is not ready"))
+	if m.seen.V2Ready.IsTrue() {
+		return fmt.Errorf("cannot complete the migration, which was aborted meanwhile: %w", failure)
+	}
+	return fmt.Errorf("cannot complete the migration: %w\nCALICO IS STILL LOCKED; complete it again, or abort it", failure)
+}
+
+func (m *Migration) finishCompleting(ctx context.Context) error {
+	switch {
+	case m.seen.Record.Phase != Completing:
+	case m.seen.Done():
+		return m.record(ctx, m.seen.Record, Completed)
+	case m.recorded(Completing) && !m.seen.wasCompleted():
+		return m.record(ctx, m.seen.Record, Started)
+	}
+	return nil
+}
+
+func (m *Migration) abort(ctx context.Context) error {
+	if v3 := m.seen.V3; v3 != nil && v3.Version != m.seen.V2Version {
+		m.Warnings = append(m.Warnings, fmt.Sprintf("A node has run Calico %s; every upgraded node must go back to %s.", v3.Version, m.seen.V2Version))
+	}
+	decidedAt := m.seen.recordRevision
+	err := m.settle(ctx, func(ctx context.Context) error {
+		if m.seen.recordRevision != decidedAt {
+			return nil
+		}
+		return m.rollBack(ctx)
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w (%w)", ErrStillLocked, err)
+	case m.seen.Done() || !m.seen.V2Ready.IsTrue():
+		return fmt.Errorf("cannot abort the migration: another caller has moved it to the phase %q", m.seen.Phase())
+	}
+	return nil
+}
+
+// rollBack gives the cluster back to v2, unless v3 is in service.
+func (m *Migration) rollBack(ctx context.Context) error {
+	if !m.seen.Done() && !m.seen.V2Ready.IsTrue() {
+		if err := m.unlock(ctx); err != nil {
+			return err
+		}
+	}
+	if m.seen.Done() {
+		return nil
+	}
+	record := m.seen.Record
+	record.ReadyIndex = 0
+	return m.record(ctx, record, Aborted)
+}
+
+// unlock runs the upgrader's abort. If that does not work it sets the flag
+// itself, which is all that abort does.
+func (m *Migration) unlock(ctx context.Context) error {
+	failure := errors.New("calico-upgrade abort did not unlock Calico")
+	if len(m.Runs) == 0 || m.Runs[len(m.Runs)-1].Command != "abort" {
+		limited, cancel := context.WithTimeout(ctx, abortTimeout)
+		defer cancel()
+		failure = cmp.Or(m.upgrade(limited, "abort"), failure)
+	}
+	if err := m.refresh(ctx); err != nil || m.seen.Done() || m.seen.V2Ready.IsTrue() {
+		return err
+	}
+	if err := m.setReady(ctx); err != nil {
+		return err
+	}
+	m.Warnings = append(m.Warnings, fmt.Sprintf("%s was set directly, because %v", datastore.ReadyKeyV2, failure))
+	return nil
+}
+
+// setReady cannot be fenced by the lock, which is in the other API. So it
+// checks the lock, then writes only if the flag is as it was last read.
+func (m *Migration) setReady(ctx context.Context) error {
+	err := m.lock.commit(ctx)
+	if err == nil {
+		err = m.v2.Replace(ctx, datastore.ReadyKeyV2, "true", m.seen.V2Ready.ModifiedIndex)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot unlock Calico: %w", err)
+	}
+	m.seen.V2Ready.Value = "true"
+	return nil
+}
+
+// Recover settles an attempt whose process died, and its upgrader with it. A
+// start that was not confirmed is undone. It reports whether the attempt got
+// as far as the record; if not, or if another caller has since taken over,
+// nothing is touched.
+func (m *Migration) Recover(ctx context.Context) (after State, own bool, err error) {
+	defer m.releaseLock()
+	err = m.settle(ctx, func(ctx context.Context) error {
+		switch {
+		case m.recorded(Starting):
+			return m.rollBack(ctx)
+		case m.recorded(Completing):
+			return m.finishCompleting(ctx)
+		}
+		return nil
+	})
+	return m.seen, m.seen.Record.Attempt == m.Attempt, err
+}
