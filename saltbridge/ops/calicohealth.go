@@ -145,13 +145,10 @@ func (h *Host) planCalicoHealth(ctx context.Context, call *op.Call, a *calicoHea
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		last := node.Await(ctx, first, checks, required, func(report health.Report) { call.Progressf("%s", calicoVerdict(report)) })
 		result := calicoReport(last)
-		switch {
-		case last.Healthy():
-			return result, nil
-		case errors.Is(ctx.Err(), context.Canceled):
-			return op.Result{Data: result.Data}, fmt.Errorf("%w. %s", ctx.Err(), result.Comment)
+		if !last.Healthy() {
+			return result, op.Errorf(op.Unhealthy, "%s", result.Comment)
 		}
-		return op.Result{Data: result.Data}, op.Errorf(op.Unhealthy, "%s", result.Comment)
+		return result, nil
 	}
 	return plan, nil
 }

@@ -2,16 +2,12 @@ package migration
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"saltbridge/saltbridge/calico/datastore"
+	"saltbridge/saltbridge/durable"
 )
 
 const backupFormat = 1
@@ -46,33 +42,8 @@ func (m *Migration) saveV2(ctx context.Context) (string, error) {
 	saved := backup{Format: backupFormat, Time: time.Now().UTC().Truncate(time.Second), Keys: map[string]string{}}
 	saved.add(root)
 	path := filepath.Join(m.BackupDir, fmt.Sprintf("v2-%s-%s.json", saved.Time.Format("20060102T150405Z"), m.Attempt))
-	if err := saved.write(path); err != nil {
+	if err := durable.WriteJSON(path, saved); err != nil {
 		return "", fmt.Errorf("cannot save Calico's v2 keys: %w", err)
 	}
 	return path, nil
-}
-
-func (b *backup) write(path string) error {
-	text, err := json.MarshalIndent(b, "", " ")
-	if err != nil {
-		return err
-	}
-	folder := filepath.Dir(path)
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return err
-	}
-	if err := renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(folder)); err != nil {
-		return err
-	}
-	// The folder may be new as well.
-	for _, name := range []string{folder, filepath.Dir(folder)} {
-		dir, err := os.Open(name)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -19,9 +19,6 @@ import (
 const (
 	requestTimeout = 10 * time.Second
 	releaseTimeout = 3 * time.Second
-	// settleTimeout is for finding out and repairing what the upgrader left,
-	// even after the caller's deadline.
-	settleTimeout = 45 * time.Second
 )
 
 // Options are a caller's choices. They hold no secret, and are what Recover
@@ -156,11 +153,17 @@ func (m *Migration) record(ctx context.Context, record Record, phase Phase) erro
 	return nil
 }
 
+// patience is the time for finding out and repairing what the upgrader left,
+// even after the caller's deadline. It covers the outage that costs the lock.
+func (m *Migration) patience() time.Duration {
+	return min(max(m.LockTTL*3/2, 10*time.Second), 45*time.Second)
+}
+
 // settle repeats an action on fresh evidence, under the lock, until it
 // succeeds. It outlasts ctx, a lost lock and a short outage of etcd. No
 // upgrader may be running.
 func (m *Migration) settle(ctx context.Context, action func(context.Context) error) (err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.patience())
 	defer cancel()
 	calico.Poll(ctx, func() bool {
 		failure := m.regainLock(ctx)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"saltbridge/saltbridge/calico/datastore"
 )
@@ -13,9 +12,6 @@ import (
 // ErrStillLocked is the loud failure: no pod can get a network.
 var ErrStillLocked = errors.New("CALICO MAY STILL BE LOCKED, so that no new pod gets a network; " +
 	"abort the migration from any control node as soon as etcd answers")
-
-// abortTimeout leaves time to unlock without the upgrader, which would retry for 30 s.
-const abortTimeout = 15 * time.Second
 
 func (m *Migration) check(ctx context.Context) error {
 	// The dry run ignores the flag, so a cluster that fails it stays as it is.
@@ -37,10 +33,8 @@ func (m *Migration) start(ctx context.Context) error {
 		if err := m.abort(ctx); err != nil {
 			return err
 		}
-		if _, run, err := m.Decide(Start, m.seen); err != nil {
+		if _, _, err := m.Decide(Start, m.seen); err != nil {
 			return fmt.Errorf("an interrupted start was undone and Calico is unlocked again; %w", err)
-		} else if !run {
-			return nil
 		}
 	}
 	if err := m.CheckUpgrader(); err != nil {
@@ -183,7 +177,8 @@ func (m *Migration) rollBack(ctx context.Context) error {
 func (m *Migration) unlock(ctx context.Context) error {
 	failure := errors.New("calico-upgrade abort did not unlock Calico")
 	if len(m.Runs) == 0 || m.Runs[len(m.Runs)-1].Command != "abort" {
-		limited, cancel := context.WithTimeout(ctx, abortTimeout)
+		// It would retry for 30 s, and leave no time for the other way.
+		limited, cancel := context.WithTimeout(ctx, m.patience()/2)
 		defer cancel()
 		failure = cmp.Or(m.upgrade(limited, "abort"), failure)
 	}
@@ -217,6 +212,10 @@ func (m *Migration) setReady(ctx context.Context) error {
 // nothing is touched.
 func (m *Migration) Recover(ctx context.Context) (after State, own bool, err error) {
 	defer m.releaseLock()
+	// Whoever has taken over may hold the lock for long, and is not waited for.
+	if m.dropOwnLock(ctx) == nil && m.refresh(ctx) == nil && !m.recorded(Starting) && !m.recorded(Completing) {
+		return m.seen, m.seen.Record.Attempt == m.Attempt, nil
+	}
 	err = m.settle(ctx, func(ctx context.Context) error {
 		switch {
 		case m.recorded(Starting):

@@ -1,0 +1,148 @@
+package health
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"saltbridge/saltbridge/calico/datastore"
+)
+
+// onHost builds a round on a root of the given files, whose datastore says cluster.
+func onHost(t *testing.T, files map[string]string, cluster *datastore.Cluster) *round {
+	t.Helper()
+	root := t.TempDir()
+	for name, text := range files {
+		path := filepath.Join(root, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return &round{
+		Node:  Node{Root: root, MinKernel: "3.10"},
+		felix: func() *felixProcess { return findFelix(root) },
+		cluster: func() (datastore.Cluster, error) {
+			if cluster == nil {
+				return datastore.Cluster{}, datastore.ErrNotConfigured
+			}
+			return *cluster, nil
+		},
+	}
+}
+
+func felixWith(variable string) map[string]string {
+	return map[string]string{"proc/7/cmdline": "calico-node\x00-felix\x00", "proc/7/environ": "A=b\x00" + variable + "\x00"}
+}
+
+func expect(t *testing.T, name string, got Finding, verdict Verdict, detail string) {
+	t.Helper()
+	if got.Verdict != verdict || !strings.Contains(got.Detail, detail) {
+		t.Errorf("%s: got %s (%s), want %s (%s)", name, got.Verdict, got.Detail, verdict, detail)
+	}
+}
+
+func TestBGPIsLeftOutOnlyOnEvidence(t *testing.T) {
+	cluster := func(clusterType string, routing datastore.Routing) *datastore.Cluster {
+		return &datastore.Cluster{ClusterType: clusterType, Routing: &routing}
+	}
+	vxlan := cluster("k8s,bgp", datastore.Routing{Pools: 1, VXLANPools: 1})
+	for name, c := range map[string]struct {
+		files   map[string]string
+		cluster *datastore.Cluster
+		want    Verdict
+	}{
+		"nothing is known":         {nil, nil, Failed},
+		"VXLAN pools":              {nil, vxlan, Skipped},
+		"the VXLAN backend":        {felixWith("CALICO_NETWORKING_BACKEND=vxlan"), nil, Skipped},
+		"policy only":              {felixWith("CALICO_NETWORKING_BACKEND=none"), nil, Skipped},
+		"canal":                    {nil, cluster("k8s,canal", datastore.Routing{Pools: 1}), Skipped},
+		"no pools and no bgp":      {nil, cluster("k8s,operator", datastore.Routing{}), Skipped},
+		"the BIRD backend":         {felixWith("CALICO_NETWORKING_BACKEND=bird"), vxlan, Failed},
+		"a crashed BIRD's socket":  {map[string]string{"var/run/calico/bird.ctl": ""}, vxlan, Failed},
+		"one pool without VXLAN":   {nil, cluster("k8s", datastore.Routing{Pools: 2, VXLANPools: 1}), Failed},
+		"VXLAN pools and a peer":   {nil, cluster("k8s", datastore.Routing{Pools: 1, VXLANPools: 1, BGPPeers: 1}), Failed},
+		"no pools yet":             {nil, cluster("k8s,bgp", datastore.Routing{}), Failed},
+		"no pools and no type":     {nil, cluster("", datastore.Routing{}), Failed},
+		"pools that can't be read": {nil, &datastore.Cluster{ClusterType: "k8s"}, Failed},
+	} {
+		expect(t, name, onHost(t, c.files, c.cluster).checkBGP(t.Context(), true), c.want, "BIRD")
+	}
+}
+
+func TestIPv6BIRDIsExpectedWithAnIPv6Pool(t *testing.T) {
+	cluster := &datastore.Cluster{Routing: &datastore.Routing{Pools: 1, IPv6BGPPools: 1}}
+	expect(t, "IPv6 pool", onHost(t, nil, cluster).checkBGP(t.Context(), true), Failed, "bird6.ctl")
+}
+
+func TestSilentFelix(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener.Close()
+	off := felixWith("A=c")
+	off[nodeMarker] = "node1"
+	for name, c := range map[string]struct {
+		files  map[string]string
+		want   Verdict
+		detail string
+	}{
+		"endpoint off": {off, Skipped, "FELIX_HEALTHENABLED"},
+		"endpoint on":  {felixWith("FELIX_HEALTHENABLED=True"), Failed, "refused"},
+		"Felix dead":   {map[string]string{nodeMarker: "node1"}, Failed, "not running"},
+	} {
+		r := onHost(t, c.files, nil)
+		r.FelixURL = "http://" + listener.Addr().String()
+		expect(t, name, r.checkFelix(t.Context()), c.want, c.detail)
+	}
+}
+
+func TestModulesAreFoundWhereverTheKernelListsThem(t *testing.T) {
+	const dep, builtin = "lib/modules/6.1.0-1/modules.dep", "lib/modules/6.1.0-1/modules.builtin"
+	for _, c := range []struct {
+		file, text string
+		want       Verdict
+		detail     string
+	}{
+		{"proc/modules", "xt_set 16384 0 - Live\n", Passed, ""},
+		{dep, "kernel/net/xt_set.ko.zst: kernel/ip_set.ko.zst\n", Passed, ""},
+		{builtin, "kernel/net/netfilter/xt_set.ko\n", Passed, ""},
+		{"boot/config-6.1.0-1", "CONFIG_NETFILTER_XT_SET=y\n", Passed, ""},
+		{"proc/net/ip_tables_matches", "tcp\nset\n", Passed, ""},
+		{"boot/config-6.1.0-1", "CONFIG_NETFILTER_XT_SET=m\n", Failed, "lacks xt_set"},
+		{dep, "kernel/xt_settle.ko: kernel/xt_set.ko\n", Failed, "lacks xt_set"},
+		{"proc/modules", "ext4 1 0\n", Skipped, "neither"},
+		{"proc/sys/kernel/osrelease", "3.2.0\n", Failed, "want 3.10 or later"},
+	} {
+		r := onHost(t, map[string]string{"proc/sys/kernel/osrelease": "6.1.0-1\n", c.file: c.text}, nil)
+		r.Modules = []string{"xt_set"}
+		expect(t, c.file+" "+c.text, r.checkSystem(t.Context()), c.want, c.detail)
+	}
+}
+
+func TestOnlyIPv6ModuleIsOptional(t *testing.T) {
+	var list string
+	for module := range usualModules {
+		if module != ipv6Module {
+			list += "kernel/" + module + ".ko\n"
+		}
+	}
+	r := onHost(t, map[string]string{"proc/sys/kernel/osrelease": "6.1", "lib/modules/6.1/modules.builtin": list}, nil)
+	expect(t, "no ip6_tables", r.checkSystem(t.Context()), Passed, "except ip6_tables")
+}
+
+func TestARunWithoutAnyCheckIsNotHealthy(t *testing.T) {
+	node := Node{Root: t.TempDir(), Calicoctl: "/nonexistent"}
+	checks := []string{System, Client}
+	if report := node.Inspect(t.Context(), checks, nil); report.Healthy() || len(report.With(Skipped)) != 2 {
+		t.Errorf("want both skipped and no health, got\n%s", report)
+	}
+	if report := node.Inspect(t.Context(), checks, checks); len(report.With(Failed)) != 2 {
+		t.Errorf("want both failed once asked for, got\n%s", report)
+	}
+}
