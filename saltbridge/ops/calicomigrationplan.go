@@ -77,8 +77,12 @@ func fillMigrationPlan(ctx context.Context, call *op.Call, m *migration.Migratio
 		}
 		outcome, err := m.Apply(ctx, facts.Step)
 		result := migrationResult(m, facts.Step, viewMigration(outcome.Before), outcome.After)
-		if backup := outcome.After.Record.Backup; backup != outcome.Before.Record.Backup {
-			result.Changes["backup"] = op.Change{New: backup}
+		// A start that fails ends in the phase of one that failed before, and yet leaves things behind.
+		if before, after := outcome.Before, outcome.After; err != nil && before.Record.Backup != after.Record.Backup {
+			result.Changes["backup"] = op.Change{New: after.Record.Backup}
+			if before.V3Keys != after.V3Keys {
+				result.Changes["v3_keys"] = op.Change{Old: before.V3Keys, New: after.V3Keys}
+			}
 		}
 		return result, err
 	}
@@ -88,11 +92,8 @@ func fillMigrationPlan(ctx context.Context, call *op.Call, m *migration.Migratio
 // predictMigration answers test=True, with the upgrader's own dry run where
 // the step would convert data. It adds to the changes.
 func predictMigration(ctx context.Context, m *migration.Migration, step migration.Step, next migration.State, changes map[string]any) (string, error) {
-	if step == migration.Start {
-		if next.Phase() != migration.Started {
-			return "", op.Errorf(op.Refused, "would undo an interrupted start and unlock Calico, then refuse to start again over the v3 data that it left")
-		}
-		changes["backup"] = op.Change{New: "a new file in " + m.BackupDir}
+	if step == migration.Start && next.Phase() != migration.Started {
+		return "", op.Errorf(op.Refused, "would undo an interrupted start and unlock Calico, then refuse to start again over the v3 data that it left")
 	}
 	var err error
 	switch step {

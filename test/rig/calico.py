@@ -16,6 +16,9 @@ READY, VERSION = "/calico/v1/Ready", "/calico/v1/config/CalicoVersion"
 RESOURCES = "/calico/resources/v3/projectcalico.org/"
 INFO = RESOURCES + "clusterinformations/default"
 RECORD, LOCK = "/saltbridge/calico-migration/record", "/saltbridge/calico-migration/lock"
+CHECK, START, COMPLETE, ABORT = (
+    f"calico_{step}_migration" for step in ("check", "start", "complete", "abort")
+)
 V2_KEYS = {
     READY: "true",
     VERSION: "v2.6.12",
@@ -83,7 +86,9 @@ class Datastore:
 
     def set_info(self, **spec):
         """Writes ClusterInformation, as a v3 calico/node does."""
-        self.put_v3(INFO, {"kind": "ClusterInformation", "spec": (self.get_v3(INFO) or {}).get("spec", {}) | spec})
+        self.put_v3(
+            INFO, {"kind": "ClusterInformation", "spec": (self.get_v3(INFO) or {}).get("spec", {}) | spec}
+        )
 
     def revoke_lock(self):
         """Does at once what the lease's expiry would."""

@@ -9,7 +9,9 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"saltbridge/saltbridge/kube"
@@ -66,7 +68,7 @@ func (s Search) Load() (*Config, error) {
 		config.settings, err = parseFile(text)
 	case s.Path == "" && errors.Is(err, fs.ErrNotExist):
 		config.Source, config.settings, err = "the environment", fromEnvironment(os.Getenv), nil
-		if len(config.settings) == 0 && s.Cluster.Kubeconfig == "" && s.FallbackKubeconfig == "" {
+		if len(config.settings) == 0 && s.Cluster.Kubeconfig == "" && !slices.ContainsFunc(filepath.SplitList(s.FallbackKubeconfig), exists) {
 			return nil, fmt.Errorf("%w: there is no %s, no ETCD_ENDPOINTS or DATASTORE_TYPE, and no kubeconfig", ErrNotConfigured, path)
 		}
 	default:
@@ -79,6 +81,11 @@ func (s Search) Load() (*Config, error) {
 		return nil, fmt.Errorf("%w from %s: %w", ErrBadConfig, config.Source, err)
 	}
 	return config, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (c *Config) resolve(search Search) (err error) {

@@ -1,0 +1,51 @@
+"""Calico's custom resources in a real API server."""
+
+from rig.calico import write_config
+from rig.process import wait_until
+
+GROUP = "crd.projectcalico.org"
+
+
+def create(kubernetes, kind, plural, spec):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = {
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Cluster",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+    kubernetes.api("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "POST", definition)
+    body = {"apiVersion": f"{GROUP}/v1", "kind": kind, "metadata": {"name": "default"}, "spec": spec}
+    wait_until(lambda: kubernetes.request(f"/apis/{GROUP}/v1/{plural}", "POST", body).status == 201, kind)
+
+
+def test_the_kubernetes_datastore(node, kubernetes, short_tmp):
+    config = write_config(short_tmp / "a.cfg", datastoreType="kubernetes", kubeconfig=kubernetes.kubeconfig)
+    assert "holds no Calico cluster" in node.ok("calico_status", checks="datastore", config=config).comment
+
+    spec = {"calicoVersion": "v3.30.3", "clusterType": "k8s,bgp,kdd", "datastoreReady": False}
+    create(kubernetes, "ClusterInformation", "clusterinformations", spec)
+    create(kubernetes, "IPPool", "ippools", {"cidr": "203.0.113.0/24", "vxlanMode": "CrossSubnet"})
+    assert node.call("calico_start_migration", config=config).code == "refused"
+
+    waiting = node.begin("calico_health", checks="datastore", config=config, version="v3.30.3")
+    waiting.wait_for_progress("datastore did not pass")
+    kubernetes.api(
+        f"/apis/{GROUP}/v1/clusterinformations/default", "PATCH", {"spec": {"datastoreReady": True}}
+    )
+    assert "the kubernetes datastore is unlocked" in waiting.result().comment
+    assert node.ok("calico_start_migration", config=config).changes == {}
+
+    direct = {"k8sAPIEndpoint": kubernetes.url, "k8sCAFile": kubernetes.authority.cert}
+    with_token = write_config(short_tmp / "b.cfg", **direct, k8sAPIToken=kubernetes.token)
+    inline = write_config(short_tmp / "c.cfg", kubeconfigInline=kubernetes.kubeconfig.read_text())
+    for source in {"kubeconfig": kubernetes.kubeconfig}, {"config": with_token}, {"config": inline}:
+        status = node.ok("calico_status", bird_socket=short_tmp / "bird.ctl", **source)
+        assert status.data["datastore"]["version"] == "v3.30.3", status.comment
+        assert status.data["checks"]["bgp"]["status"] == "skipped"
+
+    wrong = write_config(short_tmp / "d.cfg", **direct, k8sAPIToken="wrong")
+    assert "Unauthorized" in node.ok("calico_status", checks="datastore", config=wrong).comment

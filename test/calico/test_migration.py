@@ -1,0 +1,234 @@
+"""The migration's steps and refusals, against a real etcd and a stand-in for calico-upgrade."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from rig.calico import (
+    ABORT,
+    CHECK,
+    COMPLETE,
+    INFO,
+    READY,
+    RECORD,
+    START,
+    V2_KEYS,
+    VERSION,
+    Datastore,
+    write_config,
+)
+from rig.contract import check_contract
+from rig.etcd import Etcd
+from rig.salt import Minion
+
+
+@pytest.fixture
+def refusal(node, store, args):
+    """Returns the reason for a refusal, which a dry run must predict, and which must change nothing."""
+
+    def refused(fun, code="refused", **more):
+        before = store.snapshot()
+        for test in True, False:
+            result = node.call(fun, test=test, **args | more)
+            assert (result.result, result.code, result.changes) == (False, code, {}), result
+        assert store.snapshot() == before
+        return result.comment
+
+    return refused
+
+
+def test_the_whole_migration(node, store, upgrader, args, refusal):
+    assert "no start is known to have succeeded" in refusal(COMPLETE)
+    assert node.ok(ABORT, **args).changes == {}
+    ready = node.ok(CHECK, **args)
+    [run] = ready.data["runs"]
+    assert (ready.changes, run["command"], run["exit_code"]) == ({}, "dry-run", 0)
+    assert "Successfully validated" in run["output"]
+    assert "203.0.113.0/24" in run["reports"]["convertednames"]
+
+    started = check_contract(node, START, "calico", store.snapshot, **args)
+    assert (store.phase, store.v2_ready, store.v3_ready) == ("started", False, False)
+    assert store.get_v3(RECORD)["format"] == 1
+    backup = Path(started.data["backup"])
+    assert json.loads(backup.read_text())["keys"] == V2_KEYS
+    assert backup.stat().st_mode & 0o777 == 0o600
+    assert node.ok(CHECK, **args).changes == {}
+
+    # The first upgraded node writes its version, and the formula rewrites calicoctl.cfg.
+    store.set_info(calicoVersion="v3.1.3")
+    write_config(Path(args["config"]), 3, **store.spec)
+    check_contract(node, COMPLETE, "calico", store.snapshot, **args)
+    assert (store.phase, store.v2_ready, store.v3_ready) == ("completed", False, True)
+    assert upgrader.commands == ["dry-run", "dry-run", "start", "complete"]
+    assert not any("--ignore-v3-data" in call for call in upgrader.calls)
+    assert "it is complete" in refusal(ABORT)
+
+    store.set_info(datastoreReady=False)
+    for fun in CHECK, START, COMPLETE, ABORT:
+        assert "v2 data is stale" in refusal(fun)
+
+
+def test_abort_and_start_again(node, store, upgrader, args, refusal):
+    first = node.ok(START, **args)
+    store.set_info(calicoVersion="v3.1.3")
+    aborted = check_contract(node, ABORT, "calico", store.snapshot, **args)
+    assert (store.phase, store.v2_ready) == ("aborted", True)
+    assert "must go back to v2.6.12" in aborted.warnings[0]
+    assert "no start is known" in refusal(COMPLETE)
+    for fun in CHECK, START:
+        assert "ignore_v3_data" in refusal(fun)
+    node.ok(CHECK, ignore_v3_data=True, **args)
+    second = node.ok(START, ignore_v3_data=True, **args)
+    assert (store.phase, "--ignore-v3-data" in upgrader.calls[-1]) == ("started", True)
+    assert {*map(str, (node.state_dir / "calico").iterdir())} == {first.data["backup"], second.data["backup"]}
+
+
+def test_a_ready_v3_datastore_is_left_alone_and_a_version_proves_nothing(
+    node, store, upgrader, args, refusal
+):
+    store.set_v2(READY, "false")
+    store.set_info(calicoVersion="v3.1.3", datastoreReady=False)
+    assert "v3 data exists" in refusal(CHECK, unlock=True, ignore_v3_data=True)
+    assert "v3 data exists" in refusal(START, ignore_v3_data=True)
+    assert "no start is known" in refusal(COMPLETE)
+
+    store.set_info(datastoreReady=True)
+    before = store.snapshot()
+    for fun, more in (CHECK, {"unlock": True}), (START, {"ignore_v3_data": True}), (COMPLETE, {}):
+        assert node.ok(fun, **args | more).changes == {}
+    refusal(ABORT)
+    assert (store.snapshot(), upgrader.calls) == (before, [])
+
+
+def test_the_source_version(store, refusal):
+    for version, words in ("v2.6.4", "is v2.6.4"), ("v3.0.0", "below 3"), ("master", "unknown"):
+        store.set_v2(VERSION, version)
+        assert words in refusal(CHECK)
+        assert words in refusal(START)
+    store.clear()
+    for fun in CHECK, START, ABORT:
+        assert "no Calico 2 cluster" in refusal(fun)
+
+
+def test_ready_is_set_only_on_request(node, store, args, refusal):
+    store.set_v2(READY, "false")
+    assert "Calico is locked" in refusal(CHECK)
+    assert "Calico is locked" in refusal(START)
+    unlocked = check_contract(node, CHECK, "calico", store.snapshot, unlock=True, **args)
+    assert unlocked.changes == {"v2_ready": {"old": False, "new": True}}
+
+
+def test_a_failed_dry_run_returns_its_report(node, store, args, refusal):
+    store.set_v2("/calico/v1/ipam/v4/pool/broken", "{}")
+    assert "Failed to validate" in refusal(CHECK, "exit_status")
+    assert "pool/broken" in node.call(CHECK, **args).data["runs"][0]["reports"]["conversionerrors"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "commands", "words"),
+    [
+        ({"start:validated": "fail"}, ["start"], "Failed to validate"),
+        ({"start:stored": "fail"}, ["start"], "Some v3 data remains"),
+        ({"start:locked": "crash"}, ["start", "abort"], "exit status 2"),
+        ({"start:begun": "lie"}, ["start"], "reported success, but"),
+        ({"start:locked": "lie"}, ["start", "abort"], "reported success, but"),
+        ({"start:stored": "quit"}, ["start", "abort"], "did not say"),
+        ({"start:locked": "fail", "abort:begun": "fail"}, ["start", "abort"], "IMPORTANT NOTE"),
+        ({"start:locked": "crash", "abort:begun": "lie"}, ["start", "abort"], "exit status 2"),
+    ],
+)
+def test_a_failed_start_ends_unlocked(node, store, upgrader, args, refusal, faults, commands, words):
+    upgrader.inject(faults)
+    failed = node.call(START, **args)
+    assert failed.result is False
+    assert words in failed.comment and "aborted, and Calico is unlocked" in failed.comment
+    assert (store.phase, store.v2_ready) == ("aborted", True)
+    assert failed.changes["phase"]["new"] == "aborted"
+    assert ("set directly" in str(failed.warnings)) == ("abort:begun" in faults)
+    refusal(COMPLETE)
+    assert upgrader.commands == [run["command"] for run in failed.data["runs"]] == commands
+
+
+@pytest.mark.parametrize("fault", ["fail", "lie"])
+def test_a_failed_complete_says_so_and_can_be_repeated(node, store, upgrader, args, fault):
+    node.ok(START, **args)
+    upgrader.inject({"complete:begun": fault})
+    failed = node.call(COMPLETE, **args)
+    assert (failed.result, "CALICO IS STILL LOCKED" in failed.comment, store.phase) == (
+        False,
+        True,
+        "started",
+    )
+    upgrader.inject({"complete:done": "crash"})
+    assert "exit status 2" in node.ok(COMPLETE, **args).warnings[0]
+    assert (store.phase, store.v3_ready) == ("completed", True)
+
+
+def test_a_start_that_no_longer_holds_is_not_completed(node, store, args, refusal):
+    node.ok(START, **args)
+    for value in "true", "false":
+        store.set_v2(READY, value)
+        assert "may be stale" in refusal(COMPLETE)
+    store.delete_v3(INFO)
+    assert "is gone" in refusal(COMPLETE)
+
+
+def test_nothing_starts_without_the_upgrader_or_the_backup(node, store, args, short_tmp):
+    before, absent = store.snapshot(), {"upgrader": short_tmp / "absent"}
+    for fun in CHECK, START:
+        assert node.call(fun, **args | absent).code == "not_found"
+        assert node.call(fun, test=True, **args | absent).result is None
+    assert "cannot save" in node.call(START, backup_dir=f"{args['config']}/folder", **args).comment
+    assert store.snapshot() == before
+
+
+def test_a_record_of_a_newer_format_is_refused(store, refusal):
+    store.put_v3(RECORD, {"format": 2, "phase": {}})
+    for fun in CHECK, START, COMPLETE, ABORT:
+        assert "upgrade saltbridge" in refusal(fun, "corrupt")
+
+
+def test_the_password_reaches_only_etcd(node, netns, upgrader, short_tmp, tmp_path):
+    password = "alpha $(beta) gamma-delta"
+    with Etcd(netns) as etcd:
+        Datastore(etcd).seed_v2()
+        for api in 2, 3:
+            etcd.etcdctl("user", "add", f"root:{password}", api=api)
+            if api == 3:
+                etcd.etcdctl("user", "grant-role", "root", "root")
+            etcd.etcdctl("auth", "enable", api=api)
+        spec = {"etcdEndpoints": etcd.url, "etcdUsername": "root"}
+        config = write_config(tmp_path / "right.cfg", **spec, etcdPassword=password)
+        wrong = write_config(tmp_path / "wrong.cfg", **spec, etcdPassword="gamma-delta")
+        upgrader.inject({"start:begun": "leak"})
+        results = [node.call(START, upgrader=upgrader.path, config=path) for path in (wrong, config)]
+    assert "authentication failed" in results[0].comment
+    assert "[hidden]" in results[1].data["runs"][0]["output"]
+    assert results[1].result is True
+    written = [path.read_text(errors="replace") for path in short_tmp.rglob("*") if path.is_file()]
+    assert not any("gamma-delta" in text for text in [*written, *map(str, results)])
+
+
+def test_the_states_through_salt(node, store, args, short_tmp):
+    shared = "".join(f"\n    - {key}: {value}" for key, value in args.items())
+    sls = f"""
+ready:
+  saltbridge.calico_migration_ready:{shared}
+nothing to abort:
+  saltbridge.calico_migration_aborted:{shared}
+started:
+  saltbridge.calico_migration_started:{shared}
+    - require: [saltbridge: ready]
+completed:
+  saltbridge.calico_migration_completed:{shared}
+    - require: [saltbridge: started]
+healthy:
+  saltbridge.calico_healthy:
+    - config: {write_config(short_tmp / "v3.cfg", **store.spec)}
+    - checks: datastore
+    - require: [saltbridge: completed]
+"""
+    run = Minion(short_tmp / "minion", node.socket).apply(sls)
+    assert (len(run), run.failed, run.changed) == (5, {}, {"started", "completed"})
+    assert store.v3_ready

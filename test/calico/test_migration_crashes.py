@@ -1,0 +1,176 @@
+"""The migration when the daemon, the lock or etcd is lost, and with two control nodes."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from rig.calico import ABORT, CHECK, COMPLETE, LOCK, START
+from rig.process import wait_until
+
+
+def wait_dead(pid):
+    def dead():
+        try:
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "Z"
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+
+    wait_until(dead, "the upgrader to die")
+
+
+@pytest.fixture
+def hold(node, upgrader, args):
+    """Begins a call, and returns it with the upgrader's process id once that is at `point`."""
+
+    def begin(fun, point, **more):
+        upgrader.inject({point: "hold"})
+        return node.begin(fun, **args | more), upgrader.wait_held()
+
+    return begin
+
+
+@pytest.fixture
+def crash(node, hold):
+    def kill_at(fun, point, **more):
+        pending, pid = hold(fun, point, **more)
+        node.kill()
+        wait_dead(pid)
+        pending.close()
+        return pending
+
+    return kill_at
+
+
+@pytest.mark.parametrize("point", ["validated", "locked", "stored", "done"])
+def test_a_restarted_daemon_undoes_its_start(node, store, args, crash, point):
+    pending = crash(START, f"start:{point}", lock_ttl="1h")
+    assert (store.phase, store.v2_ready) == ("starting", point == "validated")
+    node.start()
+    wait_until(lambda: store.phase == "aborted", "the recovery")
+    assert store.v2_ready
+    resent = node.resend(pending).result()
+    if point in ("validated", "locked"):
+        assert (resent.result, store.phase) == (True, "started"), resent
+    else:
+        assert (resent.result, resent.code) == (False, "interrupted")
+        assert "Calico is unlocked" in resent.comment and "ignore_v3_data" in resent.comment
+
+
+@pytest.mark.parametrize("point", ["validated", "locked", "stored", "done"])
+def test_another_node_carries_on_after_a_crash_in_start(node, new_node, store, args, crash, point):
+    pending = crash(START, f"start:{point}")
+    store.revoke_lock()
+    other = new_node("second")
+    assert other.call(COMPLETE, **args).code == "refused"
+    if point != "validated":
+        assert "was interrupted" in other.call(CHECK, **args).comment
+    if point in ("stored", "done"):
+        undone = other.call(START, **args)
+        assert (undone.result, "unlocked again" in undone.comment, store.v2_ready) == (False, True, True)
+        assert undone.changes["v2_ready"] == {"old": False, "new": True}
+        store.delete_v3("/calico/")
+    other.ok(START, **args)
+
+    # The first node comes back, and must not undo what is no longer its own.
+    before = store.snapshot()
+    assert node.start().resend(pending).result().result is True
+    assert store.snapshot() == before
+    other.ok(COMPLETE, **args)
+    assert store.v3_ready
+
+
+@pytest.mark.parametrize("point", ["begun", "done"])
+@pytest.mark.parametrize("successor", ["same", "other"])
+@pytest.mark.parametrize("fun", [COMPLETE, ABORT])
+def test_a_crash_in_complete_or_abort(node, new_node, store, args, crash, fun, successor, point):
+    node.ok(START, **args)
+    pending = crash(fun, f"{fun.split('_')[1]}:{point}")
+    if successor == "same":
+        assert node.start().resend(pending).result().result is True
+        assert store.phase == ("completed" if fun == COMPLETE else "aborted")
+    else:
+        store.revoke_lock()
+        node = new_node("second")
+        if point == "done":
+            assert node.call(ABORT if fun == COMPLETE else COMPLETE, **args).code == "refused"
+        node.ok(fun, **args)
+    assert (store.v3_ready, store.v2_ready) == (fun == COMPLETE, fun == ABORT)
+
+
+def test_a_daemon_killed_between_the_steps(node, store, upgrader, args):
+    for fun in CHECK, START, COMPLETE:
+        node.ok(fun, **args)
+        node.kill()
+        assert node.start().ok(fun, **args).changes == {}
+    assert upgrader.commands == ["dry-run", "dry-run", "start", "complete"]
+
+
+def test_the_lock_of_a_dead_node_expires(new_node, store, args, crash):
+    crash(START, "start:locked", lock_ttl=6)
+    new_node("second").ok(ABORT, **args)
+    assert (store.phase, store.v2_ready, store.pairs_v3(LOCK)) == ("aborted", True, [])
+
+
+def test_the_child_of_a_wrapper_dies_with_the_daemon(store, upgrader, crash, short_tmp):
+    wrapper = short_tmp / "wrap $(per); x"
+    wrapper.write_text(f'#!/bin/sh\n{upgrader.path} "$@"\nexit $?\n')
+    wrapper.chmod(0o755)
+    crash(START, "start:locked", upgrader=wrapper)
+    assert store.pairs_v3("/calico/") == []
+
+
+def test_a_second_caller_waits_and_finds_the_work_done(new_node, store, upgrader, args, hold):
+    first, _ = hold(START, "start:locked")
+    other = new_node("second")
+    late = other.call(ABORT, timeout=1, **args)
+    assert (late.code, "the migration's lock" in late.comment, store.v2_ready) == ("timeout", True, False)
+    second = other.begin(START, **args)
+    second.wait_for_progress("waiting for the migration's lock")
+    upgrader.resume()
+    assert first.result().changes["phase"]["new"] == "started"
+    assert (second := second.result()).result is True and second.changes == {}
+    assert upgrader.commands == ["start"]
+
+
+def test_callers_at_one_instant_migrate_once(new_node, store, upgrader, args):
+    nodes = [new_node(name) for name in "abc"]
+    for fun in START, COMPLETE:
+        results = [pending.result() for pending in [node.begin(fun, **args) for node in nodes]]
+        assert [result.result for result in results] == [True] * 3, results
+        assert sum(bool(result.changes) for result in results) == 1
+    assert upgrader.commands == ["start", "complete"]
+
+
+@pytest.mark.parametrize("event", ["revoke", "delete", "cancel", "stop"])
+def test_an_interrupted_upgrader_is_killed_and_calico_unlocked(node, store, hold, event):
+    pending, pid = hold(START, "start:locked")
+    {
+        "revoke": store.revoke_lock,
+        "delete": lambda: store.delete_v3(LOCK),
+        "cancel": lambda: node.call("cancel", pending.id),
+        "stop": node.stop,
+    }[event]()
+    wait_dead(pid)
+    if event != "stop":
+        failed = pending.result()
+        assert failed.code == ("canceled" if event == "cancel" else "conflict")
+        assert "Calico is unlocked" in failed.comment
+    pending.close()
+    assert (store.phase, store.v2_ready) == ("aborted", True)
+
+
+def test_a_silent_etcd_kills_the_upgrader_and_the_failure_is_loud(node, store, args, hold):
+    pending, pid = hold(START, "start:locked", lock_ttl=6)
+    os.kill(store.etcd.process.pid, signal.SIGSTOP)
+    try:
+        wait_dead(pid)
+        failed = pending.result()
+    finally:
+        os.kill(store.etcd.process.pid, signal.SIGCONT)
+    assert failed.comment.startswith("CALICO MAY STILL BE LOCKED")
+    assert not store.v2_ready
+    store.revoke_lock()
+    node.ok(ABORT, **args)
+    assert store.v2_ready
