@@ -141,6 +141,7 @@ func TestRefusals(t *testing.T) {
 		{"dir", file("x"), ErrRefused, "includes the file's name"},
 		{"file", tree{}, ErrRefused, "is a file, where a directory"},
 		{"file/tool", file("x"), ErrRefused, "file is not a directory"},
+		{"file/far/tool", file("x"), ErrRefused, "file is not a directory"},
 		{"to-dir", tree{}, ErrRefused, "is a link to the directory"},
 		{"to-dir", file("x"), ErrRefused, "is a link to the directory"},
 		{"dangling/tool", file("x"), ErrRefused, "nowhere, which does not exist"},

@@ -14,11 +14,8 @@ import (
 // resolve follows the links in as much of path as exists.
 func resolve(path string) (string, error) {
 	resolved, err := filepath.EvalSymlinks(path)
-	if !errors.Is(err, fs.ErrNotExist) {
-		if err != nil {
-			err = fmt.Errorf("cannot resolve %s: %w", path, err)
-		}
-		return resolved, err
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
+		return resolved, pathError("resolve", path, err)
 	}
 	if target, err := os.Readlink(path); err == nil {
 		return "", failf(ErrRefused, "%s is a link to %s, which does not exist", path, target)

@@ -1,0 +1,127 @@
+import contextlib
+import errno
+import fcntl
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from files.trees import contents
+from rig.daemon import Daemon
+from rig.images import file
+from rig.process import needs_root, wait_until
+
+MIB = 1 << 20
+
+
+@contextlib.contextmanager
+def small_disk(short_tmp, *, holds_state):
+    """Yields a daemon that alone has a small tmpfs, its path there, and its path from outside."""
+    needs_root()
+    disk = short_tmp / "disk"
+    disk.mkdir()
+    prefix = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=48m tmpfs "$0" && exec "$@"', disk]
+    config = {"state_dir": disk / "state"} if holds_state else {}
+    with Daemon(short_tmp / "daemon", config, prefix=prefix) as daemon:
+        yield daemon, disk, Path(f"/proc/{daemon.pid}/root{disk}")
+
+
+def fill(disk):
+    with open(disk / "filler", "ab", buffering=0) as filler, pytest.raises(OSError) as full:
+        while True:
+            filler.write(bytes(MIB))
+    assert full.value.errno == errno.ENOSPC
+    assert os.statvfs(disk).f_bavail == 0
+
+
+def versions(image):
+    return [{"image": image(file("bin/a", v * 3 * MIB), file("bin/b", v)), "source": "/bin"} for v in "12"]
+
+
+def test_a_full_disk_fails_an_install_cleanly(short_tmp, image):
+    one, two = versions(image)
+    with small_disk(short_tmp, holds_state=False) as (daemon, disk, outside):
+        daemon.ok("extract", disk / "bin", **one)
+        fill(outside)
+        os.truncate(outside / "filler", (outside / "filler").stat().st_size - MIB)
+        before = contents(outside / "bin")
+        for destination in (disk / "bin", disk / "new/parents/bin"):
+            failed = daemon.call("extract", destination, **two)
+            assert (failed.result, failed.code, failed.changes) == (False, "disk_full", {})
+            assert f"{destination}/a: no space left" in failed.comment
+        assert contents(outside / "bin") == before
+        assert set(os.listdir(outside)) == {"bin", "filler"}
+
+
+@pytest.mark.parametrize("destination_is_full", [True, False])
+def test_rollback_on_a_full_disk(short_tmp, root, image, destination_is_full):
+    one, two = versions(image)
+    with small_disk(short_tmp, holds_state=True) as (daemon, disk, outside):
+        inside, visible = (disk, outside) if destination_is_full else (root, root)
+        for name in ("first", "second"):
+            daemon.ok("extract", inside / name, **one)
+            before = contents(visible / name)
+            daemon.ok("extract", inside / name, **two)
+        # The second finds the daemon's own reserve already spent.
+        for name in ("first", "second"):
+            fill(outside)
+            assert len(daemon.ok("rollback", inside / name).changes) == 2
+            assert contents(visible / name) == before
+
+
+def test_a_timeout_leaves_the_destination_as_it_was(short_tmp, root, image):
+    one, two = versions(image)
+    with Daemon(short_tmp / "daemon") as daemon:
+        daemon.ok("extract", root, **one)
+        daemon.ok("extract", root, test=True, **two)
+        before, lock = contents(root), os.open(daemon.state_dir / "install", os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            assert daemon.ok("extract", root, **one).changes == {}
+            failed = daemon.call("extract", root, timeout=1, **two)
+        finally:
+            os.close(lock)
+        assert (failed.code, failed.changes, contents(root)) == ("timeout", {}, before)
+
+
+def test_unacknowledged_changes_are_reported_again(daemon, root, image):
+    args = {"image": image(file("tool", "x")), "source": "/tool", "envelope": {"state": "tool"}}
+    lost = daemon.call("extract", root / "tool", ack=False, **args)
+    daemon.restart()
+    predicted = daemon.call("extract", root / "tool", test=True, **args)
+    assert (predicted.result, predicted.changes) == (None, lost.changes)
+    assert daemon.call("extract", root / "tool", **args).changes == lost.changes != {}
+    assert daemon.call("extract", root / "tool", **args).changes == {}
+
+
+@pytest.mark.parametrize("resend", [True, False])
+@pytest.mark.parametrize("moment", ["staging", "renaming", "committed"])
+def test_kill_and_restart(short_tmp, root, image, moment, resend):
+    """The kill may come later than aimed. What is asserted holds wherever it lands."""
+    old, new = ({f"f{number:03}": version for number in range(150)} for version in ("old", "new"))
+    for name, text in old.items():
+        (root / name).write_text(text)
+    args = {"image": image(*(file(f"d/{name}", text) for name, text in new.items())), "source": "/d"}
+    with Daemon(short_tmp / "daemon") as daemon:
+        records = daemon.state_dir / "install"
+        reached = {
+            "staging": lambda: len(os.listdir(root)) > len(old),
+            "renaming": lambda: (root / "f000").read_text() == "new",
+            "committed": lambda: any(records.glob("committed/*")),
+        }[moment]
+        pending, deadline = daemon.begin("extract", root, **args), time.monotonic() + 120
+        while not reached() and not any(records.glob("kept/*")):
+            assert time.monotonic() < deadline
+        daemon.kill()
+        daemon.start()
+
+        wait_until(lambda: not any(records.glob("pending/*")), "recovery")
+        assert contents(root) in (old, new)
+        pending.close()
+        result = daemon.resend(pending).result() if resend else daemon.call("extract", root, **args)
+        assert (result.result, set(result.changes)) == (True, {str(root / name) for name in new}), result
+        assert contents(root) == new
+        assert daemon.ok("extract", root, **args).changes == {}
+        daemon.ok("rollback", root)
+        assert contents(root) == old
