@@ -10,9 +10,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"time"
 
-	"github.com/google/renameio/v2"
+	"saltbridge/saltbridge/durable"
 )
 
 const onceFormat = 1
@@ -32,50 +34,52 @@ type Success struct {
 }
 
 // Token names a run by the JSON encoding of its parts. It is safe to store.
+// A struct's zero fields do not count, so that a release which adds an argument
+// does not run everything again.
 func (o Once) Token(parts ...any) (string, error) {
 	if len(o.Key) == 0 {
 		return "", errors.New("cannot identify the run: the state folder has no key")
 	}
 	mac := hmac.New(sha256.New, o.Key)
-	if err := json.NewEncoder(mac).Encode([]any{"once", parts}); err != nil {
-		return "", fmt.Errorf("cannot identify the run: %w", err)
+	for _, part := range slices.Concat([]any{"once"}, parts) {
+		if err := json.NewEncoder(mac).Encode(withoutZeroFields(part)); err != nil {
+			return "", fmt.Errorf("cannot identify the run: %w", err)
+		}
 	}
 	return hex.EncodeToString(mac.Sum(nil)), nil
+}
+
+func withoutZeroFields(part any) any {
+	value := reflect.Indirect(reflect.ValueOf(part))
+	if _, encodesItself := part.(json.Marshaler); encodesItself || value.Kind() != reflect.Struct {
+		return part
+	}
+	fields := map[string]any{}
+	for _, field := range reflect.VisibleFields(value.Type()) {
+		flattened := field.Anonymous && field.Type.Kind() == reflect.Struct
+		if member, err := value.FieldByIndexErr(field.Index); err == nil && field.IsExported() && !flattened && !member.IsZero() {
+			fields[field.Name] = member.Interface()
+		}
+	}
+	return fields
 }
 
 // Lookup returns the run's earlier success, or nil.
 func (o Once) Lookup(token string) (*Success, error) {
 	var success Success
-	text, err := os.ReadFile(o.path(token))
-	if errors.Is(err, fs.ErrNotExist) {
+	switch err := durable.ReadJSON(o.path(token), onceFormat, &success); {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(text, &success)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read %s; remove it to run again: %w", o.path(token), err)
-	}
-	if success.Format > onceFormat {
-		return nil, fmt.Errorf("cannot read %s: it has format %d, and this saltbridge knows %d; upgrade saltbridge",
-			o.path(token), success.Format, onceFormat)
+	case err != nil:
+		return nil, fmt.Errorf("cannot tell whether it has run before: %w", err)
 	}
 	return &success, nil
 }
 
 // Remember durably records that the run succeeded.
 func (o Once) Remember(token, job string) error {
-	text, err := json.Marshal(Success{Format: onceFormat, Job: job, Finished: time.Now().UTC().Truncate(time.Second)})
-	if err == nil {
-		err = os.MkdirAll(o.Dir, 0o700)
-	}
-	if err == nil {
-		err = writeDurably(o.path(token), text)
-	}
-	if err == nil {
-		err = syncDir(filepath.Dir(o.Dir))
-	}
-	if err != nil {
+	success := Success{Format: onceFormat, Job: job, Finished: time.Now().UTC().Truncate(time.Second)}
+	if err := durable.WriteJSON(o.path(token), success); err != nil {
 		return fmt.Errorf("cannot record the success: %w", err)
 	}
 	return nil
@@ -86,7 +90,7 @@ func (o Once) Remember(token, job string) error {
 func (o Once) Forget(token string) error {
 	err := os.Remove(o.path(token))
 	if err == nil {
-		err = syncDir(o.Dir)
+		err = durable.SyncDir(o.Dir)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot forget the earlier success: %w", err)
@@ -95,20 +99,3 @@ func (o Once) Forget(token string) error {
 }
 
 func (o Once) path(token string) string { return filepath.Join(o.Dir, token+".json") }
-
-func writeDurably(path string, text []byte) error {
-	dir := filepath.Dir(path)
-	if err := renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(dir)); err != nil {
-		return err
-	}
-	return syncDir(dir)
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
-}

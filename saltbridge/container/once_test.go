@@ -45,12 +45,25 @@ func TestTokenDependsOnTheKeyAndOnEachPart(t *testing.T) {
 
 func TestOnceRefusesWhatItCannotRead(t *testing.T) {
 	once := Once{Dir: t.TempDir()}
-	for text, want := range map[string]string{`{"format":2}`: "upgrade saltbridge", `{`: "remove it"} {
+	for text, want := range map[string]string{`{"format":2}`: "newer saltbridge", `{`: "a.json"} {
 		if err := os.WriteFile(once.path("a"), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		if _, err := once.Lookup("a"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %q", text, err, want)
+		}
+	}
+}
+
+// Tokens are stored: if this one changes, every host runs its containers again.
+func TestTokenSurvivesANewArgument(t *testing.T) {
+	const want = "95fc85c255c53659dfdce6f61fda1261589cc3af7a0ad2bc2a6b4bf313d72b25"
+	for _, part := range []any{Spec{Image: "a", Command: []string{"b"}}, &struct {
+		Spec
+		Added string
+	}{Spec: Spec{Image: "a", Command: []string{"b"}}}} {
+		if got, err := (Once{Key: []byte("k")}).Token(part); err != nil || got != want {
+			t.Errorf("%+v has the token %s, %v", part, got, err)
 		}
 	}
 }

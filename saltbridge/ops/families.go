@@ -15,6 +15,8 @@ var families = []func(*Host) []*op.Operation{
 	inventoryOps,
 
 	// Containers.
+	containerOps,
+	conformanceOps,
 
 	// Kubernetes.
 	nodeOps,

@@ -58,11 +58,7 @@ func (*environmentArg) ArgType() string { return "map of text, or list of KEY=va
 
 func (e *environmentArg) DecodeArg(value any) error {
 	*e = environmentArg{}
-	items, ok := value.([]any)
-	if !ok {
-		items = []any{value}
-	}
-	for i, item := range items {
+	for i, item := range listOf(value) {
 		entries, ok := item.(map[string]any)
 		if text, isText := item.(string); isText {
 			var name, content string

@@ -1,0 +1,194 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	cgroup1 "github.com/containerd/cgroups/v3/cgroup1/stats"
+	cgroup2 "github.com/containerd/cgroups/v3/cgroup2/stats"
+	"github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/task"
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errgrpc"
+	"github.com/containerd/platforms"
+	"github.com/containerd/typeurl/v2"
+	"golang.org/x/sys/unix"
+)
+
+// containerdEngine gives a run's container, snapshot and lease the run's name.
+type containerdEngine struct {
+	api         *containerd.Client
+	snapshotter string
+}
+
+func (c *containerdEngine) create(ctx context.Context, run *Run, spec *Spec) error {
+	image, err := c.image(ctx, spec)
+	if err != nil {
+		return err
+	}
+	described, err := image.Spec(ctx)
+	if err != nil {
+		return err
+	}
+	if len(commandLine(spec, described.Config)) == 0 {
+		return errors.New("the image has no command, and none is given")
+	}
+	if err := errors.Join(prepareSources(spec), writeNameFiles(run, spec), createEmptyLogs(run)); err != nil {
+		return err
+	}
+	options := append(specOptions(run, spec, image, described.Config), c.withVolumes(run, described.Config.Volumes), withParentsFirst)
+	// The client's own lease has a random id, which a crash would orphan.
+	if _, err := c.api.LeasesService().Create(ctx, leases.WithID(run.Name), leases.WithExpiration(time.Hour)); err != nil {
+		return err
+	}
+	made, err := c.api.NewContainer(leases.WithLease(ctx, run.Name), run.Name,
+		containerd.WithSnapshotter(c.snapshotter),
+		containerd.WithNewSnapshot(run.Name, image),
+		containerd.WithContainerLabels(run.labels(spec)),
+		containerd.WithNewSpec(options...))
+	if err != nil {
+		return err
+	}
+	_, err = made.NewTask(ctx, func(string) (cio.IO, error) { return logFiles{run}, nil })
+	return err
+}
+
+func (c *containerdEngine) image(ctx context.Context, spec *Spec) (containerd.Image, error) {
+	platform, err := platforms.Parse(spec.Platform)
+	if err != nil {
+		return nil, err
+	}
+	record, err := c.api.ImageService().Get(ctx, spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	return containerd.NewImageWithPlatform(c.api, record, platforms.Only(platform)), nil
+}
+
+// logFiles has the shim append to plain files where it would write to FIFOs,
+// so that the log depends neither on this process nor on containerd.
+type logFiles struct{ run *Run }
+
+func (l logFiles) Config() cio.Config {
+	return cio.Config{Stdout: l.run.stdoutPath(), Stderr: l.run.stderrPath()}
+}
+func (logFiles) Cancel()      {}
+func (logFiles) Wait()        {}
+func (logFiles) Close() error { return nil }
+
+func createEmptyLogs(run *Run) error {
+	return errors.Join(os.WriteFile(run.stdoutPath(), nil, 0o600), os.WriteFile(run.stderrPath(), nil, 0o600))
+}
+
+func (c *containerdEngine) inspect(ctx context.Context, run *Run) (status, error) {
+	answer, err := c.api.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: run.Name})
+	switch err = errgrpc.ToNative(err); {
+	case errdefs.IsNotFound(err):
+		return status{phase: gone}, nil
+	case err != nil:
+		return status{}, err
+	}
+	switch answer.Process.Status {
+	case task.Status_CREATED:
+		return status{phase: created}, nil
+	case task.Status_STOPPED:
+		killed, err := c.outOfMemory(ctx, run)
+		return status{phase: exited, exit: Exit{Code: int(answer.Process.ExitStatus), OutOfMemory: killed}}, err
+	}
+	return status{phase: running}, nil
+}
+
+// outOfMemory reads the cgroup's counter, which unlike containerd's event is
+// still there for a process that was not listening.
+func (c *containerdEngine) outOfMemory(ctx context.Context, run *Run) (bool, error) {
+	answer, err := c.api.TaskService().Metrics(ctx, &tasks.MetricsRequest{Filters: []string{"id==" + run.Name}})
+	if err != nil || len(answer.Metrics) == 0 {
+		return false, errgrpc.ToNative(err)
+	}
+	data := answer.Metrics[0].Data
+	if v2 := new(cgroup2.Metrics); typeurl.Is(data, v2) {
+		err := typeurl.UnmarshalTo(data, v2)
+		return v2.GetMemoryEvents().GetOomKill() > 0, err
+	}
+	v1 := new(cgroup1.Metrics)
+	err = typeurl.UnmarshalTo(data, v1)
+	return v1.GetMemoryOomControl().GetOomKill() > 0, err
+}
+
+func (c *containerdEngine) start(ctx context.Context, run *Run) error {
+	_, err := c.api.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: run.Name})
+	if err == nil {
+		return nil
+	}
+	// A task starts only once, and a dead process's request may have done it.
+	if now, inspectErr := c.inspect(ctx, run); inspectErr == nil && now.phase == running {
+		return nil
+	}
+	return errgrpc.ToNative(err)
+}
+
+func (c *containerdEngine) wait(ctx context.Context, run *Run) error {
+	_, err := c.api.TaskService().Wait(ctx, &tasks.WaitRequest{ContainerID: run.Name})
+	return unlessAbsent(errgrpc.ToNative(err))
+}
+
+func (c *containerdEngine) signal(ctx context.Context, run *Run, name string) error {
+	request := &tasks.KillRequest{ContainerID: run.Name, Signal: uint32(unix.SignalNum(name)), All: name == "SIGKILL"}
+	_, err := c.api.TaskService().Kill(ctx, request)
+	return errgrpc.ToNative(err)
+}
+
+// saveLogs deletes the task, which waits for the shim to drain its pipes.
+func (c *containerdEngine) saveLogs(ctx context.Context, run *Run) error {
+	_, err := c.api.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: run.Name})
+	return unlessAbsent(errgrpc.ToNative(err))
+}
+
+func (c *containerdEngine) remove(ctx context.Context, run *Run) error {
+	if err := c.removeTask(ctx, run); err != nil {
+		return fmt.Errorf("cannot end its task: %w", err)
+	}
+	if err := unlessAbsent(c.api.ContainerService().Delete(ctx, run.Name)); err != nil {
+		return err
+	}
+	if err := unlessAbsent(c.api.SnapshotService(c.snapshotter).Remove(ctx, run.Name)); err != nil {
+		return err
+	}
+	if err := removeHostFiles(run); err != nil {
+		return err
+	}
+	return unlessAbsent(c.api.LeasesService().Delete(ctx, leases.Lease{ID: run.Name}))
+}
+
+func (c *containerdEngine) removeTask(ctx context.Context, run *Run) error {
+	if run.Harvested {
+		return nil
+	}
+	if err := unlessAbsent(c.signal(ctx, run, "SIGKILL")); err != nil {
+		return err
+	}
+	if err := c.wait(ctx, run); err != nil {
+		return err
+	}
+	return c.saveLogs(ctx, run)
+}
+
+// isOutage includes what containerd answers while it shuts down: its requests
+// are canceled, and its connections to the shims closed.
+func (c *containerdEngine) isOutage(err error) bool {
+	return errdefs.IsUnavailable(err) || errdefs.IsCanceled(err) || strings.Contains(err.Error(), "ttrpc: closed")
+}
+
+func unlessAbsent(err error) error {
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

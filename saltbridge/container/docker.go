@@ -1,0 +1,150 @@
+package container
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/client"
+	"github.com/docker/docker/pkg/stdcopy"
+)
+
+// errBusy is a container that an earlier request is still making or removing.
+var errBusy = errors.New("the engine is still busy with the container")
+
+type dockerEngine struct {
+	api *client.Client
+	// ids maps a run's name to its container.
+	ids map[string]string
+}
+
+func (d *dockerEngine) create(ctx context.Context, run *Run, spec *Spec) error {
+	config, host := dockerConfig(run, spec)
+	made, err := d.api.ContainerCreate(ctx, config, host, nil, nil, run.Name)
+	if err == nil {
+		d.ids[run.Name] = made.ID
+	}
+	return err
+}
+
+// find looks the container up by its labels.
+func (d *dockerEngine) find(ctx context.Context, run *Run) (string, error) {
+	if id, ok := d.ids[run.Name]; ok {
+		return id, nil
+	}
+	found, err := d.api.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(
+		filters.Arg("label", instanceLabel+"="+run.Instance), filters.Arg("label", runLabel+"="+run.Name))})
+	if err != nil {
+		return "", err
+	}
+	if len(found) == 0 {
+		return "", errdefs.ErrNotFound
+	}
+	d.ids[run.Name] = found[0].ID
+	return found[0].ID, nil
+}
+
+func (d *dockerEngine) inspect(ctx context.Context, run *Run) (status, error) {
+	var info container.InspectResponse
+	id, err := d.find(ctx, run)
+	if err == nil {
+		info, err = d.api.ContainerInspect(ctx, id)
+	}
+	switch {
+	case errdefs.IsNotFound(err):
+		return status{phase: gone}, nil
+	case err != nil:
+		return status{}, err
+	case info.State.Running:
+		return status{phase: running}, nil
+	case info.State.Status == container.StateCreated:
+		return status{phase: created}, nil
+	case info.State.Status == container.StateExited:
+		return status{phase: exited, exit: Exit{Code: info.State.ExitCode, OutOfMemory: info.State.OOMKilled}}, nil
+	}
+	return status{phase: gone}, nil
+}
+
+func (d *dockerEngine) start(ctx context.Context, run *Run) error {
+	err := d.api.ContainerStart(ctx, d.ids[run.Name], container.StartOptions{})
+	if err == nil || !d.isOutage(err) {
+		return err
+	}
+	// Docker notes a start only after the command has begun, so "created" no
+	// longer proves anything.
+	return fmt.Errorf("the engine went away meanwhile (%s): %w", err.Error(), ErrLost)
+}
+
+func (d *dockerEngine) wait(ctx context.Context, run *Run) error {
+	done, failed := d.api.ContainerWait(ctx, d.ids[run.Name], container.WaitConditionNotRunning)
+	select {
+	case <-done:
+		return nil
+	case err := <-failed:
+		if errdefs.IsNotFound(err) {
+			return nil
+		}
+		// The client turns a broken answer into bare text.
+		return fmt.Errorf("%w: %w", errdefs.ErrUnavailable, err)
+	}
+}
+
+func (d *dockerEngine) signal(ctx context.Context, run *Run, name string) error {
+	id, err := d.find(ctx, run)
+	if err != nil {
+		return err
+	}
+	return d.api.ContainerKill(ctx, id, name)
+}
+
+func (d *dockerEngine) saveLogs(ctx context.Context, run *Run) error {
+	id, err := d.find(ctx, run)
+	if err != nil {
+		return err
+	}
+	stream, err := d.api.ContainerLogs(ctx, id, container.LogsOptions{ShowStdout: true, ShowStderr: true})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	stdout, err := createLog(run.stdoutPath())
+	if err != nil {
+		return err
+	}
+	defer stdout.Close()
+	stderr, err := createLog(run.stderrPath())
+	if err != nil {
+		return err
+	}
+	defer stderr.Close()
+	// Docker sends a frame for each line.
+	outBuffer, errBuffer := bufio.NewWriterSize(stdout, TailSize), bufio.NewWriterSize(stderr, TailSize)
+	_, err = stdcopy.StdCopy(outBuffer, errBuffer, stream)
+	return errors.Join(err, outBuffer.Flush(), errBuffer.Flush())
+}
+
+func (d *dockerEngine) remove(ctx context.Context, run *Run) error {
+	id, err := d.find(ctx, run)
+	if err == nil {
+		err = d.api.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	}
+	switch {
+	case errdefs.IsNotFound(err):
+		return nil
+	case errdefs.IsConflict(err):
+		return fmt.Errorf("%w: %w", errBusy, err)
+	}
+	return err
+}
+
+func (d *dockerEngine) isOutage(err error) bool {
+	var network *net.OpError
+	return client.IsErrConnectionFailed(err) || errdefs.IsUnavailable(err) || errors.As(err, &network) ||
+		errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || errors.Is(err, errBusy)
+}

@@ -1,0 +1,59 @@
+package container
+
+import (
+	"fmt"
+	"path"
+	"strings"
+)
+
+// Spec says what to run. Its fields mean what they mean to Docker.
+type Spec struct {
+	// Image is an image ID for Docker, and an image's name for containerd.
+	Image    string
+	Platform string
+	// Entrypoint replaces the image's, and drops its command, unless it is nil.
+	Entrypoint, Command []string
+	// Env holds KEY=value.
+	Env                        []string
+	User, WorkingDir, Hostname string
+	GroupAdd                   []string
+	Labels                     map[string]string
+
+	Mounts []Mount
+	// Tmpfs maps a path to its mount options.
+	Tmpfs    map[string]string
+	Devices  []Device
+	ReadOnly bool
+
+	NetworkMode, PIDMode, IPCMode string
+	// ExtraHosts holds NAME:ADDRESS.
+	DNS, ExtraHosts []string
+
+	Privileged                   bool
+	CapAdd, CapDrop, SecurityOpt []string
+	Sysctls                      map[string]string
+
+	Memory, MemorySwap, ShmSize, CPUShares, PIDsLimit int64
+	CPUSet                                            string
+}
+
+// Device gives the container one of the host's devices.
+type Device struct {
+	Source, Target string
+	// Access holds some of the letters r, w and m.
+	Access string
+}
+
+// ParseDevice reads src[:dest][:access].
+func ParseDevice(text string) (Device, error) {
+	parts := strings.Split(strings.TrimSpace(text), ":")
+	device := Device{Source: parts[0], Access: "rwm"}
+	if last := parts[len(parts)-1]; len(parts) > 1 && last != "" && len(last) <= 3 && strings.Trim(last, "rwm") == "" {
+		device.Access, parts = last, parts[:len(parts)-1]
+	}
+	device.Target = parts[len(parts)-1]
+	if len(parts) > 2 || !path.IsAbs(device.Source) || !path.IsAbs(device.Target) {
+		return Device{}, fmt.Errorf("cannot read %q as src[:dest][:rwm] with absolute paths", text)
+	}
+	return device, nil
+}

@@ -1,0 +1,103 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"saltbridge/saltbridge/op"
+)
+
+type runContainerArgs struct {
+	Name             string     `arg:"name,required" help:"A label for the run."`
+	Image            string     `arg:"image,required,image" help:"The image: NAME[:TAG][@DIGEST], oci:PATH[:TAG] or docker-archive:PATH[:NAME:TAG]."`
+	SuccessRetcodes  []int      `arg:"success_retcodes" default:"0" help:"The exit codes that mean success. Any other fails, 0 too."`
+	Collect          collectArg `arg:"collect" help:"Files or directories to copy to the host after a success, each atomically. A directory's contents land in the host path."`
+	CollectOnFailure bool       `arg:"collect_on_failure" help:"Collect after a failure or a timeout too."`
+	Once             bool       `arg:"once" help:"Skip the run if the same arguments and image have succeeded before. A watch runs it again."`
+	ContainerArgs
+	RuntimeArgs
+	PullArgs
+}
+
+func (a *runContainerArgs) Validate() error {
+	slices.Sort(a.SuccessRetcodes)
+	if codes := a.SuccessRetcodes; len(codes) == 0 || codes[0] < 0 || codes[len(codes)-1] > 255 {
+		return fmt.Errorf("success_retcodes: want one or more codes from 0 to 255, got %v", codes)
+	}
+	return a.check()
+}
+
+func containerOps(h *Host) []*op.Operation {
+	return []*op.Operation{op.Declare(op.Spec[runContainerArgs]{
+		Info: op.Info{
+			Function: "run_container", State: "container_completed", Kind: op.Action, Timeout: time.Hour,
+			Codes: containerCodes, JoinsByContent: true, Redelivers: true,
+			Help: `Run a container to its end, on Docker or containerd.
+
+It returns the exit code, the end of stdout and stderr, the files that hold all
+of them, and whether the container ran out of memory. The container and its
+anonymous volumes are always removed. The run outlives a restart of the minion
+or the daemon, and is never started twice.`,
+			Example: "migrate image=registry.example.com/app:2 command='migrate --all' network_mode=host",
+			StateExample: `make-certificates:
+  saltbridge.container_completed:
+    - image: registry.example.com/certgen:1
+    - command: [certgen, --out, /out]
+    - collect:
+        /out: /etc/app/tls
+    - once: true`,
+		},
+		Locks: func(args *runContainerArgs) []string {
+			if args.Once {
+				return append(args.Collect.locks(), "container:"+args.Name)
+			}
+			return args.Collect.locks()
+		},
+		Plan: h.planRunContainer,
+		Recover: func(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
+			return h.recoverContainer(ctx, call, facts, &commandTask{})
+		},
+	})}
+}
+
+func (h *Host) planRunContainer(ctx context.Context, call *op.Call, args *runContainerArgs) (*op.Plan, error) {
+	task := &commandTask{SuccessCodes: args.SuccessRetcodes, Collect: args.Collect, CollectOnFailure: args.CollectOnFailure}
+	var onceParts []any
+	if args.Once {
+		onceParts = []any{"run_container", args.Name, task}
+	}
+	return h.planContainer(ctx, call, containerOrder{
+		image: args.Image, runtime: &args.RuntimeArgs, pull: &args.PullArgs, spec: args.spec(), task: task,
+		stop: containerStop{signal: string(args.StopSignal), grace: args.StopTimeout},
+	}, onceParts)
+}
+
+// commandTask judges a run by its exit code.
+type commandTask struct {
+	SuccessCodes     []int        `json:"success_codes"`
+	Collect          []collection `json:"collect,omitempty"`
+	CollectOnFailure bool         `json:"collect_on_failure,omitempty"`
+}
+
+func (t *commandTask) harvest(ctx context.Context, job *containerJob) (op.Result, error) {
+	exit := job.Run.Exit
+	failure := job.exitError(slices.Contains(t.SuccessCodes, exit.Code))
+	if failure != nil && !t.CollectOnFailure {
+		return op.Result{}, failure
+	}
+	result, err := job.collect(ctx, t.Collect, false)
+	result.Comment = fmt.Sprintf("The container exited with code %d.", exit.Code)
+	switch {
+	case failure != nil && err != nil:
+		return result, fmt.Errorf("%w; %w", failure, err)
+	case failure != nil:
+		return result, failure
+	case err != nil:
+		return result, fmt.Errorf("the container exited with code %d, but %w", exit.Code, err)
+	case exit.OutOfMemory:
+		result.Warnings = append(result.Warnings, "a process in the container was killed for lack of memory")
+	}
+	return result, nil
+}

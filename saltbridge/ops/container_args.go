@@ -1,0 +1,119 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"saltbridge/saltbridge/config"
+	"saltbridge/saltbridge/container"
+)
+
+// ContainerArgs have the names and meanings of Salt's docker_container.run.
+type ContainerArgs struct {
+	Command     commandArg     `arg:"command" help:"The command, or the entry point's arguments. A list is passed as it is; text is split into words by the shell's quoting rules. No shell reads either."`
+	Entrypoint  commandArg     `arg:"entrypoint" help:"Replaces the image's entry point, and drops its command. An empty list clears it."`
+	Environment environmentArg `arg:"environment" help:"Variables, on top of the image's."`
+	User        wordArg        `arg:"user" help:"The user to run as: a name or number, with an optional :GROUP."`
+	GroupAdd    []wordArg      `arg:"group_add" help:"More groups for that user."`
+	WorkingDir  string         `arg:"working_dir,path" help:"The command's working directory."`
+	Hostname    string         `arg:"hostname" help:"The container's host name."`
+	Labels      pairsArg       `arg:"labels" help:"The container's labels, beside saltbridge's own."`
+
+	Binds    []mountArg  `arg:"binds" help:"Host paths to mount. Options are ro, rw, z, Z and a propagation such as rslave. A missing source is made as a directory."`
+	Tmpfs    pairsArg    `arg:"tmpfs" help:"Paths to mount in memory, each with its mount options."`
+	Devices  []deviceArg `arg:"devices" help:"Host devices to pass on."`
+	ReadOnly bool        `arg:"read_only" help:"Make the image's files read-only."`
+
+	NetworkMode string   `arg:"network_mode" help:"host, none or, on Docker, any of its networks. When unset: Docker's bridge, and none on containerd."`
+	PIDMode     string   `arg:"pid_mode" help:"host, to see the host's processes."`
+	IPCMode     string   `arg:"ipc_mode" help:"host, to share the host's IPC objects."`
+	DNS         []string `arg:"dns" help:"The addresses of name servers."`
+	ExtraHosts  hostsArg `arg:"extra_hosts" help:"Entries for /etc/hosts."`
+
+	Privileged  bool     `arg:"privileged" help:"Give it all capabilities and the host's devices."`
+	CapAdd      []string `arg:"cap_add" help:"Capabilities to add, such as NET_ADMIN, or ALL."`
+	CapDrop     []string `arg:"cap_drop" help:"Capabilities to drop, or ALL."`
+	SecurityOpt []string `arg:"security_opt" help:"Docker's security options. containerd takes seccomp=unconfined and no-new-privileges."`
+	Sysctls     pairsArg `arg:"sysctls" help:"Kernel settings of the container's own namespaces."`
+
+	MemLimit     config.Size `arg:"mem_limit" help:"The most memory it may use, as in 512m."`
+	MemswapLimit config.Size `arg:"memswap_limit" help:"The most memory and swap together."`
+	ShmSize      config.Size `arg:"shm_size" help:"The size of /dev/shm."`
+	CPUShares    int64       `arg:"cpu_shares" help:"Its weight when CPUs are scarce; 1024 is normal."`
+	CpusetCPUs   wordArg     `arg:"cpuset_cpus" help:"The CPUs it may use, as in 0-3."`
+	PidsLimit    int64       `arg:"pids_limit" help:"The most processes it may have."`
+
+	StopSignal  wordArg       `arg:"stop_signal" default:"SIGTERM" help:"What is sent at a timeout or a cancel."`
+	StopTimeout time.Duration `arg:"stop_timeout" default:"2s" help:"How long after that it is killed; at most 30s."`
+}
+
+// check refuses what no runtime would take, so that a dry run does too.
+func (a *ContainerArgs) check() error {
+	signal := "SIG" + strings.TrimPrefix(strings.ToUpper(string(a.StopSignal)), "SIG")
+	if number, err := strconv.Atoi(string(a.StopSignal)); err == nil {
+		signal = unix.SignalName(unix.Signal(number))
+	}
+	switch {
+	case unix.SignalNum(signal) == 0:
+		return fmt.Errorf("stop_signal %q is not a signal", a.StopSignal)
+	case a.StopTimeout > container.MaxStopTimeout:
+		return fmt.Errorf("stop_timeout is more than %v", container.MaxStopTimeout)
+	case a.CPUShares < 0 || a.PidsLimit < -1:
+		return errors.New("cpu_shares and pids_limit cannot be negative")
+	}
+	a.StopSignal = wordArg(signal)
+	for _, address := range a.DNS {
+		if _, err := netip.ParseAddr(address); err != nil {
+			return fmt.Errorf("dns: %q is not an IP address", address)
+		}
+	}
+	targets := slices.Collect(maps.Keys(a.Tmpfs))
+	for _, bind := range a.Binds {
+		targets = append(targets, bind.Target)
+	}
+	for i, target := range targets {
+		if !path.IsAbs(target) {
+			return fmt.Errorf("tmpfs: want an absolute path, got %q", target)
+		}
+		if slices.Contains(targets[:i], target) {
+			return fmt.Errorf("two things are mounted at %s", target)
+		}
+	}
+	return nil
+}
+
+func (a *ContainerArgs) spec() container.Spec {
+	spec := container.Spec{
+		Entrypoint: a.Entrypoint, Command: a.Command, Env: a.Environment.pairs(),
+		User: string(a.User), WorkingDir: a.WorkingDir, Hostname: a.Hostname, Labels: a.Labels,
+		Mounts: mountsOf(a.Binds), Tmpfs: a.Tmpfs, ReadOnly: a.ReadOnly,
+		NetworkMode: a.NetworkMode, PIDMode: a.PIDMode, IPCMode: a.IPCMode, DNS: a.DNS, ExtraHosts: a.ExtraHosts,
+		Privileged: a.Privileged, CapAdd: a.CapAdd, CapDrop: a.CapDrop, SecurityOpt: a.SecurityOpt, Sysctls: a.Sysctls,
+		Memory: int64(a.MemLimit), MemorySwap: int64(a.MemswapLimit), ShmSize: int64(a.ShmSize),
+		CPUShares: a.CPUShares, CPUSet: string(a.CpusetCPUs), PIDsLimit: a.PidsLimit,
+	}
+	for _, group := range a.GroupAdd {
+		spec.GroupAdd = append(spec.GroupAdd, string(group))
+	}
+	for _, device := range a.Devices {
+		spec.Devices = append(spec.Devices, device.Device)
+	}
+	return spec
+}
+
+func mountsOf(binds []mountArg) []container.Mount {
+	var mounts []container.Mount
+	for _, bind := range binds {
+		mounts = append(mounts, bind.Mount)
+	}
+	return mounts
+}

@@ -1,0 +1,111 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/op"
+)
+
+// collection is one path to copy from a container to the host.
+type collection struct {
+	Source      string `json:"source"`
+	Destination string `json:"destination"`
+}
+
+type collectArg []collection
+
+func (*collectArg) ArgType() string { return "map of container path to host path, or list of src:dest" }
+
+func (c *collectArg) DecodeArg(value any) error {
+	for _, item := range listOf(value) {
+		pairs, err := decodePairs(item, ":")
+		if err != nil {
+			return err
+		}
+		for _, source := range slices.Sorted(maps.Keys(pairs)) {
+			next := collection{Source: path.Clean(source), Destination: path.Clean(pairs[source])}
+			if !path.IsAbs(next.Source) || !path.IsAbs(next.Destination) || next.Source == "/" || strings.Contains(next.Destination, ":") {
+				return fmt.Errorf("want an absolute path below / in the container and one on the host, got %q and %q", source, pairs[source])
+			}
+			if slices.ContainsFunc(*c, func(earlier collection) bool { return earlier.Destination == next.Destination }) {
+				return fmt.Errorf("two things are collected to %s", next.Destination)
+			}
+			*c = append(*c, next)
+		}
+	}
+	return nil
+}
+
+func (c collectArg) locks() []string {
+	var locks []string
+	for _, one := range c {
+		locks = append(locks, destinationLocks(one.Destination)...)
+	}
+	return locks
+}
+
+// collect installs each path atomically, and none unless all can be read and
+// planned. With clean, what an earlier run collected there is removed.
+func (j *containerJob) collect(ctx context.Context, wanted []collection, clean bool) (result op.Result, err error) {
+	staging := filepath.Join(j.Run.Dir, "collected")
+	defer os.RemoveAll(staging)
+	plans := make([]*install.Plan, len(wanted))
+	for i, one := range wanted {
+		gathered, err := j.runner.Gather(ctx, one.Source, staging)
+		if err == nil {
+			plans[i], err = j.planCollection(ctx, one, gathered, clean)
+		}
+		if err != nil {
+			return op.Result{}, fmt.Errorf("cannot collect %s: %w", one.Destination, err)
+		}
+		result.Warnings = append(result.Warnings, gathered.Warnings[:min(len(gathered.Warnings), maxFileWarnings)]...)
+	}
+	var changes []install.Change
+	for i := 0; i < len(plans) && err == nil; i++ {
+		var outcome install.Outcome
+		if outcome, err = plans[i].Apply(ctx, install.Hooks{}); err != nil {
+			err = fmt.Errorf("cannot collect %s: %w", wanted[i].Destination, err)
+		}
+		changes, result.Warnings = append(changes, outcome.Changes...), append(result.Warnings, outcome.Warnings...)
+	}
+	if len(changes) > 0 {
+		result.Changes = map[string]any{"collected": fileChanges(changes)}
+	}
+	return result, err
+}
+
+func (j *containerJob) planCollection(ctx context.Context, one collection, gathered *container.Gathered, clean bool) (*install.Plan, error) {
+	installer, err := j.host.settledInstaller(ctx, j.call, one.Destination)
+	if err != nil {
+		return nil, err
+	}
+	origin := &install.Origin{Image: j.Image, Digest: j.Digest, Source: one.Source}
+	return installer.Plan(ctx, install.Request{
+		Destination: one.Destination, Owner: cmp.Or(j.call.StateID, one.Destination), Clean: clean, RunID: j.call.RunID,
+		Entries: gatheredEntries(gathered, fileStyle{uid: -1, gid: -1}, origin),
+	})
+}
+
+func gatheredEntries(gathered *container.Gathered, style fileStyle, origin *install.Origin) []install.Entry {
+	entries := make([]install.Entry, len(gathered.Entries))
+	for i, entry := range gathered.Entries {
+		entries[i] = install.Entry{Path: entry.Path, State: style.state(entry), Origin: origin}
+		entries[i].Open = func(context.Context) (io.ReadCloser, error) {
+			// The installer checks the hash of anything but a bare *os.File.
+			file, err := gathered.Open(entry)
+			return struct{ io.ReadCloser }{file}, err
+		}
+	}
+	return entries
+}

@@ -1,0 +1,153 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"strings"
+
+	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/op"
+)
+
+// containerCodes is Info.Codes for operations that run a container.
+var containerCodes = func() map[error]op.Code {
+	codes := map[error]op.Code{container.ErrUnsupported: op.BadArgument, container.ErrLost: op.Interrupted}
+	maps.Copy(codes, installCodes)
+	return codes
+}()
+
+// containerTask is what an operation makes of a container that has exited. It
+// is stored with the job's facts, so it must hold no secret.
+type containerTask interface {
+	// harvest judges the run and saves its results. A crash may repeat it.
+	harvest(ctx context.Context, job *containerJob) (op.Result, error)
+}
+
+// containerFacts let the next daemon finish the job as this one would have.
+type containerFacts struct {
+	Run     container.Run `json:"run"`
+	Runtime image.Via     `json:"runtime"`
+	Image   string        `json:"image"`
+	Digest  string        `json:"digest"`
+	// Once is the token under which a success is remembered, if it is.
+	Once string        `json:"once,omitempty"`
+	Task containerTask `json:"task"`
+
+	// The rest is what harvest returned.
+	Result  op.Result `json:"result,omitzero"`
+	Failure string    `json:"failure,omitempty"`
+	Code    op.Code   `json:"code,omitempty"`
+}
+
+type containerJob struct {
+	containerFacts
+	host   *Host
+	call   *op.Call
+	runner container.Runner
+}
+
+func (h *Host) newContainerJob(call *op.Call, facts containerFacts) *containerJob {
+	job := &containerJob{containerFacts: facts, host: h, call: call}
+	job.runner = container.Runner{
+		Run:       &job.Run,
+		Save:      func() error { return call.Record(&job.containerFacts) },
+		Harvest:   job.harvest,
+		HandsOver: op.ShuttingDown,
+		Progress:  func(message string) { call.Progress(op.Progress{Message: message}) },
+		Strays:    container.Strays(filepath.Join(h.Config.StateDir, "strays", string(facts.Runtime))),
+	}
+	return job
+}
+
+// recoverContainer is Spec.Recover; task is an empty one of the operation's type.
+func (h *Host) recoverContainer(ctx context.Context, call *op.Call, recorded op.Facts, task containerTask) (op.Result, error) {
+	facts := containerFacts{Task: task}
+	if err := recorded.Decode(&facts); err != nil {
+		return op.Result{}, err
+	}
+	job := h.newContainerJob(call, facts)
+	engine, err := container.Reconnect(ctx, h.runtimes(), facts.Runtime, job.runner.Progress)
+	if err != nil {
+		if !op.ShuttingDown(ctx) {
+			job.runner.Strays.Add(&job.Run)
+		}
+		return op.Result{}, fmt.Errorf("cannot adopt the container %s: %w", job.Run.Name, err)
+	}
+	job.runner.Engine = engine
+	return job.conclude(job.runner.Adopt(ctx))
+}
+
+func (j *containerJob) harvest(ctx context.Context) {
+	var err error
+	j.Result, err = j.Task.harvest(ctx, j)
+	if err == nil && j.Once != "" {
+		err = j.host.containerOnce().Remember(j.Once, j.call.JobID)
+	}
+	if err != nil {
+		j.Failure, j.Code = err.Error(), (&op.Operation{Info: op.Info{Codes: containerCodes}}).CodeOf(err)
+	}
+}
+
+// exitError fails a run that was stopped, or whose exit code is not accepted.
+func (j *containerJob) exitError(accepted bool) error {
+	switch exit := j.Run.Exit; {
+	case j.Run.Stopped:
+		return op.Errorf(op.Interrupted, "the container was still running, and was stopped")
+	case accepted:
+		return nil
+	case exit.OutOfMemory:
+		return op.Errorf(op.ExitStatus, "the container ran out of memory, and exited with code %d", exit.Code)
+	case exit.Code == 137:
+		return op.Errorf(op.ExitStatus, "the container exited with code 137, as when it is killed or its engine restarts")
+	default:
+		return op.Errorf(op.ExitStatus, "the container exited with code %d", exit.Code)
+	}
+}
+
+// conclude adds the exit and the logs to what harvest returned.
+func (j *containerJob) conclude(runErr error) (op.Result, error) {
+	if errors.Is(runErr, container.ErrNeverStarted) {
+		return op.Result{}, op.ErrUndone
+	}
+	result := op.Result{Comment: j.Result.Comment, Warnings: j.Result.Warnings, Changes: map[string]any{}}
+	result.Data = map[string]any{"container": j.Run.Name, "runtime": j.Runtime, "image": j.Image, "digest": j.Digest, "started": true}
+	maps.Copy(result.Data, j.Result.Data)
+	maps.Copy(result.Changes, j.Result.Changes)
+	if j.runner.Leftover != nil {
+		result.Warnings = append(result.Warnings, j.runner.Leftover.Error())
+	}
+	if j.Run.Exit != nil || errors.Is(runErr, container.ErrLost) {
+		result.Changes["ran"] = j.Image
+	}
+	if j.Run.Exit == nil {
+		return result, runErr
+	}
+	result.Changes["exit_code"], result.Data["exit_code"] = j.Run.Exit.Code, j.Run.Exit.Code
+	result.Data["out_of_memory"] = j.Run.Exit.OutOfMemory
+	stdout, stderr, logErr := j.Run.Outputs()
+	if logErr != nil {
+		result.Warnings = append(result.Warnings, logErr.Error())
+	}
+	excerpts := describeOutput(&result, "stdout", stdout) + describeOutput(&result, "stderr", stderr)
+	if runErr == nil && j.Failure != "" {
+		runErr = &op.Error{Code: j.Code, Err: errors.New(j.Failure)}
+	}
+	if runErr != nil {
+		return result, fmt.Errorf("%w%s", runErr, excerpts)
+	}
+	return result, nil
+}
+
+// describeOutput adds a stream to the result, and returns its end for a comment.
+func describeOutput(result *op.Result, name string, output container.Output) string {
+	result.Data[name], result.Data[name+"_file"], result.Data[name+"_truncated"] = output.Tail, output.File, output.Truncated()
+	if strings.TrimSpace(output.Tail) == "" {
+		return ""
+	}
+	result.Changes[name] = output.LastLines(50)
+	return fmt.Sprintf("\n%s ends:\n%s", name, output.LastLines(20))
+}

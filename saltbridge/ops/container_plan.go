@@ -1,0 +1,175 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/runtimes"
+	"saltbridge/saltbridge/op"
+)
+
+// containerOrder is an operation's wish to run a container.
+type containerOrder struct {
+	image   string
+	runtime *RuntimeArgs
+	pull    *PullArgs
+	// spec lacks the image.
+	spec container.Spec
+	stop containerStop
+	task containerTask
+	// prepare, if set, may add to the spec what lies in the run's directory.
+	prepare func(dir string, spec *container.Spec) error
+}
+
+// containerStop is how a container is ended at a timeout or a cancel.
+type containerStop struct {
+	signal string
+	grace  time.Duration
+}
+
+// containerLaunch is an order that its runtime can carry out.
+type containerLaunch struct {
+	containerOrder
+	host      *Host
+	engine    container.Engine
+	placement *runtimes.Placement
+	platform  string
+}
+
+func (h *Host) containerOnce() container.Once {
+	return container.Once{Dir: filepath.Join(h.Config.StateDir, "once"), Key: h.Key}
+}
+
+// checkContainer only inspects.
+func (h *Host) checkContainer(ctx context.Context, call *op.Call, order containerOrder) (*containerLaunch, error) {
+	query, err := order.pull.imageQuery(call, order.image)
+	if err != nil {
+		return nil, err
+	}
+	runtime, err := h.chooseRuntime(ctx, order.runtime)
+	if err != nil {
+		return nil, err
+	}
+	launch := &containerLaunch{containerOrder: order, host: h, platform: image.FormatPlatform(query.Platform)}
+	if launch.engine, err = container.Connect(ctx, h.runtimes(), runtime.Name()); err != nil {
+		return nil, err
+	}
+	if err := launch.engine.Check(&order.spec); err != nil {
+		return nil, err
+	}
+	launch.placement, err = h.runtimes().Plan(ctx, runtime, query, image.Pull(order.pull.Pull))
+	return launch, err
+}
+
+// token names the run by its spec and image, but not by where the image came from.
+func (l *containerLaunch) token(held image.Identity, parts []any) (string, error) {
+	return l.host.containerOnce().Token(append([]any{l.spec, held.ID}, parts...)...)
+}
+
+// run takes the container from an image that the runtime holds to its removal.
+func (l *containerLaunch) run(ctx context.Context, call *op.Call, held image.Identity, onceToken string) (op.Result, error) {
+	dir, err := call.KeepDir()
+	if err != nil {
+		return op.Result{}, fmt.Errorf("cannot make room for the log: %w", err)
+	}
+	facts := containerFacts{
+		Run: container.Run{
+			Name: container.NewName(), Instance: l.host.InstanceID, Job: call.JobID, Dir: dir,
+			StopSignal: l.stop.signal, StopTimeout: l.stop.grace,
+		},
+		Runtime: l.placement.Runtime.Name(), Image: l.placement.Name.String(), Digest: held.Digest.String(),
+		Once: onceToken, Task: l.task,
+	}
+	spec := l.spec
+	spec.Image, spec.Platform = facts.Image, l.platform
+	if facts.Runtime == image.ViaDocker {
+		spec.Image = held.ID.String()
+	}
+	if l.prepare != nil {
+		if err := l.prepare(dir, &spec); err != nil {
+			return op.Result{}, err
+		}
+	}
+	job := l.host.newContainerJob(call, facts)
+	job.runner.Engine = l.engine
+	return job.conclude(job.runner.Complete(ctx, &spec))
+}
+
+// planContainer plans a run. With onceParts, which tell it from other runs of
+// the same spec, an earlier success is enough.
+func (h *Host) planContainer(ctx context.Context, call *op.Call, order containerOrder, onceParts []any) (*op.Plan, error) {
+	launch, err := h.checkContainer(ctx, call, order)
+	if err != nil {
+		return nil, err
+	}
+	if expected := launch.placement.New; expected != nil {
+		if _, skip, err := launch.consultOnce(call, *expected, onceParts); skip != nil || err != nil {
+			return skip, err
+		}
+	}
+	name, runtime := launch.placement.Name.String(), launch.placement.Runtime.Name()
+	plan := &op.Plan{Result: op.Result{
+		Changes: map[string]any{"ran": name},
+		Comment: fmt.Sprintf("Would run %s on %s.", name, runtime),
+		Data:    map[string]any{"image": name, "runtime": runtime},
+	}}
+	if launch.placement.Fetches {
+		plan.Comment += " The image would be pulled first."
+	}
+	plan.Apply = func(ctx context.Context) (op.Result, error) {
+		held, err := launch.placement.Apply(ctx)
+		if err != nil {
+			return op.Result{}, err
+		}
+		token, skip, err := launch.consultOnce(call, held, onceParts)
+		if skip != nil {
+			return skip.Result, nil
+		}
+		if err == nil && token != "" {
+			err = h.containerOnce().Forget(token)
+		}
+		if err != nil {
+			return op.Result{}, err
+		}
+		return launch.run(ctx, call, held, token)
+	}
+	return plan, nil
+}
+
+// consultOnce returns the run's token, and a plan if the run is to be skipped.
+func (l *containerLaunch) consultOnce(call *op.Call, held image.Identity, parts []any) (token string, skip *op.Plan, err error) {
+	if parts == nil {
+		return "", nil, nil
+	}
+	if token, err = l.token(held, parts); err != nil || call.Triggered {
+		return token, nil, err
+	}
+	success, err := l.host.containerOnce().Lookup(token)
+	if success == nil {
+		return token, nil, err
+	}
+	return token, &op.Plan{Result: op.Result{
+		Comment: fmt.Sprintf("Already succeeded with these arguments and this image, as %s at %s.", success.Job, success.Finished.Format(time.RFC3339)),
+		Data:    map[string]any{"image": l.placement.Name.String(), "digest": held.Digest, "succeeded_as": success.Job},
+	}}, nil
+}
+
+func scratchIn(dir string) string { return filepath.Join(dir, "results") }
+
+// mountScratch mounts an empty directory in which any user may write. On the
+// host, the run's directory keeps all but root out.
+func mountScratch(dir, target string, spec *container.Spec) error {
+	scratch := scratchIn(dir)
+	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o777), os.Chmod(scratch, 0o777)); err != nil {
+		return fmt.Errorf("cannot make room for the results: %w", err)
+	}
+	spec.Mounts = append(slices.Clone(spec.Mounts), container.Mount{Source: scratch, Target: target, Label: "z"})
+	return nil
+}

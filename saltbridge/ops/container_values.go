@@ -1,0 +1,108 @@
+package ops
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/op"
+)
+
+// wordArg is text that people may write as a bare number, such as a user.
+type wordArg string
+
+func (*wordArg) ArgType() string { return "text or integer" }
+
+func (w *wordArg) DecodeArg(value any) error {
+	if number, ok := value.(int64); ok {
+		value = strconv.FormatInt(number, 10)
+	}
+	var text string
+	err := op.DecodeValue(value, &text)
+	*w = wordArg(strings.TrimSpace(text))
+	return err
+}
+
+// pairsArg is a map, or a list of maps and KEY[=value].
+type pairsArg map[string]string
+
+func (*pairsArg) ArgType() string { return "map, or list of KEY[=value]" }
+
+func (p *pairsArg) DecodeArg(value any) (err error) {
+	*p, err = decodePairs(value, "=")
+	return err
+}
+
+func decodePairs(value any, separator string) (map[string]string, error) {
+	pairs := map[string]string{}
+	for _, item := range listOf(value) {
+		entries, isMap := item.(map[string]any)
+		if !isMap {
+			var text string
+			if err := op.DecodeValue(item, &text); err != nil {
+				return nil, err
+			}
+			key, content, _ := strings.Cut(text, separator)
+			entries = map[string]any{key: content}
+		}
+		for key, content := range entries {
+			var word wordArg
+			if key = strings.TrimSpace(key); content != nil {
+				if err := word.DecodeArg(content); err != nil {
+					return nil, fmt.Errorf("%s: %w", key, err)
+				}
+			}
+			if earlier, given := pairs[key]; key == "" || given && earlier != string(word) {
+				return nil, fmt.Errorf("the key %q is empty, or is given twice", key)
+			}
+			pairs[key] = string(word)
+		}
+	}
+	return pairs, nil
+}
+
+// listOf takes a single value as a list of one.
+func listOf(value any) []any {
+	if items, ok := value.([]any); ok {
+		return items
+	}
+	return []any{value}
+}
+
+// hostsArg holds NAME:ADDRESS.
+type hostsArg []string
+
+func (*hostsArg) ArgType() string { return "map, or list of NAME:ADDRESS" }
+
+func (h *hostsArg) DecodeArg(value any) error {
+	for _, item := range listOf(value) {
+		hosts, err := decodePairs(item, ":")
+		if err != nil {
+			return err
+		}
+		for _, name := range slices.Sorted(maps.Keys(hosts)) {
+			if _, err := netip.ParseAddr(hosts[name]); err != nil || strings.ContainsAny(name, ": \t\r\n#") {
+				return fmt.Errorf("want a name and an IP address, got %q and %q", name, hosts[name])
+			}
+			*h = append(*h, name+":"+hosts[name])
+		}
+	}
+	return nil
+}
+
+type deviceArg struct{ container.Device }
+
+func (*deviceArg) ArgType() string { return "src[:dest][:rwm]" }
+
+func (d *deviceArg) DecodeArg(value any) error {
+	var text wordArg
+	err := text.DecodeArg(value)
+	if err == nil {
+		d.Device, err = container.ParseDevice(string(text))
+	}
+	return err
+}

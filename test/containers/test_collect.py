@@ -1,0 +1,66 @@
+import os
+
+
+def tree(folder):
+    def describe(path):
+        if path.is_symlink():
+            return "-> " + os.readlink(path)
+        return f"{path.stat().st_mode & 0o7777:o} " + ("dir" if path.is_dir() else path.read_text())
+
+    return {str(path.relative_to(folder)): describe(path) for path in folder.rglob("*")}
+
+
+def test_collects_what_the_container_saw(sh, tmp_path):
+    out, bound = tmp_path / "out", tmp_path / "bound"
+    script = """
+        set -e; mkdir -p /real/sub /real/bound; ln -s /real /link; cd /real
+        printf a >a; chmod 4750 a; ln a hard; printf b >sub/b; mkfifo pipe
+        ln -s /real/sub/b absolute; ln -s ../absolute sub/chain; ln -s . self
+        ln -s /etc/passwd outside; ln -s self/.. escape; ln -s loop loop
+        printf c >bound/c; printf v >/volume/v; ln -s /real/bound/c /last
+    """
+    collect = {"/link/": out / "dir", "/volume/v": out / "v", "/last": out / "c"}
+    done = sh(script, collect=collect, binds=f"{bound}:/real/bound")
+    assert done.result is True, done
+    assert tree(out) == {
+        "dir": "755 dir",
+        "dir/a": "750 a",
+        "dir/hard": "750 a",
+        "dir/sub": "755 dir",
+        "dir/sub/b": "644 b",
+        "dir/absolute": "-> sub/b",
+        "dir/sub/chain": "-> b",
+        "dir/self": "-> .",
+        "dir/bound": "755 dir",
+        "dir/bound/c": "644 c",
+        "v": "644 v",
+        "c": "644 c",
+    }
+    assert str(out / "v") in done.changes["collected"]
+    assert sorted(warning.split()[0] for warning in done.warnings) == [
+        f"/real/{name}" for name in ("escape", "loop", "outside", "pipe")
+    ]
+
+
+def test_a_file_is_replaced_by_rename_and_can_be_rolled_back(sh, daemon, tmp_path):
+    file = tmp_path / "file"
+    file.write_text("old")
+    with file.open() as reader:
+        assert sh("printf new >/f", collect=f"/f:{file}").result is True
+        assert (reader.read(), file.read_text()) == ("old", "new")
+    daemon.ok("rollback", file)
+    assert file.read_text() == "old"
+
+
+def test_one_missing_path_fails_the_run_and_nothing_is_collected(sh, tmp_path):
+    # The container deletes a file of its image, which a look at the layers would still find.
+    done = sh("touch /a; rm /etc/group", collect={"/a": tmp_path / "a", "/etc/group": tmp_path / "b"})
+    assert (done.result, done.code, done.data["exit_code"]) == (False, "not_found", 0)
+    assert "left nothing at /etc/group" in done.comment
+    assert tree(tmp_path) == {}
+
+
+def test_a_failed_run_is_collected_only_on_request(sh, tmp_path):
+    for wanted, expected in (False, {}), (True, {"f": "644 half"}):
+        done = sh("printf half >/f; exit 1", collect={"/f": tmp_path / "f"}, collect_on_failure=wanted)
+        assert (done.code, tree(tmp_path)) == ("exit_status", expected)

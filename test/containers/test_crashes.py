@@ -1,0 +1,88 @@
+import pytest
+
+from rig.process import wait_until
+
+
+def test_identical_requests_share_one_container(daemon, gate):
+    first = daemon.begin("run_container", "test", **gate.args())
+    gate.reached()
+    second = daemon.begin("run_container", "test", **gate.args())
+    second.wait_for_progress("Running as")
+    gate.open()
+    assert first.result().data == second.result().data
+    assert gate.starts() == 1
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_a_running_container_is_adopted(daemon, engine, gate, tmp_path, end):
+    args = gate.args("echo before", "echo after; echo made >/f") | {
+        "collect": {"/f": tmp_path / "f"},
+        "once": True,
+    }
+    pending = daemon.begin("run_container", "test", **args)
+    gate.reached()
+    getattr(daemon, end)()
+    assert len(engine.running()) == 1
+    pending = daemon.start().resend(pending)
+    pending.wait_for_progress("Running as")
+    gate.open()
+    done = pending.result()
+    assert (done.result, done.data["stdout"]) == (True, "before\nafter\n")
+    assert (tmp_path / "f").read_text() == "made\n"
+    assert daemon.ok("run_container", "test", **args).changes == {}
+    assert gate.starts() == 1
+
+
+def test_an_exit_while_the_daemon_is_dead_is_recorded_with_no_caller(daemon, engine, gate):
+    # More than a pipe holds, so the container would hang if its log needed the daemon.
+    args = gate.args(after="seq 100000; tail /dev/zero; sleep 0.5; exit 7")
+    pending = daemon.begin("run_container", "test", mem_limit="16m", memswap_limit="16m", **args)
+    gate.reached()
+    daemon.kill()
+    pending.close()
+    gate.open()
+    wait_until(lambda: not engine.running(), "the exit")
+    done = daemon.start().call("wait", pending.id)
+    assert (done.result, done.data["exit_code"], done.data["out_of_memory"]) == (False, 7, True)
+    with open(done.data["stdout_file"]) as log:
+        assert log.read().split() == [str(number + 1) for number in range(100000)]
+
+
+def test_a_container_removed_meanwhile_is_interrupted_and_not_repeated(daemon, engine, gate):
+    pending = daemon.begin("run_container", "test", **gate.args())
+    gate.reached()
+    daemon.kill()
+    engine.remove(*engine.running())
+    gate.open()
+    done = daemon.start().resend(pending).result()
+    assert (done.result, done.code, gate.starts()) == (False, "interrupted", 1)
+
+
+def test_an_adopted_container_can_be_canceled(daemon, gate):
+    pending = daemon.begin("run_container", "test", stop_timeout=0, **gate.args())
+    gate.reached()
+    daemon.kill()
+    daemon.start().ok("cancel", pending.id)
+    assert daemon.resend(pending).result().code == "canceled"
+
+
+@pytest.mark.parametrize(("end", "daemon_too"), [("stop", False), ("kill", True)])
+def test_an_engine_restart_gives_the_real_outcome(daemon, engine, gate, end, daemon_too):
+    args = gate.args("trap 'exit 0' TERM; echo before", "echo after")
+    pending = daemon.begin("run_container", "test", **args)
+    pending.wait_for_progress("Running as")
+    gate.reached()
+    getattr(engine.server.process, end)()
+    try:
+        if daemon_too:
+            daemon.kill()
+            pending = daemon.start().resend(pending)
+        pending.wait_for_progress("Waiting for the engine")
+    finally:
+        engine.server.restart()
+    gate.open()
+    done = pending.result()
+    # Docker kills its containers, and containerd leaves them running.
+    expected = (False, 137, "before\n") if engine.name == "docker" else (True, 0, "before\nafter\n")
+    assert (done.result, done.data["exit_code"], done.data["stdout"]) == expected
+    assert gate.starts() == 1
