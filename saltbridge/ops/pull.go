@@ -66,6 +66,10 @@ func (h *Host) planPull(ctx context.Context, call *op.Call, args *pullImageArgs)
 		if held.ID == "" {
 			return op.Result{}, err
 		}
+		// Docker may know the image under several digests, or none.
+		if expected := placement.New; expected != nil && expected.ID == held.ID {
+			held = *expected
+		}
 		if err == nil && remember {
 			err = h.rememberPulled(placement, query.Platform, held)
 		}

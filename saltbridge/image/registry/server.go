@@ -24,6 +24,9 @@ type server struct {
 	auth                 image.Auth
 
 	answered, speaksHTTP atomic.Bool
+	// dead is set when the server never answered, so that a mirror that is down
+	// costs one timeout, and not one for each layer.
+	dead atomic.Pointer[failure]
 
 	// mu is held while logging in, so that parallel requests log in once.
 	mu            sync.Mutex
@@ -80,6 +83,9 @@ func (s *server) refusal(response *http.Response) *failure {
 }
 
 func (s *server) send(ctx context.Context, r request, authorization string) (*http.Response, *failure) {
+	if dead := s.dead.Load(); dead != nil {
+		return nil, new(*dead)
+	}
 	address := s.root
 	address.Path = path.Join("/", s.root.Path, s.repository, r.path)
 	if s.speaksHTTP.Load() {
@@ -105,7 +111,11 @@ func (s *server) send(ctx context.Context, r request, authorization string) (*ht
 		return s.send(ctx, r, authorization)
 	}
 	if err != nil {
-		return nil, noAnswer(address.Host, err, s.answered.Load())
+		failed := noAnswer(address.Host, err, s.answered.Load())
+		if !failed.passing && !s.answered.Load() && ctx.Err() == nil {
+			s.dead.Store(new(*failed))
+		}
+		return nil, failed
 	}
 	s.answered.Store(true)
 	return response, nil

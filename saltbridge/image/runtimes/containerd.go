@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
-	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"google.golang.org/grpc"
@@ -75,31 +75,28 @@ func connection(client *containerd.Client) *grpc.ClientConn { return client.Conn
 
 // Resolve implements image.Source. A digest is found under any name.
 func (c *Containerd) Resolve(ctx context.Context, query image.Query) (image.Identity, error) {
-	filter := fmt.Sprintf("name==%q", query.Reference)
 	if query.Reference.Digest != "" {
-		filter = fmt.Sprintf("target.digest==%q", query.Reference.Digest)
+		return c.find(ctx, query, fmt.Sprintf("target.digest==%q", query.Reference.Digest))
 	}
-	_, identity, err := c.find(ctx, query, filter)
-	return identity, err
+	return c.held(ctx, query)
 }
 
 func (c *Containerd) held(ctx context.Context, query image.Query) (image.Identity, error) {
-	_, identity, err := c.find(ctx, query, fmt.Sprintf("name==%q", query.Reference))
-	return identity, err
+	return c.find(ctx, query, fmt.Sprintf("name==%q", query.Reference))
 }
 
-// find returns the first image that passes one of the filters.
-func (c *Containerd) find(ctx context.Context, query image.Query, filters ...string) (images.Image, image.Identity, error) {
+// find returns the first image that passes the filter, if its files are there in either form.
+func (c *Containerd) find(ctx context.Context, query image.Query, filter string) (image.Identity, error) {
 	client, err := c.Connect(ctx)
 	if err != nil {
-		return images.Image{}, image.Identity{}, err
+		return image.Identity{}, err
 	}
-	records, err := client.ImageService().List(ctx, filters...)
+	records, err := client.ImageService().List(ctx, filter)
 	if err != nil {
-		return images.Image{}, image.Identity{}, unreachable(ctx, "containerd", c.options.ContainerdAddress, err)
+		return image.Identity{}, unreachable(ctx, "containerd", c.options.ContainerdAddress, err)
 	}
 	if len(records) == 0 {
-		return images.Image{}, image.Identity{}, image.Errorf(image.ErrNotFound, "containerd does not hold %s in the namespace %s", query.Reference, c.Namespace())
+		return image.Identity{}, image.Errorf(image.ErrNotFound, "containerd does not hold %s in the namespace %s", query.Reference, c.Namespace())
 	}
 	identity, err := image.Identify(ctx, records[0].Target, query.Platform, func(ctx context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
 		data, err := content.ReadBlob(ctx, client.ContentStore(), descriptor)
@@ -108,8 +105,21 @@ func (c *Containerd) find(ctx context.Context, query image.Query, filters ...str
 		}
 		return data, err
 	})
-	if err != nil {
-		err = fmt.Errorf("cannot use containerd's %s: %w", query.Reference, err)
+	if err == nil && !hasLayers(ctx, client, identity) {
+		var unpacked bool
+		if unpacked, err = c.unpacked(ctx, client, identity); err == nil && !unpacked {
+			err = image.Errorf(image.ErrNotFound, "its layers are gone, and it is not unpacked")
+		}
 	}
-	return records[0], identity, err
+	if err != nil {
+		return image.Identity{}, fmt.Errorf("cannot use containerd's %s: %w", query.Reference, err)
+	}
+	return identity, nil
+}
+
+func hasLayers(ctx context.Context, client *containerd.Client, identity image.Identity) bool {
+	return !slices.ContainsFunc(identity.Layers, func(layer image.Layer) bool {
+		_, err := client.ContentStore().Info(ctx, layer.Digest)
+		return err != nil
+	})
 }

@@ -27,7 +27,6 @@ func (c *Containerd) runsPods(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	// CRI's own list is not there yet while containerd starts, or when it is off.
 	sandboxes, err := client.ContainerService().List(ctx, `labels."io.cri-containerd.kind"==sandbox`)
 	return err == nil && len(sandboxes) > 0
 }
@@ -38,7 +37,15 @@ func (c *Containerd) criSnapshotter(ctx context.Context, client *containerd.Clie
 	if c.Namespace() != kubeletNamespace {
 		return "", nil
 	}
-	info, err := cri.NewImageServiceClient(connection(client)).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
+	var info *cri.ImageFsInfoResponse
+	var err error
+	// CRI refuses every call for a moment after containerd has started.
+	starting, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	poll(starting, func() bool {
+		info, err = cri.NewImageServiceClient(connection(client)).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
+		return err == nil || status.Code(err) == codes.Unimplemented
+	})
 	if status.Code(err) == codes.Unimplemented {
 		return "", nil
 	}
@@ -80,15 +87,25 @@ func (c *Containerd) kubeletFinds(ctx context.Context, client *containerd.Client
 }
 
 // awaitKubeletFinds polls, since CRI learns of an image by an event and offers none itself.
-func (c *Containerd) awaitKubeletFinds(ctx context.Context, client *containerd.Client, query image.Query, identity image.Identity) error {
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		if found, err := c.kubeletFinds(ctx, client, query, identity); found || err != nil {
-			return err
-		}
+func (c *Containerd) awaitKubeletFinds(ctx context.Context, client *containerd.Client, query image.Query, identity image.Identity) (err error) {
+	var found bool
+	poll(ctx, func() bool {
+		found, err = c.kubeletFinds(ctx, client, query, identity)
+		return found || err != nil
+	})
+	if !found && ctx.Err() != nil {
+		return fmt.Errorf("CRI does not list it for the kubelet yet: %w", ctx.Err())
+	}
+	return err
+}
+
+// poll returns when done does, or when ctx ends.
+func poll(ctx context.Context, done func() bool) {
+	for pause := 5 * time.Millisecond; !done(); pause = min(2*pause, time.Second) {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return fmt.Errorf("CRI does not list it for the kubelet yet: %w", ctx.Err())
+			return
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
-	"github.com/containerd/errdefs"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"saltbridge/saltbridge/image"
@@ -27,7 +26,7 @@ func (c *Containerd) Open(ctx context.Context, query image.Query, identity image
 		return unpacked, nil
 	}
 	// The identity may list another source's layers, or none.
-	_, held, err := c.find(ctx, query, fmt.Sprintf("target.digest==%q", identity.Digest))
+	held, err := c.find(ctx, query, fmt.Sprintf("target.digest==%q", identity.Digest))
 	if errors.Is(err, image.ErrNotFound) {
 		held, err = c.Resolve(ctx, query)
 	}
@@ -37,10 +36,8 @@ func (c *Containerd) Open(ctx context.Context, query image.Query, identity image
 	if !sameImage(identity, held) {
 		return nil, image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", identity.ID)
 	}
-	for _, layer := range held.Layers {
-		if _, err := client.ContentStore().Info(ctx, layer.Digest); errdefs.IsNotFound(err) {
-			return nil, image.Errorf(image.ErrNotFound, "containerd lacks the layer %s, and the unpacked image cannot be read: %v", layer.Digest, noView)
-		}
+	if !hasLayers(ctx, client, held) {
+		return nil, image.Errorf(image.ErrUnavailable, "containerd has discarded the layers, and %v", noView)
 	}
 	return &image.Content{Layers: held.Layers, OpenLayer: func(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
 		blob, err := client.ContentStore().ReaderAt(ctx, ocispec.Descriptor{Digest: layer.Digest, Size: layer.Size})

@@ -1,23 +1,13 @@
 package runtimes
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"maps"
-	"path"
-	"slices"
 
-	"github.com/containerd/containerd/v2/core/images"
 	dockerimage "github.com/docker/docker/api/types/image"
 	dockerregistry "github.com/docker/docker/api/types/registry"
-	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/specs-go"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/registry"
@@ -31,22 +21,41 @@ func (d *Docker) pullItself(ctx context.Context, query image.Query) error {
 	}
 	ref := query.Reference.Canonical()
 	login, unreadable := d.options.Registry.Login(ctx, ref.Registry, query.Auth)
-	options := dockerimage.PullOptions{Platform: image.FormatPlatform(query.Platform)}
-	if !login.Anonymous() {
-		options.RegistryAuth, err = dockerregistry.EncodeAuthConfig(dockerregistry.AuthConfig{
-			Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken,
-			RegistryToken: login.RegistryToken, ServerAddress: registry.ServerAddress(ref.Registry),
-		})
-		if err != nil {
-			return err
-		}
-	}
+	options := dockerimage.PullOptions{Platform: image.FormatPlatform(query.Platform), RegistryAuth: encodeLogin(login, ref)}
 	messages, err := engine.ImagePull(ctx, ref.String(), options)
 	if err == nil {
 		defer messages.Close()
 		err = followMessages(messages, "pulling "+ref.String(), query.Progress)
 	}
 	return pullFailure(ctx, d.Name(), err, login, unreadable)
+}
+
+// isCurrent has the engine ask the registry whether the tag still means the held image.
+func (d *Docker) isCurrent(ctx context.Context, query image.Query, held image.Identity) bool {
+	engine, err := d.Connect(ctx)
+	if err != nil {
+		return false
+	}
+	ref := query.Reference
+	login, _ := d.options.Registry.Login(ctx, ref.Registry, query.Auth) // The pull that follows reports it.
+	remote, err := engine.DistributionInspect(ctx, ref.String(), encodeLogin(login, ref))
+	if err != nil {
+		return false
+	}
+	query.Reference = ref.Pinned(remote.Descriptor.Digest)
+	found, err := d.Resolve(ctx, query)
+	return err == nil && found.ID == held.ID
+}
+
+func encodeLogin(login registry.Login, ref image.Reference) string {
+	if login.Anonymous() {
+		return ""
+	}
+	encoded, _ := dockerregistry.EncodeAuthConfig(dockerregistry.AuthConfig{ // Text always encodes.
+		Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken,
+		RegistryToken: login.RegistryToken, ServerAddress: registry.ServerAddress(ref.Registry),
+	})
+	return encoded
 }
 
 // followMessages reads the engine's report to its end, and returns the error in it.
@@ -79,83 +88,4 @@ func followMessages(stream io.Reader, activity string, progress func(image.Progr
 		}
 		progress(report)
 	}
-}
-
-func (d *Docker) load(ctx context.Context, query image.Query, from *origin) error {
-	engine, err := d.Connect(ctx)
-	if err != nil {
-		return err
-	}
-	reader, writer := io.Pipe()
-	written := make(chan error, 1)
-	go func() {
-		err := writeArchive(ctx, writer, query.Reference, from)
-		writer.CloseWithError(err)
-		written <- err
-	}()
-	response, err := engine.ImageLoad(ctx, reader)
-	if err == nil {
-		defer response.Body.Close()
-		err = followMessages(response.Body, "", func(image.Progress) {})
-	}
-	reader.Close()
-	if unread := <-written; unread != nil && !errors.Is(unread, io.ErrClosedPipe) {
-		return unread
-	}
-	if err != nil {
-		return fmt.Errorf("cannot load it: %w", err)
-	}
-	return nil
-}
-
-// writeArchive writes what "docker save" does since version 25: an OCI layout
-// that older engines can read too.
-func writeArchive(ctx context.Context, w io.Writer, name image.Reference, from *origin) error {
-	archive := tar.NewWriter(w)
-	add := func(path string, size int64, content io.Reader) error {
-		if err := archive.WriteHeader(&tar.Header{Name: path, Size: size, Mode: 0o644}); err != nil {
-			return err
-		}
-		_, err := io.Copy(archive, content)
-		return err
-	}
-	files, layers := map[string][]byte{}, []string{}
-	for _, layer := range from.Layers {
-		file := blobPath(layer.Digest)
-		if !slices.Contains(layers, file) {
-			content, err := from.open(ctx, layer.Digest)
-			if err != nil {
-				return err
-			}
-			if err := errors.Join(add(file, layer.Size, content), content.Close()); err != nil {
-				return err
-			}
-		}
-		layers = append(layers, file)
-	}
-	for d, data := range from.documents {
-		files[blobPath(d)] = data
-	}
-	root := from.root
-	root.Annotations = map[string]string{images.AnnotationImageName: name.String()}
-	for file, value := range map[string]any{
-		ocispec.ImageLayoutFile: ocispec.ImageLayout{Version: ocispec.ImageLayoutVersion},
-		ocispec.ImageIndexFile:  ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, Manifests: []ocispec.Descriptor{root}},
-		"manifest.json":         []map[string]any{{"Config": blobPath(from.ID), "RepoTags": []string{name.String()}, "Layers": layers}},
-	} {
-		var err error
-		if files[file], err = json.Marshal(value); err != nil {
-			return err
-		}
-	}
-	for _, file := range slices.Sorted(maps.Keys(files)) {
-		if err := add(file, int64(len(files[file])), bytes.NewReader(files[file])); err != nil {
-			return err
-		}
-	}
-	return archive.Close()
-}
-
-func blobPath(d digest.Digest) string {
-	return path.Join(ocispec.ImageBlobsDir, d.Algorithm().String(), d.Encoded())
 }

@@ -28,17 +28,6 @@ type Placement struct {
 	source image.Query
 }
 
-// Ensure makes the runtime hold the image under the pull policy. It returns
-// the name to create containers from, and what that name now means.
-func (s *Set) Ensure(ctx context.Context, runtime Runtime, query image.Query, pull image.Pull) (string, image.Identity, error) {
-	placement, err := s.Plan(ctx, runtime, query, pull)
-	if err != nil {
-		return "", image.Identity{}, err
-	}
-	identity, err := placement.Apply(ctx)
-	return placement.Name.String(), identity, err
-}
-
 // Plan inspects, and changes nothing.
 func (s *Set) Plan(ctx context.Context, runtime Runtime, query image.Query, pull image.Pull) (*Placement, error) {
 	query.Reference = query.Reference.Canonical()
@@ -74,7 +63,9 @@ func (p *Placement) planPull(ctx context.Context, pull image.Pull) error {
 	case err == nil:
 		p.New, p.Fetches = &remote, p.Old == nil || !sameImage(*p.Old, remote)
 	case errors.Is(err, image.ErrUnavailable) && ctx.Err() == nil, errors.Is(err, image.ErrDenied) && p.runtimeMayHaveLogin(ctx):
-		p.Unknown, p.Fetches = err, true
+		if docker, ok := p.Runtime.(*Docker); !ok || p.Old == nil || !docker.isCurrent(ctx, p.source, *p.Old) {
+			p.Unknown, p.Fetches = err, true
+		}
 	default:
 		return err
 	}

@@ -26,13 +26,14 @@ func pullFailure(ctx context.Context, runtime image.Via, cause error, login regi
 	if ctx.Err() != nil {
 		return fmt.Errorf("%s was still pulling: %w", runtime, ctx.Err())
 	}
-	text := signedQuery.ReplaceAllString(login.Scrub(cause.Error()), "$1")
+	said := signedQuery.ReplaceAllString(cause.Error(), "$1")
+	text := login.Scrub(said)
 	switch {
-	case saysDenied.MatchString(text) && unreadable != nil:
+	case saysDenied.MatchString(said) && unreadable != nil:
 		return image.Errorf(image.ErrDenied, "access was refused to %s: %s; %v", runtime, text, unreadable)
-	case saysDenied.MatchString(text):
+	case saysDenied.MatchString(said):
 		return image.Errorf(image.ErrDenied, "access was refused to %s with %v: %s", runtime, login, text)
-	case saysNotFound.MatchString(text):
+	case saysNotFound.MatchString(said):
 		return image.Errorf(image.ErrNotFound, "%s cannot find it: %s", runtime, text)
 	}
 	return image.Errorf(image.ErrUnavailable, "%s cannot pull it: %s", runtime, text)

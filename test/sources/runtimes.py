@@ -1,0 +1,43 @@
+"""What a runtime holds, asked without saltbridge."""
+
+import json
+import re
+import struct
+
+from rig import images
+from rig.process import needs, run, unique
+
+
+def tool(content=None, **config):
+    """An image that no other test has, with the file /tool."""
+    return images.Image([images.file("tool", content or unique("tool"))], **config)
+
+
+def cri_image_id(containerd, reference):
+    """Calls ImageStatus as the kubelet does, in gRPC written out for curl."""
+
+    def first_field(data):
+        size = bytes([len(data)]) if len(data) < 128 else bytes([len(data) & 127 | 128, len(data) >> 7])
+        return b"\x0a" + size + data
+
+    message = first_field(first_field(reference.encode()))
+    command = [
+        *(needs("curl", "apt-get install curl"), "-sS", "--noproxy", "*", "--http2-prior-knowledge"),
+        *("--unix-socket", containerd.address, "-H", "content-type: application/grpc", "-H", "te: trailers"),
+        *("--data-binary", "@-", "http://localhost/runtime.v1.ImageService/ImageStatus"),
+    ]
+    answer = run(command, input=struct.pack(">BI", 0, len(message)) + message, text=False).stdout
+    assert answer, "CRI refused the request"
+    found = re.search(rb"sha256:[0-9a-f]{64}", answer)
+    return found and found[0].decode()
+
+
+def image_id(runtime, docker, containerd, reference):
+    if runtime == "containerd":
+        return cri_image_id(containerd, reference)
+    found = json.loads(docker.cli("image", "inspect", reference, check=False))
+    return found[0]["Id"] if found else None
+
+
+def leases(containerd):
+    return [line for line in containerd.ctr("leases", "list").splitlines() if "saltbridge" in line]
