@@ -70,11 +70,7 @@ func checkKeys(where string, raw map[string]any, fields []Field) error {
 		if _, ok := findField(fields, key); ok {
 			continue
 		}
-		names := make([]string, len(fields))
-		for i, field := range fields {
-			names[i] = field.Name
-		}
-		return at(joinPath(where, key), unknownError{Suggest(key, names)})
+		return at(joinPath(where, key), unknownError{Suggest(key, namesOf(fields))})
 	}
 	return nil
 }
@@ -125,7 +121,8 @@ func (d *decoder) value(where string, field Field, raw any, target reflect.Value
 	case t.Kind() == reflect.Map, t.Kind() == reflect.Struct:
 		entries, ok := raw.(map[string]any)
 		if !ok {
-			return at(where, fmt.Errorf("want a map, got %s", describe(raw)))
+			// Not shown, since "user:password" is a likely mistake for a login.
+			return at(where, fmt.Errorf("want a map%s", keysHint(t)))
 		}
 		if t.Kind() == reflect.Struct {
 			return d.members(where, fieldsOf(t), entries, target)
@@ -169,4 +166,19 @@ func (d *decoder) table(where string, field Field, entries map[string]any, targe
 		target.SetMapIndex(reflect.ValueOf(key), item)
 	}
 	return nil
+}
+
+func keysHint(t reflect.Type) string {
+	if t.Kind() != reflect.Struct {
+		return ""
+	}
+	return " with keys among " + strings.Join(namesOf(fieldsOf(t)), ", ")
+}
+
+func namesOf(fields []Field) []string {
+	names := make([]string, len(fields))
+	for i, field := range fields {
+		names[i] = field.Name
+	}
+	return names
 }

@@ -1,0 +1,202 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"saltbridge/saltbridge/op"
+)
+
+func expect[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func (w *world) files() map[string]string {
+	files := map[string]string{}
+	err := filepath.WalkDir(w.dir.Path, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		info, err := entry.Info()
+		if err == nil {
+			content, _ := os.ReadFile(path)
+			files[path] = fmt.Sprint(info.ModTime(), " ", strings.Trim(string(content), "\x00"))
+		}
+		return err
+	})
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return files
+}
+
+func TestOnlyACallThatChangesSomethingWrites(t *testing.T) {
+	w := newWorld(t)
+	p := w.start()
+	w.values["a"] = "1"
+	before := w.files()
+
+	dry := call("dry", "set", "a", "2")
+	dry.Test = true
+	expect(t, "the dry run", p.do(dry), Outcome{Changes: Values{"a": change("1", "2")}, Data: Values{}})
+	expect(t, "the converged call", p.do(call("same", "set", "a", "1")), Outcome{Result: new(true), Changes: Values{}, Data: Values{}})
+	expect(t, "jobs", p.do(Submission{ID: "list", Function: "jobs"}).Data, Values{"jobs": []any{}})
+	expect(t, "the state folder", w.files(), before)
+
+	w.apply = func(_ context.Context, call *op.Call, _ *workArgs) error {
+		_, err := p.store.read(openDir, call.JobID)
+		return err
+	}
+	expect(t, "a call that looks for its record", p.do(call("real", "set", "a", "2")).Result, new(true))
+}
+
+func TestAnIDNamesOneJobForGood(t *testing.T) {
+	w := newWorld(t)
+	first := w.start()
+	const id = "../not a file name"
+	want := first.do(call(id, "poke", "a", "1"))
+	expect(t, "sent again", first.do(call(id, "poke", "a", "1")), want)
+	first.exit()
+
+	second := w.start()
+	expect(t, "sent to the next process", second.do(call(id, "poke", "a", "1")), want)
+	expect(t, "with other arguments", second.do(call(id, "poke", "a", "2")).Code, op.Conflict)
+	expect(t, "runs", w.applied.Load(), 1)
+}
+
+func TestIdenticalRunsJoinWhileRunningAndAfterARestart(t *testing.T) {
+	w := newWorld(t)
+	release := w.hold()
+	p := w.start()
+	expect(t, "the first id", p.begin(call("one", "run", "a", "slow")), "one")
+	expect(t, "the twin's id", p.begin(call("two", "run", "a", "slow")), "one")
+	release()
+	want := p.ask("wait", "one")
+	p.exit()
+
+	p = w.start()
+	expect(t, "the twin, sent again", p.do(call("two", "run", "a", "slow")), want)
+	expect(t, "runs", w.applied.Load(), 1)
+	p.do(call("three", "run", "a", "slow"))
+	expect(t, "runs after a later call", w.applied.Load(), 2)
+}
+
+func TestJobsQueueOnWhatTheyShareAndOnNothingElse(t *testing.T) {
+	for _, where := range []string{"one process", "two processes"} {
+		t.Run(where, func(t *testing.T) {
+			w := newWorld(t)
+			release := w.hold()
+			p := w.start()
+			other := p
+			if where == "two processes" {
+				other = w.start()
+			}
+			p.awaitProgress(p.begin(call("first", "poke", "a", "slow")), "held")
+			other.awaitProgress(other.begin(call("second", "poke", "a", "2")), "waiting for another job on value:a")
+			expect(t, "a job elsewhere", other.do(call("third", "poke", "b", "3")).Result, new(true))
+			expect(t, "the status", other.ask("job", "second").Data["status"], "queued")
+			release()
+			expect(t, "the first job", other.ask("wait", "first").Changes, Values{"a": change("", "slow")})
+			expect(t, "the second, planned after it", p.ask("wait", "second").Changes, Values{"a": change("slow", "2")})
+		})
+	}
+}
+
+func TestTheBoundHoldsUpNeitherQueriesNorCancel(t *testing.T) {
+	w := newWorld(t)
+	w.hold()
+	p := w.start(func(o *Options) { o.MaxJobs = 1 })
+	p.awaitProgress(p.begin(call("first", "poke", "a", "slow")), "held")
+	p.awaitProgress(p.begin(call("second", "poke", "b", "2")), "waiting for one of 1 running jobs to end")
+	expect(t, "cancel", p.ask("cancel", "first").Changes, Values{"first": change("running", "canceled")})
+	expect(t, "the canceled job", p.ask("wait", "first").Code, op.Canceled)
+	expect(t, "the job that waited", p.ask("wait", "second").Result, new(true))
+	expect(t, "a second cancel", p.ask("cancel", "first").Changes, Values{})
+	expect(t, "an unknown job", p.ask("cancel", "absent").Code, op.NotFound)
+}
+
+func TestATimeoutEndsTheWorkAndSaysSo(t *testing.T) {
+	w := newWorld(t)
+	w.hold()
+	slow := call("slow", "poke", "a", "slow")
+	slow.Args["timeout"] = "50ms"
+	outcome := w.start().do(slow)
+	expect(t, "the code", outcome.Code, op.Timeout)
+	expect(t, "the comment", outcome.Comment, "timed out after 50ms: context deadline exceeded")
+}
+
+func TestAPanicFailsOneJobAndFreesItsLock(t *testing.T) {
+	w := newWorld(t)
+	p := w.start()
+	w.apply = func(context.Context, *op.Call, *workArgs) error { panic("boom") }
+	expect(t, "the code", p.do(call("one", "poke", "a", "1")).Code, op.Internal)
+	w.hold()
+	expect(t, "the next job", p.do(call("two", "poke", "a", "1")).Result, new(true))
+}
+
+func TestSecretsReachNoResultLogOrFile(t *testing.T) {
+	const password = "correct-horse"
+	w := newWorld(t)
+	w.apply = func(_ context.Context, call *op.Call, args *workArgs) error {
+		err := errors.New("the server said no to " + args.Password)
+		call.Log.With("early", args.Password).Warn("retrying "+args.Password, "error", err)
+		return err
+	}
+	p := w.start()
+	login := call("login", "poke", "a", "1")
+	login.Args["password"] = password
+	expect(t, "the comment", p.do(login).Comment, "the server said no to <redacted>")
+	p.exit()
+	if everything := fmt.Sprint(w.files(), w.log.String()); strings.Contains(everything, password) || !strings.Contains(everything, "retrying") {
+		t.Error(everything)
+	}
+}
+
+func TestTheHistoryIsBounded(t *testing.T) {
+	w := newWorld(t)
+	w.apply = func(_ context.Context, call *op.Call, _ *workArgs) error {
+		_, err := call.KeepDir()
+		return err
+	}
+	for i := range 5 {
+		p := w.start(func(o *Options) { o.History = 2 })
+		id := fmt.Sprint("job-", i)
+		p.do(call(id, "poke", "a", "1"))
+		p.Stop(patience, op.ErrShutdown)
+		// File times are too coarse to order jobs this quick.
+		past := time.Now().Add(time.Duration(i-10) * time.Second)
+		if err := os.Chtimes(p.store.path(finishedDir, id), past, past); err != nil {
+			t.Fatal(err)
+		}
+	}
+	store := w.start().store
+	expect(t, "records", store.ids(finishedDir), []string{"job-3", "job-4"})
+	expect(t, "kept files", store.ids(keptDir), []string{"job-3", "job-4"})
+}
+
+func TestManyCallersOfOneIDShareOneRun(t *testing.T) {
+	w := newWorld(t)
+	p := w.start()
+	var callers sync.WaitGroup
+	for i := range 200 {
+		callers.Go(func() {
+			id := fmt.Sprint("job-", i%20)
+			expect(t, id, p.do(call(id, "poke", "a", id)).Result, new(true))
+		})
+	}
+	callers.Wait()
+	expect(t, "runs", w.applied.Load(), 20)
+}

@@ -1,0 +1,120 @@
+package job
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+
+	"saltbridge/saltbridge/op"
+)
+
+// crashDuring leaves the open record of a job whose process is gone.
+func crashDuring(w *world, submission Submission) {
+	w.hold()
+	p := w.start()
+	p.awaitProgress(p.begin(submission), "held")
+	p.exit()
+	w.apply = func(context.Context, *op.Call, *workArgs) error { return nil }
+}
+
+func adoptAs(changes Values) func(context.Context, op.Facts) (op.Result, error) {
+	return func(_ context.Context, facts op.Facts) (result op.Result, err error) {
+		err = facts.Decode(&result.Comment)
+		result.Changes = changes
+		return result, err
+	}
+}
+
+func TestAnAdoptedJobAnswersItsCaller(t *testing.T) {
+	for _, daemon := range []bool{true, false} {
+		w := newWorld(t)
+		submission := call("one", "run", "a", "slow")
+		crashDuring(w, submission)
+		w.recovered = adoptAs(nil)
+		p := w.start()
+		if daemon {
+			p.Recover()
+		}
+		expect(t, "the comment", p.do(submission).Comment, "facts of a")
+		expect(t, "runs", w.applied.Load(), 1)
+		expect(t, "open records", p.store.ids(openDir), nil)
+	}
+}
+
+func TestAnActionOfUnknownOutcomeIsNotRepeated(t *testing.T) {
+	w := newWorld(t)
+	submission := call("one", "poke", "a", "slow")
+	crashDuring(w, submission)
+	p := w.start()
+	p.Recover()
+	expect(t, "the code", p.do(submission).Code, op.Interrupted)
+	expect(t, "the status", p.ask("job", "one").Data["status"], "interrupted")
+	expect(t, "runs", w.applied.Load(), 1)
+}
+
+func TestAnUndoneJobStartsAfreshWhenSentAgain(t *testing.T) {
+	w := newWorld(t)
+	submission := call("one", "set", "a", "slow")
+	crashDuring(w, submission)
+	w.recovered = func(context.Context, op.Facts) (op.Result, error) { return op.Result{}, op.ErrUndone }
+	p := w.start()
+	p.Recover()
+	expect(t, "wait", p.ask("wait", "one").Code, op.Interrupted)
+	expect(t, "sent again", p.do(submission).Changes, Values{"a": change("", "slow")})
+	expect(t, "wait afterwards", p.ask("wait", "one").Result, new(true))
+}
+
+func TestADeadJobIsSettledBeforeTheNextOnItsLock(t *testing.T) {
+	w := newWorld(t)
+	crashDuring(w, call("one", "set", "a", "slow"))
+	w.recovered = func(context.Context, op.Facts) (op.Result, error) {
+		w.values["a"] = "slow"
+		return op.Result{Changes: Values{"a": change("", "slow")}}, nil
+	}
+	outcome := w.start().do(call("two", "set", "a", "slow"))
+	expect(t, "the changes, which the dead job's caller never got", outcome.Changes, Values{"a": change("", "slow")})
+	expect(t, "runs", w.applied.Load(), 1)
+}
+
+func TestALiveProcessKeepsItsJob(t *testing.T) {
+	w := newWorld(t)
+	release := w.hold()
+	local, daemon := w.start(), w.start()
+	local.awaitProgress(local.begin(call("one", "poke", "a", "slow")), "held")
+	daemon.Recover()
+	expect(t, "cancel", daemon.ask("cancel", "one").Code, op.Refused)
+	release()
+	expect(t, "wait", daemon.ask("wait", "one").Result, new(true))
+}
+
+func TestRecoverySweepsOnlyTheTemporariesOfTheDead(t *testing.T) {
+	w := newWorld(t)
+	w.hold()
+	p := w.start()
+	p.awaitProgress(p.begin(call("job-1", "poke", "a", "slow")), "held")
+	for _, name := range []string{".job-1987", ".job-2987"} {
+		if err := os.WriteFile(p.store.path(openDir, name), nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	w.start().Recover()
+	expect(t, "which remain", []bool{p.store.has(openDir, ".job-1987"), p.store.has(openDir, ".job-2987")}, []bool{true, false})
+}
+
+func TestStoredFormats(t *testing.T) {
+	p := newWorld(t).start()
+	for id, text := range map[string]string{
+		"first": `{"format":1,"id":"first","function":"set","name":"a","fingerprint":"f","pid":1,"started":"2026-01-01T00:00:00Z",` +
+			`"deadline":"2026-01-01T00:01:00Z","finished":"2026-01-01T00:00:02Z","outcome":{"result":true,"changes":{"n":9007199254740993},"comment":"c","data":{}}}`,
+		"newer": `{"format":2,"id":"newer"}`,
+	} {
+		if err := os.WriteFile(p.store.path(finishedDir, id), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	expect(t, "format 1", p.ask("wait", "first"), Outcome{Result: new(true), Changes: Values{"n": int64(9007199254740993)}, Comment: "c", Data: Values{}})
+	if outcome := p.ask("job", "newer"); !outcome.Failed() || !strings.Contains(outcome.Comment, "newer saltbridge") {
+		t.Errorf("a newer format gave %+v", outcome)
+	}
+}
