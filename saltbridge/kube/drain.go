@@ -51,7 +51,9 @@ type drain struct {
 
 type drainedPod struct {
 	*corev1.Pod
-	orphaned, arrived, timed bool
+	orphaned, arrived bool
+	// alarm is the latest moment for which a review was scheduled.
+	alarm time.Time
 	// stopEvicting is nil until the eviction has begun.
 	stopEvicting context.CancelFunc
 	evicted      bool
@@ -107,9 +109,14 @@ func (d *drain) observe(ctx context.Context, pods []*corev1.Pod) error {
 		present[i].Pod = pod
 	}
 	for _, pod := range d.present {
-		// The watch may be ahead of the answer to an eviction.
-		if pod.stopEvicting != nil && (pod.DeletionTimestamp != nil || !slices.Contains(present, pod)) {
-			pod.evicted = true
+		if pod.stopEvicting == nil {
+			continue
+		}
+		// The watch may be ahead of the answer to an eviction. The request is
+		// left to finish while the pod exists: the server deletes in two steps.
+		gone := !slices.Contains(present, pod)
+		pod.evicted = pod.evicted || gone || !d.options.needsEviction(pod.Pod)
+		if gone {
 			pod.stopEvicting()
 		}
 	}
@@ -177,7 +184,7 @@ func (d *drain) advance(ctx context.Context, pod *drainedPod) {
 		d.review(ctx)
 	}
 	switch object := pod.Pod; {
-	case object.DeletionTimestamp == nil && pod.stopEvicting == nil:
+	case d.options.needsEviction(object) && pod.stopEvicting == nil:
 		if owner := metav1.GetControllerOf(pod); owner != nil && pod.arrived {
 			d.arrivals[owner.UID]++
 		}
@@ -191,11 +198,11 @@ func (d *drain) advance(ctx context.Context, pod *drainedPod) {
 				d.end(fmt.Errorf("cannot evict %s: %w", keyOf(object), err))
 			}
 		})
-	case object.DeletionTimestamp != nil && d.options.SkipWaitForDelete > 0 && !pod.timed:
-		pod.timed = true
+	case object.DeletionTimestamp != nil && d.options.SkipWaitForDelete > 0 && !pod.alarm.Equal(d.options.givesUpAt(object)):
+		pod.alarm = d.options.givesUpAt(object)
 		d.workers.Go(func() {
 			if pause(ctx, time.Until(d.options.givesUpAt(object))) {
-				update(func() { pod.timed = false })
+				update(func() { pod.alarm = time.Time{} })
 			}
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -80,6 +81,19 @@ func (o DrainOptions) judge(pod *corev1.Pod, orphaned bool) verdict {
 	return verdict{}
 }
 
+// needsEviction is false for a pod that is terminating as fast as is asked.
+func (o DrainOptions) needsEviction(pod *corev1.Pod) bool {
+	asked, given := o.graceSeconds(), pod.DeletionGracePeriodSeconds
+	return pod.DeletionTimestamp == nil || asked != nil && given != nil && *asked < *given
+}
+
+func (o DrainOptions) graceSeconds() *int64 {
+	if o.GracePeriod == nil {
+		return nil
+	}
+	return new(int64(math.Ceil(o.GracePeriod.Seconds())))
+}
+
 func (o DrainOptions) givesUpAt(pod *corev1.Pod) time.Time {
 	return pod.DeletionTimestamp.Add(o.SkipWaitForDelete)
 }
@@ -151,7 +165,7 @@ func (c *Client) SurveyDrain(ctx context.Context, node string, options DrainOpti
 				refused[verdict.refusal] = append(refused[verdict.refusal], keyOf(pod))
 			case verdict.stays != "":
 				survey.Staying[keyOf(pod)] = verdict.stays
-			case pod.DeletionTimestamp != nil:
+			case !options.needsEviction(pod):
 				survey.Terminating = append(survey.Terminating, keyOf(pod))
 			default:
 				survey.Evict = append(survey.Evict, keyOf(pod))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"math"
 	"strings"
 	"time"
 
@@ -63,10 +62,7 @@ func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason
 }
 
 func (e evictor) request(ctx context.Context, pod *corev1.Pod) error {
-	deletion := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
-	if e.options.GracePeriod != nil {
-		deletion.GracePeriodSeconds = new(int64(math.Ceil(e.options.GracePeriod.Seconds())))
-	}
+	deletion := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), GracePeriodSeconds: e.options.graceSeconds()}
 	core := e.client.API.CoreV1()
 	if e.options.DisableEviction {
 		return core.Pods(pod.Namespace).Delete(ctx, pod.Name, deletion)

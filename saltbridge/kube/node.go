@@ -18,6 +18,11 @@ const (
 	cordonFieldManager    = "saltbridge-cordon"
 )
 
+// firstManagedFields starts the server's record of who sets each field, which
+// it keeps only for objects that already have one.
+var firstManagedFields = json.RawMessage(`[{"manager": "` + cordonFieldManager + `", "operation": "Update", "apiVersion": "v1",
+	"fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]`)
+
 // ErrUnknownNode says that the cluster has no node of that name.
 var ErrUnknownNode = errors.New("the cluster has no such node")
 
@@ -32,6 +37,8 @@ type Node struct {
 	CordonOwner string
 
 	resourceVersion string
+	// tracked is true when the server records who sets each field.
+	tracked bool
 }
 
 // Node reads a node. It waits out an outage.
@@ -59,11 +66,12 @@ func summarizeNode(object *corev1.Node) Node {
 			return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
 		}),
 		resourceVersion: object.ResourceVersion,
+		tracked:         len(object.ManagedFields) > 0,
 	}
 	// The annotation outlives `kubectl uncordon; kubectl cordon`, but the
 	// server's record of who last set each field does not. Servers before 1.18
 	// keep no such record.
-	if node.Cordoned && (len(object.ManagedFields) == 0 || slices.ContainsFunc(object.ManagedFields, isOurCordon)) {
+	if node.Cordoned && (!node.tracked || slices.ContainsFunc(object.ManagedFields, isOurCordon)) {
 		node.CordonOwner = object.Annotations[cordonOwnerAnnotation]
 	}
 	return node
@@ -109,13 +117,11 @@ func (c *Client) Uncordon(ctx context.Context, node Node, owner string, force bo
 // condition that the node has not changed since wanted looked at it.
 func (c *Client) patchCordon(ctx context.Context, node Node, unschedulable, owner any, wanted func(Node) bool) (Node, error) {
 	for wanted(node) {
-		patch, err := json.Marshal(map[string]any{
-			"metadata": map[string]any{
-				"resourceVersion": node.resourceVersion,
-				"annotations":     map[string]any{cordonOwnerAnnotation: owner},
-			},
-			"spec": map[string]any{"unschedulable": unschedulable},
-		})
+		metadata := map[string]any{"resourceVersion": node.resourceVersion, "annotations": map[string]any{cordonOwnerAnnotation: owner}}
+		if owner != nil && !node.tracked {
+			metadata["managedFields"] = firstManagedFields
+		}
+		patch, err := json.Marshal(map[string]any{"metadata": metadata, "spec": map[string]any{"unschedulable": unschedulable}})
 		if err != nil {
 			return node, err
 		}

@@ -22,7 +22,7 @@ func TestACordonThatArrivesFirstKeepsItsOwner(t *testing.T) {
 		}
 		fmt.Fprint(w, `{"apiVersion": "v1", "kind": "Node", "spec": {"unschedulable": true}}`)
 	})
-	node, err := client.Cordon(t.Context(), Node{Name: "n", resourceVersion: "7"}, "upgrade")
+	node, err := client.Cordon(t.Context(), Node{Name: "n", resourceVersion: "7", tracked: true}, "upgrade")
 	if err != nil || !node.Cordoned || node.CordonOwner != "" || len(patches) != 1 {
 		t.Fatalf("got %+v, %v after %d patches", node, err, len(patches))
 	}

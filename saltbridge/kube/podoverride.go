@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	strictjson "sigs.k8s.io/json"
@@ -49,10 +50,52 @@ func deepMerge(base, override any) any {
 	return merged
 }
 
+var booleanWords = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
+
+// conform reads a value as its field's type means it: yes is a boolean, and one
+// item is a list. What still does not fit is left for the decoder to refuse.
+func conform(value any, t reflect.Type) any {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	text, _ := value.(string)
+	entries, isMap := value.(map[string]any)
+	switch truth, isWord := booleanWords[strings.ToLower(strings.TrimSpace(text))]; {
+	case t.Kind() == reflect.Bool && isWord:
+		return truth
+	case t.Kind() == reflect.Slice && value != nil:
+		items, isList := value.([]any)
+		if !isList {
+			items = []any{value}
+		}
+		conformed := make([]any, len(items))
+		for i, item := range items {
+			conformed[i] = conform(item, t.Elem())
+		}
+		return conformed
+	case t.Kind() == reflect.Struct && isMap:
+		entries = maps.Clone(entries)
+		for _, field := range reflect.VisibleFields(t) {
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			// Only the fields of an inlined struct are the map's own keys.
+			if entry, given := entries[name]; given && (len(field.Index) == 1 || isInlined(t.Field(field.Index[0]))) {
+				entries[name] = conform(entry, field.Type)
+			}
+		}
+		return entries
+	}
+	return value
+}
+
+func isInlined(field reflect.StructField) bool {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	return name == ""
+}
+
 // overriddenPod merges the override into the default pod, and refuses whatever
 // would have to be ignored.
 func overriddenPod(override map[string]any) (*corev1.Pod, error) {
-	text, err := json.Marshal(deepMerge(defaultPod(), override))
+	text, err := json.Marshal(conform(deepMerge(defaultPod(), override), reflect.TypeFor[corev1.Pod]()))
 	if err != nil {
 		return nil, err
 	}

@@ -79,6 +79,27 @@ volumes: [{name: host-path-0}, {name: tools}, {name: host-path-0-2, hostPath: {p
 	}
 }
 
+func TestOverridesAreReadByTheirFieldsTypes(t *testing.T) {
+	loose, err := overriddenPod(*fromYAML[map[string]any](t, `
+spec:
+  hostPID: " Yes"
+  nodeSelector: {ssd: "yes"}
+  containers: {command: date}
+  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: "on"}}]`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	exact, err := overriddenPod(*fromYAML[map[string]any](t, `
+spec:
+  hostPID: true
+  nodeSelector: {ssd: "yes"}
+  containers: [{command: [date]}]
+  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: true}}]`))
+	if diff := cmp.Diff(exact, loose); err != nil || diff != "" {
+		t.Error(err, diff)
+	}
+}
+
 func TestBadOverridesAreRefused(t *testing.T) {
 	for override, want := range map[string]string{
 		"spec: {nodeSelecter: {a: b}}":                             `unknown field "spec.nodeSelecter"`,

@@ -108,10 +108,10 @@ func (h *Host) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*
 	}
 	addDrainedPods(&plan.Result, survey.Evict, survey.Staying)
 	if len(plan.Changes)+len(survey.Terminating) == 0 {
-		plan.Comment += ", and has no pods to evict"
+		plan.Comment += " It has no pods to evict."
 		return plan, nil
 	}
-	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating", node.Name, len(survey.Evict), len(survey.Terminating))
+	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating.", node.Name, len(survey.Evict), len(survey.Terminating))
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		result, err := applyCordon(ctx, client, node, args.Owner)
 		if err != nil {
@@ -125,10 +125,9 @@ func (h *Host) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*
 		})
 		addDrainedPods(&result, report.Evicted, report.Staying)
 		if err != nil {
-			result.Comment = ""
 			return result, kubeError(err)
 		}
-		result.Comment += fmt.Sprintf(", and drained: %d evicted", len(report.Evicted))
+		result.Comment += fmt.Sprintf(" It is drained: %d evicted.", len(report.Evicted))
 		return result, nil
 	}
 	return plan, nil

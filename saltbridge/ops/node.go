@@ -130,7 +130,7 @@ func cordonChange(cordoned bool) map[string]any {
 }
 
 func nodeResult(node kube.Node) op.Result {
-	return op.Result{Comment: fmt.Sprintf("Node %s is %s", node.Name, describeCordon(node)), Data: nodeData(node)}
+	return op.Result{Comment: fmt.Sprintf("Node %s is %s.", node.Name, describeCordon(node)), Data: nodeData(node)}
 }
 
 func (h *Host) planNodeStatus(ctx context.Context, call *op.Call, args *NodeArgs) (*op.Plan, error) {
@@ -146,7 +146,7 @@ func (h *Host) planNodeStatus(ctx context.Context, call *op.Call, args *NodeArgs
 	if !node.Ready {
 		readiness = "not ready"
 	}
-	result.Comment += fmt.Sprintf(", and is %s; its kubelet is %s and the API server is %s", readiness, cmp.Or(node.KubeletVersion, "unknown"), server)
+	result.Comment += fmt.Sprintf(" It is %s; its kubelet is %s and the API server is %s.", readiness, cmp.Or(node.KubeletVersion, "unknown"), server)
 	result.Data["server_version"] = server
 	return &op.Plan{Result: result}, nil
 }
@@ -160,7 +160,7 @@ func (h *Host) planCordon(ctx context.Context, call *op.Call, args *CordonArgs) 
 		return &op.Plan{Result: nodeResult(node)}, nil
 	}
 	return &op.Plan{
-		Result: op.Result{Changes: cordonChange(true), Comment: fmt.Sprintf("Node %s would be cordoned", node.Name), Data: nodeData(node)},
+		Result: op.Result{Changes: cordonChange(true), Comment: fmt.Sprintf("Node %s would be cordoned.", node.Name), Data: nodeData(node)},
 		Apply:  func(ctx context.Context) (op.Result, error) { return applyCordon(ctx, client, node, args.Owner) },
 	}, nil
 }
@@ -186,7 +186,7 @@ func (h *Host) planUncordon(ctx context.Context, call *op.Call, args *uncordonAr
 		return &op.Plan{Result: uncordonResult(node, args.Owner)}, nil
 	}
 	return &op.Plan{
-		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned", node.Name), Data: nodeData(node)},
+		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned.", node.Name), Data: nodeData(node)},
 		Apply: func(ctx context.Context) (op.Result, error) {
 			after, err := client.Uncordon(ctx, node, args.Owner, args.Force)
 			if err != nil {

@@ -40,6 +40,12 @@ values of environment variables.`,
         spec:
           nodeSelector: {disk: ssd}`,
 		},
+		Locks: func(args *podArgs) []string {
+			if args.Once {
+				return []string{"pod:" + args.Name}
+			}
+			return nil
+		},
 		Plan:    h.planPod,
 		Recover: h.recoverPod,
 	})}
@@ -55,7 +61,7 @@ func (h *Host) planPod(ctx context.Context, call *op.Call, args *podArgs) (*op.P
 		return nil, err
 	}
 	manifest.Namespace = cmp.Or(args.Namespace, manifest.Namespace, client.Namespace)
-	job := &podJob{call: call, client: client, once: h.podOnce(), podFacts: podFacts{
+	job := &podJob{call: call, client: client, once: h.containerOnce(), podFacts: podFacts{
 		Format: podFactsFormat, Kubeconfig: client.Kubeconfig, Context: client.Context, SuccessRetcodes: args.SuccessRetcodes,
 	}}
 	if args.Once {
@@ -68,7 +74,7 @@ func (h *Host) planPod(ctx context.Context, call *op.Call, args *podArgs) (*op.P
 		}
 		if earlier != nil && !call.Triggered {
 			return &op.Plan{Result: op.Result{
-				Comment: fmt.Sprintf("The same pod succeeded at %s, as %s", earlier.Finished.Format(time.RFC3339), earlier.Job),
+				Comment: fmt.Sprintf("The same pod succeeded at %s, as %s.", earlier.Finished.Format(time.RFC3339), earlier.Job),
 				Data:    map[string]any{"skipped": true, "job": earlier.Job},
 			}}, nil
 		}
@@ -85,7 +91,7 @@ func (h *Host) planPod(ctx context.Context, call *op.Call, args *podArgs) (*op.P
 	shown := kube.Redacted(manifest)
 	plan := &op.Plan{
 		Result: op.Result{
-			Comment: fmt.Sprintf("A pod would run %s in namespace %s", args.Image, manifest.Namespace),
+			Comment: fmt.Sprintf("A pod would run %s in namespace %s.", args.Image, manifest.Namespace),
 			Changes: map[string]any{"manifest": shown}, Data: map[string]any{"manifest": shown},
 		},
 		Apply: func(ctx context.Context) (op.Result, error) { return job.start(ctx, manifest, args.logins()) },
@@ -130,7 +136,7 @@ func (h *Host) podOnceToken(ctx context.Context, call *op.Call, args *podArgs, c
 			digests = append(digests, digest)
 		}
 	}
-	return h.podOnce().Token("pod", args.Name, cluster, manifest, args.SuccessRetcodes, digests)
+	return h.containerOnce().Token("pod", args.Name, cluster, manifest, args.SuccessRetcodes, digests)
 }
 
 func (h *Host) podImageDigest(ctx context.Context, call *op.Call, args *podArgs, name string) (string, error) {

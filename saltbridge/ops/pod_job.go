@@ -70,12 +70,8 @@ type podJob struct {
 	once   container.Once
 }
 
-func (h *Host) podOnce() container.Once {
-	return container.Once{Dir: filepath.Join(h.Config.StateDir, "once"), Key: h.Key}
-}
-
 func (h *Host) recoverPod(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
-	job := &podJob{call: call, once: h.podOnce()}
+	job := &podJob{call: call, once: h.containerOnce()}
 	err := facts.Decode(&job.podFacts)
 	if err != nil {
 		return op.Result{}, err
@@ -201,13 +197,12 @@ func (j *podJob) result(failure error) (op.Result, error) {
 	result.Changes = map[string]any{"pod": j.Run.String(), "exit_code": outcome.ExitCode}
 	result.Data = map[string]any{
 		"started": true, "pod": j.Run.Name, "namespace": j.Run.Namespace, "node": outcome.Node, "image_id": outcome.ImageID,
-		"exit_code": outcome.ExitCode, "oom_killed": outcome.OOMKilled,
-		"logs": log.Tail, "log_file": log.File, "log_truncated": log.Truncated(),
+		"exit_code": outcome.ExitCode, "out_of_memory": outcome.OOMKilled,
 	}
-	if failure == nil {
-		result.Comment = fmt.Sprintf("Pod %s exited with code %d", j.Run, *outcome.ExitCode)
-	} else if lines := log.LastLines(20); lines != "" {
-		failure = fmt.Errorf("%w; the log of %s ends:\n%s", failure, outcome.Witness, lines)
+	excerpt := describeOutput(&result, "log", log)
+	if failure != nil {
+		return result, fmt.Errorf("%w%s", failure, excerpt)
 	}
-	return result, failure
+	result.Comment = fmt.Sprintf("Pod %s exited with code %d.", j.Run, *outcome.ExitCode)
+	return result, nil
 }

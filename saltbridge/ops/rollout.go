@@ -79,16 +79,12 @@ func (h *Host) planRollout(ctx context.Context, call *op.Call, args *rolloutArgs
 	}
 	plan := &op.Plan{Result: rolloutResult(which, statuses)}
 	if unfinished := kube.Unfinished(statuses); len(unfinished) > 0 {
-		plan.Comment = "Would wait for " + strings.Join(unfinished, "; ")
+		plan.Comment = "Would wait for " + strings.Join(unfinished, "; ") + "."
 		plan.Apply = func(ctx context.Context) (op.Result, error) {
 			statuses, err := client.AwaitRollouts(ctx, which, func(statuses []kube.RolloutStatus) bool {
 				return reportRollouts(call, statuses)
 			})
-			result := rolloutResult(which, statuses)
-			if err != nil {
-				result.Comment = ""
-			}
-			return result, kubeError(err)
+			return rolloutResult(which, statuses), kubeError(err)
 		}
 	}
 	return plan, nil
@@ -113,7 +109,7 @@ func rolloutResult(which kube.Rollouts, statuses []kube.RolloutStatus) op.Result
 		states[names[i]] = cmp.Or(status.Missing, "finished")
 	}
 	return op.Result{
-		Comment: fmt.Sprintf("Rolled out in namespace %s: %s", which.Namespace, strings.Join(names, ", ")),
+		Comment: fmt.Sprintf("Rolled out in namespace %s: %s.", which.Namespace, strings.Join(names, ", ")),
 		Data:    map[string]any{"namespace": which.Namespace, "workloads": states},
 	}
 }
