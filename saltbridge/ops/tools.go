@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,7 +23,8 @@ const parallelTools = 8
 type hostTool struct {
 	Name       string     `arg:"name,required" help:"The file's name in the directory."`
 	Image      string     `arg:"image,image" help:"The tool's image. When unset: the state's."`
-	Source     []string   `arg:"source,required" help:"The file in the image. Of several, the first that exists is taken."`
+	Source     []string   `arg:"source" help:"The file in the image. Of several, the first that exists is taken."`
+	Command    commandArg `arg:"command" help:"In place of source: a command that is run in the image, without its entry point. All that it writes in tools_mount is installed."`
 	Mode       *op.Mode   `arg:"mode" help:"The file's mode. When unset: the state's."`
 	SourceHash sourceHash `arg:"source_hash" help:"The SHA-256 that the file must have."`
 }
@@ -31,17 +33,28 @@ func (t *hostTool) Validate() error {
 	if t.Name == "." || !filepath.IsLocal(t.Name) || filepath.Base(t.Name) != t.Name {
 		return fmt.Errorf("the name %q is not a plain file name", t.Name)
 	}
+	if len(t.Command) == 0 {
+		t.Command = nil
+	}
+	switch {
+	case (len(t.Source) == 0) == (t.Command == nil):
+		return errors.New("want either a source or a command")
+	case t.Command != nil && t.SourceHash != "":
+		return errors.New("source_hash needs a source")
+	}
 	return nil
 }
 
 func (t *hostTool) selection() image.Selection { return image.Selection{Sources: t.Source} }
 
 type installToolsArgs struct {
-	Name  string     `arg:"name,required,path" help:"The directory to fill."`
-	Tools []hostTool `arg:"tools,required" help:"What goes into it. Identical entries merge; different ones with one name are an error."`
-	Image string     `arg:"image,image" help:"The image of each tool that names none."`
+	Name       string     `arg:"name,required,path" help:"The directory to fill."`
+	Tools      []hostTool `arg:"tools,required" help:"What goes into it. Identical entries merge; different ones with one name are an error."`
+	Image      string     `arg:"image,image" help:"The image of each tool that names none."`
+	ToolsMount string     `arg:"tools_mount,path" help:"Where a command sees the directory, which starts out empty for it. When unset: at name."`
 	FileArgs
 	ImageArgs
+	RuntimeArgs
 }
 
 // Validate leaves each tool once, with its defaults filled in.
@@ -66,11 +79,13 @@ func toolOps(h *Host) []*op.Operation {
 	return []*op.Operation{op.Declare(op.Spec[installToolsArgs]{
 		Info: op.Info{
 			Function: "install_tools", State: "tools_installed", Kind: op.State, Timeout: 15 * time.Minute,
-			Codes: installCodes, Redelivers: true,
+			Codes: containerCodes, Redelivers: true,
 			Help: `Fill one directory with files from several images, all or nothing.
 
 The tools are fetched in parallel and installed as one change, with the
-guarantees of extract. One rollback of the directory takes them all back.`,
+guarantees of extract. One rollback of the directory takes them all back. A
+tool's command runs in Docker or containerd, and again only when it or its image
+changes.`,
 			Example: "/opt/tools image=calico/ctl:v3.1.3 tools='[{name: calicoctl, source: /calicoctl}]'",
 			StateExample: `/opt/tools:
   saltbridge.tools_installed:
@@ -81,11 +96,27 @@ guarantees of extract. One rollback of the directory takes them all back.`,
 		},
 		Locks:   func(args *installToolsArgs) []string { return destinationLocks(args.Name) },
 		Plan:    h.planInstallTools,
-		Recover: h.recoverInstall,
+		Recover: h.recoverTools,
 	})}
 }
 
 func (h *Host) planInstallTools(ctx context.Context, call *op.Call, args *installToolsArgs) (*op.Plan, error) {
+	commands, err := h.checkToolCommands(ctx, call, args)
+	if err != nil {
+		return nil, err
+	}
+	copied := *args
+	copied.Tools = slices.DeleteFunc(slices.Clone(args.Tools), func(tool hostTool) bool { return tool.Command != nil })
+	replan := func(ctx context.Context) (*op.Plan, error) { return h.planTools(ctx, call, &copied, commands) }
+	plan, err := replan(ctx)
+	if err == nil {
+		afterToolCommands(call, args.Name, commands, plan, replan)
+	}
+	return plan, err
+}
+
+// planTools plans args.Tools, which all have a source, and what the commands have written.
+func (h *Host) planTools(ctx context.Context, call *op.Call, args *installToolsArgs, commands []*toolCommand) (*op.Plan, error) {
 	style, err := args.style(ctx)
 	if err != nil {
 		return nil, err
@@ -103,6 +134,11 @@ func (h *Host) planInstallTools(ctx context.Context, call *op.Call, args *instal
 		tools = append(tools, map[string]string{
 			"name": args.Tools[i].Name, "image": set.origin.Image, "digest": set.origin.Digest, "source": set.origin.Source,
 		})
+	}
+	for _, command := range commands {
+		set := command.files(style, request.Entries)
+		sets, request.Entries = append(sets, set), append(request.Entries, set.entries...)
+		tools = append(tools, map[string]string{"name": command.Name, "image": set.origin.Image, "digest": set.origin.Digest})
 	}
 	return h.planInstall(ctx, call, request, sets, installReport(args.Name, "", map[string]any{"tools": tools}))
 }

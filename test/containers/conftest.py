@@ -13,7 +13,9 @@ def any_engine(request):
 def engine(any_engine):
     """Each runtime in turn. No test may leave anything in it."""
     yield any_engine
-    assert any_engine.leftovers() == []
+    left = set(any_engine.leftovers()) - any_engine.blamed
+    any_engine.blamed |= left
+    assert not left
 
 
 @pytest.fixture

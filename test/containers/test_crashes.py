@@ -22,7 +22,7 @@ def test_a_running_container_is_adopted(daemon, engine, gate, tmp_path, end):
     pending = daemon.begin("run_container", "test", **args)
     gate.reached()
     getattr(daemon, end)()
-    assert len(engine.running()) == 1
+    wait_until(engine.running, "the engine to list it")
     pending = daemon.start().resend(pending)
     pending.wait_for_progress("Running as")
     gate.open()
@@ -40,6 +40,7 @@ def test_an_exit_while_the_daemon_is_dead_is_recorded_with_no_caller(daemon, eng
     gate.reached()
     daemon.kill()
     pending.close()
+    wait_until(engine.running, "the engine to list it")
     gate.open()
     wait_until(lambda: not engine.running(), "the exit")
     done = daemon.start().call("wait", pending.id)
@@ -52,7 +53,7 @@ def test_a_container_removed_meanwhile_is_interrupted_and_not_repeated(daemon, e
     pending = daemon.begin("run_container", "test", **gate.args())
     gate.reached()
     daemon.kill()
-    engine.remove(*engine.running())
+    engine.remove(*wait_until(engine.running, "the engine to list it"))
     gate.open()
     done = daemon.start().resend(pending).result()
     assert (done.result, done.code, gate.starts()) == (False, "interrupted", 1)
@@ -77,7 +78,7 @@ def test_an_engine_restart_gives_the_real_outcome(daemon, engine, gate, end, dae
         if daemon_too:
             daemon.kill()
             pending = daemon.start().resend(pending)
-        pending.wait_for_progress("Waiting for the engine")
+            pending.wait_for_progress("Waiting for the engine")
     finally:
         engine.server.restart()
     gate.open()

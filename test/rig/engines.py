@@ -22,6 +22,8 @@ class Engine:
 
     def __init__(self, server):
         self.server = server
+        # Leftovers that a test has already failed for.
+        self.blamed = set()
         if isinstance(server, Containerd):
             self.name, self.config = "containerd", {"containerd_address": server.address}
         else:
