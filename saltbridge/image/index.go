@@ -100,12 +100,8 @@ func (x *index) addWhiteout(parent nodeID, marker string) {
 func (x *index) addHardLink(parent nodeID, name string, h header) error {
 	h.Link = path.Clean("/" + h.Link)
 	dir, targetName := path.Split(h.Link)
-	targetParent, err := x.enter(dir, false)
-	if err != nil {
-		return err
-	}
 	var target nodeID
-	if targetParent != 0 {
+	if targetParent, _ := x.enter(dir, false); targetParent != 0 {
 		target = x.find(targetParent, targetName)
 	}
 	if target == 0 || x.at(x.inodeOf(target)).kind == none {
