@@ -123,7 +123,7 @@ func (f *fakeSource) Resolve(context.Context, Query) (Identity, error) {
 
 func (f *fakeSource) Pull(context.Context, Query) error {
 	if err := f.note("pull"); err != nil || f.pulls == nil {
-		return errors.Join(err, Errorf(ErrUnavailable, "no route"))
+		return Errorf(ErrUnavailable, "no route")
 	}
 	f.identity, f.merged = f.pulls.identity, f.pulls.merged
 	return nil

@@ -34,6 +34,13 @@ func (x *index) add(h header) error {
 	if err := x.check(h); err != nil {
 		return err
 	}
+	if err := x.place(h, ordinal); err != nil {
+		return err
+	}
+	return x.limits.checkIndex(max(x.count, int(x.entries)), len(x.text))
+}
+
+func (x *index) place(h header, ordinal uint32) error {
 	dir, name := path.Split(path.Clean("/" + h.Name))
 	if h.Kind == none || name == "" {
 		return nil
@@ -68,10 +75,7 @@ func (x *index) check(h header) error {
 	if err := checkNames(h.Name); err != nil {
 		return err
 	}
-	if err := x.limits.checkBytes(x.bytes); err != nil {
-		return err
-	}
-	return x.limits.checkIndex(max(x.count, int(x.entries)), len(x.text))
+	return x.limits.checkBytes(x.bytes)
 }
 
 func checkNames(p string) error {

@@ -61,9 +61,8 @@ func (s *Store) resolveNamed(ctx context.Context, request Request) (tableEntry, 
 	if askErr != nil {
 		return tableEntry{}, askErr
 	}
-	if request.Reference.Digest != "" {
-		// A runtime may know the image under several digests.
-		found.Digest = request.Reference.Digest
+	if want := request.Reference.Digest; want != "" && found.Digest != want {
+		return tableEntry{}, Errorf(ErrCorrupt, "%s gave the image %s, want %s", found.From, found.Digest, want)
 	}
 	if request.DryRun && (known != nil || err != nil) {
 		return found, found.validate()

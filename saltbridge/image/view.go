@@ -110,7 +110,7 @@ func follow(p string, peek func(string) (inode, error)) (destination, error) {
 		name := pending[0]
 		pending = pending[1:]
 		if at.kind != directory {
-			return destination{}, nil
+			return destination{links: at.links}, nil
 		}
 		next := path.Join(at.path, name)
 		if name == "" || name == "." || name == ".." {
@@ -129,7 +129,7 @@ func follow(p string, peek func(string) (inode, error)) (destination, error) {
 			return destination{}, errLinkDepth
 		}
 		if found.Link == "" {
-			return destination{}, nil
+			return destination{links: at.links}, nil
 		}
 		if len(pending) == 0 {
 			at.links = append(at.links, next)

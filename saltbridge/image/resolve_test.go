@@ -1,0 +1,157 @@
+package image
+
+import (
+	"os"
+	"testing"
+)
+
+func version(content string) layer { return layer{file("v", content)} }
+
+func with(via Via, pull Pull, dryRun bool) Request {
+	request := anyImage
+	request.Via, request.Pull, request.DryRun = via, pull, dryRun
+	return request
+}
+
+// moveTag makes the source serve another image under the same name.
+func (f *fakeSource) moveTag(to *fakeSource) {
+	f.identity, f.blobs, f.merged = to.identity, to.blobs, to.merged
+}
+
+func TestWhatMovesATableEntry(t *testing.T) {
+	for name, c := range map[string]struct {
+		request    Request
+		got, after string
+	}{
+		"missing":           {with(ViaAuto, PullMissing, false), "old", "old"},
+		"never":             {with(ViaAuto, PullNever, false), "old", "old"},
+		"always":            {with(ViaAuto, PullAlways, false), "new", "new"},
+		"always, dry":       {with(ViaAuto, PullAlways, true), "new", "old"},
+		"registry, missing": {with(ViaRegistry, PullMissing, false), "old", "old"},
+		"registry, always":  {with(ViaRegistry, PullAlways, false), "new", "new"},
+		"docker":            {with(ViaDocker, PullNever, false), "docker", "docker"},
+		"docker, dry":       {with(ViaDocker, PullMissing, true), "docker", "old"},
+		"docker, always":    {with(ViaDocker, PullAlways, false), "new", "new"},
+		"docker, dry pull":  {with(ViaDocker, PullAlways, true), "new", "old"},
+		"containerd pulls":  {with(ViaContainerd, PullMissing, false), "new", "new"},
+		"containerd, dry":   {with(ViaContainerd, PullMissing, true), "new", "old"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			registry := serving(version("old"))
+			docker, containerd := &fakeSource{pulls: unpacked(version("new"))}, &fakeSource{pulls: unpacked(version("new"))}
+			store := newStore(t, Sources{Registry: registry, Docker: docker, Containerd: containerd})
+			expect(t, store, anyImage, from("/v"), "old")
+			registry.moveTag(serving(version("new")))
+			docker.moveTag(unpacked(version("docker")))
+
+			expect(t, store, c.request, from("/v"), c.got)
+			expect(t, store, anyImage, from("/v"), c.after)
+			if pulled := containerd.merged != nil || docker.identity.ID == docker.pulls.identity.ID; pulled && c.request.DryRun {
+				t.Fatal("a dry run pulled")
+			}
+		})
+	}
+}
+
+func TestLocalComesBeforeTheNetwork(t *testing.T) {
+	registry, docker, containerd := serving(version("registry")), &fakeSource{err: Errorf(ErrUnavailable, "no socket")}, unpacked(version("local"))
+	store := newStore(t, Sources{Registry: registry, Docker: docker, Containerd: containerd})
+	expect(t, store, anyImage, from("/v"), "local")
+	expectAsked(t, registry, "")
+	expectError(t, store, with(ViaDocker, PullMissing, false), from("/v"), ErrUnavailable, "no socket")
+	expect(t, store, with(ViaRegistry, PullMissing, false), from("/v"), "registry")
+}
+
+func TestAlwaysAsksForTheDigestButReadsLocally(t *testing.T) {
+	registry := serving(version("1"))
+	store := newStore(t, Sources{Registry: registry, Docker: unpacked(version("1"))})
+	expect(t, store, with(ViaAuto, PullAlways, false), from("/v"), "1")
+	before := snapshot(store.dir)
+	must(selectTree(t.Context(), store, with(ViaAuto, PullAlways, false), from("/v"))).Close()
+	expectAsked(t, registry, "resolve resolve")
+	if snapshot(store.dir) != before {
+		t.Fatal("an unmoved tag was written")
+	}
+	registry.err = Errorf(ErrDenied, "refused")
+	expectError(t, store, with(ViaAuto, PullAlways, false), from("/v"), ErrDenied, "refused")
+}
+
+func TestNeverStaysOffTheNetwork(t *testing.T) {
+	registry, docker := threeLayers(), &fakeSource{}
+	store := newStore(t, Sources{Registry: registry, Docker: docker})
+	for _, via := range []Via{ViaAuto, ViaRegistry, ViaDocker} {
+		expectError(t, store, with(via, PullNever, false), from("/top"), ErrNotFound, "pull is never")
+	}
+	expectAsked(t, registry, "")
+	expectAsked(t, docker, "resolve resolve")
+	expect(t, store, anyImage, from("/top"), "3")
+	registry.took()
+	for _, via := range []Via{ViaAuto, ViaRegistry} {
+		expect(t, store, with(via, PullNever, false), from("/top"), "3")
+		expectError(t, store, with(via, PullNever, false), from("/base"), ErrNotFound, "pull is never")
+	}
+	expectAsked(t, registry, "")
+}
+
+func TestAutoPullsThroughARuntimeOnlyWhenTheRegistryIsOutOfReach(t *testing.T) {
+	registry := &fakeSource{err: Errorf(ErrDenied, "refused")}
+	docker, containerd := &fakeSource{}, &fakeSource{}
+	store := newStore(t, Sources{Registry: registry, Docker: docker, Containerd: containerd})
+	expectError(t, store, anyImage, from("/v"), ErrDenied, "refused")
+	registry.err = Errorf(ErrUnavailable, "no direct route")
+	expectError(t, store, with(ViaAuto, PullMissing, true), from("/v"), ErrUnavailable, "no direct route")
+	expectAsked(t, docker, "resolve resolve")
+	expectError(t, store, anyImage, from("/v"), ErrUnavailable, "no direct route (docker: no route; containerd: no route)")
+	containerd.pulls = unpacked(version("1"), layer{file("w", "2")})
+	expect(t, store, anyImage, from("/v"), "1")
+
+	containerd.moveTag(&fakeSource{})
+	expect(t, store, anyImage, from("/w"), "2")
+}
+
+func TestPinnedReferenceOutlivesTheTagAndTheRegistry(t *testing.T) {
+	registry := serving(version("old"))
+	store := newStore(t, Sources{Registry: registry})
+	expect(t, store, anyImage, from("/v"), "old")
+	pinned := requestFor("docker://registry.example/tool:other@" + registry.identity.Digest.String())
+	registry.moveTag(serving(version("new")))
+	expectError(t, store, requestFor("registry.example/else@"+pinned.Reference.Digest.String()), from("/v"), ErrCorrupt, "want "+pinned.Reference.Digest.String())
+	expect(t, store, with(ViaAuto, PullAlways, false), from("/v"), "new")
+	registry.err = Errorf(ErrUnavailable, "gone")
+	pinned.Pull = PullAlways
+	expect(t, store, pinned, from("/v"), "old")
+}
+
+func TestAVanishedDigestIsNotReplacedSilently(t *testing.T) {
+	registry := threeLayers()
+	store := newStore(t, Sources{Registry: registry})
+	expect(t, store, anyImage, from("/top"), "3")
+	registry.moveTag(serving(layer{file("base", "other")}))
+	expectError(t, store, anyImage, from("/base"), ErrNotFound, "pull: always")
+}
+
+func TestEachPlatformHasItsOwnEntry(t *testing.T) {
+	store, arm := newStore(t, Sources{Registry: serving(version("amd64")), Docker: unpacked(version("arm64"))}), anyImage
+	arm.Platform = must(ParsePlatform("aarch64"))
+	expect(t, store, with(ViaRegistry, PullMissing, false), from("/v"), "amd64")
+	expect(t, store, arm, from("/v"), "arm64")
+	expect(t, store, anyImage, from("/v"), "amd64")
+}
+
+func TestRememberMovesAnEntry(t *testing.T) {
+	docker := unpacked(version("old"))
+	store := newStore(t, Sources{Docker: docker})
+	expect(t, store, anyImage, from("/v"), "old")
+	docker.moveTag(unpacked(version("new")))
+	check(store.Remember(anyImage.Reference, anyImage.Platform, docker.identity, ViaDocker))
+	expect(t, store, anyImage, from("/v"), "new")
+}
+
+func TestADamagedEntryIsReported(t *testing.T) {
+	store := newStore(t, Sources{Registry: serving(version("1"))})
+	expect(t, store, anyImage, from("/v"), "1")
+	check(os.WriteFile(store.tablePath(anyImage.Reference, anyImage.Platform), []byte("{"), 0o600))
+	expectError(t, store, anyImage, from("/v"), ErrCorrupt, "pull: always")
+	expect(t, store, with(ViaAuto, PullAlways, false), from("/v"), "1")
+	expect(t, store, anyImage, from("/v"), "1")
+}
