@@ -1,21 +1,122 @@
 # Run `make help` for the targets.
 
+PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
+PYTHON ?= python3
+export PYTHON
+VERSION ?= $(shell packaging/version.sh)
+
 TOOLS := $(CURDIR)/.tools
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-LDFLAGS := -s -w -X main.version=$(VERSION)
+VENV := $(TOOLS)/python/bin
+GO_BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
+GOLANGCI_LINT_VERSION := 2.12.2
+NFPM_VERSION := 2.45.2
 
 # Building, linting and generating share one build cache only with equal flags.
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
-.PHONY: help build generate
+.PHONY: help build generate demo test test-go test-suites test-cluster chaos fuzz bench lint tools dist install clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
 
 build: ## Build bin/saltbridge
-	go build -ldflags '$(LDFLAGS)' -o bin/saltbridge ./cmd/saltbridge
+	$(GO_BUILD) -o bin/saltbridge ./cmd/saltbridge
 
 generate: build ## Write the Salt wrappers and reference pages from the catalogue
 	bin/saltbridge generate .
 	@$(MAKE) --no-print-directory build
+
+demo: build $(TOOLS)/salt-3008/installed ## Apply a formula three times, without root or Docker
+	@$(PYTHON) demo/demo.py bin/saltbridge $(TOOLS)/salt-3008/bin/salt-call
+
+test: test-go test-suites ## Run every test, and say what had to be skipped
+
+# The race detector needs a C compiler.
+RACE := $(if $(or $(shell command -v $${CC:-gcc}),$(filter true,$(CI))),-race)
+WITH_RACE := CGO_ENABLED=$(if $(RACE),1,0)
+
+test-go:
+	@$(if $(RACE),,echo "skipping the race detector: install gcc")
+	$(WITH_RACE) go test $(RACE) -ldflags '-s -w' ./...
+
+test-suites: build tools
+	$(WITH_RACE) $(GO_BUILD) $(RACE) -o bin/saltbridge-race ./cmd/saltbridge
+	SALTBRIDGE=$(CURDIR)/bin/saltbridge-race GORACE=atexit_sleep_ms=0 \
+		$(VENV)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder --durations 15 $(SUITES)
+
+test-cluster: build tools ## Upgrade a cluster of three nodes from a Salt master
+	$(VENV)/pytest test/cluster
+
+chaos: build tools ## Kill the daemon and its callers at random
+	$(VENV)/pytest test/chaos
+
+fuzz: ## Fuzz each parser for FUZZTIME (10s)
+	test/tools/fuzz.sh $(or $(FUZZTIME),10s)
+
+BENCHES ?= $(patsubst test/bench/bench_%.py,%,$(wildcard test/bench/bench_*.py))
+
+bench: build tools ## Measure against peers; BENCHES picks some
+	@cd test && status=0; for name in $(BENCHES); do \
+		echo "== $$name"; $(VENV)/python -m bench.bench_$$name || status=1; \
+	done; exit $$status
+
+lint: build $(TOOLS)/bin/golangci-lint $(TOOLS)/python/installed ## Lint, check types, and find stale generated files
+	bin/saltbridge generate --check .
+	go mod tidy -diff
+	$(TOOLS)/bin/golangci-lint run --allow-serial-runners
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy states/_modules demo
+	$(VENV)/mypy states/_states
+
+tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm) ## Fetch what the tests run into .tools
+	@test "$$(id -u)" != 0 || test/tools/kubernetes.sh $(TOOLS)
+
+$(TOOLS)/python/installed: test/tools/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(VENV)/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+$(TOOLS)/salt-3008/installed:
+	test/tools/salt.sh 3008 $(@D)
+
+$(TOOLS)/salt-3006/installed:
+	test/tools/salt.sh 3006 $(@D) || echo "Salt 3006 does not install with this Python; its tests will be skipped"
+
+# Building it takes minutes, so a package is preferred.
+$(TOOLS)/bin/golangci-lint:
+	if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(TOOLS)/golangci-lint --channel conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION) && \
+		install -D $(TOOLS)/golangci-lint/bin/golangci-lint $@; \
+	else \
+		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION); \
+	fi
+
+$(TOOLS)/bin/nfpm:
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v$(NFPM_VERSION)
+
+DIST ?= dist
+
+dist: $(TOOLS)/bin/nfpm ## Build binaries, .deb and .rpm packages and checksums into dist/
+	mkdir -p $(DIST) && rm -f $(DIST)/saltbridge[-_]* $(DIST)/SHA256SUMS
+	set -e; for arch in $(ARCHES); do \
+		export GOARCH=$$arch VERSION=$(VERSION) BINARY=$(DIST)/saltbridge-linux-$$arch; \
+		GOOS=linux $(GO_BUILD) -o $$BINARY ./cmd/saltbridge; \
+		for format in deb rpm; do $< package --config packaging/nfpm.yaml --packager $$format --target $(DIST); done; \
+	done
+	cd $(DIST) && sha256sum saltbridge[-_]* >SHA256SUMS
+
+UNITS := formulas/saltbridge/files
+SHARE = $(DESTDIR)$(PREFIX)/share
+
+install: build ## Install the binary, its units and completions under DESTDIR and PREFIX
+	install -D -m 0755 bin/saltbridge $(DESTDIR)$(PREFIX)/bin/saltbridge
+	install -D -m 0644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system $(UNITS)/saltbridge.socket $(UNITS)/saltbridge.service
+	sed -i 's|=/usr/bin/saltbridge|=$(PREFIX)/bin/saltbridge|' $(DESTDIR)$(PREFIX)/lib/systemd/system/saltbridge.service
+	install -D -m 0644 packaging/completion.bash $(SHARE)/bash-completion/completions/saltbridge
+	install -D -m 0644 LICENSE $(SHARE)/doc/saltbridge/LICENSE
+
+clean: ## Remove what was built and fetched
+	rm -rf bin dist .tools

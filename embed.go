@@ -6,5 +6,5 @@ import "embed"
 
 // SaltFiles holds the Salt modules and the formulas.
 //
-//go:embed states/_modules/*.py states/_states/*.py
+//go:embed states/_modules/*.py states/_states/*.py all:formulas
 var SaltFiles embed.FS

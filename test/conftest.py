@@ -6,6 +6,21 @@ from rig.salt import SERIES, Minion
 pytest_plugins = ["rig.fixtures"]
 pytest.register_assert_rewrite("rig.contract")
 
+# The longest go first, so that no worker is left with one at the end.
+SLOW_SUITES = ["cluster", "services", "chaos", "kube", "containers"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps each suite on one worker, where its tests share their servers."""
+
+    def suite(item):
+        return item.path.parent.name
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(suite(item)))
+    items.sort(key=lambda item: (*SLOW_SUITES, suite(item)).index(suite(item)))
+
 
 @pytest.fixture
 def daemon(short_tmp):

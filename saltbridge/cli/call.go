@@ -123,10 +123,12 @@ func (p Program) callDaemon(ctx context.Context, machine *machine, request wire.
 		return errInterrupted
 	case ctx.Err() != nil:
 		return fmt.Errorf("%w; the job goes on: `saltbridge wait %[2]s` or `saltbridge cancel %[2]s`", errInterrupted, request.ID)
-	case request.Fun == "doctor" && op.CodeOf(err) == op.Unavailable:
+	case request.Fun == "doctor":
 		// The doctor is needed most when there is no daemon.
 		machine.host.DaemonError = err
-		return p.callLocally(ctx, machine, request, flags, onProgress, show)
+		if machine.host.Config, err = flags.load(); err == nil {
+			return show(daemon.ResultOf(request.ID, job.Consult(ctx, operation, request.Args)))
+		}
 	}
 	return err
 }

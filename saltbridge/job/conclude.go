@@ -21,7 +21,8 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 		e.Log.Info("left a job for the next daemon", "job", r.ID, "function", r.Function)
 		return
 	}
-	outcome := e.outcomeOf(ctx, r, end)
+	operation := e.Catalogue[r.Function]
+	outcome := outcomeOf(ctx, operation, r, end)
 	scrubber.outcome(&outcome)
 
 	// The changes that a "wait" returns are another job's.
@@ -30,7 +31,7 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 		e.reserve.spendIfLow()
 	}
 	var reports string
-	if operation := e.Catalogue[r.Function]; operation != nil && operation.Redelivers {
+	if operation != nil && operation.Redelivers {
 		var err error
 		if reports, err = e.redeliver(&r, &outcome); err != nil {
 			outcome.Warnings = append(outcome.Warnings, "cannot keep track of unreported changes: "+err.Error())
@@ -70,7 +71,8 @@ func (e *Engine) storeOutcome(r *record) bool {
 	return false
 }
 
-func (e *Engine) outcomeOf(ctx context.Context, r record, end ending) Outcome {
+// outcomeOf takes a nil operation for a job that only another release knows.
+func outcomeOf(ctx context.Context, operation *op.Operation, r record, end ending) Outcome {
 	changes, changesErr := plainValues(end.Changes)
 	data, dataErr := plainValues(end.Data)
 	outcome := Outcome{Result: new(true), Changes: changes, Comment: end.Comment, Data: data, Warnings: end.Warnings}
@@ -85,7 +87,7 @@ func (e *Engine) outcomeOf(ctx context.Context, r record, end ending) Outcome {
 		return outcome
 	}
 	outcome.Result, outcome.Code, outcome.Comment = new(false), op.CodeOf(err), err.Error()
-	if operation := e.Catalogue[r.Function]; operation != nil {
+	if operation != nil {
 		outcome.Code = operation.CodeOf(err)
 	}
 	switch cause := context.Cause(ctx); {

@@ -32,4 +32,5 @@ var families = []func(*Host) []*op.Operation{
 
 	// The daemon.
 	pingOps,
+	doctorOps,
 }

@@ -12,8 +12,8 @@ fetch() {
 	shift
 	[ "$(cat "$prefix/.packages" 2>/dev/null)" = "$*" ] && return
 	if ! command -v micromamba >/dev/null; then
-		echo "cannot fetch Kubernetes: micromamba is not installed" >&2
-		exit 1
+		echo "cannot fetch Kubernetes, so its suites will be skipped: micromamba is not installed" >&2
+		exit 0
 	fi
 	rm -rf "$prefix"
 	micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@"

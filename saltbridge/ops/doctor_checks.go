@@ -1,0 +1,140 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/systemd"
+)
+
+// leastFreeBytes is about what staging a kubelet and its tools takes.
+const leastFreeBytes = 512 << 20
+
+func isMissing(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+func (h *Host) examineSocket(context.Context) finding {
+	path := h.Config.Socket
+	const start = "start it with `systemctl enable --now saltbridge`; if that fails, read `journalctl -u saltbridge`"
+	info, err := os.Stat(path)
+	switch {
+	case op.CodeOf(h.DaemonError) == op.Denied, errors.Is(err, fs.ErrPermission):
+		return findingProblem("this user may not use "+path, "run as root, or as the daemon's user")
+	case err != nil || h.DaemonError != nil:
+		return findingProblem("no daemon answers at "+path, start)
+	case info.Mode().Perm()&0o077 != 0:
+		return findingProblem(fmt.Sprintf("%s has mode %04o", path, info.Mode().Perm()), "chmod 0600 %s, and set SocketMode=0600 in saltbridge.socket", path)
+	}
+	return findingOK("%s, saltbridge %s", path, h.Version)
+}
+
+func (h *Host) examineStateDir(context.Context) finding {
+	dir := h.Config.StateDir
+	info, err := os.Stat(dir)
+	if errors.Is(err, fs.ErrNotExist) && h.DaemonError != nil {
+		return findingAbsent("there is no "+dir+" yet", "the daemon makes it when it starts")
+	}
+	if err == nil && !info.IsDir() {
+		err = unix.ENOTDIR
+	}
+	if err == nil {
+		err = unix.Access(dir, unix.R_OK|unix.W_OK|unix.X_OK)
+	}
+	switch {
+	case err != nil:
+		return findingProblem(fmt.Sprintf("cannot use %s: %v", dir, err), "run as root; make state_dir a directory on a writable file system, and restart the daemon")
+	case info.Mode().Perm() != 0o700:
+		return findingProblem(fmt.Sprintf("%s has mode %04o", dir, info.Mode().Perm()), "chmod 0700 %s", dir)
+	}
+	return findingOK("%s", dir)
+}
+
+func (h *Host) examineFreeSpace(context.Context) finding {
+	dir := h.Config.StateDir
+	for isMissing(dir) {
+		dir = filepath.Dir(dir)
+	}
+	const remedy = "run `saltbridge prune`, free space on that file system, or move state_dir"
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return findingProblem(fmt.Sprintf("cannot measure %s: %v", dir, err), "run as root, and see the state_dir check")
+	}
+	free := stat.Bavail * uint64(stat.Bsize)
+	switch {
+	case free < leastFreeBytes:
+		return findingProblem(fmt.Sprintf("only %d MiB free at %s", free>>20, dir), remedy)
+	case stat.Files > 0 && stat.Ffree == 0:
+		return findingProblem("no inodes left at "+dir, remedy)
+	}
+	return findingOK("%.1f GiB free at %s", float64(free)/(1<<30), dir)
+}
+
+func (h *Host) examineDocker(ctx context.Context) finding {
+	return h.examineRuntime(ctx, image.ViaDocker, h.Config.DockerHost, "docker_host")
+}
+
+func (h *Host) examineContainerd(ctx context.Context) finding {
+	return h.examineRuntime(ctx, image.ViaContainerd, h.Config.ContainerdAddress, "containerd_address")
+}
+
+func (h *Host) examineRuntime(ctx context.Context, runtime image.Via, address, key string) finding {
+	remedy := fmt.Sprintf("start it with `systemctl start %s`, or set %s in the configuration", runtime, key)
+	if socket := strings.TrimPrefix(address, "unix://"); filepath.IsAbs(socket) && isMissing(socket) && h.Config.Runtime != string(runtime) {
+		return findingAbsent("there is no "+socket, "if this host should have it, "+remedy)
+	}
+	if _, err := h.runtimes().Choose(ctx, runtime); err != nil {
+		return findingProblem(err, "%s", remedy)
+	}
+	return findingOK("answers at %s", address)
+}
+
+func examineSystemd(ctx context.Context) finding {
+	if isMissing("/run/systemd/system") {
+		return findingAbsent("this host was not booted with systemd", "the service, kubelet, hook and redirect states need it")
+	}
+	manager, err := systemd.Connect(ctx)
+	if err != nil {
+		return findingProblem(err, "run as root; if `systemctl status` fails too, try `systemctl daemon-reexec`")
+	}
+	manager.Close()
+	return findingOK("answers over D-Bus")
+}
+
+func (h *Host) examineKubeconfig(ctx context.Context) finding {
+	const set = "set kubeconfig in the configuration to a file that works with `kubectl --kubeconfig`"
+	client, err := kube.Connect(kube.Target{Kubeconfig: h.Config.Kubeconfig})
+	if errors.Is(err, kube.ErrNoKubeconfig) {
+		return findingAbsent("none is set, and none is in the usual places", "for the Kubernetes states, "+set)
+	}
+	if err != nil {
+		return findingProblem(err, set)
+	}
+	// Anyone may ask for the server's version; this takes a login.
+	question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "create", Resource: "pods", Subresource: "eviction"},
+	}}
+	answer, err := client.API.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
+	switch {
+	case op.CodeOf(kubeError(err)) == op.Denied:
+		return findingProblem(fmt.Sprintf("%s refuses the login in %s: %v", client.Config.Host, client.Kubeconfig, err), "renew its credentials, or %s", set)
+	case err != nil:
+		return findingProblem(fmt.Sprintf("cannot reach the server in %s: %v", client.Kubeconfig, err), "check that the API server runs, or %s", set)
+	case !answer.Status.Allowed:
+		return findingOK("%s logs in at %s, and may not drain nodes", client.Kubeconfig, client.Config.Host)
+	}
+	return findingOK("%s logs in at %s", client.Kubeconfig, client.Config.Host)
+}
