@@ -48,6 +48,8 @@ func newLogger(to io.Writer, levelName string) *slog.Logger {
 // placeFlags say where the configuration, the socket and the state are.
 type placeFlags struct {
 	config, socket, stateDir string
+	// loaded is kept because the file may be a pipe, which reads only once.
+	loaded *config.Config
 }
 
 func (f *placeFlags) bind(command *cobra.Command) {
@@ -58,6 +60,9 @@ func (f *placeFlags) bind(command *cobra.Command) {
 }
 
 func (f *placeFlags) load() (*config.Config, error) {
+	if f.loaded != nil {
+		return f.loaded, nil
+	}
 	settings, err := config.Load(f.config)
 	if err != nil {
 		return nil, err
@@ -65,6 +70,9 @@ func (f *placeFlags) load() (*config.Config, error) {
 	if settings.Socket, err = filepath.Abs(cmp.Or(f.socket, settings.Socket)); err != nil {
 		return nil, err
 	}
-	settings.StateDir, err = filepath.Abs(cmp.Or(f.stateDir, settings.StateDir))
-	return settings, err
+	if settings.StateDir, err = filepath.Abs(cmp.Or(f.stateDir, settings.StateDir)); err != nil {
+		return nil, err
+	}
+	f.loaded = settings
+	return settings, nil
 }

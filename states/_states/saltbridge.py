@@ -43,6 +43,428 @@ def mod_watch(name: Any = None, sfun: str = "", **kwargs: Any) -> dict[str, Any]
     return result
 
 
+def redirect_present(
+    name: Any = None,
+    persist: Any = None,
+    destination: Any = None,
+    port: Any = None,
+    interface: Any = None,
+    to_address: Any = None,
+    to_interface: Any = None,
+    to_port: Any = None,
+    backend: Any = None,
+    required_by: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Send the pods' connections to one address and port to a proxy on the host.
+
+    This is the DNAT rule that a credentials proxy such as kiam needs. There is exactly one
+    rule for the label, and a change leaves no moment without one. The rule outlives the
+    daemon, and a hook puts it back at boot before any container starts.
+
+    Arguments:
+
+    name (text, required)
+        A label, with which the rule is tagged.
+
+    persist (boolean, default true)
+        Also manage the hook that puts the rule back at boot. When false, systemd is left
+        alone.
+
+    destination (IPv4 address, required)
+        The address that pods connect to.
+
+    port (integer, default 80)
+        The TCP port that they connect to.
+
+    interface (text, default cali+)
+        The pods' interfaces. A final + stands for any ending.
+
+    to_address (IPv4 address)
+        Where the connections go. When unset: the host's own address, which is read again at
+        each boot.
+
+    to_interface (text)
+        The interface that has the host's address. When unset: that of the default route.
+
+    to_port (integer, default 8181)
+        The port that they go to.
+
+    backend (one of auto, nft, legacy, default auto)
+        The back end of iptables; auto is the one that the host's iptables uses.
+
+    required_by (list of units)
+        Units that must not start without the rule, such as containerd.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        credentials:
+          saltbridge.redirect_present:
+            - destination: 192.0.2.254
+            - interface: cali+
+            - to_port: 8181
+    """
+    declared = {
+        "name": name,
+        "persist": persist,
+        "destination": destination,
+        "port": port,
+        "interface": interface,
+        "to_address": to_address,
+        "to_interface": to_interface,
+        "to_port": to_port,
+        "backend": backend,
+        "required_by": required_by,
+        "timeout": timeout,
+    }
+    return _apply("add_redirect", [], declared, kwargs)
+
+
+def calico_migration_aborted(
+    name: Any = None,
+    config: Any = None,
+    upgrader: Any = None,
+    lock_ttl: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Give the cluster back to Calico 2.
+
+    It unlocks the v2 data and leaves the v3 data in place. It refuses once the migration is
+    complete.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    config (text)
+        calicoctl's configuration, in the v1 or the v3 format. When unset:
+        /etc/calico/calicoctl.cfg, then the daemon's ETCD_ENDPOINTS and related variables,
+        then a kubeconfig.
+
+    upgrader (text, default /usr/bin/calico-upgrade)
+        The calico-upgrade program.
+
+    lock_ttl (duration, default 30s)
+        How long the lock in etcd outlives a node that dies. The upgrader is killed when
+        etcd stays silent for two thirds of it.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        abort the migration:
+          saltbridge.calico_migration_aborted:
+            - upgrader: /usr/local/bin/calico-upgrade
+    """
+    declared = {
+        "name": name,
+        "config": config,
+        "upgrader": upgrader,
+        "lock_ttl": lock_ttl,
+        "timeout": timeout,
+    }
+    return _apply("calico_abort_migration", [], declared, kwargs)
+
+
+def calico_migration_ready(
+    name: Any = None,
+    config: Any = None,
+    upgrader: Any = None,
+    lock_ttl: Any = None,
+    ignore_v3_data: Any = None,
+    unlock: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check that a Calico 2.6 cluster can be migrated to Calico 3.
+
+    The cluster must be 2.6.5 or later and below 3, Calico must be unlocked, and the
+    upgrader's dry run must pass. It also succeeds once the migration has started or is
+    complete.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    config (text)
+        calicoctl's configuration, in the v1 or the v3 format. When unset:
+        /etc/calico/calicoctl.cfg, then the daemon's ETCD_ENDPOINTS and related variables,
+        then a kubeconfig.
+
+    upgrader (text, default /usr/bin/calico-upgrade)
+        The calico-upgrade program.
+
+    lock_ttl (duration, default 30s)
+        How long the lock in etcd outlives a node that dies. The upgrader is killed when
+        etcd stays silent for two thirds of it.
+
+    ignore_v3_data (boolean)
+        Go ahead although etcd holds v3 data: the upgrader overwrites what it converts, and
+        leaves the rest.
+
+    unlock (boolean)
+        Set Calico's Ready flag if it is false. This is never done once v3 data exists.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        check the migration:
+          saltbridge.calico_migration_ready:
+            - upgrader: /usr/local/bin/calico-upgrade
+    """
+    declared = {
+        "name": name,
+        "config": config,
+        "upgrader": upgrader,
+        "lock_ttl": lock_ttl,
+        "ignore_v3_data": ignore_v3_data,
+        "unlock": unlock,
+        "timeout": timeout,
+    }
+    return _apply("calico_check_migration", [], declared, kwargs)
+
+
+def calico_migration_completed(
+    name: Any = None,
+    config: Any = None,
+    upgrader: Any = None,
+    lock_ttl: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Put Calico's v3 datastore into service.
+
+    Apply it when every node runs Calico 3. It refuses unless a start is known to have
+    succeeded, and confirms that the datastore is ready. There is no way back.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    config (text)
+        calicoctl's configuration, in the v1 or the v3 format. When unset:
+        /etc/calico/calicoctl.cfg, then the daemon's ETCD_ENDPOINTS and related variables,
+        then a kubeconfig.
+
+    upgrader (text, default /usr/bin/calico-upgrade)
+        The calico-upgrade program.
+
+    lock_ttl (duration, default 30s)
+        How long the lock in etcd outlives a node that dies. The upgrader is killed when
+        etcd stays silent for two thirds of it.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        complete the migration:
+          saltbridge.calico_migration_completed:
+            - upgrader: /usr/local/bin/calico-upgrade
+    """
+    declared = {
+        "name": name,
+        "config": config,
+        "upgrader": upgrader,
+        "lock_ttl": lock_ttl,
+        "timeout": timeout,
+    }
+    return _apply("calico_complete_migration", [], declared, kwargs)
+
+
+def calico_healthy(
+    name: Any = None,
+    config: Any = None,
+    checks: Any = None,
+    min_peers: Any = None,
+    version: Any = None,
+    bird_socket: Any = None,
+    bird6_socket: Any = None,
+    felix_url: Any = None,
+    calicoctl: Any = None,
+    min_kernel: Any = None,
+    modules: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Wait until Calico is healthy on this node.
+
+    At the deadline it fails, naming each check that did not pass. Without `checks` it makes
+    those that apply to this node, and says which it left out and why. It never changes
+    anything.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    config (text)
+        calicoctl's configuration, in the v1 or the v3 format. When unset:
+        /etc/calico/calicoctl.cfg, then the daemon's ETCD_ENDPOINTS and related variables,
+        then a kubeconfig.
+
+    checks (list of bgp, felix, datastore, system, client)
+        The checks to make; each must pass. When unset: those that apply to this node.
+
+    min_peers (integer)
+        The least number of established BGP peers, IPv4 and IPv6 together. Above zero it
+        requires the bgp check.
+
+    version (text)
+        The cluster's version, as in v3.30.3, or its series, as in '3.30'. It requires the
+        datastore check.
+
+    bird_socket (text)
+        BIRD's control socket. When unset: bird.ctl in /var/run/calico, then in
+        /var/run/bird.
+
+    bird6_socket (text)
+        The IPv6 BIRD's control socket. When unset: bird6.ctl beside the other, if it is
+        there.
+
+    felix_url (text)
+        Felix's readiness endpoint. When unset: http://localhost:9099/readiness, or what
+        Felix's environment says.
+
+    calicoctl (text)
+        The calicoctl program. When unset: the one on the daemon's PATH.
+
+    min_kernel (text, default 3.10)
+        The oldest kernel that passes the system check.
+
+    modules (list of text)
+        The kernel modules that the system check requires. When unset: those of Felix's
+        iptables rules.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 2m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        calico is healthy:
+          saltbridge.calico_healthy:
+            - checks: [bgp, datastore]
+            - min_peers: 2
+            - version: v3.30.3
+            - timeout: 5m
+    """
+    declared = {
+        "name": name,
+        "config": config,
+        "checks": checks,
+        "min_peers": min_peers,
+        "version": version,
+        "bird_socket": bird_socket,
+        "bird6_socket": bird6_socket,
+        "felix_url": felix_url,
+        "calicoctl": calicoctl,
+        "min_kernel": min_kernel,
+        "modules": modules,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _apply("calico_health", [], declared, kwargs)
+
+
+def calico_migration_started(
+    name: Any = None,
+    config: Any = None,
+    upgrader: Any = None,
+    lock_ttl: Any = None,
+    ignore_v3_data: Any = None,
+    backup_dir: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Lock Calico and copy its data from etcd's v2 API to v3.
+
+    It first saves the v2 keys to a file, and afterwards confirms the outcome in etcd. After
+    a failure it unlocks Calico again. After a success, no new pod gets a network until the
+    migration is completed or aborted.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    config (text)
+        calicoctl's configuration, in the v1 or the v3 format. When unset:
+        /etc/calico/calicoctl.cfg, then the daemon's ETCD_ENDPOINTS and related variables,
+        then a kubeconfig.
+
+    upgrader (text, default /usr/bin/calico-upgrade)
+        The calico-upgrade program.
+
+    lock_ttl (duration, default 30s)
+        How long the lock in etcd outlives a node that dies. The upgrader is killed when
+        etcd stays silent for two thirds of it.
+
+    ignore_v3_data (boolean)
+        Go ahead although etcd holds v3 data: the upgrader overwrites what it converts, and
+        leaves the rest.
+
+    backup_dir (text)
+        Where the v2 keys are saved. When unset: calico in the daemon's state folder.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        start the migration:
+          saltbridge.calico_migration_started:
+            - upgrader: /usr/local/bin/calico-upgrade
+    """
+    declared = {
+        "name": name,
+        "config": config,
+        "upgrader": upgrader,
+        "lock_ttl": lock_ttl,
+        "ignore_v3_data": ignore_v3_data,
+        "backup_dir": backup_dir,
+        "timeout": timeout,
+    }
+    return _apply("calico_start_migration", [], declared, kwargs)
+
+
 def node_cordoned(
     name: Any = None,
     node: Any = None,
@@ -496,6 +918,102 @@ def extracted(
     return _apply("extract", ["image"], declared, kwargs)
 
 
+def hook_installed(
+    name: Any = None,
+    force: Any = None,
+    command: Any = None,
+    container: Any = None,
+    manifest: Any = None,
+    environment: Any = None,
+    after: Any = None,
+    wants: Any = None,
+    before: Any = None,
+    requires: Any = None,
+    required_by: Any = None,
+    run_timeout: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Install a one-shot unit that runs at each boot, and run it now.
+
+    The unit is verified, installed, enabled, run and awaited. By default it runs once the
+    network is online and before Docker, containerd and the kubelet; a `container` runs
+    after its runtime. It runs again when it has changed, when its last run failed, or when
+    a `watch` or `listen` fires. A failure returns its output, and no other unit is
+    restarted.
+
+    Arguments:
+
+    name (text, required)
+        The unit, with or without .service.
+
+    force (boolean)
+        Also act on a unit of that name which saltbridge did not install.
+
+    command (text or list of text)
+        The program and its arguments. No shell reads them.
+
+    container (map, or YAML or JSON text)
+        A container to run instead: a map of the arguments of run_container.
+
+    manifest (text)
+        A unit file to install instead, or the lines of its [Service] section.
+
+    environment (map of text, or list of KEY=value)
+        Variables for a command or a manifest. Only root can read them.
+
+    after (list of units)
+        Units that start first. When unset: network-online.target.
+
+    wants (list of units)
+        Units that are started with it, and may fail. When unset: network-online.target, if
+        it comes after that.
+
+    before (list of units)
+        Units that wait for it. When unset: containerd, docker and kubelet, as far as it
+        does not come after them.
+
+    requires (list of units)
+        Units that start first, and without which it does not run.
+
+    required_by (list of units)
+        Units that must not start unless it succeeded.
+
+    run_timeout (duration, default 5m)
+        How long one run may take, at boot too.
+
+    timeout (duration, default 10m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        mount-scratch:
+          saltbridge.hook_installed:
+            - command: [/usr/local/sbin/mount-scratch, /var/lib/containerd]
+            - required_by:
+              - containerd
+    """
+    declared = {
+        "name": name,
+        "force": force,
+        "command": command,
+        "container": container,
+        "manifest": manifest,
+        "environment": environment,
+        "after": after,
+        "wants": wants,
+        "before": before,
+        "requires": requires,
+        "required_by": required_by,
+        "run_timeout": run_timeout,
+        "timeout": timeout,
+    }
+    return _apply("install_hook", [], declared, kwargs)
+
+
 def tools_installed(
     name: Any = None,
     tools: Any = None,
@@ -707,6 +1225,81 @@ def image_present(
     return _apply("pull", ["name"], declared, kwargs)
 
 
+def hook_absent(
+    name: Any = None,
+    force: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Stop a hook, and remove its unit.
+
+    Units that required it keep running. What the hook did is not undone.
+
+    Arguments:
+
+    name (text, required)
+        The unit, with or without .service.
+
+    force (boolean)
+        Also act on a unit of that name which saltbridge did not install.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        mount-scratch:
+          saltbridge.hook_absent
+    """
+    declared = {
+        "name": name,
+        "force": force,
+        "timeout": timeout,
+    }
+    return _apply("remove_hook", [], declared, kwargs)
+
+
+def redirect_absent(
+    name: Any = None,
+    persist: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Remove a redirect's rule and its boot hook.
+
+    Other rules are left as they are.
+
+    Arguments:
+
+    name (text, required)
+        A label, with which the rule is tagged.
+
+    persist (boolean, default true)
+        Also manage the hook that puts the rule back at boot. When false, systemd is left
+        alone.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        credentials:
+          saltbridge.redirect_absent
+    """
+    declared = {
+        "name": name,
+        "persist": persist,
+        "timeout": timeout,
+    }
+    return _apply("remove_redirect", [], declared, kwargs)
+
+
 def rolled_back(
     name: Any = None,
     timeout: Any = None,
@@ -744,6 +1337,645 @@ def rolled_back(
         "timeout": timeout,
     }
     return _apply("rollback", [], declared, kwargs)
+
+
+def conformance_passed(
+    name: Any = None,
+    image: Any = None,
+    repository: Any = None,
+    focus: Any = None,
+    skip: Any = None,
+    environment: Any = None,
+    results_dir: Any = None,
+    binds: Any = None,
+    network_mode: Any = None,
+    once: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    runtime: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Run the Kubernetes conformance suite against a cluster.
+
+    It passes only when the image exits with 0, the suite says that it passed, and
+    at least one spec ran. It returns the counts and the names of the failed specs.
+    The run has the guarantees of run_container.
+
+    Arguments:
+
+    name (text, required)
+        A label for the run.
+
+    image (text)
+        The conformance image. When unset: repository, tagged with the API server's version.
+
+    repository (text, default registry.k8s.io/conformance)
+        The image's name without a tag. Any but the default keeps a vendor's suffix in the
+        tag, as in v1.11.3-4.
+
+    focus (text)
+        A regular expression for the specs to run. When unset: the image's, which is all
+        conformance specs.
+
+    skip (text)
+        A regular expression for specs to leave out.
+
+    environment (map of text, or list of KEY=value)
+        More variables for the image, such as E2E_PARALLEL.
+
+    results_dir (text)
+        Where the log and the results are saved, after a failure too. When unset: with the
+        job's record.
+
+    binds (list of src[:dest[:options]])
+        More host paths to mount, such as a credential plugin that the kubeconfig calls.
+
+    network_mode (text, default host)
+        The container's network.
+
+    once (boolean)
+        Skip the run if the same arguments and image have passed against this server before.
+        A watch runs it again.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd.
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries, then
+        Docker's config.json.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
+        in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    timeout (duration, default 6h)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        cluster-conforms:
+          saltbridge.conformance_passed:
+            - skip: '\\[Serial\\]'
+            - results_dir: /var/log/conformance
+            - once: true
+    """
+    declared = {
+        "name": name,
+        "image": image,
+        "repository": repository,
+        "focus": focus,
+        "skip": skip,
+        "environment": environment,
+        "results_dir": results_dir,
+        "binds": binds,
+        "network_mode": network_mode,
+        "once": once,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "runtime": runtime,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "timeout": timeout,
+    }
+    return _apply("run_conformance", ["image", "repository"], declared, kwargs)
+
+
+def container_completed(
+    name: Any = None,
+    image: Any = None,
+    success_retcodes: Any = None,
+    collect: Any = None,
+    collect_on_failure: Any = None,
+    once: Any = None,
+    command: Any = None,
+    entrypoint: Any = None,
+    environment: Any = None,
+    user: Any = None,
+    group_add: Any = None,
+    working_dir: Any = None,
+    hostname: Any = None,
+    labels: Any = None,
+    binds: Any = None,
+    tmpfs: Any = None,
+    devices: Any = None,
+    read_only: Any = None,
+    network_mode: Any = None,
+    pid_mode: Any = None,
+    ipc_mode: Any = None,
+    dns: Any = None,
+    extra_hosts: Any = None,
+    privileged: Any = None,
+    cap_add: Any = None,
+    cap_drop: Any = None,
+    security_opt: Any = None,
+    sysctls: Any = None,
+    mem_limit: Any = None,
+    memswap_limit: Any = None,
+    shm_size: Any = None,
+    cpu_shares: Any = None,
+    cpuset_cpus: Any = None,
+    pids_limit: Any = None,
+    stop_signal: Any = None,
+    stop_timeout: Any = None,
+    runtime: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Run a container to its end, on Docker or containerd.
+
+    It returns the exit code, the end of stdout and stderr, the files that hold all
+    of them, and whether the container ran out of memory. The container and its
+    anonymous volumes are always removed. The run outlives a restart of the minion
+    or the daemon, and is never started twice.
+
+    Arguments:
+
+    name (text, required)
+        A label for the run.
+
+    image (text, required)
+        The image: NAME[:TAG][@DIGEST], oci:PATH[:TAG] or docker-archive:PATH[:NAME:TAG].
+
+    success_retcodes (list of integer, default 0)
+        The exit codes that mean success. Any other fails, 0 too.
+
+    collect (map of container path to host path, or list of src:dest)
+        Files or directories to copy to the host after a success, each atomically. A
+        directory's contents land in the host path.
+
+    collect_on_failure (boolean)
+        Collect after a failure or a timeout too.
+
+    once (boolean)
+        Skip the run if the same arguments and image have succeeded before. A watch runs it
+        again.
+
+    command (text or list of text)
+        The command, or the entry point's arguments. A list is passed as it is; text is
+        split into words by the shell's quoting rules. No shell reads either.
+
+    entrypoint (text or list of text)
+        Replaces the image's entry point, and drops its command. An empty list clears it.
+
+    environment (map of text, or list of KEY=value)
+        Variables, on top of the image's.
+
+    user (text or integer)
+        The user to run as: a name or number, with an optional :GROUP.
+
+    group_add (list of text or integer)
+        More groups for that user.
+
+    working_dir (text)
+        The command's working directory.
+
+    hostname (text)
+        The container's host name.
+
+    labels (map, or list of KEY[=value])
+        The container's labels, beside saltbridge's own.
+
+    binds (list of src[:dest[:options]])
+        Host paths to mount. Options are ro, rw, z, Z and a propagation such as rslave. A
+        missing source is made as a directory.
+
+    tmpfs (map, or list of KEY[=value])
+        Paths to mount in memory, each with its mount options.
+
+    devices (list of src[:dest][:rwm])
+        Host devices to pass on.
+
+    read_only (boolean)
+        Make the image's files read-only.
+
+    network_mode (text)
+        host, none or, on Docker, any of its networks. When unset: Docker's bridge, and none
+        on containerd.
+
+    pid_mode (text)
+        host, to see the host's processes.
+
+    ipc_mode (text)
+        host, to share the host's IPC objects.
+
+    dns (list of text)
+        The addresses of name servers.
+
+    extra_hosts (map, or list of NAME:ADDRESS)
+        Entries for /etc/hosts.
+
+    privileged (boolean)
+        Give it all capabilities and the host's devices.
+
+    cap_add (list of text)
+        Capabilities to add, such as NET_ADMIN, or ALL.
+
+    cap_drop (list of text)
+        Capabilities to drop, or ALL.
+
+    security_opt (list of text)
+        Docker's security options. containerd takes seccomp=unconfined and
+        no-new-privileges.
+
+    sysctls (map, or list of KEY[=value])
+        Kernel settings of the container's own namespaces.
+
+    mem_limit (size)
+        The most memory it may use, as in 512m.
+
+    memswap_limit (size)
+        The most memory and swap together.
+
+    shm_size (size)
+        The size of /dev/shm.
+
+    cpu_shares (integer)
+        Its weight when CPUs are scarce; 1024 is normal.
+
+    cpuset_cpus (text or integer)
+        The CPUs it may use, as in 0-3.
+
+    pids_limit (integer)
+        The most processes it may have.
+
+    stop_signal (text or integer, default SIGTERM)
+        What is sent at a timeout or a cancel.
+
+    stop_timeout (duration, default 2s)
+        How long after that it is killed; at most 30s.
+
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd.
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries, then
+        Docker's config.json.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
+        in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    timeout (duration, default 1h)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        make-certificates:
+          saltbridge.container_completed:
+            - image: registry.example.com/certgen:1
+            - command: [certgen, --out, /out]
+            - collect:
+                /out: /etc/app/tls
+            - once: true
+    """
+    declared = {
+        "name": name,
+        "image": image,
+        "success_retcodes": success_retcodes,
+        "collect": collect,
+        "collect_on_failure": collect_on_failure,
+        "once": once,
+        "command": command,
+        "entrypoint": entrypoint,
+        "environment": environment,
+        "user": user,
+        "group_add": group_add,
+        "working_dir": working_dir,
+        "hostname": hostname,
+        "labels": labels,
+        "binds": binds,
+        "tmpfs": tmpfs,
+        "devices": devices,
+        "read_only": read_only,
+        "network_mode": network_mode,
+        "pid_mode": pid_mode,
+        "ipc_mode": ipc_mode,
+        "dns": dns,
+        "extra_hosts": extra_hosts,
+        "privileged": privileged,
+        "cap_add": cap_add,
+        "cap_drop": cap_drop,
+        "security_opt": security_opt,
+        "sysctls": sysctls,
+        "mem_limit": mem_limit,
+        "memswap_limit": memswap_limit,
+        "shm_size": shm_size,
+        "cpu_shares": cpu_shares,
+        "cpuset_cpus": cpuset_cpus,
+        "pids_limit": pids_limit,
+        "stop_signal": stop_signal,
+        "stop_timeout": stop_timeout,
+        "runtime": runtime,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "timeout": timeout,
+    }
+    return _apply("run_container", ["image"], declared, kwargs)
+
+
+def pod_completed(
+    name: Any = None,
+    image: Any = None,
+    command: Any = None,
+    args: Any = None,
+    environment: Any = None,
+    namespace: Any = None,
+    pod_spec_override: Any = None,
+    host_paths: Any = None,
+    tools: Any = None,
+    tools_mount: Any = None,
+    pull: Any = None,
+    auth: Any = None,
+    success_retcodes: Any = None,
+    once: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Run a Kubernetes pod to completion, and delete it.
+
+    The data holds the exit code and the end of the log. The call fails early when
+    an image cannot be pulled or an init container fails, and at the deadline it
+    says why the pod has not finished. The pod outlives a restart of the daemon,
+    and is never started twice. A dry run shows the final manifest, without the
+    values of environment variables.
+
+    Arguments:
+
+    name (text, required)
+        A label for the run. The pod's name starts with it.
+
+    image (text, required)
+        The image of the first container.
+
+    command (text or list of text)
+        Replaces the image's entry point. No shell reads it, and Kubernetes expands nothing
+        in it.
+
+    args (text or list of text)
+        The entry point's arguments.
+
+    environment (map of text, or list of KEY=value)
+        Variables of the first container, beside those of the override.
+
+    namespace (text)
+        Where the pod runs. When unset: the override's namespace, then the context's.
+
+    pod_spec_override (map, or YAML or JSON text)
+        A partial Pod, merged into the default one: maps merge, lists replace.
+
+    host_paths (list of src[:dest[:options]])
+        Paths of the node to mount in the first container; the option ro makes one
+        read-only.
+
+    tools (list of map)
+        Init containers that fill tools_mount, in this order. Identical entries merge;
+        different ones with one name are an error.
+
+    tools[].name (text, required)
+        The tool's name; with source, that of its file.
+
+    tools[].image (text)
+        The tool's image. When unset: the first container's.
+
+    tools[].source (text)
+        A path in the image, which its own cp copies.
+
+    tools[].command (text or list of text)
+        Run this in place of the copy.
+
+    tools_mount (text, default /tools)
+        Where every container finds the tools.
+
+    pull (one of missing, always, never)
+        When the kubelet pulls the images. When unset: the override's policy, then missing.
+
+    auth (map)
+        A login, kept in a pull secret for as long as the pod exists. Unless it names a
+        registry, it serves only that of image.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
+        in the call.
+
+    success_retcodes (list of integer, default 0)
+        The exit codes of the first container that count as success.
+
+    once (boolean)
+        Skip the run if the same one has already succeeded in this cluster. A watch runs it
+        again.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 1h)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        migrate the database:
+          saltbridge.pod_completed:
+            - image: registry.example.com/app:2
+            - args: [migrate, --all]
+            - namespace: apps
+            - once: true
+            - pod_spec_override:
+                spec:
+                  nodeSelector: {disk: ssd}
+    """
+    declared = {
+        "name": name,
+        "image": image,
+        "command": command,
+        "args": args,
+        "environment": environment,
+        "namespace": namespace,
+        "pod_spec_override": pod_spec_override,
+        "host_paths": host_paths,
+        "tools": tools,
+        "tools_mount": tools_mount,
+        "pull": pull,
+        "auth": auth,
+        "success_retcodes": success_retcodes,
+        "once": once,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _apply("run_pod", ["image", "tools.image"], declared, kwargs)
+
+
+def staged(
+    name: Any = None,
+    files: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    via: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Fetch files from images into the cache, touching no destination.
+
+    A later `extract` of the same image and source is a local copy, and works with the
+    registry gone. The data gives each image's digest, and a reference pinned to it, in a
+    dry run too.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    files (list of map, required)
+        What to fetch. Give each as the later extract will.
+
+    files[].image (text, required)
+        The image.
+
+    files[].source (list of text, required)
+        A file or directory in the image; of several, the first that exists.
+
+    files[].include (list of text)
+        For a directory: take only what matches one of these globs.
+
+    files[].exclude (list of text)
+        For a directory: leave out what matches one of these globs.
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries, then
+        Docker's config.json.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
+        in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    via (one of auto, registry, docker, containerd, default auto)
+        Where the image is read. With auto, what is already on this host comes before the
+        registry.
+
+    timeout (duration, default 30m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        upgrade:
+          saltbridge.staged:
+            - files:
+              - {image: registry.example/calico/ctl:v3.30.3, source: /usr/bin/calicoctl}
+              - {image: registry.example/calico/cni:v3.30.3, source: /opt/cni/bin}
+    """
+    declared = {
+        "name": name,
+        "files": files,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "via": via,
+        "timeout": timeout,
+    }
+    return _apply("stage", ["files.image"], declared, kwargs)
 
 
 def node_uncordoned(
