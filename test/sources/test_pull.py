@@ -63,6 +63,10 @@ def test_progress(runtime, host, registry):
     image = registry.push(f"{unique('big')}:1", Image([file("noise", os.urandom(4 << 20))]))
     reports = host.ok("pull", image, runtime=runtime).progress
     assert any(report["message"] == f"pulling {image}" for report in reports)
+    # Docker counts bytes only for a download that lasts.
+    assert runtime == "docker" or any(
+        0 < report.get("done", 0) <= report.get("total", 0) for report in reports
+    )
 
 
 def test_failures_leave_the_runtime_as_it_was(runtime, host, registry, held):

@@ -119,7 +119,7 @@ func fetch(ctx context.Context, source *Source, query image.Query) (digest.Diges
 	if err != nil {
 		return "", err
 	}
-	defer content.Close()
+	defer content.Close() //nolint:errcheck // It only drops connections.
 	stream := must(content.OpenLayer(ctx, content.Layers[0]))
 	defer stream.Close()
 	actual, err := digest.FromReader(stream)

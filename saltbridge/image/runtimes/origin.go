@@ -24,7 +24,7 @@ type origin struct {
 	// documents holds the indexes, the manifest and the configuration.
 	documents map[digest.Digest][]byte
 	openLayer func(context.Context, image.Layer) (io.ReadCloser, error)
-	close     func() error
+	close     func()
 
 	progress func(image.Progress)
 	copied   atomic.Int64
@@ -35,7 +35,7 @@ func registryOrigin(ctx context.Context, source *registry.Source, query image.Qu
 	if err != nil {
 		return nil, err
 	}
-	o := &origin{name: query.Reference, openLayer: repository.OpenLayer, close: repository.Close, progress: query.Progress}
+	o := &origin{name: query.Reference, openLayer: repository.OpenLayer, close: func() { repository.Close() }, progress: query.Progress}
 	root, data, err := repository.Root(ctx)
 	if err == nil {
 		o.root, o.documents = root, map[digest.Digest][]byte{root.Digest: data}
@@ -57,7 +57,7 @@ func fileOrigin(ctx context.Context, query image.Query) (*origin, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &origin{documents: map[digest.Digest][]byte{file.Root: data}, openLayer: file.OpenLayer, close: func() error { return nil }, progress: query.Progress}
+	o := &origin{documents: map[digest.Digest][]byte{file.Root: data}, openLayer: file.OpenLayer, close: func() {}, progress: query.Progress}
 	if o.root, err = registry.Describe(data, file.Root); err != nil {
 		return nil, err
 	}
