@@ -99,6 +99,8 @@ def test_a_ready_v3_datastore_is_left_alone_and_a_version_proves_nothing(
         assert node.ok(fun, **args | more).changes == {}
     refusal(ABORT)
     assert (store.snapshot(), upgrader.calls) == (before, [])
+    store.set_v2(READY, "true")
+    assert "Both the v2 and the v3" in node.ok(START, **args).warnings[0]
 
 
 def test_the_source_version(store, refusal):

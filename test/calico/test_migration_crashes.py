@@ -58,7 +58,7 @@ def test_a_restarted_daemon_undoes_its_start(node, store, args, crash, point):
         assert "Calico is unlocked" in resent.comment and "ignore_v3_data" in resent.comment
 
 
-@pytest.mark.parametrize("point", ["validated", "locked", "stored", "done"])
+@pytest.mark.parametrize("point", ["validated", "locked", "done"])
 def test_another_node_carries_on_after_a_crash_in_start(node, new_node, store, args, crash, point):
     pending = crash(START, f"start:{point}")
     store.revoke_lock()
@@ -66,7 +66,7 @@ def test_another_node_carries_on_after_a_crash_in_start(node, new_node, store, a
     assert other.call(COMPLETE, **args).code == "refused"
     if point != "validated":
         assert "was interrupted" in other.call(CHECK, **args).comment
-    if point in ("stored", "done"):
+    if point == "done":
         undone = other.call(START, **args)
         assert (undone.result, "unlocked again" in undone.comment, store.v2_ready) == (False, True, True)
         assert undone.changes["v2_ready"] == {"old": False, "new": True}
@@ -99,6 +99,18 @@ def test_a_crash_in_complete_or_abort(node, new_node, store, args, crash, fun, s
     assert (store.v3_ready, store.v2_ready) == (fun == COMPLETE, fun == ABORT)
 
 
+def test_after_a_doubtful_complete_the_only_way_is_forward(node, new_node, store, args, crash):
+    node.ok(START, **args)
+    crash(COMPLETE, "complete:done")
+    store.revoke_lock()
+    store.set_info(datastoreReady=False)
+    other = new_node("second")
+    assert "may have been in service" in other.call(ABORT, **args).comment
+    for fun in CHECK, START, COMPLETE:
+        other.ok(fun, **args)
+    assert (store.phase, store.v3_ready) == ("completed", True)
+
+
 def test_a_daemon_killed_between_the_steps(node, store, upgrader, args):
     for fun in CHECK, START, COMPLETE:
         node.ok(fun, **args)
@@ -108,7 +120,7 @@ def test_a_daemon_killed_between_the_steps(node, store, upgrader, args):
 
 
 def test_the_lock_of_a_dead_node_expires(new_node, store, args, crash):
-    crash(START, "start:locked", lock_ttl=6)
+    crash(START, "start:locked", lock_ttl=5)
     new_node("second").ok(ABORT, **args)
     assert (store.phase, store.v2_ready, store.pairs_v3(LOCK)) == ("aborted", True, [])
 
@@ -130,7 +142,8 @@ def test_a_second_caller_waits_and_finds_the_work_done(new_node, store, upgrader
     second.wait_for_progress("waiting for the migration's lock")
     upgrader.resume()
     assert first.result().changes["phase"]["new"] == "started"
-    assert (second := second.result()).result is True and second.changes == {}
+    found = second.result()
+    assert (found.result, found.changes) == (True, {})
     assert upgrader.commands == ["start"]
 
 

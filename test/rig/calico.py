@@ -142,7 +142,7 @@ class Upgrader:
 
 
 def write_calicoctl(folder, client, cluster=None):
-    """A stand-in for `calicoctl version`. Without `cluster`, it fails as its release does with no datastore."""
+    """A stand-in for `calicoctl version`. Without `cluster`, it finds no datastore."""
     if cluster:
         last = f"echo {shlex.quote(f'Cluster Version:   {cluster}')}"
     elif client.startswith("v1."):
@@ -159,10 +159,10 @@ def write_calicoctl(folder, client, cluster=None):
 
 
 class Felix(Server):
-    """A stand-in for Felix's readiness endpoint, at `url`. It answers with `status`, and counts `requests`."""
+    """A stand-in for Felix's readiness endpoint, at `url`. It answers with `status`."""
 
     def __init__(self, netns, status=204):
-        self.netns, self.status, self.requests = netns, status, 0
+        self.netns, self.status = netns, status
         self.port = netns.port()
         self.url = f"http://127.0.0.1:{self.port}/readiness"
 
@@ -173,7 +173,6 @@ class Felix(Server):
             def do_GET(self):
                 self.send_response(felix.status if self.path == "/readiness" else 404)
                 self.end_headers()
-                felix.requests += 1
 
             def log_message(self, *_):
                 pass

@@ -66,9 +66,7 @@ func findFelix(root string) *felixProcess {
 	ours, _ := os.Readlink(filepath.Join(root, "proc/self/ns/net"))
 	processes, _ := filepath.Glob(filepath.Join(root, "proc/[0-9]*"))
 	for _, process := range processes {
-		args := readNULSeparated(filepath.Join(process, "cmdline"))
-		name := filepath.Base(args[0])
-		if name != "calico-felix" && (!strings.HasPrefix(name, "calico") || !slices.Contains(args, "-felix") && !slices.Contains(args, "felix")) {
+		if !isFelix(readNULSeparated(filepath.Join(process, "cmdline"))) || !isTrusted(process) {
 			continue
 		}
 		if theirs, _ := os.Readlink(filepath.Join(process, "ns/net")); theirs == ours {
@@ -76,6 +74,22 @@ func findFelix(root string) *felixProcess {
 		}
 	}
 	return nil
+}
+
+func isFelix(args []string) bool {
+	switch filepath.Base(args[0]) {
+	case "calico-felix":
+		return true
+	case "calico-node", "calico":
+		return slices.Contains(args, "-felix") || slices.Contains(args, "felix")
+	}
+	return false
+}
+
+// isTrusted keeps other users from steering the checks with a look-alike.
+func isTrusted(process string) bool {
+	var owner syscall.Stat_t
+	return syscall.Stat(process, &owner) == nil && (owner.Uid == 0 || int(owner.Uid) == os.Geteuid())
 }
 
 // readNULSeparated gives one empty word for a process that has just ended.

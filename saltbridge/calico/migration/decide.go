@@ -41,7 +41,7 @@ func (m *Migration) Decide(step Step, now State) (next State, run bool, err erro
 }
 
 func (m *Migration) decideCheck(s State) (State, bool, error) {
-	if s.Done() || s.startHolds() && !s.wasCompleted() {
+	if s.Done() || s.startHolds() {
 		return s, false, nil
 	}
 	if err := checkSource(s); err != nil {
@@ -57,7 +57,7 @@ func (m *Migration) decideCheck(s State) (State, bool, error) {
 }
 
 func (m *Migration) decideStart(s State) (State, bool, error) {
-	if s.Done() || s.startHolds() && !s.wasCompleted() {
+	if s.Done() || s.startHolds() {
 		return s, false, nil
 	}
 	if err := checkSource(s); err != nil {

@@ -129,7 +129,7 @@ func (l *lock) bind(ctx context.Context) (context.Context, func()) {
 // release does not mind a failure: the lease then expires.
 func (l *lock) release() {
 	l.lose(ErrLockLost)
-	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), courtesyTimeout)
 	defer cancel()
 	_, _ = l.client.Revoke(ctx, l.lease)
 }

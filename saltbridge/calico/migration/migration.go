@@ -18,7 +18,8 @@ import (
 
 const (
 	requestTimeout = 10 * time.Second
-	releaseTimeout = 3 * time.Second
+	// courtesyTimeout is for requests whose failure does no harm.
+	courtesyTimeout = 3 * time.Second
 )
 
 // Options are a caller's choices. They hold no secret, and are what Recover
@@ -105,7 +106,19 @@ func (m *Migration) Observe(ctx context.Context) (state State, err error) {
 	if err != nil && holder != "" && ctx.Err() != nil {
 		err = fmt.Errorf("cannot take the migration's lock, which %s holds: %w", holder, context.Cause(ctx))
 	}
+	if state.Done() {
+		m.warnIfV2IsLive(ctx)
+	}
 	return state, err
+}
+
+// warnIfV2IsLive ignores a failure: a v3 cluster's etcd need not serve v2.
+func (m *Migration) warnIfV2IsLive(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, courtesyTimeout)
+	defer cancel()
+	if flag, _ := m.v2.Get(ctx, datastore.ReadyKeyV2); flag.IsTrue() {
+		m.Warnings = append(m.Warnings, "Both the v2 and the v3 datastore are unlocked, which no migration leaves behind; make sure that no node still uses v2.")
+	}
 }
 
 // Outcome is the evidence before and after a step.
