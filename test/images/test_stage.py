@@ -1,0 +1,104 @@
+import hashlib
+
+import pytest
+
+from rig.contract import check_contract
+from rig.daemon import Daemon
+from rig.images import Image, file, symlink
+
+
+def test_staged_files_are_installed_with_the_registry_gone(daemon, shelf, tools, tmp_path):
+    first, second = shelf.push("1", tools), shelf.push("2", Image([file("ctl", "ctl")]))
+    files = [
+        {"image": first, "source": "/big"},
+        {"image": first, "source": "/small"},
+        {"image": first, "source": "/cni", "exclude": "bridge"},
+        {"image": second, "source": ["/usr/bin/ctl", "/ctl"]},
+    ]
+
+    def staged():
+        return sorted(daemon.state_dir.glob("images/trees/*.staged"))
+
+    made = check_contract(daemon, "stage", "upgrade", staged, files=files)
+    assert len(made.changes) == 4
+    assert made.changes[f"{second} /ctl"]["new"]["sha256"] == hashlib.sha256(b"ctl").hexdigest()
+    assert sorted(shelf.downloads) == sorted(shelf.layers)
+
+    shelf.close()
+    daemon.restart()
+    for number, arguments in enumerate(files):
+        daemon.ok("extract", tmp_path / str(number), **arguments)
+    daemon.ok("extract", tmp_path / "pinned", image=made.data["images"][second]["pinned"], source="/ctl")
+    assert [(tmp_path / name).read_text() for name in ("1", "2/loopback", "3", "pinned")] == [
+        "small",
+        "loopback",
+        "ctl",
+        "ctl",
+    ]
+
+
+def test_a_dry_run_gives_digests_and_moves_no_tag(daemon, shelf, tools):
+    reference = shelf.push("1", tools)
+
+    def pinned(**arguments):
+        result = daemon.ok("stage", files={"image": reference, "source": "/small"}, **arguments)
+        return result.data["images"][reference]
+
+    assert pinned(test=True) == {"digest": tools.digest, "pinned": f"{reference[:-2]}@{tools.digest}"}
+    newer = Image([file("small", "newer")])
+    shelf.push("1", newer)
+    assert pinned(test=True, pull="Always")["digest"] == newer.digest
+    assert pinned(pull="IfNotPresent")["digest"] == tools.digest
+    assert pinned(pull="Always")["digest"] == newer.digest
+    assert pinned(pull="Never")["digest"] == newer.digest
+
+
+@pytest.mark.parametrize(
+    ("entry", "arguments", "code", "cause"),
+    [
+        ({"source": "/none"}, {}, "not_found", "cannot read /none from"),
+        ({"source": "/cni", "include": "flannel*"}, {}, "not_found", '"flannel*"'),
+        ({"source": "/cni", "include": "["}, {}, "bad_argument", "malformed"),
+        ({"image": "Upper/Case"}, {}, "bad_argument", "lowercase"),
+        ({}, {"platform": "linux/s390x"}, "not_found", "not for linux/s390x"),
+        ({}, {"platform": "a/b/c/d"}, "bad_argument", "linux/arm64"),
+        ({}, {"pull": "never"}, "not_found", "pull is never"),
+    ],
+)
+def test_a_failure_names_its_cause(daemon, shelf, tools, entry, arguments, code, cause):
+    good = {"image": shelf.push("1", tools), "source": "/small"}
+    result = daemon.call("stage", files=[good, good | entry], **arguments)
+    assert (result.result, result.code, result.changes) == (False, code, {})
+    assert cause in result.comment
+    assert not list(daemon.state_dir.glob("images/tmp/*"))
+
+
+def test_more_than_the_cache_holds_is_refused_but_can_be_extracted(short_tmp, shelf, tools):
+    wanted = {"image": shelf.push("1", tools), "source": "/big"}
+    with Daemon(short_tmp / "daemon", {"cache_size": "1MiB"}) as daemon:
+        result = daemon.call("stage", files=wanted)
+        assert result.code == "limit_exceeded" and "cache_size" in result.comment
+        daemon.ok("extract", short_tmp / "big", **wanted)
+        assert (short_tmp / "big").stat().st_size == 4 << 20
+        assert daemon.ok("prune", test=True).data["freed_bytes"] <= 1 << 20
+
+
+def test_under_salt(minion, shelf, tmp_path):
+    reference = shelf.push("1", Image([file("bin/tool", "tool"), symlink("bin/stale", "/none")]))
+    sls = f"""
+        upgrade:
+          saltbridge.staged:
+            - files:
+              - {{image: "docker://{reference}", source: /bin/}}
+        {tmp_path}/bin:
+          saltbridge.extracted:
+            - image: {reference}
+            - source: /bin
+            - pull: Never
+            - require: [upgrade]
+    """
+    first = minion.apply(sls)
+    assert not first.failed and len(first.changed) == 2
+    assert "/bin/stale" in first["upgrade"]["warnings"][0]
+    assert (tmp_path / "bin/tool").read_text() == "tool"
+    assert not minion.apply(sls).changed
