@@ -27,6 +27,9 @@ func (l *Launch) Began(s Status) bool { return s.Invocation != "" && s.Invocatio
 
 // Launch queues a start of the unit, or a restart unless it is stopped.
 func (m *Manager) Launch(ctx context.Context, s Status) (*Launch, error) {
+	// systemd forgets a stopped unit that nothing refers to, and with it why it
+	// stopped. Only the bus has references, and they end with the connection.
+	_ = m.call(ctx, "RefUnit", s.Unit)
 	m.resetFailed(ctx, s.Unit)
 	// A restart, even of a stopped unit, spreads to the units that require it.
 	method := "RestartUnit"
@@ -85,7 +88,7 @@ func (m *Manager) whyNotBegun(launch *Launch, s Status) string {
 	case s.conditionUnmet:
 		return "was not started, because one of its conditions is not met"
 	case outcome == "done":
-		return "ran and ended"
+		return "ended at once, or was skipped"
 	case outcome != "":
 		return fmt.Sprintf("was not started: its job ended as %q", outcome)
 	}

@@ -1,0 +1,212 @@
+import pytest
+
+from rig import images
+from rig.contract import check_contract
+from rig.process import unique
+from rig.units import count_lines
+
+AWKWARD = ['a "b" c', "it's", "%n 100%", "$HOME ${HOME} $$", "one\ntwo\\", ";", "", "\t\r\x01é\\n", "# `id` "]
+
+
+class Hook:
+    def __init__(self, host):
+        self.host, self.name = host, unique("hook")
+        self.log, self.file = f"/srv/{self.name}.log", f"/etc/systemd/system/{self.name}.service"
+
+    def command(self, then="true"):
+        return ["sh", "-c", f"echo run >>{self.log}; {then}"]
+
+    @property
+    def runs(self):
+        return count_lines(self.host, self.log)
+
+    def observe(self):
+        return self.runs, self.host.sh(f"find /etc/systemd /var/lib/saltbridge -name '{self.name}.*' | sort")
+
+    def order(self, key):
+        return set(self.host.unit(self.name, key).split())
+
+
+@pytest.fixture
+def hook(host, client):
+    made = Hook(host)
+    yield made
+    client.ok("remove_hook", made.name, force=True)
+
+
+def test_contract_and_default_order(client, hook):
+    made = check_contract(client, "install_hook", hook.name, hook.observe, command=hook.command("echo done"))
+    assert hook.runs == 1
+    assert "done" in made.data["output"].splitlines()
+    assert "network-online.target" in hook.order("After") & hook.order("Wants")
+    assert hook.order("Before") >= {"docker.service", "containerd.service", "kubelet.service"}
+
+    check_contract(client, "remove_hook", hook.name, hook.observe)
+    assert hook.observe() == (1, "")
+    assert hook.host.unit(hook.name, "LoadState") == "not-found"
+
+
+def test_runs_again_when_changed_or_triggered(host, client, hook):
+    args = {"command": hook.command(), "environment": {"A": "1"}}
+    client.ok("install_hook", hook.name, **args)
+    assert client.ok("install_hook", hook.name, envelope={"triggered": True}, **args).changes == {"ran": True}
+    args["environment"] = {"A": "2"}
+    check_contract(client, "install_hook", hook.name, hook.observe, **args)
+    host.sh(f"systemctl disable {hook.name}")
+    assert client.ok("install_hook", hook.name, **args).changes == {"enabled": True, "reloaded": True}
+    assert hook.runs == 3
+
+
+def test_text_stays_text_and_secrets_stay_private(host, client, hook):
+    environment = {f"V{i}": text for i, text in enumerate([*AWKWARD, "hunter22"])}
+    script = f'printf "%s\\0" "$@" >{hook.log}; cat /proc/$$/environ >{hook.log}.env'
+    client.ok(
+        "install_hook",
+        hook.name,
+        command=["sh", "-c", script, "sh", *AWKWARD, "x" * 5000],
+        environment=environment,
+    )
+    assert host.path(hook.log).read_bytes().decode().split("\0")[:-1] == [*AWKWARD, "x" * 5000]
+    seen = host.path(f"{hook.log}.env").read_bytes().decode().split("\0")
+    assert {f"{name}={text}" for name, text in environment.items()} <= set(seen)
+    assert "hunter22" not in host.sh(f"systemctl cat {hook.name}; systemctl show {hook.name}")
+    assert host.sh("grep -rl hunter22 /etc/systemd /var/lib/saltbridge | xargs stat -c %a") == "600"
+
+
+def test_a_failure_returns_its_output_and_restarts_nothing(host, client, hook, make_unit):
+    runtime = make_unit()
+    runtime.systemctl("start")
+    client.ok("install_hook", hook.name, command=hook.command("echo earlier$((1))"), required_by=runtime.name)
+    args = {"command": hook.command("echo no disk$((7)) >&2; exit 1"), "required_by": runtime.name}
+    result = client.call("install_hook", hook.name, **args)
+    assert (result.result, result.code) == (False, "exit_status")
+    assert "exited with status 1" in result.comment and "no disk7" in result.comment
+    assert "earlier1" not in result.comment
+    assert (hook.runs, runtime.starts, runtime.systemctl("is-active")) == (2, 1, "active")
+
+    assert client.call("install_hook", hook.name, **args).changes == {"ran": True}
+    runtime.systemctl("stop")
+    assert host.run(["systemctl", "start", runtime.name], check=False).returncode != 0
+    assert runtime.starts == 1
+
+    client.ok("install_hook", hook.name, command=hook.command())
+    assert f"{hook.name}.service" not in host.unit(runtime.name, "Requires")
+
+
+def test_removal_leaves_running_what_required_it(client, hook, make_unit):
+    runtime = make_unit()
+    client.ok("install_hook", hook.name, command=hook.command(), required_by=runtime.name)
+    runtime.systemctl("start")
+    client.ok("remove_hook", hook.name)
+    assert runtime.systemctl("is-active") == "active"
+    runtime.systemctl("restart")
+    assert (runtime.starts, hook.runs) == (2, 1)
+
+
+def test_explicit_order(client, hook, make_unit):
+    needed, wanted = make_unit(), make_unit()
+    args = {"after": "containerd", "requires": needed.name, "wants": [wanted.name]}
+    client.ok("install_hook", hook.name, command=hook.command(), **args)
+    assert (needed.starts, wanted.starts) == (1, 1)
+    assert hook.order("After") >= {"containerd.service", f"{needed.name}.service"}
+    assert "kubelet.service" in hook.order("Before") and "containerd.service" not in hook.order("Before")
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        "ExecStart={run}",
+        "\ufeff[Unit]\r\nBefore=docker.service\r\n[Service]\r\nType=oneshot\r\nExecStart={run}\r\n",
+        "[Service]\nRemainAfterExit=no\nExecStart={run}\n[Install]\nWantedBy=basic.target",
+    ],
+    ids=["service-lines", "whole-unit", "not-remaining"],
+)
+def test_manifests(client, hook, manifest):
+    manifest = manifest.format(run=f"/bin/sh -c 'echo %n >>{hook.log}'")
+    check_contract(client, "install_hook", hook.name, hook.observe, manifest=manifest)
+    assert hook.host.path(hook.log).read_text() == f"{hook.name}.service\n"
+
+
+def test_a_hook_that_its_condition_skips_converges(client, hook):
+    manifest = "ExecStart=/bin/false\n[Unit]\nConditionPathExists=/absent"
+    result = client.ok("install_hook", hook.name, manifest=manifest)
+    assert "skipped" in result.comment and "ran" not in result.changes
+    assert client.ok("install_hook", hook.name, manifest=manifest, test=True).changes == {}
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ({"command": "/absent/program"}, "not executable"),
+        ({"manifest": "ExecStart=/bin/true\nExecStrat=/bin/true"}, "ExecStrat"),
+        ({"manifest": "Type=simple\nExecStart=/bin/true"}, "oneshot"),
+        ({"command": "true", "after": "docker", "before": "containerd"}, "cycle"),
+        ({"command": "true", "before": "sysinit.target"}, "cycle"),
+        ({"command": "true", "requires": "absent"}, "absent.service"),
+        ({"command": "true", "after": "a\nExecStart=/bin/false"}, "not a unit's name"),
+        ({"command": ["-/bin/false"]}, "cannot run a program"),
+        ({"command": "true", "environment": {"A-B": "x"}}, "A-B"),
+        ({"command": "true", "manifest": "ExecStart=/bin/true"}, "exactly one"),
+        ({"container": {"imgae": "x"}}, "imgae"),
+    ],
+)
+def test_a_faulty_hook_is_not_installed(client, hook, args, cause):
+    result = client.call("install_hook", hook.name, **args)
+    assert (result.result, result.code, result.changes) == (False, "bad_argument", {}), result
+    assert cause in result.comment
+    assert hook.observe() == (0, "")
+
+
+def test_other_units_are_left_alone(host, client, hook):
+    host.write(hook.file, "[Service]\nType=oneshot\nExecStart=/bin/true\n")
+    for name in hook.name, "containerd":
+        assert client.call("install_hook", name, command="true").code == "conflict"
+        assert client.call("remove_hook", name).code == "conflict"
+    assert client.call("remove_hook", "containerd", force=True).code == "conflict"
+    assert client.ok("install_hook", hook.name, command="true", force=True).changes["files"] == {
+        hook.file: "updated"
+    }
+
+
+def test_a_hook_is_stopped_at_either_time_limit(host, client, hook):
+    result = client.call("install_hook", hook.name, command="sleep infinity", run_timeout=0.3)
+    assert result.code == "exit_status" and "timed out" in result.comment
+    pending = client.begin("install_hook", hook.name, command="sleep infinity")
+    pending.wait_for_progress("still running")
+    client.call("cancel", pending.id)
+    assert pending.result().code == "canceled"
+    assert host.unit(hook.name, "MainPID") == "0"
+
+
+def test_a_run_is_not_repeated_after_a_crash(host, client, hook, crash_daemon):
+    command = hook.command(f"until [ -e {hook.log}.open ]; do sleep 0.02; done")
+    pending = client.begin("install_hook", hook.name, command=command)
+    pending.wait_for_progress("still running")
+    crash_daemon()
+    host.write(f"{hook.log}.open", "")
+    result = client.resend(pending).result()
+    assert (result.result, result.changes["ran"]) == (True, True)
+    assert client.ok("install_hook", hook.name, command=command).changes == {}
+    assert hook.runs == 1
+
+
+def test_a_container_runs_after_its_runtime_and_without_the_daemon(host, client, hook):
+    host.start_containerd()
+    container = {
+        "image": host.load("example.com/hook:1", images.busybox()),
+        "runtime": "containerd",
+        "command": ["sh", "-c", f'echo "$TOKEN" >>{hook.log}'],
+        "environment": {"TOKEN": "hunter22 %n $HOME"},
+        "binds": ["/srv"],
+    }
+    check_contract(client, "install_hook", hook.name, hook.observe, container=container)
+    assert "containerd.service" in hook.order("After") and "kubelet.service" in hook.order("Before")
+    assert "hunter22" not in host.sh(f"systemctl cat {hook.name}; systemctl show {hook.name}")
+    host.sh(f"systemctl stop saltbridge.service; systemctl restart {hook.name}")
+    assert host.unit("saltbridge", "ActiveState") == "inactive"
+    assert host.path(hook.log).read_text() == "hunter22 %n $HOME\n" * 2
+
+    failed = client.call(
+        "install_hook", hook.name, container={**container, "command": "sh -c 'echo no$((7)); exit 3'"}
+    )
+    assert failed.code == "exit_status" and "no7" in failed.comment

@@ -1,0 +1,135 @@
+import datetime
+import json
+
+import pytest
+
+from rig.contract import check_contract
+from rig.kubernetes import NEW, OLD
+from rig.node import KUBELET_SETTINGS
+
+SETTINGS = "/etc/kubernetes/kubelet.yaml"
+
+
+@pytest.fixture(scope="module")
+def cluster(host, control_plane):
+    host.start_kubelet(control_plane, OLD)
+    yield control_plane
+    host.sh("systemctl disable --now kubelet")
+    control_plane.api(f"/api/v1/nodes/{host.name}", "DELETE")
+
+
+def node_status(host, cluster):
+    status = cluster.api(f"/api/v1/nodes/{host.name}")["status"]
+    ready = next(condition for condition in status["conditions"] if condition["type"] == "Ready")
+    return ready["status"], status["nodeInfo"]["kubeletVersion"]
+
+
+def invocation(host):
+    return host.unit("kubelet", "InvocationID")
+
+
+@pytest.fixture
+def kubelet(host, cluster):
+    """Puts the binary and its settings back without a copy, and leaves the kubelet running."""
+    host.sh("ln -f /usr/bin/kubelet /usr/bin/kubelet.kept")
+    yield
+    host.sh("[ /usr/bin/kubelet -ef /usr/bin/kubelet.kept ] || mv /usr/bin/kubelet.kept /usr/bin/kubelet")
+    host.write(SETTINGS, json.dumps(KUBELET_SETTINGS))
+
+
+def pretend(host, version, then="exit 1"):
+    """Installs a stand-in that only knows its version."""
+    script = f'#!/bin/sh\n[ "$1" = --version ] && exec echo Kubernetes {version}\n{then}\n'
+    host.write("/usr/bin/kubelet", script, 0o755)
+
+
+def test_upgrade_and_roll_back(host, client, cluster):
+    for version in NEW, OLD:
+        host.install_kubelet(version)
+        made = check_contract(client, "ensure_kubelet", "kubelet", lambda: invocation(host), version=version)
+        assert made.changes == {"restarted": "/usr/bin/kubelet was replaced"}
+        assert node_status(host, cluster) == ("True", made.data["version"])
+        assert made.data["version"].startswith(f"v{version}.")
+        assert made.data["node"] == host.name
+    assert client.ok("ensure_kubelet", "kubelet").progress == []
+
+
+@pytest.mark.parametrize(
+    ("install", "args", "cause"),
+    [
+        ("v1.35.0", {}, "newer than the API server"),
+        ("v1.30.9", {}, "more than 3 minor versions older"),
+        ("v1.33.9", {"version": "1.34"}, "the kubelet on disk is v1.33.9"),
+        ("unknown", {}, "cannot tell the version"),
+    ],
+)
+def test_a_kubelet_that_cannot_work_is_not_started(host, client, kubelet, install, args, cause):
+    before = invocation(host)
+    pretend(host, install)
+    for test in True, False:
+        result = client.call("ensure_kubelet", "kubelet", test=test, **args)
+        assert (result.result, result.code, result.changes) == (False, "refused", {}), result
+        assert cause in result.comment
+    assert invocation(host) == before
+
+
+def test_a_broken_kubelet_fails_while_its_node_says_ready(host, client, cluster, kubelet):
+    pretend(host, "v1.35.0", "echo cannot parse the flags; exit 1")
+    result = client.call("ensure_kubelet", "kubelet", api_server_moves=True)
+    assert (result.result, result.code) == (False, "unhealthy")
+    assert "restarted" in result.changes and "cannot parse the flags" in result.comment
+    assert node_status(host, cluster)[0] == "True"
+
+
+def test_a_heartbeat_from_the_future_is_not_this_process(host, client, cluster, kubelet):
+    host.sh("systemctl stop kubelet")
+    future = (datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(hours=1)).strftime("%FT%T")
+    lease = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{host.name}"
+    cluster.api(lease, "PATCH", {"spec": {"renewTime": f"{future}.000000Z"}})
+    ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{future}Z"}
+    cluster.api(f"/api/v1/nodes/{host.name}/status", "PATCH", {"status": {"conditions": [ready]}})
+    # Alive, and with a health endpoint, but silent.
+    host.write("/srv/silent/healthz", "ok")
+    pretend(host, "v1.34.0", "exec busybox httpd -f -p 127.0.0.1:10248 -h /srv/silent")
+    result = client.call("ensure_kubelet", "kubelet", stable_for=0, timeout=4)
+    assert (result.result, result.code) == (False, "timeout")
+    assert "says Ready=True, but this kubelet process has sent no heartbeat" in result.comment
+
+
+def test_the_name_and_health_endpoint_are_the_kubelets_own(host, client, cluster, kubelet):
+    override = "/etc/systemd/system/kubelet.service.d/name.conf"
+    flags = "--config=/etc/kubernetes/kubelet.yaml --kubeconfig=/etc/kubernetes/kubelet.conf"
+    host.write(
+        override,
+        f"[Service]\nEnvironment=NAME=--hostname-override=Renamed\nExecStart=\nExecStart=/usr/bin/kubelet {flags}"
+        f" --node-ip={host.address} $NAME\n",
+    )
+    host.write(SETTINGS, json.dumps({**KUBELET_SETTINGS, "healthzPort": 10299}))
+    try:
+        assert client.ok("restart_kubelet", "kubelet").data["node"] == "renamed"
+        unhealthy = client.call(
+            "ensure_kubelet", "kubelet", health_url="http://127.0.0.1:10248/healthz", timeout=2
+        )
+        assert unhealthy.code == "timeout" and "10248" in unhealthy.comment
+        unknown = client.call("ensure_kubelet", "kubelet", node="absent", timeout=2)
+        assert unknown.code == "timeout" and "node absent is not registered" in unknown.comment
+    finally:
+        host.path(override).unlink()
+        host.sh("systemctl stop kubelet; systemctl daemon-reload")
+        cluster.request("/api/v1/nodes/renamed", "DELETE")
+
+
+def test_waits_out_the_api_server_and_a_crash_of_the_daemon(host, client, cluster, crash_daemon):
+    cluster.process.kill()
+    try:
+        pending = client.begin("restart_kubelet", "kubelet")
+        pending.wait_for_progress("cannot read the lease")
+        restarted = invocation(host)
+        crash_daemon()
+        pending = client.resend(pending)
+        pending.wait_for_progress("cannot read the lease")
+    finally:
+        cluster.restart()
+    result = pending.result()
+    assert result.result is True, result
+    assert result.data["invocation"] == restarted == invocation(host)
