@@ -22,6 +22,8 @@ class Kubernetes(Server):
     No controller watches over nodes or makes service accounts, so a test can write nodes and pods freely.
     """
 
+    etcd_host = "127.0.0.1"
+
     def __init__(self, netns, *, version=NEW, controllers=False, host="127.0.0.1", flags=()):
         self.netns, self.version, self.host = netns, version, host
         self._controllers, self._flags = controllers, flags
@@ -36,7 +38,7 @@ class Kubernetes(Server):
         self._serving = self.authority.issue("apiserver", [self.host, "localhost"])
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         self.kubeconfig = self.write_kubeconfig(self.folder / "kubeconfig", {"token": self.token})
-        self.etcd = self.cleanup.enter_context(Etcd(self.netns))
+        self.etcd = self.cleanup.enter_context(Etcd(self.netns, host=self.etcd_host))
         self.process = None
         self.restart()
         if self._controllers:

@@ -1,0 +1,24 @@
+# Stops the units that the formula runs, and removes what it installed. Drain the node first.
+{%- from 'kube_node/macros.jinja' import remove, state %}
+{%- set node = salt['kube_node.plan']() %}
+
+{%- if not grains.get('noservices') %}
+{%-   for unit in [node.kubelet, node.calico_node] if unit %}
+{{ state(unit.name ~ ' is stopped', 'service.dead', {'name': unit.name, 'enable': false, 'failhard': true}) }}
+{%-   endfor %}
+{%- endif %}
+
+{%- for name in node.redirects %}
+{{ state('redirect ' ~ name ~ ' is removed', 'saltbridge.redirect_absent', {'name': name}) }}
+{%- endfor %}
+
+{%- for name in node.hooks %}
+{{ state('hook ' ~ name ~ ' is removed', 'saltbridge.hook_absent', {'name': name}) }}
+{%- endfor %}
+
+{%- if node.kubectl_link %}
+{%-   set link = salt['file.dirname'](node.kubectl_link) ~ '/kubectl' %}
+{{ remove([link] if salt['file.is_link'](link) else []) }}
+{%- endif %}
+
+{{ remove(salt['kube_node.installed']()) }}

@@ -1,0 +1,16 @@
+{%- from 'kube_node/macros.jinja' import install %}
+{%- set node = salt['kube_node.plan']() %}
+
+{{ install(node, 'cni') }}
+
+{%- if node.cni_archive and not grains.get('noservices') %}
+
+kube_node cni archive:
+  archive.extracted:
+    - name: /opt/cni/bin
+    - source: {{ node.cni_archive.source | json }}
+    - source_hash: {{ node.cni_archive.get('hash') | json }}
+    - source_hash_update: true
+    - archive_format: tar
+    - enforce_toplevel: false
+{%- endif %}

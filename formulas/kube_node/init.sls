@@ -1,0 +1,6 @@
+include:
+  - .binaries
+  - .cni
+  - .hooks
+  - .calico
+  - .kubelet

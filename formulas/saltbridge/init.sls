@@ -1,0 +1,4 @@
+include:
+  - .install
+  - .service
+  - .modules

@@ -1,0 +1,207 @@
+"""
+What the kube_node formula installs and runs on this minion, according to pillar.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from salt.exceptions import CommandExecutionError, SaltInvocationError
+
+if TYPE_CHECKING:
+    __salt__: dict[str, Any] = {}
+    __pillar__: dict[str, Any] = {}
+    __grains__: dict[str, Any] = {}
+
+_SECTIONS = ("files", "tools", "kubelet", "calico_node", "calico_health", "hooks", "redirects")
+_OWNER = "kube_node:"
+_CNI = "/opt/cni/bin"
+_PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "")
+# For each file: its part of the formula, its image, its folder, and where images keep it.
+_FILES = {
+    "hyperkube": ("binaries", "hyperkube", "/usr/bin", [""]),
+    "kubelet": ("binaries", "kubelet", "/usr/bin", _PROGRAM_FOLDERS),
+    "kubectl": ("binaries", "kubectl", "/usr/bin", _PROGRAM_FOLDERS),
+    "kubeadm": ("binaries", "kubeadm", "/usr/bin", _PROGRAM_FOLDERS),
+    "calicoctl": ("calico", "calico_calicoctl", "/usr/bin", ["/usr/bin", ""]),
+    "birdcl": ("calico", "calico", "/usr/bin", ["/bin", "/usr/bin"]),
+    "calico": ("calico", "calico_cni", _CNI, [_CNI, "/usr/bin"]),
+    "calico-ipam": ("calico", "calico_cni", _CNI, [_CNI, "/usr/bin"]),
+}
+_KUBELET_FILES = (
+    "/etc/default/kubelet",
+    "/etc/sysconfig/kubelet",
+    "/var/lib/kubelet/config.yaml",
+    "/var/lib/kubelet/kubeadm-flags.env",
+    "/etc/systemd/system/kubelet.service",
+    "/etc/systemd/system/kubelet.service.d",
+)
+_CALICO_NODE_FILES = (
+    "/etc/calico/network-environment",
+    "/etc/systemd/system/calico-node.service",
+    "/etc/systemd/system/calico-node.service.d",
+)
+
+
+def images(overrides: Mapping[str, Any] | None = None) -> dict[str, dict[str, str]]:
+    """
+    Show each effective image, and ``kubernetes_version``: its ``value``, its
+    ``origin`` in pillar, and the ``mirror`` that ``saltbridge:rewrite`` sends it to.
+
+    overrides
+        Show what they would be after an upgrade with these overrides.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' kube_node.images
+    """
+    wanted = __salt__["kube_images.checked"](overrides, "overrides")
+    found: dict[str, dict[str, str]] = __salt__["kube_images.effective"](__pillar__, wanted)
+    for key, entry in found.items():
+        if key.endswith("_image"):
+            mirror = __salt__["saltbridge_settings.rewrite"](entry["value"])
+            if mirror != entry["value"]:
+                entry["mirror"] = mirror
+    return found
+
+
+def plan(overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """
+    Show the arguments of every state in the formula. What is left alone is None.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' kube_node.plan
+    """
+    _refuse_unknown("kube_node", _section(), _SECTIONS)
+    values = {key: entry["value"] for key, entry in images(overrides).items()}
+    legacy = __salt__["kube_images.legacy"](__pillar__)
+    files = _files(values, legacy)
+
+    kubelet = {"name": "kubelet", "restart_on": _existing(_KUBELET_FILES)}
+    hyperkube = files.get("hyperkube") if "kubelet" not in files else None
+    optional = {
+        "version": values.get("kubernetes_version"),
+        "node": legacy["node"],
+        "api_server_moves": bool(hyperkube) and legacy["master"],
+    }
+    kubelet.update({key: value for key, value in optional.items() if value})
+    calico_node = {"name": "calico-node", "restart_on": _existing(_CALICO_NODE_FILES)}
+    has_calico = "kubernetes_calico_image" in values
+    linked = "hyperkube" in files and "kubectl" not in files and not _is_off("files", "kubectl")
+    archive = (
+        legacy["cni_archive"] if "cni_plugins" not in files and not _is_off("files", "cni_plugins") else None
+    )
+    return {
+        "files": files,
+        "kubectl_link": files["hyperkube"]["args"]["name"] if linked else None,
+        "cni_archive": dict(archive) if archive and archive.get("source") else None,
+        "kubelet": _unit("kubelet", kubelet, "kubelet" in files or bool(hyperkube)),
+        "calico_node": _unit("calico_node", calico_node, legacy["calico_unit"]),
+        "calico_health": _unit("calico_health", {"name": "calico"}, legacy["calico_unit"]),
+        "hooks": {name: _section("hooks", name) for name in _section("hooks")},
+        "redirects": {name: _section("redirects", name) for name in _section("redirects")},
+        # An upgrade also restarts a kubelet and checks a Calico that something else installs.
+        "upgrade": {
+            "kubelet": {**kubelet, **_switched("kubelet")},
+            "calico_health": _unit("calico_health", {"name": "calico"}, has_calico or legacy["calico_unit"]),
+        },
+    }
+
+
+def installed() -> list[str]:
+    """
+    List the files that the formula has installed, whatever pillar says now.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' kube_node.installed
+    """
+    if __grains__.get("noservices"):
+        return []
+    inventory = __salt__["saltbridge.inventory"]()
+    if not inventory["result"]:
+        raise CommandExecutionError(inventory["comment"])
+    return sorted(
+        path
+        for path, file in inventory["data"]["files"].items()
+        if not os.path.isdir(path) and all(owner.startswith(_OWNER) for owner in file["owners"] or [""])
+    )
+
+
+def _files(values: Mapping[str, str], legacy: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    _refuse_unknown("kube_node:files", _section("files"), (*_FILES, "cni_plugins"))
+    files = {}
+
+    def add(label: str, part: str, function: str, args: dict[str, Any]) -> None:
+        files[label] = {"part": part, "function": function, "args": {**args, "owner": _OWNER + label}}
+
+    for label, (part, image, folder, sources) in _FILES.items():
+        key, changed = f"kubernetes_{image}_image", _switched("files", label)
+        if "image" in changed:
+            raise SaltInvocationError(
+                f"kube_node:files:{label} cannot name an image; set saltbridge:overrides:{key}"
+            )
+        if key in values and not _is_off("files", label):
+            mode = "0755" if sources is _PROGRAM_FOLDERS else "0751"
+            args = {
+                "name": f"{folder}/{label}",
+                "source": [f"{place}/{label}" for place in sources],
+                "mode": mode,
+            }
+            add(label, part, "extract", {**args, **changed, "image": values[key]})
+
+    plugins = {"name": _CNI, "source": _CNI, "exclude": ["calico", "calico-ipam"], "mode": "0755"}
+    if legacy["early_layout"] and not legacy["cni_archive"]:
+        plugins["image"] = values.get("kubernetes_hyperkube_image", "")
+    plugins.update(_switched("files", "cni_plugins"))
+    if plugins.get("image") and not _is_off("files", "cni_plugins"):
+        add("cni_plugins", "cni", "extract", plugins)
+
+    for folder in _section("tools"):
+        add(folder, "binaries", "install_tools", {**_section("tools", folder), "name": folder})
+    return files
+
+
+def _unit(key: str, defaults: dict[str, Any], by_default: bool) -> dict[str, Any] | None:
+    wanted = by_default if _value(key) in (None, "") else not _is_off(key)
+    return {**defaults, **_switched(key)} if wanted else None
+
+
+def _existing(paths: tuple[str, ...]) -> list[str]:
+    return [path for path in paths if os.path.exists(path)]
+
+
+def _value(*path: str) -> Any:
+    return _section(*path[:-1]).get(path[-1])
+
+
+def _is_off(*path: str) -> bool:
+    return bool(__salt__["kube_images.is_off"](_value(*path)))
+
+
+def _switched(*path: str) -> dict[str, Any]:
+    """Return the arguments under a key that may also be just true or false."""
+    is_on = str(_value(*path)).strip().lower() in ("true", "yes", "on", "1")
+    return {} if is_on or _is_off(*path) else _section(*path)
+
+
+def _section(*path: str) -> dict[str, Any]:
+    value = (_value(*path) if path else __pillar__.get("kube_node")) or {}
+    if not isinstance(value, Mapping):
+        raise SaltInvocationError(f"{':'.join(('kube_node', *path))} must be a map")
+    return dict(value)
+
+
+def _refuse_unknown(where: str, given: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    for key in given:
+        if key not in known:
+            raise SaltInvocationError(f"{where} has the unknown key {key}; the keys are {', '.join(known)}")

@@ -1,0 +1,256 @@
+"""
+A node's side of ``salt-run state.orchestrate kube_upgrade``, which is the only caller.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import salt.pillar
+from salt.exceptions import CommandExecutionError
+
+if TYPE_CHECKING:
+    __salt__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+    __pillar__: dict[str, Any] = {}
+    __grains__: dict[str, Any] = {}
+
+_FORMAT = 1
+# These run as containers. The other images are only read for their files.
+_RUN_IMAGES = [
+    f"kubernetes_{name}_image"
+    for name in ("hyperkube", "pause", "calico", "calico_cni", "calico_kube_controllers")
+]
+_IMAGE_ARGS = ("platform", "auth", "via")
+
+
+def pin(overrides: dict[str, str], pull: str) -> dict[str, Any]:
+    """
+    Add its digest to each image. Only dry runs are made, so no tag changes its meaning on this node.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    files = [file["args"] for file in __salt__["kube_node.plan"](overrides)["files"].values()]
+    pinned = dict(overrides)
+    for key, image in overrides.items():
+        if not key.endswith("_image") or "@" in image:
+            continue
+        file = next((args for args in files if args.get("image") == image), None)
+        result = _call(
+            "extract" if file else "pull", **{**(file or {"name": image}), "pull": pull, "test": True}
+        )
+        if not result["data"].get("digest"):
+            raise CommandExecutionError(f"cannot pin {key}: {result['comment']}")
+        pinned[key] = f"{image.rstrip('/')}@{result['data']['digest']}"
+    return _answer(pinned)
+
+
+def survey(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
+    """
+    Say what an upgrade would do here. Fails if an image or a file in it cannot be found.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    if __grains__.get("noservices"):
+        raise CommandExecutionError("the noservices grain is set, so nothing would be installed")
+    plan = __salt__["kube_node.plan"](overrides)
+    for image in _to_pull(overrides, images):
+        result = _call("pull", name=image, test=True)
+        if result["changes"] and not result["data"].get("digest") and "@" in image:
+            raise CommandExecutionError(result["comment"])
+    return _answer(
+        {
+            **plan["upgrade"],
+            "node": str(plan["upgrade"]["kubelet"].get("node") or socket.gethostname()).lower(),
+            "calico_node": plan["calico_node"],
+            "current": _values({}),
+            "target": _values(overrides),
+            "files": list(plan["files"]),
+            "pending": {
+                label: file["args"]["name"] for label, file in plan["files"].items() if _differs(file)
+            },
+            "reads_saved": bool((__pillar__.get("saltbridge") or {}).get("saved")),
+            "journals": [path.stem for path in _journal("any").parent.glob("*.json")],
+        }
+    )
+
+
+def statuses(nodes: list[str], cluster: dict[str, Any]) -> dict[str, Any]:
+    """
+    Return what the API server says of each node.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    return _answer({node: _call("node_status", name=node, **cluster)["data"] for node in nodes})
+
+
+def saved_pillar() -> dict[str, Any]:
+    """
+    Return the overrides as the next highstate would see them.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    compiler = salt.pillar.get_pillar(
+        __opts__, dict(__grains__), __opts__["id"], __opts__["saltenv"], pillarenv=__opts__.get("pillarenv")
+    )
+    pillar = compiler.compile_pillar()
+    if pillar.get("_errors"):
+        raise CommandExecutionError("cannot render its pillar: " + "; ".join(pillar["_errors"]))
+    return _answer({key: (pillar.get("saltbridge") or {}).get(key) or {} for key in ("overrides", "saved")})
+
+
+def stage(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
+    """
+    Fetch every file and image that the upgrade will need.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    changes = {}
+    for label, file in __salt__["kube_node.plan"](overrides)["files"].items():
+        args = file["args"]
+        entries = [{"image": args.get("image"), **tool} for tool in args.get("tools", [args])]
+        files = [_pick(entry, ("image", "source", "include", "exclude")) for entry in entries]
+        if _call("stage", name=label, files=files, **_pick(args, _IMAGE_ARGS))["changes"]:
+            changes[label] = "staged"
+    for image in _to_pull(overrides, images):
+        if _call("pull", name=image)["changes"]:
+            changes[image] = "pulled"
+    return _answer({}, changes)
+
+
+def begin(journal: str, overrides: dict[str, str], version: str, resume: bool) -> dict[str, Any]:
+    """
+    Note which files are about to be replaced, so that ``restore`` works even in a later run.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    wanted = list(__salt__["kube_node.plan"](overrides)["files"].values())
+    earlier = _read(journal) if resume else None
+    kept = [file for file in earlier["files"] if file in wanted] if earlier else []
+    if earlier:
+        # Only the last change to a file can be taken back, so another target must not pile on top.
+        _roll_back([file for file in earlier["files"] if file not in wanted])
+    files = [file for file in wanted if file in kept or _differs(file)]
+    path = _journal(journal)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    draft = path.with_suffix(".new")
+    with draft.open("w") as stream:
+        json.dump(
+            {"format": _FORMAT, "version": earlier["version"] if earlier else version, "files": files}, stream
+        )
+        stream.flush()
+        os.fsync(stream.fileno())
+    draft.replace(path)
+    return _answer({})
+
+
+def restore(journal: str) -> dict[str, Any]:
+    """
+    Put back the files that were replaced since ``begin``, and return the kubelet's version of then.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    noted = _read(journal) or {"files": [], "version": None}
+    changes = _roll_back(noted["files"])
+    commit(journal)
+    return _answer({"version": noted["version"]}, changes)
+
+
+def commit(journal: str) -> dict[str, Any]:
+    """
+    Keep the files that were replaced since ``begin``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    _journal(journal).unlink(missing_ok=True)
+    return _answer({})
+
+
+def _roll_back(files: list[dict[str, Any]]) -> dict[str, str]:
+    # A file that still differs from the target was never reached, and its last change is an older one.
+    names = [file["args"]["name"] for file in reversed(files) if not _differs(file)]
+    return {name: "rolled back" for name in names if _call("rollback", name=name)["changes"]}
+
+
+def _to_pull(overrides: dict[str, str], more: list[str]) -> list[str]:
+    current, target = _values({}), _values(overrides)
+    images = []
+    for key in filter(target.__contains__, _RUN_IMAGES):
+        images.append(target[key])
+        # Units and manifests may name the tag alone. One that is in use must keep its meaning.
+        tag = target[key].partition("@")[0]
+        if ":" in tag.rpartition("/")[2] and tag != current.get(key):
+            images.append(tag)
+    return list(dict.fromkeys(images + more))
+
+
+def _values(overrides: dict[str, str]) -> dict[str, str]:
+    return {key: entry["value"] for key, entry in __salt__["kube_node.images"](overrides).items()}
+
+
+def _differs(file: Mapping[str, Any]) -> bool:
+    return bool(_call(file["function"], **file["args"], test=True)["changes"])
+
+
+def _journal(name: str) -> Path:
+    return Path(__opts__["cachedir"], "kube_upgrade", f"{name}.json")
+
+
+def _read(journal: str) -> dict[str, Any] | None:
+    path = _journal(journal)
+    noted: dict[str, Any] | None = json.loads(path.read_text()) if path.exists() else None
+    if noted and noted["format"] > _FORMAT:
+        raise CommandExecutionError(f"cannot read {path}: it was written by newer saltbridge modules")
+    return noted
+
+
+def _pick(args: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: args[key] for key in keys if args.get(key)}
+
+
+def _call(function: str, **args: Any) -> dict[str, Any]:
+    result: dict[str, Any] = __salt__[f"saltbridge.{function}"](**args)
+    if not result["result"]:
+        raise CommandExecutionError(result["comment"])
+    return result
+
+
+def _answer(data: dict[str, Any], changes: dict[str, str] | None = None) -> dict[str, Any]:
+    return {"result": True, "changes": changes or {}, "comment": "", "data": data}

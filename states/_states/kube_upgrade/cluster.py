@@ -1,0 +1,110 @@
+"""The nodes of one rollout, and the steps that its phases share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from .fleet import Fleet
+from .report import Report, UpgradeError
+from .saved import SavedOverrides
+from .settings import Settings
+
+OWNER = "kube_upgrade"
+FLEET = "all nodes"
+
+
+class Node:
+    def __init__(self, minion: str, role: str) -> None:
+        self.minion, self.role = minion, role
+        # What the minion and the API server say of it.
+        self.survey: dict[str, Any] = {}
+        self.status: dict[str, Any] = {}
+        # The version that its kubelet must come back with, unless it keeps its own.
+        self.version: str | None = None
+        # Why it needs the upgrade. A node without a reason is done.
+        self.reasons: list[str] = []
+
+    @property
+    def name(self) -> str:
+        return str(self.survey["node"])
+
+    @property
+    def left_cordoned(self) -> bool:
+        return bool(self.status["cordon_owner"] == OWNER)
+
+
+class Cluster:
+    def __init__(self, settings: Settings, fleet: Fleet, saved: SavedOverrides, report: Report) -> None:
+        self.settings, self.fleet, self.saved, self.report = settings, fleet, saved, report
+        self.nodes: list[Node] = []
+        # The overrides, each image with its digest.
+        self.pinned: dict[str, str] = {}
+        self.target_minor = 0
+
+    def with_role(self, role: str) -> list[Node]:
+        return [node for node in self.nodes if node.role == role]
+
+    @property
+    def updated(self) -> list[Node]:
+        return [node for node in self.nodes if node.role in self.settings.update]
+
+    @property
+    def first(self) -> Node:
+        return self.nodes[0]
+
+    def operator_of(self, node: Node) -> str:
+        """Return the minion that drains a node: another control node, if there is one."""
+        return next((other for other in self.with_role("control") if other is not node), node).minion
+
+    def waves(self, nodes: list[Node]) -> list[list[Node]]:
+        size = self.settings.wave_size(len(self.with_role("compute")))
+        # A node that an earlier run left cordoned goes first, so that no more are out than asked for.
+        nodes = sorted(nodes, key=lambda node: not node.left_cordoned)
+        compute = [node for node in nodes if node.role == "compute"]
+        control = [[node] for node in nodes if node.role == "control"]
+        return control + [compute[start : start + size] for start in range(0, len(compute), size)]
+
+    def call(self, node: Node, step: str, function: str, /, **args: Any) -> dict[str, Any]:
+        with self.report.step(node.minion, step) as changes:
+            answer = self.fleet.call(node.minion, function, **args)
+            changes.update(answer["changes"])
+        return answer
+
+    def apply_slot(
+        self, node: Node, name: str, overrides: Mapping[str, str], step: str | None = None
+    ) -> None:
+        if name in self.settings.slots:
+            with self.report.step(node.minion, step or name) as changes:
+                self.fleet.apply(
+                    node.minion, self.settings.slots[name], self.pillar(node, overrides), changes
+                )
+
+    def pillar(self, node: Node, overrides: Mapping[str, str]) -> dict[str, Any]:
+        return {
+            "saltbridge": {"overrides": dict(overrides)},
+            "kube_upgrade": {"role": node.role, "first_control": node is self.first},
+            # The rollout restarts the kubelet and checks Calico itself, once all states have run.
+            "kube_node": {"kubelet": False, "calico_health": False},
+        }
+
+    def check_calico(self, node: Node) -> None:
+        if node.survey["calico_health"]:
+            self.call(node, "Calico's health", "saltbridge.calico_health", **node.survey["calico_health"])
+
+
+def together(nodes: list[Node], work: Callable[[Node], None]) -> None:
+    """Work on all the nodes at once. A failure lets the others finish."""
+
+    def attempt(node: Node) -> str:
+        try:
+            work(node)
+        except UpgradeError as error:
+            return str(error)
+        return ""
+
+    with ThreadPoolExecutor(len(nodes) or 1) as pool:
+        failures = list(filter(None, pool.map(attempt, nodes)))
+    if failures:
+        raise UpgradeError("\n".join(failures))

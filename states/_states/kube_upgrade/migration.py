@@ -1,0 +1,125 @@
+"""The move from Calico 2.6 to 3, which all nodes must make while the datastore is locked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .cluster import FLEET, Cluster, Node, together
+from .report import UpgradeError
+from .settings import MIGRATION_ARGS, Slot
+
+_JOURNAL = "calico"
+_FILES = frozenset({"calicoctl", "birdcl", "calico", "calico-ipam"})
+_UPGRADER = "/usr/bin/calico-upgrade"
+
+
+class Migration:
+    def __init__(self, cluster: Cluster, settings: dict[str, Any]) -> None:
+        self._cluster, self._settings = cluster, settings
+        self._overrides = {key: value for key, value in cluster.pinned.items() if "calico" in key}
+        self._args = {
+            "upgrader": _UPGRADER,
+            **{key: settings[key] for key in MIGRATION_ARGS if key in settings},
+        }
+        self._conversion = {key: settings[key] for key in ("ignore_v3_data",) if key in settings}
+        self._phase: str | None = None
+
+    def is_pending(self) -> bool:
+        cluster = self._cluster
+        with cluster.report.step(cluster.first.minion, "preflight: Calico migration"):
+            args = {**self._args, **self._conversion, "test": True}
+            answer = cluster.fleet.call(cluster.first.minion, "saltbridge.calico_check_migration", **args)
+            self._phase = answer["data"].get("phase")
+            if self._phase != "completed" and not self._overrides:
+                raise UpgradeError("kube_upgrade:overrides must name the Calico 3 images")
+        return self._phase != "completed" or any(
+            _JOURNAL in node.survey["journals"] for node in cluster.nodes
+        )
+
+    def run(self) -> None:
+        cluster = self._cluster
+        if self._phase != "completed":
+            self._fetch_upgrader()
+            self._drive("check", **self._conversion)
+            self._drive("start", **self._conversion)
+            self._convert_nodes()
+            self._drive("complete")
+        else:
+            # A highstate may have put the old files back before the overrides could be saved.
+            behind = [node for node in cluster.nodes if not _FILES.isdisjoint(node.survey["pending"])]
+            for wave in cluster.waves(behind):
+                together(wave, self._convert)
+        minions = [node.minion for node in cluster.nodes]
+        with cluster.report.step(FLEET, "Calico migration: save") as changes:
+            cluster.saved.save(minions, self._overrides)
+            changes.update(self._overrides)
+        for wave in cluster.waves(cluster.nodes):
+            together(wave, cluster.check_calico)
+        # While a journal is left, the next run comes back to save and to check.
+        cluster.fleet.call_all(minions, "kube_upgrade_node.commit", journal=_JOURNAL)
+
+    def _drive(self, step: str, **args: Any) -> None:
+        function = f"saltbridge.calico_{step}_migration"
+        self._cluster.call(self._cluster.first, f"Calico migration: {step}", function, **self._args, **args)
+
+    def _fetch_upgrader(self) -> None:
+        cluster, step = self._cluster, "Calico migration: fetch the upgrader"
+        args = {
+            key: self._settings[key] for key in ("image", "source", "source_hash") if key in self._settings
+        }
+        file = {"name": self._args["upgrader"], "mode": "0755", **args}
+        if "image" in args:
+            cluster.call(cluster.first, step, "saltbridge.extract", **{"source": "/calico-upgrade", **file})
+        elif "source" in args:
+            with cluster.report.step(cluster.first.minion, step) as changes:
+                cluster.fleet.run_states(
+                    cluster.first.minion, "state.single", {"fun": "file.managed", **file}, changes
+                )
+
+    def _convert_nodes(self) -> None:
+        cluster = self._cluster
+        touched = [node for node in cluster.nodes if _JOURNAL in node.survey["journals"]]
+        try:
+            for wave in cluster.waves(cluster.nodes):
+                touched += [node for node in wave if node not in touched]
+                together(wave, self._convert)
+        except UpgradeError as error:
+            # Calico is unlocked even if a node cannot be restored.
+            outcomes = [
+                *(_outcome(f"{node.minion} is back on Calico 2.", self._restore, node) for node in touched),
+                _outcome("The migration is aborted, and Calico is unlocked.", self._drive, "abort"),
+            ]
+            raise UpgradeError("\n".join([str(error), *outcomes])) from None
+
+    def _convert(self, node: Node) -> None:
+        cluster = self._cluster
+        pillar = cluster.pillar(node, self._overrides)
+        pillar["kube_node"]["calico_node"] = False
+        with cluster.report.step(node.minion, "Calico migration: files") as changes:
+            note = {"journal": _JOURNAL, "overrides": self._overrides, "version": "", "resume": True}
+            cluster.fleet.call(node.minion, "kube_upgrade_node.begin", **note)
+            cluster.fleet.apply(node.minion, Slot(["kube_node.calico"], []), pillar, changes)
+        cluster.apply_slot(node, "calico_config", self._overrides, "Calico migration: configuration")
+        self._restart_units(node, "Calico migration: restart")
+
+    def _restore(self, node: Node) -> None:
+        self._cluster.call(
+            node, "Calico migration: restore files", "kube_upgrade_node.restore", journal=_JOURNAL
+        )
+        self._cluster.apply_slot(node, "calico_config", {}, "Calico migration: restore configuration")
+        self._restart_units(node, "Calico migration: restore")
+
+    def _restart_units(self, node: Node, step: str) -> None:
+        # With the datastore locked no probe could pass, so only the units are awaited.
+        for unit in filter(None, (node.survey["calico_node"], node.survey["kubelet"])):
+            args = {key: unit[key] for key in ("name", "restart_on", "stable_for", "timeout") if key in unit}
+            self._cluster.call(node, f"{step} {unit['name']}", "saltbridge.restart_service", **args)
+
+
+def _outcome(success: str, work: Callable[[Any], None], subject: object) -> str:
+    try:
+        work(subject)
+    except UpgradeError as error:
+        return f"Then {error}"
+    return success

@@ -1,0 +1,108 @@
+"""The upgrade of one node."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .cluster import OWNER, Cluster, Node
+from .report import UpgradeError
+from .settings import DEFAULT_INSTALL
+
+_JOURNAL = "node"
+
+
+def steps(cluster: Cluster, node: Node) -> list[str]:
+    """List what upgrade() will do."""
+    settings = cluster.settings
+    slots = {name: f"{name} ({', '.join(slot.sls)})" for name, slot in settings.slots.items()}
+    admin_cordon = node.status["unschedulable"] and not node.left_cordoned
+    planned = [
+        node is cluster.first and slots.get("first_control"),
+        slots.get("before_drain"),
+        not settings.simple and f"drain (from {cluster.operator_of(node)})",
+        *map(slots.get, ("certificates", "runtime", "install")),
+        "restart the kubelet",
+        node.role == "control" and slots.get("addon_manager"),
+        node.survey["calico_health"] and "Calico's health",
+        bool(cluster.pinned) and "save",
+        "leave its cordon" if admin_cordon else _uncordons(cluster, node) and "uncordon",
+    ]
+    return [step for step in planned if isinstance(step, str)]
+
+
+def upgrade(cluster: Cluster, node: Node) -> None:
+    overrides = cluster.pinned
+    if node is cluster.first:
+        cluster.apply_slot(node, "first_control", overrides)
+    cluster.apply_slot(node, "before_drain", overrides)
+    # Reading the files takes a while, and is better done before the node is taken out of service.
+    with cluster.report.step(node.minion, "prepare"):
+        resume = node.left_cordoned or cluster.settings.simple or node.status["unschedulable"]
+        note = {"journal": _JOURNAL, "overrides": overrides, "version": node.status["kubelet_version"]}
+        cluster.fleet.call(node.minion, "kube_upgrade_node.begin", **note, resume=resume)
+    if not cluster.settings.simple:
+        _operate(cluster, node, "drain", **cluster.settings.drain)
+    try:
+        cluster.apply_slot(node, "certificates", overrides)
+        cluster.apply_slot(node, "runtime", overrides)
+        _install(cluster, node)
+        if node.role == "control":
+            cluster.apply_slot(node, "addon_manager", overrides)
+        cluster.check_calico(node)
+    except UpgradeError as error:
+        raise UpgradeError(
+            str(error) + ("" if cluster.settings.simple else f"\n{node.minion} stays cordoned.")
+        ) from None
+    if overrides:
+        with cluster.report.step(node.minion, "save") as changes:
+            cluster.saved.save([node.minion], overrides)
+            changes.update(overrides)
+    if _uncordons(cluster, node):
+        _operate(cluster, node, "uncordon")
+
+
+def _uncordons(cluster: Cluster, node: Node) -> bool:
+    return not cluster.settings.simple or node.left_cordoned
+
+
+def _operate(cluster: Cluster, node: Node, function: str, **args: Any) -> None:
+    with cluster.report.step(node.minion, function) as changes:
+        args = {**cluster.settings.cluster, **args, "name": node.name, "owner": OWNER}
+        answer = cluster.fleet.call(cluster.operator_of(node), f"saltbridge.{function}", **args)
+        changes.update(answer["changes"])
+        cluster.report.warnings += answer.get("warnings", [])
+
+
+def _install(cluster: Cluster, node: Node) -> None:
+    try:
+        cluster.apply_slot(node, "install", cluster.pinned)
+        _restart_kubelet(cluster, node, "restart the kubelet", node.version)
+    except UpgradeError as error:
+        try:
+            version = _restore(cluster, node)
+        except UpgradeError as second:
+            raise UpgradeError(f"{error}\nThe node needs attention, because then {second}") from None
+        raise UpgradeError(
+            f"{error}\n{node.minion} has its old files again, and kubelet {version} is ready."
+        ) from None
+    with cluster.report.step(node.minion, "keep the new files"):
+        cluster.fleet.call(node.minion, "kube_upgrade_node.commit", journal=_JOURNAL)
+
+
+def _restore(cluster: Cluster, node: Node) -> str:
+    answer = cluster.call(node, "restore the old files", "kube_upgrade_node.restore", journal=_JOURNAL)
+    install = cluster.settings.slots.get("install")
+    if cluster.pinned and install and install.sls != DEFAULT_INSTALL:
+        # Only the site's states know how to take back a package or a configuration.
+        cluster.apply_slot(node, "install", {}, "install without the overrides")
+    version = str(answer["data"]["version"] or node.status["kubelet_version"])
+    _restart_kubelet(cluster, node, "restart the old kubelet", version)
+    return version
+
+
+def _restart_kubelet(cluster: Cluster, node: Node, step: str, version: str | None) -> None:
+    files = node.survey["files"]
+    # On a hyperkube control node, the new kubelet is what starts the new API server.
+    moves = node.role == "control" and "hyperkube" in files and "kubelet" not in files
+    args = {"api_server_moves": moves, **node.survey["kubelet"], "node": node.name, "version": version}
+    cluster.call(node, step, "saltbridge.restart_kubelet", **args)

@@ -1,0 +1,153 @@
+"""The phases of a rollout, in their order."""
+
+from __future__ import annotations
+
+import contextlib
+
+from . import node as one_node
+from . import preflight, versions
+from .cluster import FLEET, Cluster, together
+from .fleet import Fleet, RefusalError
+from .migration import Migration
+from .report import Report, UpgradeError
+from .saved import SavedOverrides
+from .settings import Settings
+
+
+def run(settings: Settings, fleet: Fleet, saved: SavedOverrides, report: Report, test: bool) -> None:
+    cluster = Cluster(settings, fleet, saved, report)
+    preflight.run(cluster)
+    migration = None if settings.migration is None else Migration(cluster, settings.migration)
+    if migration and not migration.is_pending():
+        migration = None
+    if not (migration or saved.unfinished or any(node.reasons for node in cluster.updated)):
+        report.lines.append("Every node is up to date.")
+        if not test:
+            _save_for_fleet(cluster)
+    elif test:
+        _describe(cluster, migration is not None)
+    else:
+        preflight.prove_pillar_is_read(cluster)
+        try:
+            _carry_out(cluster, migration)
+        finally:
+            # Functions outside a state run read the copy of pillar that the minion holds.
+            with contextlib.suppress(UpgradeError):
+                fleet.refresh([node.minion for node in cluster.updated])
+
+
+def _carry_out(cluster: Cluster, migration: Migration | None) -> None:
+    settings, report = cluster.settings, cluster.report
+    # A cluster that is half way through an upgrade may well fail, and must still be finished.
+    if "before" in settings.conformance_at and not cluster.saved.unfinished:
+        _run_conformance(cluster, "before")
+    if minions := [node.minion for node in cluster.updated if node.reasons or migration]:
+        with report.step(FLEET, "stage") as changes:
+            args = {"overrides": cluster.pinned, "images": settings.images}
+            answers = cluster.fleet.call_all(minions, "kube_upgrade_node.stage", **args)
+            changes.update(
+                {minion: answer["changes"] for minion, answer in answers.items() if answer["changes"]}
+            )
+    cluster.saved.mark(unfinished=True)
+    if migration:
+        migration.run()
+        with report.step(FLEET, "survey"):
+            preflight.survey(cluster)
+            preflight.assess(cluster)
+    if "control" in settings.update:
+        _upgrade(cluster, "control")
+        cluster.apply_slot(cluster.first, "addons", cluster.pinned)
+        _await_rollouts(cluster)
+    if "compute" in settings.update:
+        _check_api_server(cluster)
+        _upgrade(cluster, "compute")
+    if "after" in settings.conformance_at:
+        _run_conformance(cluster, "after")
+    _save_for_fleet(cluster)
+    cluster.saved.mark(unfinished=False)
+    report.changes.setdefault(FLEET, {})["finished"] = True
+
+
+def _upgrade(cluster: Cluster, role: str) -> None:
+    for wave in cluster.waves([node for node in cluster.with_role(role) if node.reasons]):
+        together(wave, lambda node: one_node.upgrade(cluster, node))
+
+
+def _run_conformance(cluster: Cluster, moment: str) -> None:
+    args = {"name": f"kube_upgrade-{moment}", **cluster.settings.cluster, **cluster.settings.conformance}
+    cluster.call(cluster.first, f"conformance {moment}", "saltbridge.run_conformance", **args)
+
+
+def _await_rollouts(cluster: Cluster) -> None:
+    asked = cluster.settings.rollouts
+    for args in [{"namespace": "kube-system"}] if asked is None else asked:
+        with cluster.report.step(cluster.first.minion, "rollout_finished"):
+            try:
+                cluster.fleet.call(
+                    cluster.first.minion, "saltbridge.wait_rollout", **{**cluster.settings.cluster, **args}
+                )
+            except RefusalError as error:
+                if asked is not None or error.code != "not_found":
+                    raise
+
+
+def _check_api_server(cluster: Cluster) -> None:
+    """The kubelet's own guard would find this too, but only after a drain."""
+    wanted = [node.version for node in cluster.with_role("compute") if node.reasons and node.version]
+    if not wanted:
+        return
+    with cluster.report.step(cluster.first.minion, "check the API server"):
+        args = {**cluster.settings.cluster, "name": cluster.first.name}
+        server = cluster.fleet.call(cluster.first.minion, "saltbridge.node_status", **args)["data"][
+            "server_version"
+        ]
+        if versions.minor(server) < max(map(versions.minor, wanted)):
+            raise UpgradeError(f"it is still {server}; a slot such as first_control must upgrade it")
+
+
+def _save_for_fleet(cluster: Cluster) -> None:
+    saved, overrides = cluster.saved, cluster.pinned
+    if overrides.items() <= saved.fleet.items():
+        return
+    readers = cluster.fleet.readers_of_saved_overrides() | {node.minion for node in cluster.nodes}
+    if behind := sorted(minion for minion in readers if not saved.holds(minion, overrides)):
+        cluster.report.warnings.append(
+            f"The overrides are not saved for the fleet, since {', '.join(behind)} would get them undrained."
+        )
+        return
+    with cluster.report.step(FLEET, "save") as changes:
+        saved.save_for_fleet(overrides)
+        changes.update(overrides)
+
+
+def _describe(cluster: Cluster, migrates: bool) -> None:
+    settings, report = cluster.settings, cluster.report
+    if not all(node.survey["reads_saved"] for node in cluster.updated):
+        report.warnings.append(f"Only a real run can prove that every node reads {cluster.saved.path}.")
+    before = "before" in settings.conformance_at and not cluster.saved.unfinished
+    phases = [
+        *(["conformance"] if before else []),
+        "stage",
+        *(["Calico migration"] if migrates else []),
+        *(["control nodes", "add-ons"] if "control" in settings.update else []),
+        *(["compute nodes"] if "compute" in settings.update else []),
+        *(["conformance"] if "after" in settings.conformance_at else []),
+    ]
+    report.changes[FLEET] = {"phases": phases}
+    report.lines.append(
+        f"Would run: {', '.join(phases)}. The control plane ends at 1.{cluster.target_minor}."
+    )
+    report.lines += [f"{node.minion} is done." for node in cluster.updated if not node.reasons]
+    for number, wave in enumerate(cluster.waves([node for node in cluster.updated if node.reasons]), 1):
+        for node in wave:
+            current, target = node.survey["current"], node.survey["target"]
+            report.changes[node.minion] = {
+                "wave": number,
+                "because": node.reasons,
+                "steps": one_node.steps(cluster, node),
+                "images": {
+                    key: {"old": current.get(key), "new": new}
+                    for key, new in target.items()
+                    if new != current.get(key)
+                },
+            }

@@ -1,0 +1,62 @@
+"""Kubernetes' version-skew policy, applied to where a rollout is going."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from .report import UpgradeError
+
+
+def minor(version: str) -> int:
+    found = re.match(r"v?1\.(\d+)", version)
+    if not found:
+        raise UpgradeError(f"cannot read {version!r} as a version of Kubernetes 1")
+    return int(found[1])
+
+
+def matches(actual: str, wanted: str) -> bool:
+    return bool(re.match(re.escape(wanted.lstrip("v")) + r"($|[.+-])", actual.lstrip("v")))
+
+
+def of_kubelet(explicit: str | None, image: str | None, replaced: bool) -> str | None:
+    """Return the version that a kubelet must come back with, or None if it keeps its own."""
+    tag = re.search(r":(?:v1\.(\d+)\.\d+|v?1\.(\d\d))(?![\d])[^/@]*(@|$)", image or "")
+    tagged = f"1.{tag[1] or tag[2]}" if tag else None
+    if explicit and tagged and minor(explicit) != minor(tagged):
+        raise UpgradeError(f"kubernetes_version is {explicit}, but the kubelet's image is {image}")
+    if replaced and not (explicit or tagged):
+        raise UpgradeError(
+            f"cannot tell the version of {image} from its tag; set the override kubernetes_version"
+        )
+    return explicit or (tagged if replaced else None)
+
+
+def check_skew(server: str, control: list[str], kubelets: Mapping[str, tuple[str, str]]) -> int:
+    """
+    Return the minor version that the control plane will have.
+
+    `control` holds the versions that control nodes are going to, and `kubelets`
+    each minion's version now and afterwards.
+    """
+    target = max(map(minor, [server, *control]))
+    if target > minor(server) + 1:
+        raise UpgradeError(
+            f"the API server is {server}, and cannot skip a minor version on its way to 1.{target}"
+        )
+    problems = []
+    for minion, versions in kubelets.items():
+        for version in dict.fromkeys(versions):
+            allowed = 3 if minor(version) >= 25 else 2
+            if minor(version) > target:
+                problems.append(
+                    f"{minion}: kubelet {version} would be newer than the control plane, 1.{target}"
+                )
+            elif minor(version) < target - allowed:
+                problems.append(
+                    f"{minion}: kubelet {version} would be more than {allowed} minor versions "
+                    f"behind the control plane, 1.{target}"
+                )
+    if problems:
+        raise UpgradeError("\n".join(problems))
+    return target

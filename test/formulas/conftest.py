@@ -1,0 +1,19 @@
+import importlib
+import sys
+
+import pytest
+
+from rig.process import REPOSITORY, TOOLS
+from rig.salt import SERIES, salt_call
+
+
+@pytest.fixture(scope="session")
+def load():
+    """Imports one of the project's Salt modules into this process, where a test takes no time."""
+    salt_call()
+    libraries = next((TOOLS / f"salt-{SERIES[0]}").glob("lib/*/site-packages"))
+    folders = [str(libraries), str(REPOSITORY / "states/_modules"), str(REPOSITORY / "states/_states")]
+    sys.path += folders
+    yield importlib.import_module
+    for folder in folders:
+        sys.path.remove(folder)

@@ -1,0 +1,265 @@
+"""The rollout's decisions, against a stand-in for the minions. test/cluster runs it against real ones."""
+
+import pytest
+import yaml
+
+from rig.process import REPOSITORY
+
+KUBELET = "kubernetes_kubelet_image"
+NEW = {KUBELET: "node:v1.34.3"}
+CALICO = {"kubernetes_calico_image": "calico/node:v3.1.3"}
+MINIONS = ["ctl1", "ctl2", "cmp1", "cmp2", "cmp3"]
+
+
+class Minions:
+    """`calls` lists (minion, what) in order. A pair in `failing` fails once."""
+
+    def __init__(self, error, saved):
+        self._error, self._saved = error, saved
+        self.calls, self.failing = [], set()
+        self.server, self.kubelets = "v1.33.4", dict.fromkeys(MINIONS, "v1.33.4")
+        self.cordons, self.readers, self.phase = {}, set(MINIONS), "not started"
+
+    def muster(self, target):
+        return [minion for minion in MINIONS if minion.startswith(target.rstrip("*"))]
+
+    def refresh(self, minions):
+        pass
+
+    def readers_of_saved_overrides(self):
+        return self.readers
+
+    def apply(self, minion, slot, pillar, changes):
+        self._note(minion, slot.sls[0] + ("" if pillar["saltbridge"]["overrides"] else " as before"))
+        if slot.sls == ["first_control"]:
+            self.server = "v1.34.3"
+
+    def call_all(self, minions, function, **args):
+        return {minion: self.call(minion, function, **args) for minion in minions}
+
+    def call(self, minion, function, **args):
+        function = function.partition(".")[2]
+        if not args.get("test"):
+            detail = {"drain": args.get("name"), "uncordon": args.get("name"), "restart_kubelet": args.get("version")}
+            self._note(minion, f"{function} {detail.get(function) or ''}".strip())
+        data = getattr(self, f"_{function}", lambda *_, **__: {})(minion, **args)
+        return {"changes": {}, "data": data}
+
+    def _note(self, *call):
+        self.calls.append(call)
+        if call in self.failing:
+            self.failing.remove(call)
+            raise self._error("it broke")
+
+    def _pin(self, _, overrides, **__):
+        return {key: f"{value}@sha256:0" if "image" in key else value for key, value in overrides.items()}
+
+    def _survey(self, minion, overrides, **_):
+        behind = KUBELET in overrides and self.kubelets[minion][:5] not in overrides[KUBELET]
+        return {
+            **{"node": minion, "current": {}, "target": overrides, "files": ["kubelet"], "reads_saved": True},
+            "kubelet": {"name": "kubelet", "version": overrides.get("kubernetes_version")},
+            **{"calico_node": {"name": "calico-node"}, "calico_health": {"name": "calico"}, "journals": []},
+            "pending": {"kubelet": "/usr/bin/kubelet"} if behind else {},
+        }
+
+    def _saved_pillar(self, _):
+        token = self._saved.read_text().partition('"token": "')[2].partition('"')[0]
+        return {"overrides": {}, "saved": {"token": token}}
+
+    def _statuses(self, minion, nodes, **_):
+        return {name: self._node_status(minion, name) for name in nodes}
+
+    def _node_status(self, _, name):
+        cordon = {"unschedulable": name in self.cordons, "cordon_owner": self.cordons.get(name)}
+        return {"kubelet_version": self.kubelets[name], "server_version": self.server, **cordon}
+
+    def _drain(self, _, name, owner, test=False, **__):
+        if not test:
+            self.cordons.setdefault(name, owner)
+
+    def _uncordon(self, _, name, owner):
+        if self.cordons.get(name) == owner:
+            del self.cordons[name]
+
+    def _restart_kubelet(self, minion, version, **_):
+        self.kubelets[minion] = "v" + (version or self.kubelets[minion]).lstrip("v")
+
+    def _restore(self, minion, **_):
+        return {"version": "v1.33.4"}
+
+    def _calico_check_migration(self, *_, **__):
+        return {"phase": self.phase}
+
+
+class Site:
+    def __init__(self, load, folder):
+        self._package, self._check = load("kube_upgrade"), load("kube_images").checked
+        self._error = self._package.report.UpgradeError
+        self._opts = {"pillar_roots": {"base": [folder]}, "cachedir": folder}
+        self.path = folder / "kube_upgrade_saved.sls"
+        self.path.touch()
+        self.minions = Minions(self._error, self.path)
+
+    def open_saved(self):
+        return self._package.saved.SavedOverrides(None, self._opts)
+
+    def saved(self):
+        with self.open_saved() as saved:
+            return saved
+
+    def upgrade(self, test=False, **pillar):
+        package, report = self._package, self._package.report.Report(lambda _: None)
+        slots = {name: name for name in package.settings.SLOTS}
+        pillar = {"control": "ctl*", "compute": "cmp*", "overrides": NEW, "slots": slots, **pillar}
+        self.minions.calls.clear()
+        try:
+            with self.open_saved() as saved:
+                package.rollout.run(package.settings.read(pillar, self._check), self.minions, saved, report, test)
+        except self._error as error:
+            return report.result("upgrade", str(error))
+        return report.result("upgrade", test=test)
+
+    def did(self, *starts):
+        return [f"{minion} {what}" for minion, what in self.minions.calls if what.startswith(starts)]
+
+
+@pytest.fixture
+def site(load, tmp_path):
+    return Site(load, tmp_path)
+
+
+def test_the_steps_come_in_their_order(site):
+    assert site.upgrade(conformance={"before": True, "after": "yes"})["result"] is True
+
+    def node(name, operator, *more):
+        own = ["certificates", "runtime", "install", "restart_kubelet 1.34", "commit", *more, "calico_health"]
+        start = [f"{name} before_drain", f"{name} begin", f"{operator} drain {name}"]
+        return [*start, *(f"{name} {step}" for step in own), f"{operator} uncordon {name}"]
+
+    calls = site.did("")
+    assert calls[calls.index("ctl1 run_conformance") :] == [
+        "ctl1 run_conformance",
+        *(f"{minion} stage" for minion in MINIONS),
+        "ctl1 first_control",
+        *node("ctl1", "ctl2", "addon_manager"),
+        *node("ctl2", "ctl1", "addon_manager"),
+        *("ctl1 addons", "ctl1 wait_rollout", "ctl1 node_status"),
+        *node("cmp1", "ctl1"),
+        *node("cmp2", "ctl1"),
+        *node("cmp3", "ctl1"),
+        "ctl1 run_conformance",
+    ]
+    assert (site.saved().fleet, site.saved().nodes) == ({KUBELET: "node:v1.34.3@sha256:0"}, {})
+    again = site.upgrade(conformance={"before": True})
+    assert (again["result"], again["changes"], site.did("drain", "run_")) == (True, {}, [])
+
+
+def test_a_failure_stops_after_its_wave_and_the_next_run_carries_on(site):
+    site.minions.failing = {("cmp2", "restart_kubelet 1.34")}
+    failed = site.upgrade(at_once="70%")
+    assert failed["comment"].startswith('cmp2 failed at "restart the kubelet": it broke\ncmp2 has its old files')
+    assert [what for minion, what in site.minions.calls if minion == "cmp2"][-3:] == [
+        "restore",
+        "install as before",
+        "restart_kubelet v1.33.4",
+    ]
+    assert site.minions.cordons == {"cmp2": "kube_upgrade"}
+    assert (site.saved().fleet, sorted(site.saved().nodes)) == ({}, ["cmp1", "ctl1", "ctl2"])
+
+    assert site.upgrade()["result"] is True
+    assert site.did("drain", "first_control") == ["ctl1 drain cmp2", "ctl1 drain cmp3"]
+
+
+def test_a_node_left_cordoned_goes_first_and_an_administrators_cordon_stays(site):
+    site.minions.cordons = {"cmp3": "kube_upgrade", "cmp1": None}
+    assert site.upgrade(test=True)["changes"]["cmp1"]["steps"][-1] == "leave its cordon"
+    site.upgrade()
+    assert site.did("drain cmp") == ["ctl1 drain cmp3", "ctl1 drain cmp1", "ctl1 drain cmp2"]
+    assert site.minions.cordons == {"cmp1": None}
+
+
+def test_failed_add_ons_are_tried_again_although_every_node_is_done(site):
+    site.minions.failing = {("ctl1", "addons")}
+    assert site.upgrade(update="control")["result"] is False
+    assert site.upgrade(update="control")["result"] is True
+    assert site.did("addons", "drain") == ["ctl1 addons"]
+
+
+def test_the_fleet_gets_the_overrides_only_when_no_reader_is_behind(site):
+    assert "cmp1, cmp2, cmp3 would get them undrained" in site.upgrade(update="control")["warnings"][0]
+    assert "cmp2, cmp3 would" in site.upgrade(compute="cmp1")["warnings"][0]
+    assert not site.saved().fleet
+    site.upgrade(update="compute")
+    assert site.saved().fleet
+
+
+def test_the_simple_mode_drains_nothing(site):
+    assert site.upgrade(simple=True)["result"] is True
+    assert not site.did("drain", "uncordon")
+    assert len(site.did("restart_kubelet")) == len(MINIONS)
+
+
+def test_no_compute_node_is_drained_while_the_api_server_is_behind(site):
+    assert "it is still v1.33.4" in site.upgrade(slots={})["comment"]
+    assert not site.did("drain cmp")
+
+
+def test_a_migration_that_fails_on_a_node_is_undone_and_aborted(site):
+    site.minions.failing = {("ctl2", "calico_config"), ("ctl1", "restore")}
+    comment = site.upgrade(overrides=CALICO, calico_migration=True)["comment"]
+    assert site.did("calico_", "restore")[-5:] == [
+        "ctl2 calico_config",
+        "ctl1 restore",
+        "ctl2 restore",
+        "ctl2 calico_config as before",
+        "ctl1 calico_abort_migration",
+    ]
+    assert 'Then ctl1 failed at "Calico migration: restore files"' in comment
+    assert not site.saved().nodes
+
+
+def test_calico_is_rolled_node_by_node_once_the_migration_is_complete(site):
+    site.minions.phase = "completed"
+    site.upgrade(overrides=CALICO, calico_migration=True)
+    assert not site.did("calico_start", "calico_config")
+    assert len(site.did("drain")) == len(MINIONS)
+
+
+@pytest.mark.parametrize(
+    ("pillar", "kubelet", "message"),
+    [
+        ({"overrides": {KUBELET: "node:v1.35.0"}}, "v1.33.4", "cannot skip a minor version"),
+        ({"update": "compute"}, "v1.33.4", "cmp1: kubelet 1.34 would be newer than the control plane, 1.33"),
+        ({"update": "control"}, "v1.30.1", "cmp3: kubelet v1.30.1 would be more than 3 minor versions behind"),
+        ({"overrides": {KUBELET: "node:latest"}}, "v1.33.4", "set the override kubernetes_version"),
+        ({"overrides": {**NEW, "kubernetes_version": "1.33"}}, "v1.33.4", "but the kubelet's image is"),
+        ({"calico_migration": True}, "v1.33.4", "must name the Calico 3 images"),
+        ({"calico_migration": True, "update": "control"}, "v1.33.4", "must reach every node"),
+        ({"control": None}, "v1.33.4", "kube_upgrade:control is not set"),
+        ({"batch": 2}, "v1.33.4", "unknown key batch"),
+        ({"at_once": 0}, "v1.33.4", "at_once must be a number or a percentage"),
+        ({"simple": "perhaps"}, "v1.33.4", "simple must be true or false"),
+        ({"slots": {"certs": "a"}}, "v1.33.4", "unknown key certs"),
+    ],
+)
+def test_preflight_refuses(site, pillar, kubelet, message):
+    site.minions.kubelets["cmp3"] = kubelet
+    result = site.upgrade(**pillar)
+    assert result["result"] is False
+    assert message in result["comment"]
+    assert not site.did("stage", "drain")
+
+
+def test_a_file_that_holds_other_pillar_is_not_overwritten(site):
+    site.path.write_text("password: precious\n")
+    assert "refusing to overwrite" in site.upgrade()["comment"]
+    assert site.path.read_text() == "password: precious\n"
+
+
+@pytest.mark.parametrize("example", ["pillar.example", "kubeadm/pillar.example"])
+def test_the_example_pillar_is_accepted(load, example):
+    pillar = yaml.safe_load((REPOSITORY / "formulas/kube_upgrade" / example).read_text())["kube_upgrade"]
+    settings = load("kube_upgrade").settings.read(pillar, load("kube_images").checked)
+    assert settings.migration is None
+    assert settings.overrides["kubernetes_version"] == "v1.34.3"
