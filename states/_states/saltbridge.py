@@ -1018,6 +1018,7 @@ def tools_installed(
     name: Any = None,
     tools: Any = None,
     image: Any = None,
+    tools_mount: Any = None,
     mode: Any = None,
     user: Any = None,
     group: Any = None,
@@ -1029,6 +1030,7 @@ def tools_installed(
     auth: Any = None,
     registries: Any = None,
     via: Any = None,
+    runtime: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
@@ -1036,7 +1038,9 @@ def tools_installed(
     Fill one directory with files from several images, all or nothing.
 
     The tools are fetched in parallel and installed as one change, with the
-    guarantees of extract. One rollback of the directory takes them all back.
+    guarantees of extract. One rollback of the directory takes them all back. A
+    tool's command runs in Docker or containerd, and again only when it or its image
+    changes.
 
     Arguments:
 
@@ -1053,8 +1057,12 @@ def tools_installed(
     tools[].image (text)
         The tool's image. When unset: the state's.
 
-    tools[].source (list of text, required)
+    tools[].source (list of text)
         The file in the image. Of several, the first that exists is taken.
+
+    tools[].command (text or list of text)
+        In place of source: a command that is run in the image, without its entry point. All
+        that it writes in tools_mount is installed.
 
     tools[].mode (octal mode)
         The file's mode. When unset: the state's.
@@ -1064,6 +1072,10 @@ def tools_installed(
 
     image (text)
         The image of each tool that names none.
+
+    tools_mount (text)
+        Where a command sees the directory, which starts out empty for it. When unset: at
+        name.
 
     mode (octal mode)
         The mode of each file. When unset: the image's.
@@ -1116,6 +1128,10 @@ def tools_installed(
         Where the image is read. With auto, what is already on this host comes before the
         registry.
 
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd.
+
     timeout (duration, default 15m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1134,6 +1150,7 @@ def tools_installed(
         "name": name,
         "tools": tools,
         "image": image,
+        "tools_mount": tools_mount,
         "mode": mode,
         "user": user,
         "group": group,
@@ -1145,6 +1162,7 @@ def tools_installed(
         "auth": auth,
         "registries": registries,
         "via": via,
+        "runtime": runtime,
         "timeout": timeout,
     }
     return _apply("install_tools", ["tools.image", "image"], declared, kwargs)
