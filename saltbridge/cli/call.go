@@ -150,12 +150,16 @@ func (p Program) callLocally(ctx context.Context, machine *machine, request wire
 	defer engine.Close()
 	// A dead job that was adopted on the way is left to the next engine.
 	defer engine.Stop(0, op.ErrShutdown)
-	// No daemon will carry the job on, so a signal cancels it.
-	defer context.AfterFunc(ctx, func() { engine.Cancel(request.ID, errInterrupted) })()
 	if ctx.Err() != nil {
 		return errInterrupted
 	}
-	outcome, err := engine.Do(context.WithoutCancel(ctx), daemon.SubmissionOf(request), onProgress)
+	// No daemon will carry the job on, so a signal cancels it.
+	calling, interrupt := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer interrupt(nil)
+	defer context.AfterFunc(ctx, func() { interrupt(errInterrupted) })()
+	submission := daemon.SubmissionOf(request)
+	submission.Attached = true
+	outcome, err := engine.Do(calling, submission, onProgress)
 	if err == nil {
 		err = show(daemon.ResultOf(request.ID, outcome))
 	}

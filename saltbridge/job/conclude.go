@@ -41,7 +41,7 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	job.writing.Lock()
 	r = job.snapshot()
 	r.Finished, r.Outcome, r.Reports, r.Facts = time.Now(), &outcome, reports, nil
-	r.Undone = errors.Is(end.err, op.ErrUndone)
+	r.Undone, r.NotStopped = errors.Is(end.err, op.ErrUndone), errors.Is(end.err, op.ErrNotStopped)
 	if job.stored || changed {
 		job.stored = e.storeOutcome(&r)
 	}

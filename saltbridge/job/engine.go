@@ -37,13 +37,17 @@ type Engine struct {
 	slots    chan struct{}
 	workers  sync.WaitGroup
 	trimming sync.Mutex
+	// stopping ends when Stop is called.
+	stopping  context.Context
+	beginStop context.CancelFunc
+	// patrolInterval is how soon a daemon notices a job whose process has died.
+	patrolInterval time.Duration
 
 	// admitting makes "look for the job, else start it" one step. It is taken
 	// before mu.
 	admitting sync.Mutex
 
 	mu      sync.Mutex // guards what follows
-	closing bool
 	running map[string]*job
 	// recent holds finished jobs that the store cannot answer for.
 	recent      map[string]*job
@@ -62,7 +66,10 @@ func Open(options Options) (*Engine, error) {
 		running:    map[string]*job{},
 		recent:     map[string]*job{},
 		lastReport: map[string]*job{},
+
+		patrolInterval: 2 * time.Second,
 	}
+	e.stopping, e.beginStop = context.WithCancel(context.Background())
 	var err error
 	for _, folder := range []string{openDir, finishedDir, aliasDir, keptDir, unreportedDir} {
 		err = errors.Join(err, durable.MkdirAll(e.store.path(folder, "")))
@@ -81,8 +88,8 @@ func Open(options Options) (*Engine, error) {
 // contexts with the cause. With op.ErrShutdown their records stay open for the
 // next engine.
 func (e *Engine) Stop(grace time.Duration, cause error) {
-	e.mu.Lock()
-	e.closing = true
+	e.mu.Lock() // so that no job is launched from here on
+	e.beginStop()
 	e.mu.Unlock()
 	idle := make(chan struct{})
 	go func() {
@@ -153,7 +160,7 @@ func (e *Engine) launch(job *job, unlock func(), deadline time.Time, work func(c
 	job.cancel = cancel
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closing {
+	if e.stopping.Err() != nil {
 		cancel(nil)
 		unlock()
 		return op.ErrShutdown
@@ -221,11 +228,4 @@ func (e *Engine) kindOf(function string) op.Kind {
 		return operation.Kind
 	}
 	return op.Action
-}
-
-// Cancel ends the context of a job that this process runs.
-func (e *Engine) Cancel(id string, cause error) {
-	if job := e.inMemory(canonicalID(id)); job != nil && job.cancel != nil {
-		job.cancel(cause)
-	}
 }

@@ -200,3 +200,70 @@ func TestManyCallersOfOneIDShareOneRun(t *testing.T) {
 	callers.Wait()
 	expect(t, "runs", w.applied.Load(), 20)
 }
+
+func TestOnlyAWatchOfAnotherSaltRunKeepsARunFromJoining(t *testing.T) {
+	w := newWorld(t)
+	w.hold()
+	p := w.start()
+	begin := func(id, run string, triggered bool) string {
+		submission := call(id, "run", "a", "slow")
+		submission.RunID, submission.Triggered = run, triggered
+		return p.begin(submission)
+	}
+	begin("first", "run-1", true)
+	expect(t, "the same watch", begin("again", "run-1", true), "first")
+	expect(t, "the next run, in which no watch fires", begin("plain", "run-2", false), "first")
+	expect(t, "a later change", begin("later", "run-3", true), "later")
+}
+
+func TestWaitingForADryRunGivesADryRunsResult(t *testing.T) {
+	p := newWorld(t).start()
+	dry := call("dry", "set", "a", "1")
+	dry.Test = true
+	expect(t, "wait", p.ask("wait", p.begin(dry)), Outcome{Changes: Values{"a": change("", "1")}, Data: Values{}})
+}
+
+func TestCancelFailsWhenTheWorkMayGoOn(t *testing.T) {
+	w := newWorld(t)
+	w.apply = func(ctx context.Context, call *op.Call, _ *workArgs) error {
+		call.Progressf("held")
+		<-ctx.Done()
+		return op.ErrNotStopped
+	}
+	p := w.start()
+	p.awaitProgress(p.begin(call("one", "poke", "a", "1")), "held")
+	outcome := p.ask("cancel", "one")
+	expect(t, "the result", outcome.Result, new(false))
+	expect(t, "the comment", outcome.Comment, "cannot stop the work of one: canceled: it may still be running")
+}
+
+func TestAnAttachedCallerCancelsItsOwnJobAndLeavesOneThatItJoined(t *testing.T) {
+	w := newWorld(t)
+	w.hold()
+	daemon, local := w.start(), w.start()
+	daemon.awaitProgress(daemon.begin(call("theirs", "run", "a", "slow")), "held")
+	ctx, interrupt := context.WithCancelCause(t.Context())
+	own, twin := call("own", "run", "b", "slow"), call("twin", "run", "a", "slow")
+	own.Attached, twin.Attached = true, true
+
+	outcome, err := local.Do(ctx, own, func(op.Progress) { interrupt(errCanceled) })
+	expect(t, "its own job", fmt.Sprint(outcome.Code, " ", err), "canceled <nil>")
+	_, err = local.Do(ctx, twin, func(op.Progress) {})
+	expect(t, "the joined call was interrupted", errors.Is(err, errCanceled), true)
+	expect(t, "the job that it joined", daemon.ask("job", "theirs").Data["status"], "running")
+}
+
+func TestOldJobsLoseTheirFilesPastTheBoundAtAnyDepth(t *testing.T) {
+	store := newWorld(t).start().store
+	for age, id := range []string{"new", "old"} {
+		results, past := filepath.Join(store.path(keptDir, id), "results"), time.Now().Add(-time.Duration(age)*time.Hour)
+		sparse, record := filepath.Join(results, "log"), store.path(finishedDir, id)
+		if err := errors.Join(os.MkdirAll(results, 0o700), os.WriteFile(sparse, nil, 0o600), os.Truncate(sparse, keptBytes+1),
+			os.WriteFile(record, nil, 0o600), os.Chtimes(record, past, past)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	expect(t, "the error", store.trim(10, func(string) bool { return false }), nil)
+	expect(t, "kept files", store.ids(keptDir), []string{"new"})
+	expect(t, "records", store.ids(finishedDir), []string{"new", "old"})
+}

@@ -18,6 +18,8 @@ type job struct {
 	done chan struct{}
 	// cancel is nil unless this process runs the job.
 	cancel context.CancelCauseFunc
+	// adopted is true when the process that began the job has died.
+	adopted bool
 	// acting is true from when the job has its locks and its slot.
 	acting atomic.Bool
 	// waitedFor is the job whose result a "wait" passed on.

@@ -123,9 +123,12 @@ func (e *Engine) planWait(call *op.Call, id string) (*op.Plan, error) {
 		if err != nil {
 			return op.Result{}, fmt.Errorf("%s has not ended: %w", id, err)
 		}
+		waiter := e.inMemory(call.JobID)
+		// What a dry run predicted must not pass for something that was done.
+		waiter.update(func(own *record) { own.Test = r.Test })
 		// A state's changes are owed to that state, so that its watchers fire.
 		if ended, _ := e.lookup(r.ID); r.StateID == "" && ended != nil {
-			e.inMemory(call.JobID).waitedFor.Store(ended)
+			waiter.waitedFor.Store(ended)
 		}
 		outcome := r.Outcome
 		result := op.Result{Changes: outcome.Changes, Comment: outcome.Comment, Data: outcome.Data, Warnings: outcome.Warnings}
@@ -151,12 +154,16 @@ func (e *Engine) planCancel(id string) (*op.Plan, error) {
 	changes := map[string]any{r.ID: op.Change{Old: before, New: string(op.Canceled)}}
 	return &op.Plan{Result: op.Result{Changes: changes, Comment: "Would cancel " + r.ID + "."}, Apply: func(ctx context.Context) (op.Result, error) {
 		job.cancel(errCanceled)
-		if _, err := job.wait(ctx, func(op.Progress) {}); err != nil {
+		ended, err := job.wait(ctx, func(op.Progress) {})
+		if err != nil {
 			return op.Result{}, fmt.Errorf("%s was told to stop, and has not yet: %w", r.ID, err)
+		}
+		if ended.NotStopped {
+			return op.Result{Changes: changes}, op.Errorf(op.Unavailable, "cannot stop the work of %s: %s", r.ID, ended.Outcome.Comment)
 		}
 		if after := job.summary().Status; after != string(op.Canceled) {
 			return op.Result{Comment: fmt.Sprintf("%s ended before it could be canceled: %s.", r.ID, after)}, nil
 		}
-		return op.Result{Changes: changes, Comment: "Canceled " + r.ID + "."}, nil
+		return op.Result{Changes: changes, Comment: "Canceled " + r.ID + ".", Warnings: ended.Outcome.Warnings}, nil
 	}}, nil
 }

@@ -34,6 +34,8 @@ type record struct {
 	Outcome  *Outcome  `json:"outcome,omitempty"`
 	// Undone says that the job died and left nothing, so it may be sent again.
 	Undone bool `json:"undone,omitempty"`
+	// NotStopped says that the job has ended, but its work may not have.
+	NotStopped bool `json:"not_stopped,omitempty"`
 	// Reports is the job whose unreported changes the outcome carries.
 	Reports string `json:"reports,omitempty"`
 }
@@ -41,6 +43,13 @@ type record struct {
 // reportKey is the same for all calls of one state.
 func (r *record) reportKey() string {
 	return digest(r.Function + "\x00" + r.Name + "\x00" + r.StateID)
+}
+
+// joins reports whether a running job does all that r asks for. A watch that
+// fires in another Salt run stands for a change that the job may have missed.
+func (r *record) joins(running record) bool {
+	sameTrigger := running.Triggered && running.RunID == r.RunID
+	return running.Fingerprint == r.Fingerprint && running.Outcome == nil && (!r.Triggered || sameTrigger)
 }
 
 // NewID returns a fresh job id. The prefix keeps YAML from reading it as a number.

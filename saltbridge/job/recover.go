@@ -15,14 +15,36 @@ import (
 // learn how its work ended.
 const leastRecoveryTime = 30 * time.Second
 
-// Recover adopts every job whose process has died. A daemon calls it at its
-// start; any engine also adopts the dead jobs that stand in a call's way.
+// lastTurnTime is how long an adopted job still waits for its locks after a
+// timeout or a cancel, since only it can stop its work.
+const lastTurnTime = 10 * time.Second
+
+// Recover adopts every job whose process has died, now and until Stop: a --local
+// call can die at any time. A daemon calls it at its start; any engine also
+// adopts the dead jobs that stand in a call's way.
 func (e *Engine) Recover() {
-	e.store.sweep(openDir, jobLock, e.locks)
 	e.store.sweep(finishedDir, jobLock, e.locks)
 	e.store.sweep(unreportedDir, reportLock, e.locks)
+	logged := map[string]bool{}
+	e.adoptAll(logged)
+	e.workers.Go(func() {
+		for {
+			select {
+			case <-e.stopping.Done():
+				return
+			case <-time.After(e.patrolInterval):
+				e.adoptAll(logged)
+			}
+		}
+	})
+}
+
+// adoptAll logs each job that it cannot adopt once.
+func (e *Engine) adoptAll(logged map[string]bool) {
+	e.store.sweep(openDir, jobLock, e.locks)
 	for _, id := range e.store.ids(openDir) {
-		if _, err := e.adopt(id); err != nil {
+		if _, err := e.adopt(id); err != nil && !errors.Is(err, op.ErrShutdown) && !logged[id] {
+			logged[id] = true
 			e.Log.Error("cannot recover a job", "job", id, "error", err)
 		}
 	}
@@ -54,13 +76,20 @@ func (e *Engine) await(ctx context.Context, job *job, onProgress func(op.Progres
 			job = next
 			break
 		}
-		select {
-		case <-ctx.Done():
-			return record{}, context.Cause(ctx)
-		case <-time.After(otherProcessPoll):
+		if err := pollPause(ctx); err != nil {
+			return record{}, err
 		}
 	}
 	return job.wait(ctx, onProgress)
+}
+
+func pollPause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(otherProcessPoll):
+		return nil
+	}
 }
 
 // adopt returns nil while another process runs the job.
@@ -91,7 +120,7 @@ func (e *Engine) adopt(id string) (*job, error) {
 
 	r.PID = os.Getpid()
 	job := newJob(*r)
-	job.stored = true
+	job.adopted, job.stored = true, true
 	deadline := time.Now().Add(max(time.Until(r.Deadline), leastRecoveryTime))
 	e.Log.Info("recovering a job", "job", id, "function", r.Function, "name", r.Name)
 	return job, e.launch(job, unlock, deadline, func(ctx context.Context) { e.settle(ctx, job) })
@@ -106,8 +135,13 @@ func (e *Engine) settle(ctx context.Context, job *job) {
 		return
 	}
 	release, err := e.takeLocks(ctx, r, call)
+	if err != nil && !op.ShuttingDown(ctx) {
+		lastTurn, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastTurnTime)
+		release, err = e.takeLocks(lastTurn, r, call)
+		cancel()
+	}
 	if err != nil {
-		e.conclude(ctx, job, scrubber, ending{err: err})
+		e.conclude(ctx, job, scrubber, ending{err: fmt.Errorf("%w; %w", err, op.ErrNotStopped)})
 		return
 	}
 	job.acting.Store(true)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"saltbridge/saltbridge/op"
 )
@@ -117,4 +118,66 @@ func TestStoredFormats(t *testing.T) {
 	if outcome := p.ask("job", "newer"); !outcome.Failed() || !strings.Contains(outcome.Comment, "newer saltbridge") {
 		t.Errorf("a newer format gave %+v", outcome)
 	}
+}
+
+func TestADaemonAdoptsAJobThatDiesLaterUnasked(t *testing.T) {
+	w := newWorld(t)
+	w.hold()
+	adopted := make(chan struct{})
+	w.recovered = func(context.Context, op.Facts) (op.Result, error) {
+		close(adopted)
+		return op.Result{}, nil
+	}
+	local, daemon := w.start(), w.start()
+	local.awaitProgress(local.begin(call("one", "run", "a", "slow")), "held")
+	daemon.patrolInterval = time.Millisecond
+	daemon.Recover()
+	local.exit()
+	select {
+	case <-adopted:
+	case <-time.After(patience):
+		t.Error("the job was not adopted")
+	}
+}
+
+func TestAnAdoptedJobThatIsCanceledInTheQueueStillCleansUp(t *testing.T) {
+	w := newWorld(t)
+	crashDuring(w, call("one", "set", "a", "slow"))
+	w.recovered = adoptAs(nil)
+	p := w.start()
+	unlock, err := p.locks.try("value:a")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.Recover()
+	p.awaitProgress("one", "waiting for another job on value:a")
+	job := p.inMemory("one")
+	job.report(op.Progress{})
+	job.cancel(errCanceled)
+	p.awaitProgress("one", "waiting for another job on value:a")
+	unlock()
+	expect(t, "what its recovery said", p.ask("wait", "one").Comment, "facts of a")
+}
+
+func TestAJobThatIsSentAgainWhileItIsBeingUndoneRuns(t *testing.T) {
+	w := newWorld(t)
+	submission := call("one", "set", "a", "slow")
+	crashDuring(w, submission)
+	w.recovered = func(context.Context, op.Facts) (op.Result, error) { return op.Result{}, op.ErrUndone }
+	p := w.start()
+	// Observe is called with the outcome stored and the job's lock still held.
+	undone, goOn := make(chan struct{}), make(chan struct{})
+	p.Observe = func(_ string, outcome Outcome, _ time.Duration) {
+		if outcome.Code == op.Interrupted {
+			close(undone)
+			<-goOn
+		}
+	}
+	p.Recover()
+	<-undone
+	impatient := call("one", "set", "a", "slow")
+	impatient.Args["timeout"] = "50ms"
+	expect(t, "a caller whose time is up first", p.do(impatient).Comment, "cannot start one: its id is in use")
+	time.AfterFunc(otherProcessPoll, func() { close(goOn) })
+	expect(t, "sent again", p.do(submission).Changes, Values{"a": change("", "slow")})
 }

@@ -3,7 +3,6 @@ package job
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
@@ -88,7 +87,7 @@ func (e *Engine) supervise(ctx context.Context, job *job, scrubber scrubber, rel
 		select {
 		case end = <-ended:
 		case <-time.After(cleanupTime):
-			e.conclude(ctx, job, scrubber, ending{err: errors.New("the work has not stopped, and may still change something")})
+			e.conclude(ctx, job, scrubber, ending{err: fmt.Errorf("the work did not stop when it was told to; %w", op.ErrNotStopped)})
 			go func() {
 				<-ended
 				release()

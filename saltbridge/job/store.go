@@ -140,7 +140,9 @@ func (s store) has(folder, id string) bool {
 func sizeOf(dir string) (size int64) {
 	entries, _ := os.ReadDir(dir) // most jobs keep nothing
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
+		if entry.IsDir() {
+			size += sizeOf(filepath.Join(dir, entry.Name()))
+		} else if info, err := entry.Info(); err == nil {
 			size += info.Size()
 		}
 	}
@@ -150,16 +152,19 @@ func sizeOf(dir string) (size int64) {
 // sweep removes the temporary files of writers that died. A temporary file is
 // named after its record, and is in use only while that record's lock is held.
 func (s store) sweep(folder string, lockName func(id string) string, locks *locks) {
-	temporaries, _ := filepath.Glob(s.path(folder, ".*")) // the pattern is well-formed
-	for _, path := range temporaries {
-		name := strings.TrimPrefix(filepath.Base(path), ".")
+	entries, _ := os.ReadDir(s.path(folder, "")) // as in ids
+	for _, entry := range entries {
+		name, temporary := strings.CutPrefix(entry.Name(), ".")
+		if !temporary {
+			continue
+		}
 		// The random suffix is digits, and so may the id's own end be.
 		var names []string
 		for end := len(strings.TrimRight(name, "0123456789")); end < len(name); end++ {
 			names = append(names, lockName(name[:end]))
 		}
 		if locks.allFree(names) {
-			_ = os.Remove(path) // the next start tries again
+			_ = os.Remove(s.path(folder, entry.Name())) // the next sweep tries again
 		}
 	}
 }

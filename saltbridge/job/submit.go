@@ -21,14 +21,21 @@ type Submission struct {
 	Test     bool
 	// Async answers with the job's id as soon as the job is recorded.
 	Async bool
+	// Attached cancels the job when the caller's context ends, for a process
+	// that nothing will outlive.
+	Attached bool
 	// StateID, RunID and Triggered are those of op.Call.
 	StateID, RunID string
 	Triggered      bool
 }
 
+// errIDBusy is an id whose lock is held, though there is no job to join: it has
+// just been undone, or another process has not recorded it yet.
+var errIDBusy = errors.New("its id is in use")
+
 // Do starts the job, or joins it, and waits for its outcome. An error means
 // that there is none yet: ctx has ended, or the engine is closing. The job
-// does not end with ctx.
+// does not end with ctx, unless it is attached.
 func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(op.Progress)) (Outcome, error) {
 	operation, err := e.Catalogue.Find(submission.Function)
 	if err != nil {
@@ -38,17 +45,29 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 	if err != nil {
 		return Failure(err), nil
 	}
-	for {
+	for giveUp := time.Now().Add(request.Timeout); ; {
 		job, err := e.admit(submission, request)
 		switch {
 		case errors.Is(err, op.ErrShutdown):
 			return Outcome{}, err
+		case errors.Is(err, errIDBusy) && time.Now().After(giveUp):
+			return Failure(op.Errorf(op.Conflict, "cannot start %s: %w", submission.ID, err)), nil
+		case errors.Is(err, errIDBusy):
+			if err := pollPause(ctx); err != nil {
+				return Outcome{}, err
+			}
+			continue
 		case err != nil:
 			return Failure(err), nil
-		case submission.Async:
+		// A job that was adopted before it acted is about to be undone.
+		case submission.Async && (!job.adopted || job.snapshot().Applying):
 			return e.detach(job), nil
 		}
-		r, err := e.await(ctx, job, onProgress)
+		await := e.await
+		if submission.Attached && job.cancel != nil {
+			await = awaitAttached
+		}
+		r, err := await(ctx, job, onProgress)
 		switch {
 		case err != nil && (ctx.Err() != nil || errors.Is(err, op.ErrShutdown)):
 			return Outcome{}, err
@@ -58,6 +77,12 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 			return *r.Outcome, nil
 		}
 	}
+}
+
+// awaitAttached passes the end of ctx on to the job, and lets it clean up.
+func awaitAttached(ctx context.Context, job *job, onProgress func(op.Progress)) (record, error) {
+	defer context.AfterFunc(ctx, func() { job.cancel(context.Cause(ctx)) })()
+	return job.wait(context.WithoutCancel(ctx), onProgress)
 }
 
 // detach records a job that nobody waits for, so that its id stays good.
@@ -89,10 +114,7 @@ func (e *Engine) admit(submission Submission, request *op.Request) (*job, error)
 	}
 	known, err := e.known(r, request)
 	if known == nil && err == nil && unlock == nil {
-		// The job may have ended, and left no trace, since the first try.
-		if unlock, err = e.locks.try(jobLock(r.ID)); unlock == nil && err == nil {
-			err = op.Errorf(op.Conflict, "job %s is running in another process", r.ID)
-		}
+		return nil, errIDBusy
 	}
 	if known != nil || err != nil {
 		if unlock != nil {
@@ -123,7 +145,7 @@ func (e *Engine) known(r record, request *op.Request) (*job, error) {
 		return nil, err
 	}
 	for _, job := range append(e.live(), e.foreign()...) {
-		if twin := job.snapshot(); twin.Fingerprint == r.Fingerprint && twin.Outcome == nil {
+		if twin := job.snapshot(); r.joins(twin) {
 			// Without this, a caller who sends its id again after a restart
 			// could find the twin finished, and run the work a second time.
 			if err := e.store.alias(r.ID, twin.ID); err != nil {
@@ -141,7 +163,7 @@ func (e *Engine) newRecord(submission Submission, request *op.Request) (record, 
 		return record{}, err
 	}
 	keyed := hmac.New(sha256.New, e.Dir.Key)
-	fmt.Fprintln(keyed, content, submission.Test, submission.Triggered)
+	fmt.Fprintln(keyed, content, submission.Test)
 	now := time.Now()
 	return record{
 		Format:      recordFormat,

@@ -40,6 +40,9 @@ var (
 	// ErrUndone is Recover's word that nothing of the job remains, so that a
 	// caller who sends it again starts afresh.
 	ErrUndone = errors.New("the job was interrupted and undone")
+	// ErrNotStopped marks a failure after which the work may go on, so that a
+	// cancel does not report success.
+	ErrNotStopped = errors.New("it may still be running")
 	// ErrInterrupted is Recover's word that the outcome cannot be learned.
 	ErrInterrupted = &Error{Code: Interrupted, Err: errors.New("the job was interrupted and its outcome is unknown; it was not repeated")}
 )
