@@ -3,23 +3,29 @@
 from rig.calico import write_config
 from rig.process import wait_until
 
-GROUP = "crd.projectcalico.org"
+CLASSIC, NATIVE = "crd.projectcalico.org/v1", "projectcalico.org/v3"
 
 
-def create(kubernetes, kind, plural, spec):
+def create(kubernetes, kind, plural, spec, api=CLASSIC):
+    group, version = api.split("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = {
-        "metadata": {"name": f"{plural}.{GROUP}"},
+        "metadata": {"name": f"{plural}.{group}"},
         "spec": {
-            "group": GROUP,
+            "group": group,
             "scope": "Cluster",
             "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
         },
     }
     kubernetes.api("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "POST", definition)
-    body = {"apiVersion": f"{GROUP}/v1", "kind": kind, "metadata": {"name": "default"}, "spec": spec}
-    wait_until(lambda: kubernetes.request(f"/apis/{GROUP}/v1/{plural}", "POST", body).status == 201, kind)
+    body = {"apiVersion": api, "kind": kind, "metadata": {"name": "default"}, "spec": spec}
+    wait_until(lambda: kubernetes.request(f"/apis/{api}/{plural}", "POST", body).status == 201, kind)
+
+
+def set_ready(kubernetes, ready):
+    patch = {"spec": {"datastoreReady": ready}}
+    kubernetes.api(f"/apis/{CLASSIC}/clusterinformations/default", "PATCH", patch)
 
 
 def test_the_kubernetes_datastore(node, kubernetes, short_tmp):
@@ -33,9 +39,7 @@ def test_the_kubernetes_datastore(node, kubernetes, short_tmp):
 
     waiting = node.begin("calico_health", checks="datastore", config=config, version="v3.30.3")
     waiting.wait_for_progress("datastore did not pass")
-    kubernetes.api(
-        f"/apis/{GROUP}/v1/clusterinformations/default", "PATCH", {"spec": {"datastoreReady": True}}
-    )
+    set_ready(kubernetes, True)
     assert "the kubernetes datastore is unlocked" in waiting.result().comment
     assert node.ok("calico_start_migration", config=config).changes == {}
 
@@ -49,3 +53,11 @@ def test_the_kubernetes_datastore(node, kubernetes, short_tmp):
 
     wrong = write_config(short_tmp / "d.cfg", **direct, k8sAPIToken="wrong")
     assert "Unauthorized" in node.ok("calico_status", checks="datastore", config=wrong).comment
+
+    # Calico's move to native resources leaves the old ones locked.
+    set_ready(kubernetes, False)
+    spec = {"calicoVersion": "v3.32.0", "datastoreReady": True}
+    create(kubernetes, "ClusterInformation", "clusterinformations", spec, NATIVE)
+    node.ok("calico_health", checks="datastore", config=config, version="3.32")
+    pinned = write_config(short_tmp / "e.cfg", kubeconfig=kubernetes.kubeconfig, calicoAPIGroup=CLASSIC)
+    assert "is locked" in node.ok("calico_status", checks="datastore", config=pinned).comment

@@ -68,27 +68,29 @@ func (c *Config) Read(ctx context.Context) (Cluster, error) {
 	case EtcdV3:
 		return c.readEtcdV3(ctx)
 	case Etcd:
-		return c.readEitherEtcd(ctx)
+		return readInService(ctx, c.readEtcdV3, c.readEtcdV2)
 	}
-	store, err := c.openKubernetes()
-	if err != nil {
-		return Cluster{}, err
-	}
-	return readResources(ctx, Kubernetes, store)
+	return c.readKubernetes(ctx)
 }
 
-// readEitherEtcd prefers v3, unless only v2 is in service: before a migration,
-// or after an aborted one.
-func (c *Config) readEitherEtcd(ctx context.Context) (Cluster, error) {
-	modern, err := c.readEtcdV3(ctx)
-	if err == nil && modern.Ready {
-		return modern, nil
+type reader func(context.Context) (Cluster, error)
+
+// readInService is for the two places between which a migration moves a
+// cluster, leaving the other locked. It takes the usual one, unless only the
+// other is in service or holds anything.
+func readInService(ctx context.Context, usual, other reader) (Cluster, error) {
+	first, err := usual(ctx)
+	if err == nil && first.Ready {
+		return first, nil
 	}
-	legacy, legacyErr := c.readEtcdV2(ctx)
-	if legacyErr == nil && (legacy.Ready || errors.Is(err, ErrNoData)) {
-		return legacy, nil
+	second, secondErr := other(ctx)
+	switch {
+	case secondErr == nil && (second.Ready || errors.Is(err, ErrNoData)):
+		return second, nil
+	case errors.Is(err, ErrNoData):
+		return first, fmt.Errorf("%w; %s", err, strings.TrimPrefix(secondErr.Error(), ErrNoData.Error()+": "))
 	}
-	return modern, err
+	return first, err
 }
 
 func (c *Config) readEtcdV2(ctx context.Context) (Cluster, error) {

@@ -97,8 +97,11 @@ func (c *Config) resolve(search Search) (err error) {
 	case c.Type == Kubernetes, c.Type == "" && len(c.Endpoints) == 0 && c.settings["etcdDiscoverySrv"] == "":
 		c.Type = Kubernetes
 		c.cluster.Context = cmp.Or(search.Cluster.Context, c.settings["k8sCurrentContext"])
-		c.cluster.Kubeconfig = cmp.Or(search.Cluster.Kubeconfig, c.settings["kubeconfig"])
-		if c.settings["k8sAPIEndpoint"] == "" && c.settings["kubeconfigInline"] == "" {
+		if c.cluster.Kubeconfig = search.Cluster.Kubeconfig; c.settings["kubeconfigInline"] != "" {
+			return nil
+		}
+		c.cluster.Kubeconfig = cmp.Or(c.cluster.Kubeconfig, c.settings["kubeconfig"])
+		if c.settings["k8sAPIEndpoint"] == "" {
 			c.cluster.Kubeconfig = cmp.Or(c.cluster.Kubeconfig, search.FallbackKubeconfig)
 		}
 		return nil

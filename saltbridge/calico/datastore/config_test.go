@@ -89,6 +89,8 @@ func TestErrorsNameTheCauseAndNoPassword(t *testing.T) {
 		header + "  etcdPassword: {hunter2}":                "line 5: etcdPassword must be text",
 		header + "  etcdPassword:hunter2":                   "line 5",
 		header + "  {etcdPassword:hunter2}":                 "space missing",
+		header + "etcdPassword: hunter2":                    "line 5: only apiVersion",
+		strings.Replace(sample, "spec:\n", "Specs:\n", 1):   "indent the settings under spec",
 		header + "  etcdEndpoint: http://a":                 `line 5: the key "etcdEndpoint" is unknown`,
 		header + "  etcdEndpoints: http://root:hunter2@a:1": "holds credentials",
 		header + "  etcdEndpoints: http://a:1,https://b:1":  "mix http and https",
@@ -103,6 +105,13 @@ func TestErrorsNameTheCauseAndNoPassword(t *testing.T) {
 		if !errors.Is(err, ErrBadConfig) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestAnInlineKubeconfigOverridesTheFilesOwn(t *testing.T) {
+	config, err := load(t, header+"  kubeconfig: /etc/kubeconfig\n  kubeconfigInline: text")
+	if err != nil || config.cluster.Kubeconfig != "" {
+		t.Errorf("got %+v, %v", config, err)
 	}
 }
 
@@ -121,8 +130,20 @@ func TestScrubFollowsWrappedLines(t *testing.T) {
 	}
 }
 
+func FuzzScrub(f *testing.F) {
+	f.Add("a.b (c", "with ")
+	f.Fuzz(func(t *testing.T, password, before string) {
+		config := &Config{settings: map[string]string{"etcdPassword": password}}
+		wrapped := strings.Join(strings.Fields(strings.ToValidUTF8(password, "\uFFFD")), "\n  ")
+		if output := strings.ToValidUTF8(before, "") + wrapped; wrapped != "" && !strings.Contains(config.Scrub(output), "[hidden]") {
+			t.Errorf("%q was not found in %q", password, output)
+		}
+	})
+}
+
 func FuzzFile(f *testing.F) {
 	f.Add([]byte(sample))
+	f.Add([]byte("\ufeffapiVersion: v1\r\nkind: calicoApiConfig\r\nspec: {etcdEndpoints: [a:1, b:2]}\r\n"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		settings, err := parseFile(text)
 		config := &Config{settings: settings}

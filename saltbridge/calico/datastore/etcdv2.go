@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -133,5 +132,5 @@ func (v *V2) ask(ctx context.Context, method, address string) (Entry, error) {
 	return Entry{}, fmt.Errorf("it answered %s", response.Status)
 }
 
-// IsTrue reads a flag as Calico does. A missing one is false.
-func (e Entry) IsTrue() bool { return strings.EqualFold(strings.TrimSpace(e.Value), "true") }
+// IsTrue reads a flag as Calico does: "True" is false, like a missing key.
+func (e Entry) IsTrue() bool { return e.Value == "true" }

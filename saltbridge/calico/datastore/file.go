@@ -23,6 +23,8 @@ func parseFile(text []byte) (map[string]string, error) {
 		APIVersion string               `yaml:"apiVersion"`
 		Kind       string               `yaml:"kind"`
 		Spec       map[string]yaml.Node `yaml:"spec"`
+		Metadata   yaml.Node            `yaml:"metadata"`
+		Strays     map[string]yaml.Node `yaml:",inline"`
 	}
 	if err := yaml.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &file); err != nil {
 		where := cmp.Or(lineNumber.FindString(err.Error()), "its start")
@@ -50,6 +52,10 @@ func parseFile(text []byte) (map[string]string, error) {
 	}
 	if !strings.EqualFold(strings.TrimSpace(file.Kind), "CalicoAPIConfig") {
 		return nil, errors.New("its kind must be CalicoAPIConfig")
+	}
+	// Without its settings, the file would seem to name the Kubernetes datastore.
+	for _, node := range file.Strays {
+		return nil, fmt.Errorf("near line %d: only apiVersion, kind, metadata and spec may be at the top; indent the settings under spec", node.Line)
 	}
 	switch strings.TrimSpace(file.APIVersion) {
 	case "v1":

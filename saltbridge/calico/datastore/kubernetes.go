@@ -6,22 +6,43 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/kube"
 )
 
-const customResources = "/apis/crd.projectcalico.org/v1/"
+// Calico keeps its resources in the first group, or from 3.32 on in either.
+const (
+	classicGroup = "crd.projectcalico.org/v1"
+	nativeGroup  = "projectcalico.org/v3"
+)
 
 // kubeResources reads Calico 3's resources from an API server.
 type kubeResources struct {
-	host   string
-	client rest.Interface
+	host, group string
+	client      rest.Interface
+}
+
+func (c *Config) readKubernetes(ctx context.Context) (Cluster, error) {
+	store, err := c.openKubernetes()
+	if err != nil {
+		return Cluster{}, err
+	}
+	if group := c.settings["calicoAPIGroup"]; group != "" {
+		return store.reader(strings.ToLower(group))(ctx)
+	}
+	return readInService(ctx, store.reader(classicGroup), store.reader(nativeGroup))
+}
+
+func (k kubeResources) reader(group string) reader {
+	k.group = group
+	return func(ctx context.Context) (Cluster, error) { return readResources(ctx, Kubernetes, k) }
 }
 
 func (c *Config) openKubernetes() (kubeResources, error) {
@@ -40,7 +61,7 @@ func (c *Config) openKubernetes() (kubeResources, error) {
 		config.CertFile, config.CertData = path, nil
 		config.KeyFile, config.KeyData = c.settings["k8sKeyFile"], nil
 	}
-	if insecure, _ := strconv.ParseBool(c.settings["k8sInsecureSkipTLSVerify"]); insecure {
+	if calico.IsYes(c.settings["k8sInsecureSkipTLSVerify"]) {
 		config.Insecure, config.CAFile, config.CAData = true, "", nil
 	}
 	client, err := discovery.NewDiscoveryClientForConfig(config)
@@ -71,10 +92,10 @@ func (c *Config) baseRESTConfig() (*rest.Config, error) {
 }
 
 func (k kubeResources) get(ctx context.Context, path string) ([]byte, error) {
-	result := k.client.Get().AbsPath(customResources + path).Do(ctx)
+	result := k.client.Get().AbsPath("/apis", k.group, path).Do(ctx)
 	switch err := result.Error(); {
 	case apierrors.IsNotFound(err):
-		return nil, fmt.Errorf("%w: %s has no %s", ErrNoData, k.host, customResources+path)
+		return nil, fmt.Errorf("%w: %s has no /apis/%s/%s", ErrNoData, k.host, k.group, path)
 	case err != nil:
 		return nil, fmt.Errorf("cannot read Calico's %s from %s: %w", path, k.host, err)
 	}

@@ -39,7 +39,7 @@ var variables = map[string]string{
 	"k8sClientQPS":             "",
 	"k8sClientBurst":           "",
 	"usePodCIDR":               "",
-	"calicoAPIGroup":           "",
+	"calicoAPIGroup":           "CALICO_API_GROUP",
 }
 
 func fromEnvironment(getenv func(string) string) map[string]string {
