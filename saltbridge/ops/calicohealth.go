@@ -136,19 +136,19 @@ func (h *Host) planCalicoHealth(ctx context.Context, call *op.Call, a *calicoHea
 			return nil, fmt.Errorf("cannot make the datastore check: %w", err)
 		}
 	}
-	first := node.Inspect(ctx, checks, required)
-	plan := &op.Plan{Result: calicoReport(first)}
-	if first.Healthy() {
-		return plan, nil
+	report := node.Inspect(ctx, checks, required)
+	// The wait is not left to an Apply, which would not be called, and so not
+	// name the checks, if one that hangs has used up the time already.
+	if !report.Healthy() && !call.Test {
+		report = node.Await(ctx, report, checks, required, func(report health.Report) { call.Progressf("%s", calicoVerdict(report)) })
 	}
-	plan.Comment = "Would wait. " + plan.Comment
-	plan.Apply = func(ctx context.Context) (op.Result, error) {
-		last := node.Await(ctx, first, checks, required, func(report health.Report) { call.Progressf("%s", calicoVerdict(report)) })
-		result := calicoReport(last)
-		if !last.Healthy() {
-			return result, op.Errorf(op.Unhealthy, "%s", result.Comment)
-		}
-		return result, nil
+	plan := &op.Plan{Result: calicoReport(report)}
+	switch {
+	case report.Healthy():
+	case call.Test:
+		plan.Comment = "Would wait. " + plan.Comment
+	default:
+		return plan, op.Errorf(op.Unhealthy, "%s", plan.Comment)
 	}
 	return plan, nil
 }

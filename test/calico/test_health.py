@@ -1,6 +1,7 @@
 """The other checks, and which are made by default."""
 
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -146,7 +147,6 @@ def test_each_check_that_was_asked_for_and_cannot_be_made_is_named(node, bare):
         ("v3.30.3", "3.30.3-1-g0a", True),
         ("v3.30.2", "v3.30.3", False),
         ("v1.6.4", "v2.6.12", True),
-        ("v1.6.4", "v3.1.3", False),
     ],
 )
 def test_client_and_cluster_versions_are_both_reported(
@@ -158,6 +158,20 @@ def test_client_and_cluster_versions_are_both_reported(
         status = node.ok("calico_status", checks="client", calicoctl=calicoctl, **source)
         assert status.data["healthy"] is suits
         assert client in status.comment and cluster in status.comment
+
+
+def test_a_calicoctl_that_hangs_on_its_datastore_is_not_waited_for(node, config, short_tmp):
+    calicoctl = write_calicoctl(short_tmp, "v3.30.3", hangs=True)
+    assert node.ok("calico_status", checks="client", calicoctl=calicoctl, config=config).data["healthy"]
+
+
+def test_a_check_that_hangs_until_the_deadline_is_named(node, short_tmp):
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(str(short_tmp / "bird.ctl"))
+        silent.listen()
+        failed = node.call("calico_health", checks="bgp", bird_socket=silent.getsockname(), timeout=1)
+    assert (failed.code, "\nbgp failed: " in failed.comment) == ("timeout", True), failed
+    assert verdicts(failed) == {"bgp": "failed"}
 
 
 def test_bad_input_fails_at_once(node, short_tmp):

@@ -141,9 +141,11 @@ class Upgrader:
         self._held.unlink()
 
 
-def write_calicoctl(folder, client, cluster=None):
+def write_calicoctl(folder, client, cluster=None, *, hangs=False):
     """A stand-in for `calicoctl version`. Without `cluster`, it finds no datastore."""
-    if cluster:
+    if hangs:
+        last = "exec sleep 600"
+    elif cluster:
         last = f"echo {shlex.quote(f'Cluster Version:   {cluster}')}"
     elif client.startswith("v1."):
         last = "echo 'Cluster Version:   unknown (client: etcd cluster is unavailable)'"

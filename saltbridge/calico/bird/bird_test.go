@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-const greeting = "0001 BIRD 1.6.8 ready.\n"
+const greeting = "0001 BIRD v0.3.3+birdv1.6.8 ready.\n"
 
 const session = greeting + `2002-name     proto    table    state  since       info
 1002-kernel1  Kernel   master   up     08:14:58
@@ -20,6 +20,7 @@ const session = greeting + `2002-name     proto    table    state  since       i
 +0023 an asynchronous message
  Node_2001_db8__1_port_178 BGP      ---   up     2025-01-02 08:15:00  Established
  Global_198_51_100_1 BGP      master   start  2025-01-02  Active        Socket: Connection refused
+ Mesh_192_0_2_12 BGP      master   wait   08:15:00    Established   
  upstream BGP      master   start  08:15:00    Idle          Error: was Established
  Local_Workload_203_0_113_9 BGP master down 08:15:00
  
@@ -27,10 +28,12 @@ const session = greeting + `2002-name     proto    table    state  since       i
 `
 
 func TestSessionsAreRead(t *testing.T) {
-	want := Status{Version: "1.6.8", Peers: []Peer{
+	want := Status{Version: "v0.3.3+birdv1.6.8", Peers: []Peer{
 		{"Mesh_192_0_2_11", "node-to-node mesh", "192.0.2.11", 0, "up", "08:15:00", "Established", true},
 		{"Node_2001_db8__1_port_178", "node specific", "2001:db8::1", 178, "up", "2025-01-02 08:15:00", "Established", true},
 		{"Global_198_51_100_1", "global", "198.51.100.1", 0, "start", "2025-01-02", "Active Socket: Connection refused", false},
+		// In a graceful restart, the session is there and sends no routes yet.
+		{"Mesh_192_0_2_12", "node-to-node mesh", "192.0.2.12", 0, "wait", "08:15:00", "Established", false},
 		{"upstream", "", "", 0, "start", "08:15:00", "Idle Error: was Established", false},
 		{"Local_Workload_203_0_113_9", LocalWorkload, "203.0.113.9", 0, "down", "08:15:00", "", false},
 	}}

@@ -68,6 +68,8 @@ func tally(peers []bird.Peer) (established int, down []string) {
 		case peer.Type == bird.LocalWorkload:
 		case peer.Established:
 			established++
+		case peer.Info == "Established":
+			down = append(down, fmt.Sprintf("%s is connected, but BIRD has not sent its routes (state %s)", cmp.Or(peer.Address, peer.Name), peer.State))
 		default:
 			down = append(down, fmt.Sprintf("%s is %s", cmp.Or(peer.Address, peer.Name), cmp.Or(peer.Info, peer.State)))
 		}
@@ -102,7 +104,7 @@ func (r *round) birdSockets(withDatastore bool) []socket {
 func (r *round) whyNoBIRD(withDatastore bool) string {
 	if felix := r.felix(); felix != nil {
 		switch backend := felix.setting("CALICO_NETWORKING_BACKEND"); backend {
-		case "vxlan", "none":
+		case "vxlan", "none", "gobgp":
 			return "calico/node runs with the backend " + backend
 		case "":
 		default:

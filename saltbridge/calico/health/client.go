@@ -20,7 +20,7 @@ type clientFacts struct {
 }
 
 var (
-	clientVersionLine  = regexp.MustCompile(`(?m)^\s*(?:Client )?Version:[ \t]*([vV]?\d\S*)`)
+	clientVersionLine  = regexp.MustCompile(`(?m)^\s*(?:Client )?Version:[ \t]*([vV]?\d\S*)\s`)
 	clusterVersionLine = regexp.MustCompile(`(?m)^\s*Cluster Version:[ \t]*([vV]?\d\S*)`)
 )
 
@@ -32,7 +32,12 @@ func (r *round) checkClient(ctx context.Context) Finding {
 	if err != nil {
 		return found(Skipped, nil, "calicoctl is not installed: %v", err)
 	}
-	output, runErr := program.Command{Path: path, Args: []string{"version"}}.Run(ctx)
+	command := program.Command{Path: path, Args: []string{"version"}}
+	if _, err := r.config(); !errors.Is(err, datastore.ErrNotConfigured) {
+		// It goes on to look for a datastore, which can take for ever.
+		command.Until = clientVersionLine
+	}
+	output, runErr := command.Run(ctx)
 	client := clientVersionLine.FindStringSubmatch(output)
 	if client == nil {
 		return found(Failed, nil, "`%s version` printed no client version: %v", path, cmp.Or(runErr, errors.New("exit status 0")))
@@ -55,12 +60,19 @@ func (r *round) checkClient(ctx context.Context) Finding {
 	return found(Passed, facts, "calicoctl %s suits the cluster's %s", facts.Version, cluster.Version)
 }
 
-// suits wants equal versions, as calicoctl does; but Calico 2.N came with calicoctl 1.N.
+// suits wants equal versions, as calicoctl does; but Calico 2.N came with
+// calicoctl 1.N, and 3.0 with 2.0.
 func suits(client, cluster string) bool {
 	have, haveErr := calico.ParseVersion(client)
 	want, wantErr := calico.ParseVersion(cluster)
 	if haveErr != nil || wantErr != nil {
 		return false
 	}
-	return slices.Equal(have, want) || len(want) > 1 && want[0] == 2 && have.In(calico.Version{1, want[1]})
+	switch {
+	case len(want) > 1 && want[0] == 2:
+		return have.In(calico.Version{1, want[1]})
+	case want.In(calico.Version{3, 0}) && have.In(calico.Version{2, 0}):
+		return true
+	}
+	return slices.Equal(have, want)
 }

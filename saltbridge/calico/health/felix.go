@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"saltbridge/saltbridge/calico"
 )
 
 // nodeMarker is written by calico/node when it first starts on a host.
@@ -34,7 +36,7 @@ func (r *round) checkFelix(ctx context.Context) Finding {
 		return found(Passed, facts, "Felix is ready")
 	case err == nil:
 		return found(Failed, facts, "Felix is not ready: %s answered %d", url, facts.Status)
-	case !errors.Is(err, syscall.ECONNREFUSED), slices.Contains([]string{"true", "yes", "1", "t", "y"}, felix.setting("FELIX_HEALTHENABLED")):
+	case !errors.Is(err, syscall.ECONNREFUSED), calico.IsYes(felix.setting("FELIX_HEALTHENABLED")):
 		return found(Failed, nil, "cannot reach Felix at %s: %v", url, err)
 	case felix == nil && exists(r.Root, nodeMarker):
 		return found(Failed, nil, "Felix is not running, though calico/node has run on this host (/%s)", nodeMarker)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/calico/bird"
 	"saltbridge/saltbridge/calico/datastore"
 )
 
@@ -60,6 +61,7 @@ func TestBGPIsLeftOutOnlyOnEvidence(t *testing.T) {
 		"VXLAN pools":              {nil, vxlan, Skipped},
 		"the VXLAN backend":        {felixWith("CALICO_NETWORKING_BACKEND=vxlan"), nil, Skipped},
 		"policy only":              {felixWith("CALICO_NETWORKING_BACKEND=none"), nil, Skipped},
+		"GoBGP":                    {felixWith("CALICO_NETWORKING_BACKEND=gobgp"), nil, Skipped},
 		"canal":                    {nil, cluster("k8s,canal", datastore.Routing{Pools: 1}), Skipped},
 		"no pools and no bgp":      {nil, cluster("k8s,operator", datastore.Routing{}), Skipped},
 		"the BIRD backend":         {felixWith("CALICO_NETWORKING_BACKEND=bird"), vxlan, Failed},
@@ -77,6 +79,46 @@ func TestBGPIsLeftOutOnlyOnEvidence(t *testing.T) {
 func TestIPv6BIRDIsExpectedWithAnIPv6Pool(t *testing.T) {
 	cluster := &datastore.Cluster{Routing: &datastore.Routing{Pools: 1, IPv6BGPPools: 1}}
 	expect(t, "IPv6 pool", onHost(t, nil, cluster).checkBGP(t.Context(), true), Failed, "bird6.ctl")
+}
+
+func TestASessionWithoutRoutesIsDownAndAWorkloadDoesNotCount(t *testing.T) {
+	established, down := tally([]bird.Peer{{Name: "a", State: "wait", Info: "Established"}, {Type: bird.LocalWorkload}, {Established: true}})
+	if established != 1 || len(down) != 1 || !strings.Contains(down[0], "has not sent its routes (state wait)") {
+		t.Errorf("got %d established, and %q", established, down)
+	}
+}
+
+func TestWhichClientSuitsWhichCluster(t *testing.T) {
+	for pair, want := range map[[2]string]bool{
+		{"v1.6.4", "v2.6.12"}: true, {"v2.0.6", "v3.0.8"}: true, {"v3.1.3", "v3.1.3"}: true,
+		{"v1.5.0", "v2.6.12"}: false, {"v1.6.4", "v3.1.3"}: false, {"v2.0.6", "v3.1.3"}: false, {"v3.1.3", ""}: false,
+	} {
+		if suits(pair[0], pair[1]) != want {
+			t.Errorf("%q: want %t", pair, want)
+		}
+	}
+}
+
+func FuzzCalicoctlOutput(f *testing.F) {
+	f.Add("Client Version:    v3.30.3\nGit commit:        0a1b\nCluster Version:   v3.30.3\n", 24)
+	f.Fuzz(func(t *testing.T, output string, length int) {
+		// The program is killed at the first match, so no cut may give another version.
+		early := clientVersionLine.FindStringSubmatch(output[:min(max(length, 0), len(output))])
+		if early != nil && early[1] != clientVersionLine.FindStringSubmatch(output)[1] {
+			t.Errorf("%q was read from a part of %q", early[1], output)
+		}
+	})
+}
+
+func FuzzModuleLists(f *testing.F) {
+	f.Add("kernel/net/xt_set.ko.zst: kernel/ip_set.ko.zst\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		files := map[string]string{"proc/modules": text, "lib/modules/6.1/modules.dep": text, "boot/config-6.1": text, "proc/config.gz": text}
+		how := readKernel(onHost(t, files, nil).Root, "6.1").find("xt_set")
+		if how != missing && !strings.Contains(strings.ToLower(text), "set") {
+			t.Errorf("xt_set is %s by %q", how, text)
+		}
+	})
 }
 
 func TestSilentFelix(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"syscall"
 	"time"
@@ -23,6 +24,8 @@ type Command struct {
 	Env []string
 	// Files become the descriptors 3, 4 and so on.
 	Files []*os.File
+	// Until, if set, has the program killed as soon as its output matches.
+	Until *regexp.Regexp
 }
 
 // Run returns the end of the program's standard output and error, even with
@@ -36,7 +39,13 @@ func (c Command) Run(ctx context.Context) (string, error) {
 	defer tripwire.Close()
 	defer held.Close()
 
-	var output tail
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	output := tail{written: func(text []byte) {
+		if c.Until != nil && c.Until.Match(text) {
+			stop()
+		}
+	}}
 	cmd := exec.CommandContext(ctx, c.Path, c.Args...)
 	cmd.Dir = "/"
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME")}, c.Env...)

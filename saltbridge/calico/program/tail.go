@@ -8,6 +8,8 @@ const maxOutput = 256 << 10
 type tail struct {
 	kept []byte
 	cut  bool
+	// written is shown what is kept, after each write.
+	written func([]byte)
 }
 
 func (t *tail) Write(p []byte) (int, error) {
@@ -15,6 +17,7 @@ func (t *tail) Write(p []byte) (int, error) {
 	if excess := len(t.kept) - maxOutput; excess > 0 {
 		t.kept, t.cut = t.kept[excess:], true
 	}
+	t.written(t.kept)
 	return len(p), nil
 }
 
