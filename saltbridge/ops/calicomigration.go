@@ -81,9 +81,10 @@ func declareMigration[A any](h *Host, step migration.Step, state, help string, r
 	return op.Declare(op.Spec[A]{
 		Info: op.Info{
 			Function: "calico_" + string(step) + "_migration", State: state, Kind: op.State, Timeout: 15 * time.Minute,
-			Help:         help,
-			Example:      "upgrader=/usr/local/bin/calico-upgrade",
-			StateExample: fmt.Sprintf("%s the migration:\n  saltbridge.%s:\n    - upgrader: /usr/local/bin/calico-upgrade", step, state),
+			RunsOnFullDisk: step == migration.Abort,
+			Help:           help,
+			Example:        "upgrader=/usr/local/bin/calico-upgrade",
+			StateExample:   fmt.Sprintf("%s the migration:\n  saltbridge.%s:\n    - upgrader: /usr/local/bin/calico-upgrade", step, state),
 			Codes: map[error]op.Code{
 				datastore.ErrBadConfig:     op.BadArgument,
 				datastore.ErrNotConfigured: op.NotFound,

@@ -21,6 +21,8 @@ type migrationFacts struct {
 	Config  string            `json:"config"`
 	Options migration.Options `json:"options"`
 	Before  migrationView     `json:"before"`
+	// Predecessor is the attempt that had last written the record.
+	Predecessor string `json:"predecessor"`
 }
 
 func (h *Host) planMigration(ctx context.Context, call *op.Call, facts migrationFacts) (*op.Plan, error) {
@@ -56,7 +58,7 @@ func fillMigrationPlan(ctx context.Context, call *op.Call, m *migration.Migratio
 	if err != nil {
 		return err
 	}
-	facts.Before = viewMigration(now)
+	facts.Before, facts.Predecessor = viewMigration(now), now.Record.Attempt
 	plan.Result = migrationResult(m, facts.Step, facts.Before, now)
 	next, run, err := m.Decide(facts.Step, now)
 	if !run {
@@ -69,8 +71,11 @@ func fillMigrationPlan(ctx context.Context, call *op.Call, m *migration.Migratio
 		return err
 	}
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
-		if m.ReportDir, err = call.KeepDir(); err != nil {
-			return op.Result{}, err
+		// The other steps have no reports, and an abort must work on a full disk.
+		if facts.Step == migration.Check || facts.Step == migration.Start {
+			if m.ReportDir, err = call.KeepDir(); err != nil {
+				return op.Result{}, err
+			}
 		}
 		if err := call.Record(facts); err != nil {
 			return op.Result{}, err
@@ -133,44 +138,4 @@ func planKubernetesMigration(ctx context.Context, config *datastore.Config, step
 		Comment: "The Kubernetes datastore is ready, and there is nothing to migrate.",
 		Data:    map[string]any{"phase": migration.Completed, "v3_ready": true, "v3_version": cluster.Version},
 	}}, nil
-}
-
-func (h *Host) recoverMigration(ctx context.Context, call *op.Call, recorded op.Facts) (op.Result, error) {
-	var facts migrationFacts
-	if err := recorded.Decode(&facts); err != nil {
-		return op.Result{}, err
-	}
-	// Calico must be unlocked even if the job's deadline passed while the daemon was down.
-	ctx = context.WithoutCancel(ctx)
-	unsettled := func(err error) (op.Result, error) {
-		if facts.Step == migration.Check {
-			return op.Result{}, op.ErrUndone
-		}
-		return op.Result{}, op.Errorf(op.Interrupted, "CALICO MAY STILL BE LOCKED: the job was interrupted, and cannot be settled; apply the state again from any control node: %w", err)
-	}
-	config, err := h.calicoSearch(facts.Config, KubeArgs{}).Load()
-	if err == nil && config.Type == datastore.Kubernetes {
-		err = fmt.Errorf("%s no longer names etcd", config.Source)
-	}
-	if err != nil {
-		return unsettled(err)
-	}
-	m, err := openMigration(ctx, call, config, facts.Options)
-	if err != nil {
-		return unsettled(err)
-	}
-	defer m.Close()
-	after, own, err := m.Recover(ctx)
-	if err != nil {
-		return unsettled(err)
-	}
-	result := migrationResult(m, facts.Step, facts.Before, after)
-	_, run, refusal := m.Decide(facts.Step, after)
-	switch {
-	case !own, run:
-		return op.Result{}, op.ErrUndone
-	case refusal != nil:
-		return result, op.Errorf(op.Interrupted, "the job was interrupted, and %s; %w", migrationLockState(after), refusal)
-	}
-	return result, nil
 }

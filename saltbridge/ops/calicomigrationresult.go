@@ -15,7 +15,7 @@ type migrationView struct {
 }
 
 func viewMigration(s migration.State) migrationView {
-	return migrationView{Phase: s.Phase(), V2Ready: s.V2Ready.IsTrue(), V3Ready: s.Done()}
+	return migrationView{Phase: s.Phase(), V2Ready: s.V2Ready.IsTrue(), V3Ready: s.V3Ready()}
 }
 
 func (v migrationView) changesTo(next migrationView) map[string]any {
@@ -23,7 +23,7 @@ func (v migrationView) changesTo(next migrationView) map[string]any {
 	if v.Phase != next.Phase {
 		changes["phase"] = op.Change{Old: v.Phase, New: next.Phase}
 	}
-	// The v2 flag is not read once v3 is ready.
+	// The v2 flag may be out of reach once v3 is ready.
 	if v.V2Ready != next.V2Ready && !next.V3Ready {
 		changes["v2_ready"] = op.Change{Old: v.V2Ready, New: next.V2Ready}
 	}
@@ -31,13 +31,6 @@ func (v migrationView) changesTo(next migrationView) map[string]any {
 		changes["v3_ready"] = op.Change{Old: v.V3Ready, New: next.V3Ready}
 	}
 	return changes
-}
-
-func migrationLockState(s migration.State) string {
-	if s.Done() || s.V2Ready.IsTrue() {
-		return "Calico is unlocked"
-	}
-	return "CALICO IS LOCKED"
 }
 
 func migrationResult(m *migration.Migration, step migration.Step, before migrationView, after migration.State) op.Result {
@@ -51,7 +44,7 @@ func migrationResult(m *migration.Migration, step migration.Step, before migrati
 
 func migrationComment(step migration.Step, s migration.State) string {
 	switch {
-	case s.Done():
+	case s.Migrated():
 		return "The migration is complete: the v3 datastore is ready."
 	case step == migration.Abort:
 		return fmt.Sprintf("Calico %s is unlocked, and no migration is under way.", s.V2Version)
@@ -67,15 +60,18 @@ func migrationData(m *migration.Migration, s migration.State) map[string]any {
 	if s.Record.Phase == "" {
 		return data
 	}
-	data["phase"], data["v3_ready"], data["v3_keys"] = s.Phase(), s.Done(), s.V3Keys
-	if !s.Done() {
+	if s.Record.Backup != "" {
+		data["backup"], data["backup_host"] = s.Record.Backup, s.Record.BackupHost
+	}
+	if s.Outdated {
+		return data
+	}
+	data["phase"], data["v3_ready"], data["v3_keys"] = s.Phase(), s.V3Ready(), s.V3Keys
+	if !s.V3Ready() {
 		data["v2_ready"], data["v2_version"] = s.V2Ready.IsTrue(), s.V2Version
 	}
 	if s.V3 != nil {
 		data["v3_version"] = s.V3.Version
-	}
-	if s.Record.Backup != "" {
-		data["backup"], data["backup_host"] = s.Record.Backup, s.Record.BackupHost
 	}
 	return data
 }

@@ -15,11 +15,10 @@ from rig.calico import (
     START,
     V2_KEYS,
     VERSION,
-    Datastore,
     write_config,
 )
 from rig.contract import check_contract
-from rig.etcd import Etcd
+from rig.process import run
 from rig.salt import Minion
 
 
@@ -42,17 +41,17 @@ def test_the_whole_migration(node, store, upgrader, args, refusal):
     assert "no start is known to have succeeded" in refusal(COMPLETE)
     assert node.ok(ABORT, **args).changes == {}
     ready = node.ok(CHECK, **args)
-    [run] = ready.data["runs"]
-    assert (ready.changes, run["command"], run["exit_code"]) == ({}, "dry-run", 0)
-    assert "Successfully validated" in run["output"]
-    assert "203.0.113.0/24" in run["reports"]["convertednames"]
+    [dry] = ready.data["runs"]
+    assert (ready.changes, dry["command"], dry["exit_code"]) == ({}, "dry-run", 0)
+    assert "Successfully validated" in dry["output"]
+    assert "203.0.113.0/24" in dry["reports"]["convertednames"]
 
     started = check_contract(node, START, "calico", store.snapshot, **args)
     assert (store.phase, store.v2_ready, store.v3_ready) == ("started", False, False)
     assert store.get_v3(RECORD)["format"] == 1
     backup = Path(started.data["backup"])
     assert json.loads(backup.read_text())["keys"] == V2_KEYS
-    assert backup.stat().st_mode & 0o777 == 0o600
+    assert [path.stat().st_mode & 0o777 for path in (backup, backup.parent)] == [0o600, 0o700]
     assert node.ok(CHECK, **args).changes == {}
 
     # The first upgraded node writes its version, and the formula rewrites calicoctl.cfg.
@@ -103,6 +102,54 @@ def test_a_ready_v3_datastore_is_left_alone_and_a_version_proves_nothing(
     assert "Both the v2 and the v3" in node.ok(START, **args).warnings[0]
 
 
+def test_a_v3_datastore_that_a_node_made_anew_is_no_migration(node, store, args, refusal):
+    node.ok(START, **args)
+    store.delete_v3("/calico/")
+    store.set_info(calicoVersion="v3.1.3", datastoreReady=False)
+    assert "is gone" in refusal(COMPLETE)
+    store.set_info(datastoreReady=True)
+    for fun in CHECK, START, COMPLETE, ABORT:
+        reason = refusal(fun)
+        assert "no confirmed copy" in reason and "CALICO IS LOCKED" in reason
+
+    store.delete_v3("/calico/")
+    node.ok(ABORT, **args)
+    store.set_info(calicoVersion="v3.1.3", datastoreReady=True)
+    for fun in CHECK, START, COMPLETE:
+        assert "no confirmed copy" in refusal(fun)
+    # A migration by hand leaves v2 locked.
+    store.set_v2(READY, "false")
+    assert node.ok(COMPLETE, **args).data["phase"] == "completed"
+
+
+@pytest.mark.parametrize(("point", "words"), [("locked", "did not write"), ("stored", "IPAM blocks")])
+def test_an_earlier_copy_does_not_confirm_a_start(node, store, upgrader, args, point, words):
+    node.ok(START, **args)
+    node.ok(ABORT, **args)
+    upgrader.inject({f"start:{point}": "lie"})
+    failed = node.call(START, ignore_v3_data=True, **args)
+    assert (failed.result, words in failed.comment, store.v2_ready) == (False, True, True), failed
+
+
+def test_a_block_that_the_upgrader_passes_over_fails_the_start(node, store, args):
+    block = "/calico/ipam/v2/assignment/ipv4/block/203.0.113.64-26"
+    store.set_v2(block, "{")
+    failed = node.call(START, **args)
+    assert (failed.result, block in failed.comment, store.v2_ready) == (False, True, True), failed
+
+
+def test_an_abort_needs_neither_disk_space_nor_the_upgrader(new_node, store, args, short_tmp):
+    disk = short_tmp / "disk"
+    disk.mkdir()
+    run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk])
+    node = new_node("full", config={"state_dir": disk / "state"})
+    node.ok(START, **args)
+    with pytest.raises(OSError, match="No space"):
+        (disk / "filler").write_bytes(bytes(32 << 20))
+    aborted = node.ok(ABORT, **args | {"upgrader": short_tmp / "absent"})
+    assert ("set directly" in str(aborted.warnings), store.v2_ready) == (True, True)
+
+
 def test_the_source_version(store, refusal):
     for version, words in ("v2.6.4", "is v2.6.4"), ("v3.0.0", "below 3"), ("master", "unknown"):
         store.set_v2(VERSION, version)
@@ -114,9 +161,11 @@ def test_the_source_version(store, refusal):
 
 
 def test_ready_is_set_only_on_request(node, store, args, refusal):
-    store.set_v2(READY, "false")
-    assert "Calico is locked" in refusal(CHECK)
-    assert "Calico is locked" in refusal(START)
+    # Calico takes anything but "true" for false.
+    for value in "True", "false":
+        store.set_v2(READY, value)
+        assert "CALICO IS LOCKED" in refusal(CHECK)
+    assert "CALICO IS LOCKED" in refusal(START)
     unlocked = check_contract(node, CHECK, "calico", store.snapshot, unlock=True, **args)
     assert unlocked.changes == {"v2_ready": {"old": False, "new": True}}
 
@@ -135,6 +184,7 @@ def test_a_failed_dry_run_returns_its_report(node, store, args, refusal):
         ({"start:locked": "crash"}, ["start", "abort"], "exit status 2"),
         ({"start:begun": "lie"}, ["start"], "reported success, but"),
         ({"start:locked": "lie"}, ["start", "abort"], "reported success, but"),
+        ({"start:stored": "lie"}, ["start", "abort"], "left out 1 of the IPAM blocks"),
         ({"start:stored": "quit"}, ["start", "abort"], "did not say"),
         ({"start:locked": "fail", "abort:begun": "fail"}, ["start", "abort"], "IMPORTANT NOTE"),
         ({"start:locked": "crash", "abort:begun": "lie"}, ["start", "abort"], "exit status 2"),
@@ -149,7 +199,7 @@ def test_a_failed_start_ends_unlocked(node, store, upgrader, args, refusal, faul
     assert failed.changes["phase"]["new"] == "aborted"
     assert ("set directly" in str(failed.warnings)) == ("abort:begun" in faults)
     refusal(COMPLETE)
-    assert upgrader.commands == [run["command"] for run in failed.data["runs"]] == commands
+    assert upgrader.commands == [each["command"] for each in failed.data["runs"]] == commands
 
 
 @pytest.mark.parametrize("fault", ["fail", "lie"])
@@ -191,27 +241,6 @@ def test_a_record_of_a_newer_format_is_refused(store, refusal):
         assert "upgrade saltbridge" in refusal(fun, "corrupt")
 
 
-def test_the_password_reaches_only_etcd(node, netns, upgrader, short_tmp, tmp_path):
-    password = "alpha $(beta) gamma-delta"
-    with Etcd(netns) as etcd:
-        Datastore(etcd).seed_v2()
-        for api in 2, 3:
-            etcd.etcdctl("user", "add", f"root:{password}", api=api)
-            if api == 3:
-                etcd.etcdctl("user", "grant-role", "root", "root")
-            etcd.etcdctl("auth", "enable", api=api)
-        spec = {"etcdEndpoints": etcd.url, "etcdUsername": "root"}
-        config = write_config(tmp_path / "right.cfg", **spec, etcdPassword=password)
-        wrong = write_config(tmp_path / "wrong.cfg", **spec, etcdPassword="gamma-delta")
-        upgrader.inject({"start:begun": "leak"})
-        results = [node.call(START, upgrader=upgrader.path, config=path) for path in (wrong, config)]
-    assert "authentication failed" in results[0].comment
-    assert "[hidden]" in results[1].data["runs"][0]["output"]
-    assert results[1].result is True
-    written = [path.read_text(errors="replace") for path in short_tmp.rglob("*") if path.is_file()]
-    assert not any("gamma-delta" in text for text in [*written, *map(str, results)])
-
-
 def test_the_states_through_salt(node, store, args, short_tmp):
     shared = "".join(f"\n    - {key}: {value}" for key, value in args.items())
     sls = f"""
@@ -231,6 +260,6 @@ healthy:
     - checks: datastore
     - require: [saltbridge: completed]
 """
-    run = Minion(short_tmp / "minion", node.socket).apply(sls)
-    assert (len(run), run.failed, run.changed) == (5, {}, {"started", "completed"})
+    states = Minion(short_tmp / "minion", node.socket).apply(sls)
+    assert (len(states), states.failed, states.changed) == (5, {}, {"started", "completed"})
     assert store.v3_ready

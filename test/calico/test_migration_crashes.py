@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rig.calico import ABORT, CHECK, COMPLETE, LOCK, START
+from rig.calico import ABORT, CHECK, COMPLETE, LOCK, READY, START
 from rig.process import wait_until
 
 
@@ -63,7 +63,8 @@ def test_another_node_carries_on_after_a_crash_in_start(node, new_node, store, a
     pending = crash(START, f"start:{point}")
     store.revoke_lock()
     other = new_node("second")
-    assert other.call(COMPLETE, **args).code == "refused"
+    refused = other.call(COMPLETE, **args)
+    assert (refused.code, "CALICO IS LOCKED" in refused.comment) == ("refused", point != "validated")
     if point != "validated":
         assert "was interrupted" in other.call(CHECK, **args).comment
     if point == "done":
@@ -109,6 +110,24 @@ def test_after_a_doubtful_complete_the_only_way_is_forward(node, new_node, store
     for fun in CHECK, START, COMPLETE:
         other.ok(fun, **args)
     assert (store.phase, store.v3_ready) == ("completed", True)
+
+
+def test_a_node_that_marks_half_a_copy_as_ready_completes_nothing(new_node, store, args, crash):
+    crash(START, "start:locked")
+    store.revoke_lock()
+    store.set_info(calicoVersion="v3.1.3", datastoreReady=True)
+    other = new_node("second")
+    for fun in CHECK, START, COMPLETE:
+        refused = other.call(fun, **args)
+        assert (refused.code, refused.data["phase"]) == ("refused", "starting")
+        assert "CALICO IS LOCKED" in refused.comment
+
+
+def test_an_unlock_that_was_not_recorded_is_reported_after_a_crash(node, store, args, crash):
+    store.set_v2(READY, "false")
+    pending = crash(ABORT, "abort:done")
+    resent = node.start().resend(pending).result()
+    assert (resent.result, resent.changes) == (True, {"v2_ready": {"old": False, "new": True}})
 
 
 def test_a_daemon_killed_between_the_steps(node, store, upgrader, args):
@@ -184,6 +203,7 @@ def test_a_silent_etcd_kills_the_upgrader_and_the_failure_is_loud(node, store, a
         os.kill(store.etcd.process.pid, signal.SIGCONT)
     assert failed.comment.startswith("CALICO MAY STILL BE LOCKED")
     assert not store.v2_ready
+    assert "v2_ready" not in failed.data and Path(failed.data["backup"]).exists()
     store.revoke_lock()
     node.ok(ABORT, **args)
     assert store.v2_ready

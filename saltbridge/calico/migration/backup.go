@@ -20,6 +20,12 @@ type backup struct {
 	Directories []string          `json:"directories,omitempty"`
 }
 
+func newBackup(root datastore.Entry) *backup {
+	b := &backup{Format: backupFormat, Time: time.Now().UTC().Truncate(time.Second), Keys: map[string]string{}}
+	b.add(root)
+	return b
+}
+
 func (b *backup) add(entry datastore.Entry) {
 	switch {
 	case !entry.Dir:
@@ -39,8 +45,7 @@ func (m *Migration) saveV2(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot save Calico's v2 keys: %w", err)
 	}
-	saved := backup{Format: backupFormat, Time: time.Now().UTC().Truncate(time.Second), Keys: map[string]string{}}
-	saved.add(root)
+	saved := newBackup(root)
 	path := filepath.Join(m.BackupDir, fmt.Sprintf("v2-%s-%s.json", saved.Time.Format("20060102T150405Z"), m.Attempt))
 	if err := durable.WriteJSON(path, saved); err != nil {
 		return "", fmt.Errorf("cannot save Calico's v2 keys: %w", err)

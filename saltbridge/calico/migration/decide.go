@@ -26,7 +26,7 @@ var (
 	ErrBadRecord = errors.New("cannot use the migration's record")
 )
 
-const clearV3 = "delete it (ETCDCTL_API=3 etcdctl del --prefix " + datastore.PrefixV3 + ") once no Calico 3 node uses it"
+const clearV3 = "delete the v3 data (ETCDCTL_API=3 etcdctl del --prefix " + datastore.PrefixV3 + ") once no Calico 3 node uses it"
 
 // Decide returns the state that a step would lead to, and whether there is
 // anything to run. It is the only place that allows or refuses.
@@ -34,14 +34,37 @@ func (m *Migration) Decide(step Step, now State) (next State, run bool, err erro
 	rule := map[Step]func(State) (State, bool, error){
 		Check: m.decideCheck, Start: m.decideStart, Complete: decideComplete, Abort: decideAbort,
 	}[step]
-	if next, run, err = rule(now); err != nil {
-		return now, false, fmt.Errorf("%w to %s the migration: %w", ErrRefused, step, err)
+	if now.V3Ready() {
+		rule = func(s State) (State, bool, error) { return s, false, checkInService(step, s) }
 	}
-	return next, run, nil
+	if next, run, err = rule(now); err == nil {
+		return next, run, nil
+	}
+	if now.Locked() && !errors.Is(err, errLocked) {
+		err = fmt.Errorf("%w\nCALICO IS LOCKED, so that no new pod gets a network", err)
+	}
+	return now, false, fmt.Errorf("%w to %s the migration: %w", ErrRefused, step, err)
+}
+
+// checkInService is the rule for every step once v3 is ready.
+func checkInService(step Step, s State) error {
+	switch {
+	case !s.Migrated():
+		return notMigratedError(s)
+	case step == Abort:
+		return errors.New("it is complete: the v3 datastore is ready, and the v2 data is stale")
+	}
+	return nil
+}
+
+func notMigratedError(s State) error {
+	return fmt.Errorf("the v3 datastore is ready, but holds no confirmed copy of the v2 data (the phase is %q); "+
+		"a Calico 3 node marks an empty datastore as ready. To migrate again, %s, and abort. If the v3 data is right, delete %s",
+		s.Record.Phase, clearV3, RecordKey)
 }
 
 func (m *Migration) decideCheck(s State) (State, bool, error) {
-	if s.Done() || s.startHolds() {
+	if s.startHolds() {
 		return s, false, nil
 	}
 	if err := checkSource(s); err != nil {
@@ -57,7 +80,7 @@ func (m *Migration) decideCheck(s State) (State, bool, error) {
 }
 
 func (m *Migration) decideStart(s State) (State, bool, error) {
-	if s.Done() || s.startHolds() {
+	if s.startHolds() {
 		return s, false, nil
 	}
 	if err := checkSource(s); err != nil {
@@ -82,13 +105,11 @@ func (m *Migration) decideStart(s State) (State, bool, error) {
 
 func decideComplete(s State) (State, bool, error) {
 	switch phase := s.Record.Phase; {
-	case s.Done():
-		return s, false, nil
 	case phase == Completed:
 		return s, false, errCompletedEarlier
 	case phase != Started && phase != Completing:
 		return s, false, fmt.Errorf("no start is known to have succeeded (the phase is %q)", phase)
-	case s.V3 == nil:
+	case !s.hasCopy():
 		return s, false, errors.New("the v3 data that the start wrote is gone; abort, and start again")
 	case !s.startHolds():
 		return s, false, fmt.Errorf("%s was written after the start, so the v3 data may be stale; abort, and start again", datastore.ReadyKeyV2)
@@ -100,11 +121,9 @@ func decideComplete(s State) (State, bool, error) {
 func decideAbort(s State) (State, bool, error) {
 	underWay := s.Record.Phase != NotStarted && s.Record.Phase != Aborted
 	switch {
-	case s.Done():
-		return s, false, errors.New("it is complete: the v3 datastore is ready, and the v2 data is stale")
 	case s.wasCompleted():
 		return s, false, errCompletedEarlier
-	case s.V2Ready.Key == "" && s.V2Version == "":
+	case !s.hasV2():
 		return s, false, errNoSource
 	case s.V2Ready.IsTrue() && !underWay:
 		return s, false, nil
@@ -114,6 +133,7 @@ func decideAbort(s State) (State, bool, error) {
 }
 
 var (
+	errLocked           = errors.New("CALICO IS LOCKED (" + datastore.ReadyKeyV2 + " is not true)")
 	errNoSource         = errors.New("etcd's v2 API holds no Calico 2 cluster")
 	errCompletedEarlier = errors.New("the v3 datastore is not ready, but it has been or may have been in service, so the v2 data is stale; " +
 		"unlock v3 by the means that locked it, or delete " + RecordKey + " if the cluster was restored to v2")
@@ -124,7 +144,7 @@ func checkSource(s State) error {
 	switch {
 	case s.wasCompleted():
 		return errCompletedEarlier
-	case s.V2Ready.Key == "" && s.V2Version == "":
+	case !s.hasV2():
 		return errNoSource
 	case err != nil:
 		return fmt.Errorf("the cluster's version is unknown, want 2.6.5 or later: %s: %w", datastore.VersionKeyV2, err)
@@ -142,12 +162,11 @@ func (m *Migration) checkDestination(s State) error {
 }
 
 func lockedError(s State) error {
-	locked := fmt.Sprintf("Calico is locked (%s is not true)", datastore.ReadyKeyV2)
 	switch {
 	case s.Record.Phase == Starting:
-		return fmt.Errorf("%s by a start from %s that was interrupted; start or abort the migration to undo that", locked, s.Record.Host)
+		return fmt.Errorf("%w by a start from %s that was interrupted; start or abort the migration to undo that", errLocked, s.Record.Host)
 	case s.V3Keys > 0:
-		return fmt.Errorf("%s and v3 data exists, so another migration may be under way; abort it to give the cluster back to v2", locked)
+		return fmt.Errorf("%w and v3 data exists, so another migration may be under way; abort it to give the cluster back to v2", errLocked)
 	}
-	return fmt.Errorf("%s; if no calico-upgrade is running, check the migration with unlock set, or abort it", locked)
+	return fmt.Errorf("%w; if no calico-upgrade is running, check the migration with unlock set, or abort it", errLocked)
 }

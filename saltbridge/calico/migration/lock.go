@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,9 @@ func (m *Migration) acquire(ctx context.Context) (*lock, error) {
 	var holder string
 	var err error
 	calico.Poll(ctx, func() bool {
-		if holder, err = m.holder(ctx); holder != "" {
+		var state State
+		if state, err = m.readV3(ctx); state.Holder != "" {
+			holder = state.Holder
 			m.Progress("waiting for the migration's lock, held by " + holder)
 		} else if err == nil {
 			taken, err = m.tryLock(ctx)
@@ -42,15 +45,14 @@ func (m *Migration) acquire(ctx context.Context) (*lock, error) {
 	switch {
 	case taken != nil:
 		return taken, nil
-	case ctx.Err() != nil:
-		return nil, fmt.Errorf("cannot take the migration's lock, which another caller holds: %w", context.Cause(ctx))
+	case err == nil, holder != "" && ctx.Err() != nil:
+		return nil, heldError(ctx, holder)
 	}
 	return nil, err
 }
 
-func (m *Migration) holder(ctx context.Context) (string, error) {
-	state, err := m.readV3(ctx)
-	return state.Holder, err
+func heldError(ended context.Context, holder string) error {
+	return fmt.Errorf("cannot take the migration's lock, which %s holds: %w", cmp.Or(holder, "another caller"), context.Cause(ended))
 }
 
 // tryLock returns nil if another caller was faster.

@@ -86,7 +86,7 @@ func (m *Migration) releaseLock() {
 func (m *Migration) Observe(ctx context.Context) (state State, err error) {
 	var holder string
 	calico.Poll(ctx, func() bool {
-		if state, err = m.read(ctx); err != nil || state.Done() {
+		if state, err = m.read(ctx); err != nil || state.Migrated() {
 			return true
 		}
 		// The two APIs cannot be read at one instant, so look again.
@@ -104,21 +104,13 @@ func (m *Migration) Observe(ctx context.Context) (state State, err error) {
 		return err == nil
 	})
 	if err != nil && holder != "" && ctx.Err() != nil {
-		err = fmt.Errorf("cannot take the migration's lock, which %s holds: %w", holder, context.Cause(ctx))
+		err = heldError(ctx, holder)
 	}
-	if state.Done() {
-		m.warnIfV2IsLive(ctx)
+	if state.Migrated() && state.V2Ready.IsTrue() {
+		m.Warnings = append(m.Warnings, "Both the v2 and the v3 datastore are unlocked, which no migration leaves behind; "+
+			"a Calico 3 node that starts before the migration does. Make sure that v3 holds the cluster's data, and that no node still uses v2.")
 	}
 	return state, err
-}
-
-// warnIfV2IsLive ignores a failure: a v3 cluster's etcd need not serve v2.
-func (m *Migration) warnIfV2IsLive(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, courtesyTimeout)
-	defer cancel()
-	if flag, _ := m.v2.Get(ctx, datastore.ReadyKeyV2); flag.IsTrue() {
-		m.Warnings = append(m.Warnings, "Both the v2 and the v3 datastore are unlocked, which no migration leaves behind; make sure that no node still uses v2.")
-	}
 }
 
 // Outcome is the evidence before and after a step.
@@ -192,6 +184,7 @@ func (m *Migration) settle(ctx context.Context, action func(context.Context) err
 		}
 		return err == nil || errors.Is(err, ErrBadRecord)
 	})
+	m.seen.Outdated = err != nil && !m.seen.Migrated()
 	return err
 }
 

@@ -21,6 +21,8 @@ func everyState(visit func(State)) {
 						s.V3Keys, s.v3Revision = 1, keys
 					}
 					visit(s)
+					s.v3Created++
+					visit(s)
 				}
 			}
 		}
@@ -40,13 +42,13 @@ func TestNoEvidenceAllowsAnUnsafeStep(t *testing.T) {
 				ran[step] = true
 				locked := !s.V2Ready.IsTrue()
 				for rule, broken := range map[string]bool{
-					"nothing runs once v3 is ready":            s.Done(),
+					"nothing runs once v3 is ready":            s.V3Ready(),
 					"nothing runs after completion":            s.Record.Phase == Completed,
 					"v2 is not revived if v3 may have served":  step != Complete && s.wasCompleted(),
 					"a check unlocks on request, without v3":   step == Check && locked && (!options.Unlock || s.V3Keys > 0),
 					"v3 data is overwritten only on request":   step == Start && next.Phase() == Started && s.V3Keys > 0 && !options.IgnoreV3Data,
 					"a start undoes only an interrupted start": step == Start && locked && s.Record.Phase != Starting,
-					"only a current copy is put into service":  step == Complete && (!locked || s.V2Ready.ModifiedIndex != 5 || s.V3 == nil),
+					"only a current copy is put into service":  step == Complete && (!locked || s.V2Ready.ModifiedIndex != 5 || s.V3 == nil || s.v3Created != 0),
 					"only a confirmed start is put in service": step == Complete && s.Record.Phase != Started && s.Record.Phase != Completing,
 				} {
 					if broken {
@@ -59,6 +61,23 @@ func TestNoEvidenceAllowsAnUnsafeStep(t *testing.T) {
 			t.Errorf("with %+v only %v ever ran", options, ran)
 		}
 	}
+}
+
+func TestNothingSucceedsOnAGuessOrHidesALock(t *testing.T) {
+	m := &Migration{}
+	everyState(func(s State) {
+		phase, v2Locked := s.Record.Phase, !s.V2Ready.IsTrue()
+		uncopied := phase == Starting || phase == Aborted && !v2Locked || (phase == Started || phase == Completing) && s.v3Created != 0
+		for _, step := range []Step{Check, Start, Complete, Abort} {
+			_, run, err := m.Decide(step, s)
+			if err == nil && !run && uncopied && step != Abort {
+				t.Errorf("%s has nothing to do on %+v", step, s)
+			}
+			if err != nil && !s.V3Ready() && v2Locked != strings.Contains(err.Error(), "CALICO IS LOCKED") {
+				t.Errorf("%s on %+v says: %v", step, s, err)
+			}
+		}
+	})
 }
 
 func TestAFileInTheUpgradersDefaultFolderIsOverridden(t *testing.T) {

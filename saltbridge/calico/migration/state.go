@@ -48,6 +48,9 @@ type Record struct {
 	// ReadyIndex is the v2 Ready key's index after a successful start. Any
 	// other index means that v2 may have moved on since its data was copied.
 	ReadyIndex uint64 `json:"ready_index,omitempty"`
+	// InfoRevision is when the ClusterInformation of that start was created.
+	// Any other means that the copy has been deleted.
+	InfoRevision int64 `json:"info_revision,omitempty"`
 }
 
 // State is all the evidence that etcd holds.
@@ -58,20 +61,46 @@ type State struct {
 	// V3 is nil when there is no ClusterInformation.
 	V3     *datastore.Cluster
 	V3Keys int64
-	// V2Ready and V2Version are not read once v3 is ready.
+	// Once v3 is ready, V2Version is not read, and V2Ready only if etcd answers.
 	V2Ready   datastore.Entry
 	V2Version string
+	// Outdated means that etcd was lost while the cluster was being changed.
+	Outdated bool
 
-	recordRevision, v3Revision int64
+	recordRevision, v3Revision, v3Created int64
 }
 
-// Done reports whether the cluster runs on v3. Only the flag counts: the
-// first upgraded node writes a v3 version while the datastore is still locked.
-func (s State) Done() bool { return s.V3 != nil && s.V3.Ready }
+// V3Ready reports whether v3 is in service, after which no step writes to
+// Calico's keys. Only the flag counts: the first upgraded node writes a v3
+// version while the datastore is still locked.
+func (s State) V3Ready() bool { return s.V3 != nil && s.V3.Ready }
+
+// Migrated is V3Ready, unless the record shows that no whole copy is in v3: a
+// Calico 3 node that finds v3 empty marks it as ready.
+func (s State) Migrated() bool {
+	switch s.Record.Phase {
+	case Starting:
+		return false
+	case Aborted:
+		// Whoever has locked v2 again has migrated by hand.
+		return s.V3Ready() && s.V2Ready.Key != "" && !s.V2Ready.IsTrue()
+	case Started, Completing:
+		return s.V3Ready() && s.hasCopy()
+	}
+	return s.V3Ready()
+}
+
+// Locked reports whether Calico 2 is known to be locked, with nothing in its place.
+func (s State) Locked() bool { return !s.Migrated() && s.hasV2() && !s.V2Ready.IsTrue() }
+
+func (s State) hasV2() bool { return s.V2Ready.Key != "" || s.V2Version != "" }
+
+// hasCopy reports whether v3 still holds what the recorded start wrote.
+func (s State) hasCopy() bool { return s.V3 != nil && s.v3Created == s.Record.InfoRevision }
 
 // Phase is the record's phase, unless the cluster is known to be further.
 func (s State) Phase() Phase {
-	if s.Done() {
+	if s.Migrated() {
 		return Completed
 	}
 	return s.Record.Phase
@@ -80,7 +109,7 @@ func (s State) Phase() Phase {
 // startHolds reports whether a start succeeded, and its copy is still current.
 func (s State) startHolds() bool {
 	return (s.Record.Phase == Started || s.Record.Phase == Completing) &&
-		s.V3 != nil && !s.V2Ready.IsTrue() && s.V2Ready.ModifiedIndex == s.Record.ReadyIndex
+		s.hasCopy() && !s.V2Ready.IsTrue() && s.V2Ready.ModifiedIndex == s.Record.ReadyIndex
 }
 
 // wasCompleted reports whether v3 has been in service, or may have been, even
@@ -91,8 +120,15 @@ func (s State) wasCompleted() bool {
 
 func (m *Migration) read(ctx context.Context) (State, error) {
 	state, err := m.readV3(ctx)
-	if err != nil || state.Done() {
-		return state, err
+	if err != nil {
+		return State{}, err
+	}
+	if state.V3Ready() {
+		// A v3 cluster's etcd need not serve v2.
+		ctx, cancel := context.WithTimeout(ctx, courtesyTimeout)
+		defer cancel()
+		state.V2Ready, _ = m.v2.Get(ctx, datastore.ReadyKeyV2)
+		return state, nil
 	}
 	if state.V2Ready, err = m.v2.Get(ctx, datastore.ReadyKeyV2); err != nil {
 		return State{}, err
@@ -124,7 +160,7 @@ func (m *Migration) readV3(ctx context.Context) (State, error) {
 		if err != nil {
 			return State{}, err
 		}
-		state.V3, state.v3Revision = &cluster, pair.ModRevision
+		state.V3, state.v3Revision, state.v3Created = &cluster, pair.ModRevision, pair.CreateRevision
 	}
 	for _, pair := range answers[0].GetResponseRange().Kvs {
 		state.recordRevision = pair.ModRevision

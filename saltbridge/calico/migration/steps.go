@@ -21,10 +21,15 @@ func (m *Migration) check(ctx context.Context) error {
 	if err := m.refresh(ctx); err != nil {
 		return err
 	}
-	if _, _, err := m.Decide(Check, m.seen); err != nil {
+	if _, run, err := m.Decide(Check, m.seen); !run || m.seen.V2Ready.IsTrue() {
 		return err
 	}
-	return m.setReady(ctx)
+	err := m.setReady(ctx)
+	// A write that fails may still have happened.
+	if err != nil && m.refresh(ctx) == nil && m.seen.V2Ready.IsTrue() {
+		return nil
+	}
+	return err
 }
 
 func (m *Migration) start(ctx context.Context) error {
@@ -53,11 +58,18 @@ func (m *Migration) start(ctx context.Context) error {
 		if !m.recorded(Starting) {
 			return nil
 		}
-		if failure = cmp.Or(failure, m.confirmStart()); failure != nil {
+		if failure == nil {
+			err := m.confirmStart(ctx)
+			if err != nil && !errors.Is(err, errUnconfirmed) {
+				return err
+			}
+			failure = err
+		}
+		if failure != nil {
 			return m.rollBack(ctx)
 		}
 		record := m.seen.Record
-		record.ReadyIndex = m.seen.V2Ready.ModifiedIndex
+		record.ReadyIndex, record.InfoRevision = m.seen.V2Ready.ModifiedIndex, m.seen.v3Created
 		return m.record(ctx, record, Started)
 	})
 	if err == nil && failure == nil && m.seen.startHolds() {
@@ -66,26 +78,17 @@ func (m *Migration) start(ctx context.Context) error {
 	return m.startFailure(cmp.Or(failure, err, ErrLockLost), err)
 }
 
-func (m *Migration) confirmStart() error {
-	switch {
-	case m.seen.Done():
-		return errors.New("the v3 datastore became ready while calico-upgrade start ran")
-	case m.seen.V3 == nil:
-		return fmt.Errorf("calico-upgrade start reported success, but etcd has no %s", datastore.ClusterInfoKey)
-	case m.seen.V2Ready.IsTrue():
-		return fmt.Errorf("calico-upgrade start reported success, but %s is true", datastore.ReadyKeyV2)
-	}
-	return nil
-}
-
 // startFailure adds to the cause what has become of the cluster.
 func (m *Migration) startFailure(cause, unsettled error) error {
 	var aftermath string
 	switch s := m.seen; {
 	case unsettled != nil:
 		return fmt.Errorf("%w (%s). Cannot start the migration: %w", ErrStillLocked, unsettled.Error(), cause)
-	case s.Done():
+	case s.V3Ready():
 		aftermath = "The v3 datastore is ready, so v2 was left as it is"
+		if s.Locked() {
+			aftermath += ": CALICO IS LOCKED on every node that runs Calico 2"
+		}
 	case !s.V2Ready.IsTrue():
 		aftermath = fmt.Sprintf("CALICO IS LOCKED: %s has taken the migration over, and its phase is %q", s.Record.Host, s.Phase())
 	case s.V3Keys > 0:
@@ -96,9 +99,11 @@ func (m *Migration) startFailure(cause, unsettled error) error {
 	return fmt.Errorf("cannot start the migration: %w\n%s", cause, aftermath)
 }
 
+const stillLocked = "CALICO IS STILL LOCKED; complete the migration again, or abort it"
+
 func (m *Migration) complete(ctx context.Context) error {
 	if err := m.CheckUpgrader(); err != nil {
-		return err
+		return fmt.Errorf("%w\n%s", err, stillLocked)
 	}
 	doubtful := m.seen.wasCompleted()
 	var failure error
@@ -111,11 +116,13 @@ func (m *Migration) complete(ctx context.Context) error {
 	}
 	err := m.settle(ctx, m.finishCompleting)
 	switch {
-	case m.seen.Done():
+	case m.seen.Migrated():
 		if problem := cmp.Or(failure, err); problem != nil {
 			m.Warnings = append(m.Warnings, fmt.Sprintf("The v3 datastore is ready, in spite of this: %v", problem))
 		}
 		return nil
+	case m.seen.V3Ready():
+		return fmt.Errorf("cannot complete the migration: %w", notMigratedError(m.seen))
 	case err != nil:
 		return fmt.Errorf("cannot tell whether the migration is complete, so CALICO MAY STILL BE LOCKED; complete it again: %w", errors.Join(failure, err))
 	}
@@ -123,13 +130,13 @@ func (m *Migration) complete(ctx context.Context) error {
 	if m.seen.V2Ready.IsTrue() {
 		return fmt.Errorf("cannot complete the migration, which was aborted meanwhile: %w", failure)
 	}
-	return fmt.Errorf("cannot complete the migration: %w\nCALICO IS STILL LOCKED; complete it again, or abort it", failure)
+	return fmt.Errorf("cannot complete the migration: %w\n%s", failure, stillLocked)
 }
 
 func (m *Migration) finishCompleting(ctx context.Context) error {
 	switch {
 	case m.seen.Record.Phase != Completing:
-	case m.seen.Done():
+	case m.seen.Migrated():
 		return m.record(ctx, m.seen.Record, Completed)
 	case m.recorded(Completing) && !m.seen.wasCompleted():
 		return m.record(ctx, m.seen.Record, Started)
@@ -151,7 +158,7 @@ func (m *Migration) abort(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w (%w)", ErrStillLocked, err)
-	case m.seen.Done() || !m.seen.V2Ready.IsTrue():
+	case m.seen.V3Ready() || !m.seen.V2Ready.IsTrue():
 		return fmt.Errorf("cannot abort the migration: another caller has moved it to the phase %q", m.seen.Phase())
 	}
 	return nil
@@ -159,16 +166,16 @@ func (m *Migration) abort(ctx context.Context) error {
 
 // rollBack gives the cluster back to v2, unless v3 is in service.
 func (m *Migration) rollBack(ctx context.Context) error {
-	if !m.seen.Done() && !m.seen.V2Ready.IsTrue() {
+	if !m.seen.V3Ready() && !m.seen.V2Ready.IsTrue() {
 		if err := m.unlock(ctx); err != nil {
 			return err
 		}
 	}
-	if m.seen.Done() {
+	if m.seen.V3Ready() {
 		return nil
 	}
 	record := m.seen.Record
-	record.ReadyIndex = 0
+	record.ReadyIndex, record.InfoRevision = 0, 0
 	return m.record(ctx, record, Aborted)
 }
 
@@ -182,7 +189,7 @@ func (m *Migration) unlock(ctx context.Context) error {
 		defer cancel()
 		failure = cmp.Or(m.upgrade(limited, "abort"), failure)
 	}
-	if err := m.refresh(ctx); err != nil || m.seen.Done() || m.seen.V2Ready.IsTrue() {
+	if err := m.refresh(ctx); err != nil || m.seen.V3Ready() || m.seen.V2Ready.IsTrue() {
 		return err
 	}
 	if err := m.setReady(ctx); err != nil {
@@ -207,16 +214,15 @@ func (m *Migration) setReady(ctx context.Context) error {
 }
 
 // Recover settles an attempt whose process died, and its upgrader with it. A
-// start that was not confirmed is undone. It reports whether the attempt got
-// as far as the record; if not, or if another caller has since taken over,
-// nothing is touched.
-func (m *Migration) Recover(ctx context.Context) (after State, own bool, err error) {
+// start that was not confirmed is undone. If the attempt did not get as far as
+// the record, or another caller has since taken over, nothing is touched.
+func (m *Migration) Recover(ctx context.Context) (State, error) {
 	defer m.releaseLock()
 	// Whoever has taken over may hold the lock for long, and is not waited for.
 	if m.dropOwnLock(ctx) == nil && m.refresh(ctx) == nil && !m.recorded(Starting) && !m.recorded(Completing) {
-		return m.seen, m.seen.Record.Attempt == m.Attempt, nil
+		return m.seen, nil
 	}
-	err = m.settle(ctx, func(ctx context.Context) error {
+	err := m.settle(ctx, func(ctx context.Context) error {
 		switch {
 		case m.recorded(Starting):
 			return m.rollBack(ctx)
@@ -225,5 +231,5 @@ func (m *Migration) Recover(ctx context.Context) (after State, own bool, err err
 		}
 		return nil
 	})
-	return m.seen, m.seen.Record.Attempt == m.Attempt, err
+	return m.seen, err
 }
