@@ -52,6 +52,8 @@ func TestFilesAsPeopleWriteThem(t *testing.T) {
 		"blank lines":     "\n---\n" + strings.ReplaceAll(sample, "\n", "\n  \n"),
 		"indented":        " " + strings.ReplaceAll(sample, "\n", "\n "),
 		"spaced colons":   strings.ReplaceAll(sample, ": ", " :   "),
+		"no-break spaces": strings.ReplaceAll(sample, " ", "\u00a0"),
+		"capitals":        strings.NewReplacer("kind", "Kind", "spec", "SPEC").Replace(sample),
 		"quoted spaces":   strings.Replace(sample, "/etc/ca.pem", `" /etc/ca.pem "`, 1),
 		"loose list":      strings.Replace(sample, list, "192.0.2.1:2379/ , https://192.0.2.2:2379/,", 1),
 		"YAML list":       strings.Replace(sample, list, "["+strings.Replace(list, ",", ", ", 1)+"]", 1),
