@@ -1,13 +1,17 @@
 """The migration when the daemon, the lock or etcd is lost, and with two control nodes."""
 
+import contextlib
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from rig.calico import ABORT, CHECK, COMPLETE, LOCK, READY, START
-from rig.process import wait_until
+from rig.calico import ABORT, CHECK, COMPLETE, LOCK, READY, START, Datastore, Upgrader, write_config
+from rig.daemon import Daemon
+from rig.etcd import Etcd
+from rig.process import scratch, wait_until
 
 
 def wait_dead(pid):
@@ -18,6 +22,40 @@ def wait_dead(pid):
             return True
 
     wait_until(dead, "the upgrader to die")
+
+
+@contextlib.contextmanager
+def held_start(netns):
+    """A start with a short lease that has locked Calico, on an etcd and a daemon of its own."""
+    with scratch() as folder, Etcd(netns) as etcd, Daemon(folder / "first", prefix=netns.prefix) as node:
+        store, upgrader = Datastore(etcd), Upgrader(folder)
+        store.seed_v2()
+        args = {"upgrader": upgrader.path, "config": write_config(folder / "calicoctl.cfg", **store.spec)}
+        upgrader.inject({"start:locked": "hold"})
+        with contextlib.closing(node.begin(START, lock_ttl=8, **args)) as pending:
+            pid = upgrader.wait_held()
+            yield SimpleNamespace(folder=folder, store=store, node=node, args=args, pending=pending, pid=pid)
+
+
+@pytest.fixture(scope="module")
+def abandoned(netns):
+    """An abort from a second node, after the first has died with the lock."""
+    with held_start(netns) as start, Daemon(start.folder / "second", prefix=netns.prefix) as other:
+        start.node.kill()
+        with contextlib.closing(other.begin(ABORT, **start.args)) as pending:
+            yield start.store, pending
+
+
+@pytest.fixture(scope="module")
+def silenced(netns):
+    with held_start(netns) as start:
+        os.kill(start.store.etcd.process.pid, signal.SIGSTOP)
+        yield start
+        os.kill(start.store.etcd.process.pid, signal.SIGCONT)
+
+
+# These wait out leases, which they do while the other tests run.
+pytestmark = pytest.mark.usefixtures("abandoned", "silenced")
 
 
 @pytest.fixture
@@ -138,12 +176,6 @@ def test_a_daemon_killed_between_the_steps(node, store, upgrader, args):
     assert upgrader.commands == ["dry-run", "dry-run", "start", "complete"]
 
 
-def test_the_lock_of_a_dead_node_expires(new_node, store, args, crash):
-    crash(START, "start:locked", lock_ttl=5)
-    new_node("second").ok(ABORT, **args)
-    assert (store.phase, store.v2_ready, store.pairs_v3(LOCK)) == ("aborted", True, [])
-
-
 def test_the_child_of_a_wrapper_dies_with_the_daemon(store, upgrader, crash, short_tmp):
     wrapper = short_tmp / "wrap $(per); x"
     wrapper.write_text(f'#!/bin/sh\n{upgrader.path} "$@"\nexit $?\n')
@@ -193,17 +225,18 @@ def test_an_interrupted_upgrader_is_killed_and_calico_unlocked(node, store, hold
     assert (store.phase, store.v2_ready) == ("aborted", True)
 
 
-def test_a_silent_etcd_kills_the_upgrader_and_the_failure_is_loud(node, store, args, hold):
-    pending, pid = hold(START, "start:locked", lock_ttl=6)
-    os.kill(store.etcd.process.pid, signal.SIGSTOP)
-    try:
-        wait_dead(pid)
-        failed = pending.result()
-    finally:
-        os.kill(store.etcd.process.pid, signal.SIGCONT)
+def test_the_lock_of_a_dead_node_expires(abandoned):
+    store, pending = abandoned
+    assert pending.result().result is True
+    assert (store.phase, store.v2_ready, store.pairs_v3(LOCK)) == ("aborted", True, [])
+
+
+def test_a_silent_etcd_kills_the_upgrader_and_the_failure_is_loud(silenced):
+    wait_dead(silenced.pid)
+    failed = silenced.pending.result()
     assert failed.comment.startswith("CALICO MAY STILL BE LOCKED")
-    assert not store.v2_ready
     assert "v2_ready" not in failed.data and Path(failed.data["backup"]).exists()
-    store.revoke_lock()
-    node.ok(ABORT, **args)
-    assert store.v2_ready
+    os.kill(silenced.store.etcd.process.pid, signal.SIGCONT)
+    assert not silenced.store.v2_ready
+    silenced.node.ok(ABORT, **silenced.args)
+    assert silenced.store.v2_ready
