@@ -21,6 +21,8 @@ const mostArrivals = 10
 // errFinished ends the goroutines of a wait that has succeeded.
 var errFinished = errors.New("finished")
 
+var errUncordoned = errors.New("someone uncordoned it during the drain")
+
 // DrainReport is the state of a drain. Pods are named "namespace/name".
 type DrainReport struct {
 	// Evicted pods have been told to stop, and may not be gone yet.
@@ -37,6 +39,7 @@ type DrainReport struct {
 // mu, note what they have learned, and call review.
 type drain struct {
 	evictor
+	node     string
 	progress func(DrainReport)
 	end      context.CancelCauseFunc
 	workers  sync.WaitGroup
@@ -60,24 +63,28 @@ type drainedPod struct {
 	obstacle     string
 }
 
-// Drain evicts the pods of a cordoned node and returns when they are gone.
-// With an error it still reports what it did.
+// Drain evicts the pods of a cordoned node and returns when they are gone. It
+// stops when the cordon is lifted. With an error it still reports what it did.
 func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, progress func(DrainReport)) (DrainReport, error) {
 	evictor, err := c.newEvictor(ctx, options)
 	if err != nil {
 		return DrainReport{}, err
 	}
 	running, end := context.WithCancelCause(ctx)
-	d := &drain{evictor: evictor, progress: progress, end: end, known: map[types.UID]*drainedPod{}, arrivals: map[types.UID]int{}}
+	d := &drain{evictor: evictor, node: node, progress: progress, end: end, known: map[types.UID]*drainedPod{}, arrivals: map[types.UID]int{}}
+	d.workers.Go(func() { d.watchCordon(running) })
 	err = Await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		return false, d.observe(running, pods)
 	})
 	end(err)
 	d.workers.Wait()
 	if cause := context.Cause(running); errors.Is(cause, errFinished) {
-		return d.report, c.confirmCordon(ctx, node)
+		err = d.confirmCordon(ctx)
 	} else if ctx.Err() == nil {
 		err = cause
+	}
+	if err == nil {
+		return d.report, nil
 	}
 	if len(d.report.Left) > 0 {
 		err = fmt.Errorf("%w; still there: %s", err, strings.Join(d.report.Left, "; "))
@@ -85,10 +92,21 @@ func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, p
 	return d.report, fmt.Errorf("cannot drain node %s: %w", node, err)
 }
 
-func (c *Client) confirmCordon(ctx context.Context, name string) error {
-	node, err := c.Node(ctx, name)
+// watchCordon gives up quietly for a user who may not list nodes, whose drain
+// has confirmCordon alone.
+func (d *drain) watchCordon(ctx context.Context) {
+	err := Await(ctx, d.client, d.client.API.CoreV1().Nodes(), Named(d.node), func(nodes []*corev1.Node) (bool, error) {
+		return len(nodes) == 1 && !nodes[0].Spec.Unschedulable, nil
+	})
+	if err == nil {
+		d.end(errUncordoned)
+	}
+}
+
+func (d *drain) confirmCordon(ctx context.Context) error {
+	node, err := d.client.Node(ctx, d.node)
 	if err == nil && !node.Cordoned {
-		return fmt.Errorf("cannot drain node %s: someone uncordoned it during the drain", name)
+		return errUncordoned
 	}
 	return err
 }
@@ -191,6 +209,14 @@ func (d *drain) advance(ctx context.Context, pod *drainedPod) {
 		evicting, stop := context.WithCancel(ctx)
 		pod.stopEvicting = stop
 		d.workers.Go(func() {
+			// The pod may have come because the cordon is gone, and have
+			// overtaken the news of that.
+			if pod.arrived {
+				if err := d.confirmCordon(ctx); err != nil {
+					d.end(err)
+					return
+				}
+			}
 			err := d.evict(evicting, object, func(reason string) { update(func() { pod.obstacle = reason }) })
 			if err == nil {
 				update(func() { pod.evicted = true })

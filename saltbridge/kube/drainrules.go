@@ -107,7 +107,8 @@ func hasFinished(pod *corev1.Pod) bool {
 }
 
 func daemonSetOf(pod *corev1.Pod) string {
-	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "DaemonSet" && owner.APIVersion == "apps/v1" {
+	owner := metav1.GetControllerOf(pod)
+	if owner != nil && owner.Kind == "DaemonSet" && slices.Contains([]string{"apps/v1", "extensions/v1beta1"}, owner.APIVersion) {
 		return owner.Name
 	}
 	return ""

@@ -3,8 +3,6 @@ package ops
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -80,8 +78,9 @@ node cordoned. A dry run lists the pods that would be evicted.`,
 			Example:      "worker-1 ignore_daemonsets=true timeout=15m",
 			StateExample: "worker-1:\n  saltbridge.node_drained:\n    - ignore_daemonsets: true\n    - delete_emptydir_data: true\n    - timeout: 15m\n",
 		},
-		Locks: (*drainArgs).locks,
-		Plan:  h.planDrain,
+		Locks:   (*drainArgs).locks,
+		Plan:    h.planDrain,
+		Recover: h.recoverDrain,
 	})
 }
 
@@ -113,36 +112,19 @@ func (h *Host) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*
 	}
 	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating.", node.Name, len(survey.Evict), len(survey.Terminating))
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
+		facts := drainFacts{
+			Target: client.Target, Node: node.Name, Owner: args.Owner, Options: args.options(),
+			Cordons: !node.Cordoned, Evict: survey.Evict,
+		}
+		facts.Deadline, _ = ctx.Deadline()
+		if err := call.Record(facts); err != nil {
+			return op.Result{}, err
+		}
 		result, err := applyCordon(ctx, client, node, args.Owner)
 		if err != nil {
 			return result, err
 		}
-		report, err := client.Drain(ctx, node.Name, args.options(), func(report kube.DrainReport) {
-			call.Progress(op.Progress{
-				Message: "waiting for " + strings.Join(report.Left, "; "),
-				Done:    int64(report.Gone), Total: int64(report.Gone + len(report.Left)), Unit: "pods",
-			})
-		})
-		addDrainedPods(&result, report.Evicted, report.Staying)
-		if err != nil {
-			return result, kubeError(err)
-		}
-		result.Comment += fmt.Sprintf(" It is drained: %d evicted.", len(report.Evicted))
-		return result, nil
+		return facts.evict(ctx, call, client, result, nil)
 	}
 	return plan, nil
-}
-
-func addDrainedPods(result *op.Result, evicted []string, staying map[string]string) {
-	if len(evicted) > 0 {
-		changes := map[string]any{"evicted": evicted}
-		maps.Copy(changes, result.Changes)
-		result.Changes = changes
-	}
-	result.Data["staying"] = staying
-	for _, pod := range slices.Sorted(maps.Keys(staying)) {
-		if kube.DeservesWarning(staying[pod]) {
-			result.Warnings = append(result.Warnings, fmt.Sprintf("Pod %s stays on the node: %s", pod, staying[pod]))
-		}
-	}
 }

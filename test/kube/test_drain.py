@@ -8,6 +8,19 @@ from rig.process import wait_until
 from rig.workloads import IDLE, cordoned, pod_spec, set_cordon
 
 EMPTY_DIR = [{"name": "scratch", "emptyDir": {}}]
+READ = ["get", "list", "watch"]
+
+
+def user_who_may(space, folder, verbs):
+    """Returns a kubeconfig with just those verbs for each resource."""
+    rbac, name = "/apis/rbac.authorization.k8s.io/v1", {"name": space.name}
+    rules = [{"apiGroups": [""], "resources": [resource], "verbs": verbs[resource]} for resource in verbs]
+    space.server.api(f"{rbac}/clusterroles", "POST", {"metadata": name, "rules": rules})
+    binding = {"roleRef": {"kind": "ClusterRole", **name}, "subjects": [{"kind": "User", **name}]}
+    space.server.api(f"{rbac}/clusterrolebindings", "POST", {"metadata": name, **binding})
+    user = space.server.write_kubeconfig(folder / "user", {"token": space.server.token, "as": space.name})
+    wait_until(lambda: space.daemon.call("node_status", "absent", kubeconfig=user).code == "not_found")
+    return user
 
 
 def test_a_drain_blocks_until_a_slow_pod_is_gone(live, worker, gate):
@@ -166,15 +179,55 @@ def test_pods_that_arrive_during_a_drain(bare):
     assert tolerant in result.warnings[0]
 
 
-def test_a_node_that_is_uncordoned_meanwhile_is_not_drained(bare):
+@pytest.mark.parametrize("may_watch_nodes", [True, False])
+def test_a_drain_evicts_nothing_once_the_cordon_is_lifted(bare, short_tmp, may_watch_nodes):
     node = bare.bare_node()
-    bare.place_pod("web", node)
-    drain = bare.daemon.begin("drain", node)
+    first = bare.place_pod("first", node)
+    node_verbs = ["get", "patch", *(READ if may_watch_nodes else [])]
+    user = user_who_may(bare, short_tmp, {"nodes": node_verbs, "pods": READ, "pods/eviction": ["create"]})
+    drain = bare.daemon.begin("drain", node, kubeconfig=user)
     drain.wait_for_progress("terminating")
     set_cordon(bare.server, node, False)
-    bare.remove_pod("web")
-    result = drain.result()
+    if not may_watch_nodes:
+        bare.place_pod("scheduled", node)
+    result = drain.result(timeout=60)
     assert result.result is False and "someone uncordoned it" in result.comment
+    assert (result.changes["evicted"], bare.terminating()) == ([first], {"first"})
+
+
+def test_a_drain_that_a_crash_interrupts_reports_all_it_changed(bare):
+    node = bare.bare_node()
+    pods = [bare.place_pod(name, node) for name in "ab"]
+    drain = bare.daemon.begin("drain", node)
+    wait_until(lambda: len(bare.terminating()) == 2)
+    bare.daemon.kill()
+    bare.remove_pod("a")
+    bare.daemon.start()
+    drain = bare.daemon.resend(drain)
+    drain.wait_for_progress(f"{pods[1]} (terminating)")
+    bare.remove_pod("b")
+    result = drain.result()
+    assert result.result is True
+    assert result.changes == {"unschedulable": {"old": False, "new": True}, "evicted": pods}
+
+
+@pytest.mark.parametrize("meanwhile", ["uncordoned", "expired"])
+def test_a_drain_is_not_taken_up_again_when_it_is_no_longer_wanted(bare, meanwhile):
+    node = bare.bare_node()
+    bare.place_pod("first", node)
+    drain = bare.daemon.begin("drain", node)
+    drain.wait_for_progress("terminating")
+    bare.daemon.kill()
+    if meanwhile == "uncordoned":
+        set_cordon(bare.server, node, False)
+    else:
+        (record,) = bare.daemon.state_dir.glob(f"**/{drain.id}*")
+        record.write_text(re.sub(r'"deadline":"\d+', '"deadline":"2001', record.read_text()))
+    drain.close()
+    bare.place_pod("later", node)
+    bare.daemon.start()
+    assert bare.daemon.call("wait", drain.id).code == ("timeout" if meanwhile == "expired" else "interrupted")
+    assert bare.terminating() == {"first"}
 
 
 def test_waits_outlast_restarts_of_the_api_server_and_the_daemon(bare):
@@ -206,14 +259,7 @@ def test_a_user_who_may_not_evict_is_told_so(bare, short_tmp):
     node = bare.bare_node()
     pod = bare.place_pod("web", node)
     set_cordon(bare.server, node, True)
-    rbac, name = "/apis/rbac.authorization.k8s.io/v1", {"name": bare.name}
-    rule = {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list", "watch"]}
-    bare.server.api(f"{rbac}/clusterroles", "POST", {"metadata": name, "rules": [rule]})
-    binding = {"roleRef": {"kind": "ClusterRole", **name}, "subjects": [{"kind": "User", **name}]}
-    bare.server.api(f"{rbac}/clusterrolebindings", "POST", {"metadata": name, **binding})
-    reader = bare.server.write_kubeconfig(short_tmp / "reader", {"token": bare.server.token, "as": bare.name})
-    wait_until(lambda: bare.daemon.call("drain", node, kubeconfig=reader, test=True).changes)
-
+    reader = user_who_may(bare, short_tmp, {"nodes": READ, "pods": READ})
     result = bare.daemon.call("drain", node, kubeconfig=reader)
     assert (result.code, result.changes) == ("denied", {}), json.dumps(result)
     assert f"cannot evict {pod}" in result.comment

@@ -1,0 +1,88 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/op"
+)
+
+// drainFacts lets Recover finish a drain, and report all that it changed.
+type drainFacts struct {
+	Target  kube.Target       `json:"target"`
+	Node    string            `json:"node"`
+	Owner   string            `json:"owner"`
+	Options kube.DrainOptions `json:"options"`
+	// Cordons and Evict are what the job set out to do.
+	Cordons  bool      `json:"cordons"`
+	Evict    []string  `json:"evict"`
+	Deadline time.Time `json:"deadline"`
+}
+
+// evict empties the cordoned node, and adds that to result. The pods in earlier
+// were evicted before the job was interrupted.
+func (f drainFacts) evict(ctx context.Context, call *op.Call, client *kube.Client, result op.Result, earlier []string) (op.Result, error) {
+	report, err := client.Drain(ctx, f.Node, f.Options, func(report kube.DrainReport) {
+		call.Progress(op.Progress{
+			Message: "waiting for " + strings.Join(report.Left, "; "),
+			Done:    int64(report.Gone), Total: int64(report.Gone + len(report.Left)), Unit: "pods",
+		})
+	})
+	evicted := slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier, report.Evicted))))
+	addDrainedPods(&result, evicted, report.Staying)
+	result.Comment += fmt.Sprintf(" It is drained: %d evicted.", len(evicted))
+	return result, kubeError(err)
+}
+
+func (h *Host) recoverDrain(ctx context.Context, call *op.Call, recorded op.Facts) (op.Result, error) {
+	var facts drainFacts
+	if err := recorded.Decode(&facts); err != nil {
+		return op.Result{}, err
+	}
+	client, node, err := h.readNode(ctx, call, NodeArgs{Node: facts.Node, KubeArgs: KubeArgs(facts.Target)})
+	if err != nil {
+		return op.Result{}, err
+	}
+	if !node.Cordoned {
+		return op.Result{}, op.ErrUndone
+	}
+	result := nodeResult(node)
+	if facts.Cordons && node.CordonOwner == facts.Owner {
+		result.Changes = cordonChange(true)
+	}
+	survey, err := client.SurveyDrain(ctx, node.Name, facts.Options)
+	if err != nil && !errors.Is(err, kube.ErrUndrainable) {
+		return result, kubeError(err)
+	}
+	earlier := slices.DeleteFunc(facts.Evict, func(pod string) bool { return slices.Contains(survey.Evict, pod) })
+	// A daemon that was down for days must not evict what has come since.
+	if err == nil && len(survey.Evict) > 0 && time.Now().After(facts.Deadline) {
+		err = op.Errorf(op.Timeout, "cannot drain node %s: its time ran out while the job was interrupted; still there: %s",
+			node.Name, strings.Join(slices.Concat(survey.Evict, survey.Terminating), ", "))
+	}
+	if err != nil {
+		addDrainedPods(&result, earlier, survey.Staying)
+		return result, err
+	}
+	return facts.evict(ctx, call, client, result, earlier)
+}
+
+func addDrainedPods(result *op.Result, evicted []string, staying map[string]string) {
+	if len(evicted) > 0 {
+		changes := map[string]any{"evicted": evicted}
+		maps.Copy(changes, result.Changes)
+		result.Changes = changes
+	}
+	result.Data["staying"] = staying
+	for _, pod := range slices.Sorted(maps.Keys(staying)) {
+		if kube.DeservesWarning(staying[pod]) {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("Pod %s stays on the node: %s", pod, staying[pod]))
+		}
+	}
+}
