@@ -21,14 +21,17 @@ from typing import IO, TYPE_CHECKING, Any
 if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
     __context__: dict[str, Any] = {}
+    _Converge = Callable[[str, bool], dict[str, Any]]
 
 _LISTENER = "listener_"
+_RESULTS = "saltbridge.results"
+_BLIND_MOD_WATCH = "saltbridge.blind_mod_watch"
 # How long the process of a parallel state may take to get going.
 _START_SECONDS = 120
 _POLL_SECONDS = 0.01
 
 
-def apply(run: dict[str, Any], converge: Callable[[str, bool], dict[str, Any]]) -> dict[str, Any]:
+def apply(run: dict[str, Any], converge: _Converge) -> dict[str, Any]:
     """
     Call ``converge`` with the state's ID and whether it was triggered.
 
@@ -40,31 +43,21 @@ def apply(run: dict[str, Any], converge: Callable[[str, bool], dict[str, Any]]) 
     """
     low = run["low"]
     if not low:
-        return converge("", False)
+        return converge("", __context__.pop(_BLIND_MOD_WATCH, False))
     if low["fun"] == "mod_watch":
-        return converge(_state_id(low), True)
-    if low.get("__prereq__"):
-        return converge(_state_id(low), _watch_fired(run))
-
+        return _attempt(low, converge, True)
     fired = _watch_fired(run)
+    if low.get("__prereq__"):
+        return converge(_state_id(low), fired)
+
     twin_note = _open_note(low, "watch") if fired and low.get("parallel") else None
-    result = converge(_state_id(low), fired)
+    result = _attempt(low, converge, fired)
     if fired:
         result["skip_watch"] = True
     if twin_note:
         _write(twin_note, result)
-    if result.get("data", {}).get("started") and _listen_is_settled(run):
-        with _open_note(low, "listen") as note:
-            comment = "Not repeated: the state itself started it after the last change that it listens to."
-            _write(
-                note,
-                {
-                    "name": low["name"],
-                    "result": result["result"] is not False,
-                    "changes": {},
-                    "comment": comment,
-                },
-            )
+    if result.get("data", {}).get("started"):
+        _note_start_for_listener(run, result)
     return result
 
 
@@ -79,8 +72,12 @@ def answer_for_mod_watch(run: dict[str, Any]) -> dict[str, Any] | None:
         salt '*' state.apply  # whose saltbridge states call this
     """
     low = run["low"]
+    if not low:
+        # Salt tells a process nothing if state_max_parallel has held it back.
+        __context__[_BLIND_MOD_WATCH] = True
+        return None
     if _is_listener(low):
-        return _take_note(_note_path(low, "listen"), 0)
+        return _answer_listener(low)
     if not (low.get("parallel") and _watch_fired(run)):
         return None
     # Salt 3006 reads the state's result when this process ends, so it must end last.
@@ -93,6 +90,54 @@ def answer_for_mod_watch(run: dict[str, Any]) -> dict[str, Any] | None:
     return _take_note(_note_path(low, "watch"), _START_SECONDS) or lost
 
 
+def _attempt(low: Mapping[str, Any], converge: _Converge, triggered: bool) -> dict[str, Any]:
+    """With ``retry``, Salt calls a state again and keeps only the last call's changes."""
+    if "retry" not in low:
+        return converge(_state_id(low), triggered)
+    key = f"saltbridge.attempts.{_note_path(low, low['fun']).name}"
+    changes = __context__.setdefault(key, {})
+    unit_started = "started" in changes or "restarted" in changes
+    result = converge(_state_id(low), triggered and not unit_started)
+    for name, change in result["changes"].items():
+        both_lists = isinstance(change, list) and isinstance(changes.get(name), list)
+        changes[name] = changes[name] + change if both_lists else change
+    result["changes"] = dict(changes)
+    if unit_started:
+        result.setdefault("data", {})["started"] = True
+    return result
+
+
+def _note_start_for_listener(run: dict[str, Any], result: dict[str, Any]) -> None:
+    low = run["low"]
+    results = {
+        _tag(chunk): run["running"].get(_tag(chunk))
+        for chunk in run["lowstate"]
+        if _is_named(chunk, low.get("listen") or ()) or _is_named(low, chunk.get("listen_in") or ())
+    }
+    # A parallel state has the result None until it ends.
+    ended = {
+        tag: seen for tag, seen in results.items() if seen and (seen["result"] is not None or run["test"])
+    }
+    if not any(seen["changes"] for seen in ended.values()):
+        return
+    # A listener is not shown the run's results, but this view of them stays current.
+    __context__[_RESULTS] = run["running"]
+    with _open_note(low, "listen") as note:
+        _write(
+            note, {"result": result["result"] is not False, "later": sorted(results.keys() - ended.keys())}
+        )
+
+
+def _answer_listener(low: Mapping[str, Any]) -> dict[str, Any] | None:
+    note = _take_note(_note_path(low, "listen"), 0)
+    # The process of a parallel state could leave no view behind.
+    results = __context__.get(_RESULTS, {})
+    if not note or any(tag not in results or results[tag]["changes"] for tag in note["later"]):
+        return None
+    comment = "Not repeated: the state itself started it after the last change that it listens to."
+    return {"name": low["name"], "result": note["result"], "changes": {}, "comment": comment}
+
+
 def _is_listener(low: Mapping[str, Any]) -> bool:
     return bool(low["fun"] == "mod_watch" and "__reqs__" not in low)
 
@@ -103,33 +148,22 @@ def _state_id(low: Mapping[str, Any]) -> str:
 
 
 def _watch_fired(run: dict[str, Any]) -> bool:
-    references = [*(run["low"].get("watch") or ()), *(run["low"].get("watch_any") or ())]
-    if not references:
+    watched = _results_of(run, "watch", "watch_any")
+    if not any(result.get("changes") and result.get("result") is not False for result in watched):
         return False
-    results = [_result(run, chunk) or {} for chunk in run["lowstate"] if _is_named(chunk, references)]
-    skipped = any(result.get("skip_req") for result in results)
-    return not skipped and any(
-        result.get("changes") and result.get("result") is not False for result in results
-    )
+    return not any(result.get("skip_req") for result in watched + _results_of(run, "require", "require_any"))
 
 
-def _listen_is_settled(run: dict[str, Any]) -> bool:
-    """Whether a listen has fired, and none can fire any more."""
-    low = run["low"]
-    results = [
-        _result(run, chunk)
-        for chunk in run["lowstate"]
-        if _is_named(chunk, low.get("listen") or ()) or _is_named(low, chunk.get("listen_in") or ())
-    ]
-    # A parallel state has the result None until it ends.
-    ended = [result for result in results if result and (result["result"] is not None or run["test"])]
-    return len(ended) == len(results) and any(result["changes"] for result in ended)
+def _results_of(run: dict[str, Any], *requisites: str) -> list[Mapping[str, Any]]:
+    disabled = __opts__.get("disabled_requisites") or []
+    heeded = set(requisites) - set([disabled] if isinstance(disabled, str) else disabled)
+    references = [reference for requisite in heeded for reference in run["low"].get(requisite) or ()]
+    chunks = [chunk for chunk in run["lowstate"] if _is_named(chunk, references)] if references else []
+    return [run["running"].get(_tag(chunk), {}) for chunk in chunks]
 
 
-def _result(run: dict[str, Any], chunk: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    tag = "{state}_|-{__id__}_|-{name}_|-{fun}".format(**chunk)
-    result: Mapping[str, Any] | None = run["running"].get(tag)
-    return result
+def _tag(chunk: Mapping[str, Any]) -> str:
+    return "{state}_|-{__id__}_|-{name}_|-{fun}".format(**chunk)
 
 
 def _is_named(chunk: Mapping[str, Any], references: Iterable[Any]) -> bool:

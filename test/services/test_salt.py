@@ -1,33 +1,78 @@
 """Requisites through real Salt. The minion runs outside the node, and reaches its daemon's socket."""
 
 import json
+from typing import NamedTuple
 
 from rig.salt import Minion
 
-# Each case is the service's requisite, its other arguments, and whether it is enabled beforehand.
+PARALLEL = {"parallel": True}
+
+
+class Case(NamedTuple):
+    """A service and its settings file. With `later`, it also listens to a state that comes after it."""
+
+    requisite: str
+    service: dict | None = None
+    file: dict | None = None
+    enabled: bool = True
+    restart_on: bool = False
+    later: str | None = None
+    retry: bool = False
+    restarts: int = 1
+
+
 CASES = {
-    "watch": ("watch", [], True),
-    "watch-and-own-changes": ("watch", [], False),
-    "watch-parallel": ("watch", [{"parallel": True}], True),
-    "watch-and-restart-on": ("watch", None, True),
-    "listen": ("listen", [], True),
-    "listen-and-own-changes": ("listen", [], False),
-    "listen-and-restart-on": ("listen", None, True),
+    "watch": Case("watch"),
+    "watch-in": Case("watch_in"),
+    "watch-any": Case("watch_any"),
+    "watch-and-own-changes": Case("watch", enabled=False),
+    "watch-parallel": Case("watch", PARALLEL),
+    "watch-both-parallel": Case("watch", PARALLEL, PARALLEL, enabled=False),
+    "watch-and-restart-on": Case("watch", restart_on=True),
+    "listen": Case("listen"),
+    "listen-in-and-restart-on": Case("listen_in", restart_on=True),
+    "listen-and-own-changes": Case("listen", enabled=False),
+    "listen-and-restart-on": Case("listen", restart_on=True),
+    "listen-parallel-and-restart-on": Case("listen", PARALLEL, restart_on=True),
+    "listen-then-no-change": Case("listen", restart_on=True, later="same"),
+    "listen-then-a-change": Case("listen", restart_on=True, later="changed", restarts=2),
+    "watch-retry": Case("watch", retry=True),
+    "watch-parallel-retry": Case("watch", PARALLEL, retry=True),
+    "listen-parallel-retry": Case("listen", PARALLEL, retry=True),
 }
 
 
-def formula(host, units, content):
-    states = {}
-    for case, unit in units.items():
-        requisite, extra, _ = CASES[case]
-        settings = f"{unit.dir}/settings"
-        # Through the node's overlay, since Salt resolves the links in /proc.
-        states[f"{case}-file"] = {"file.managed": [{"name": f"{host.root}{settings}"}, {"contents": content}]}
-        arguments = [{"name": unit.name}, {"stable_for": 0}, {requisite: [{"file": f"{case}-file"}]}]
-        states[case] = {
-            "saltbridge.service_ready": arguments + ([{"restart_on": settings}] if extra is None else extra)
-        }
-    return "#!json\n" + json.dumps(states)
+def managed(host, unit, name, content, **more):
+    # Through the node's overlay, since Salt resolves the links in /proc.
+    return {"file.managed": arguments(name=f"{host.root}{unit.dir}/{name}", contents=content, **more)}
+
+
+def arguments(**values):
+    return [{key: value} for key, value in values.items()]
+
+
+def states_for(host, name, case, unit):
+    file, service = dict(case.file or {}), {"name": unit.name, "stable_for": 0, **(case.service or {})}
+    if case.requisite.endswith("_in"):
+        file[case.requisite] = [{"saltbridge": name}]
+    else:
+        service[case.requisite] = [{"file": f"{name}-file"}]
+    if case.restart_on:
+        service["restart_on"] = f"{unit.dir}/settings"
+    if case.retry:
+        # The first probe after the restart outlasts its attempt, and all others pass.
+        script = f"cd {unit.dir}; [ $(wc -l <starts) = 1 ] || ! mkdir probed || sleep infinity"
+        service["probe"] = {"command": ["sh", "-c", script], "timeout": 60}
+        service |= {"timeout": 2, "retry": {"attempts": 20, "interval": 0}}
+    later = {}
+    if case.later:
+        service["listen"].append({"file": f"{name}-later"})
+        later[f"{name}-later"] = managed(host, unit, "later", case.later, require=[{"saltbridge": name}])
+    return {
+        f"{name}-file": managed(host, unit, "settings", "new", **file),
+        name: {"saltbridge.service_ready": arguments(**service)},
+        **later,
+    }
 
 
 def restarts(run, case):
@@ -36,23 +81,26 @@ def restarts(run, case):
 
 def test_each_requisite_restarts_exactly_once(host, client, make_unit, short_tmp, series):
     minion = Minion(short_tmp / "minion", host.socket, series)
-    units = {case: make_unit() for case in CASES}
-    for case, unit in units.items():
+    units, states = {name: make_unit() for name in CASES}, {}
+    for name, unit in units.items():
         settings = unit.write("settings", "old\n")
-        client.ok("ensure_service", unit.name, enable=CASES[case][2], restart_on=settings, stable_for=0)
-    once = dict.fromkeys(CASES, 1)
-    sls = formula(host, units, "new")
+        unit.write("later", "same\n")
+        client.ok("ensure_service", unit.name, enable=CASES[name].enabled, restart_on=settings, stable_for=0)
+        states |= states_for(host, name, CASES[name], unit)
+    sls, wanted = "#!json\n" + json.dumps(states), {name: case.restarts for name, case in CASES.items()}
 
     predicted = minion.apply(sls, test=True)
     assert not predicted.failed
-    assert {case: restarts(predicted, case) for case in CASES} == once
-    assert {case: unit.starts for case, unit in units.items()} == once
+    assert {name: restarts(predicted, name) for name in CASES} == dict.fromkeys(CASES, 1)
+    assert {unit.starts for unit in units.values()} == {1}
 
     applied = minion.apply(sls)
     assert not applied.failed
-    assert {case: restarts(applied, case) for case in CASES} == once
+    assert {name: restarts(applied, name) for name in CASES} == wanted
     assert applied["watch-and-own-changes"]["changes"]["enabled"] is True
+    for name in "watch-retry", "watch-parallel-retry", "listener_listen-parallel-retry":
+        assert "timed out" in applied[name]["comment"]
 
     again = minion.apply(sls)
     assert (again.failed, again.changed) == ({}, set())
-    assert {case: unit.starts for case, unit in units.items()} == dict.fromkeys(CASES, 2)
+    assert {name: unit.starts - 1 for name, unit in units.items()} == wanted
