@@ -16,11 +16,16 @@ import (
 // WriteFile replaces a private file, and returns once that is on disk. Its
 // temporary file is a sibling whose name starts with a dot.
 func WriteFile(path string, content []byte) error {
+	return WriteFileMode(path, content, 0o600)
+}
+
+// WriteFileMode is WriteFile for a file that others may read.
+func WriteFileMode(path string, content []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	if err := MkdirAll(dir); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600)); err != nil {
+	if err := renameio.WriteFile(path, content, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode)); err != nil {
 		return err
 	}
 	return SyncDir(dir)

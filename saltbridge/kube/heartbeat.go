@@ -88,7 +88,8 @@ func (h *Heartbeat) Check(ctx context.Context) error {
 func (h *Heartbeat) leaseRenewal(ctx context.Context) (time.Time, error) {
 	lease, err := h.Client.API.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, h.Node, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err), err == nil && lease.Spec.RenewTime == nil:
+	// A cluster from before leases forbids them to a kubelet.
+	case apierrors.IsNotFound(err), apierrors.IsForbidden(err), err == nil && lease.Spec.RenewTime == nil:
 		return time.Time{}, nil
 	case err != nil:
 		return time.Time{}, err
@@ -102,7 +103,8 @@ func (h *Heartbeat) observe(now pulse) {
 	if last == nil {
 		return
 	}
-	if !now.lease.IsZero() && !now.lease.Equal(last.lease) {
+	// A lease that could not be read before may be as old as ever.
+	if !now.lease.IsZero() && !last.lease.IsZero() && !now.lease.Equal(last.lease) {
 		h.renewals++
 	}
 	posted := !now.status.IsZero() && !now.status.Equal(last.status)

@@ -2,9 +2,12 @@ package kube
 
 import (
 	"errors"
+	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,6 +48,7 @@ func TestHeartbeatNeedsAChange(t *testing.T) {
 		"deleted":                {time.Hour, [][2]int64{{5, 5}, {0, 0}}, false},
 		"young, one renewal":     {0, [][2]int64{{5, 5}, {5, 6}}, false},
 		"young, two renewals":    {0, [][2]int64{{5, 5}, {5, 6}, {5, 7}}, true},
+		"a lease is first read":  {time.Hour, [][2]int64{{5, 0}, {5, 5}}, false},
 		"settled, one renewal":   {time.Hour, [][2]int64{{5, 5}, {5, 6}}, true},
 	} {
 		h := Heartbeat{Uptime: c.uptime}
@@ -54,6 +58,22 @@ func TestHeartbeatNeedsAChange(t *testing.T) {
 		if h.Heard != c.heard {
 			t.Errorf("%s: heard is %v", name, h.Heard)
 		}
+	}
+}
+
+func TestAHeartbeatIsHeardWhereLeasesAreForbidden(t *testing.T) {
+	var posts atomic.Int32
+	h := Heartbeat{Node: "n", Client: scripted(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/api/v1/nodes/n" {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Node", "status": {"conditions": [
+			{"type": "Ready", "status": "True", "lastHeartbeatTime": "2020-01-01T00:00:0%dZ"}]}}`, posts.Add(1))
+	})}
+	wantError(t, h.Check(t.Context()), "has sent no heartbeat")
+	if err := h.Check(t.Context()); !h.Heard {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -16,6 +16,8 @@ type Plan struct {
 	Old, New []string
 	// Backend holds the rule.
 	Backend string
+	// Touched says that Apply has changed a rule, also if it then failed.
+	Touched bool
 
 	steps  []step
 	replan func(context.Context) (*Plan, error)
@@ -122,6 +124,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 		if err := step.backend.commit(ctx, step.commands); err != nil {
 			return err
 		}
+		p.Touched = true
 	}
 	return p.Check(ctx)
 }

@@ -33,6 +33,14 @@ type hookFacts struct {
 	Changes  map[string]any `json:"changes"`
 }
 
+// hookStanding describes a hook that the call did not run.
+func hookStanding(unit string, skipped bool) string {
+	if skipped {
+		return unit + " is installed, and was skipped because one of its conditions was not met"
+	}
+	return unit + " is installed, and has run"
+}
+
 func hookChanges(plan *systemd.HookPlan) map[string]any {
 	changes := map[string]any{}
 	if len(plan.Files) > 0 {
@@ -53,7 +61,7 @@ func (j hookJob) plan(ctx context.Context, hook systemd.Hook) (*op.Plan, error) 
 		return nil, err
 	}
 	plan.Run = plan.Run || j.rerun
-	result := op.Result{Changes: hookChanges(plan), Comment: hook.Unit + " is installed, and has run", Data: hookData(hook.Unit, false)}
+	result := op.Result{Changes: hookChanges(plan), Comment: hookStanding(hook.Unit, plan.Skipped), Data: hookData(hook.Unit, false)}
 	if len(plan.Files) > 0 {
 		result.Warnings, err = systemd.Verify(ctx, hook.Unit, plan.Text)
 		if err != nil && foresees(j.call) && errors.Is(err, systemd.ErrNoProgram) {
@@ -87,7 +95,11 @@ func (j hookJob) apply(ctx context.Context, plan *systemd.HookPlan) (op.Result, 
 	if err != nil {
 		return op.Result{Changes: facts.Changes}, err
 	}
-	return j.await(ctx, facts, launch)
+	result, err := j.await(ctx, facts, launch)
+	if launch == nil {
+		result.Comment = hookStanding(plan.Unit, plan.Skipped)
+	}
+	return result, err
 }
 
 func (j hookJob) await(ctx context.Context, facts hookFacts, launch *systemd.Launch) (op.Result, error) {
@@ -99,11 +111,9 @@ func (j hookJob) await(ctx context.Context, facts hookFacts, launch *systemd.Lau
 		err = errors.Join(err, stopErr)
 	}
 	ran := launch != nil && !launch.Skipped
-	result := op.Result{Changes: maps.Clone(facts.Changes), Comment: facts.Unit + " is installed, and has run", Data: hookData(facts.Unit, ran)}
+	result := op.Result{Changes: maps.Clone(facts.Changes), Comment: hookStanding(facts.Unit, !ran), Data: hookData(facts.Unit, ran)}
 	if ran {
 		result.Changes["ran"], result.Data["output"], result.Comment = true, output, facts.Unit+" is installed, and ran"
-	} else if launch != nil {
-		result.Comment = facts.Unit + " is installed, and was skipped because one of its conditions is not met"
 	}
 	return result, err
 }

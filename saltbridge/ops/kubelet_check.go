@@ -30,16 +30,25 @@ type kubeletCheck struct {
 	missing    error
 }
 
+func kubeletProcessOf(s systemd.Status) (process systemd.Process, found bool) {
+	for _, process := range s.Processes() {
+		if kube.KubeletCommand(process.CommandLine).IsKubelet() {
+			return process, true
+		}
+	}
+	return process, false
+}
+
 // kubeletCommandOf prefers the running kubelet's command line, in which
 // systemd has expanded the variables, to the unit's.
 func kubeletCommandOf(s systemd.Status) kube.KubeletCommand {
-	lines := s.CommandLines()
-	for _, line := range lines {
-		if kube.KubeletCommand(line).IsKubelet() {
-			return line
-		}
+	if process, found := kubeletProcessOf(s); found {
+		return process.CommandLine
 	}
-	return append(lines, s.Arguments)[0]
+	if processes := s.Processes(); len(processes) > 0 {
+		return processes[0].CommandLine
+	}
+	return s.Arguments
 }
 
 func (w *KubeletWait) client(h *Host, call *op.Call, s systemd.Status) (*kube.Client, error) {

@@ -87,7 +87,8 @@ func redirectOps(h *Host) []*op.Operation {
 				}
 				return []string{redirectsLock}
 			},
-			Plan: h.planRedirect,
+			Plan:    h.planRedirect,
+			Recover: h.recoverRedirect,
 		}),
 		op.Declare(op.Spec[RedirectNameArgs]{
 			Info: op.Info{

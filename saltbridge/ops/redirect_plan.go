@@ -42,7 +42,17 @@ func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules 
 		if err == nil {
 			err = settleRules(ctx)
 		}
-		return result("is", applied, rules.Pending() && err == nil), err
+		return result("is", applied, rules.Pending() && (err == nil || rules.Touched)), err
 	}
 	return plan
+}
+
+// recoverRedirect goes by the hook's run, which reads the rule back.
+func (h *Host) recoverRedirect(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
+	hook, err := h.recoverHook(ctx, call, facts)
+	result := op.Result{Comment: hook.Comment}
+	if len(hook.Changes) > 0 {
+		result.Changes = map[string]any{"hook": hook.Changes}
+	}
+	return result, err
 }

@@ -1,12 +1,12 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"saltbridge/saltbridge/op"
@@ -107,21 +107,19 @@ func (j *serviceJob) survey(ctx context.Context) (*serviceSurvey, error) {
 	if err != nil {
 		return nil, err
 	}
-	fileState, err := j.manager.FileState(ctx, status.Unit)
-	unusable := status.Usable()
-	s := &serviceSurvey{status: status, reload: status.NeedsReload || errors.Is(unusable, systemd.ErrNoUnit) && fileState != ""}
-	switch {
-	case errors.Is(unusable, systemd.ErrNoUnit) && !s.reload && foresees(j.call):
-		s.warnings = append(s.warnings, status.Unit+" does not exist yet; an earlier state must install it")
-	case unusable != nil && !s.reload:
-		return nil, unusable
-	case err != nil:
+	s := &serviceSurvey{status: status}
+	if s.reload, err = j.manager.NeedsReload(ctx, status); err != nil {
 		return nil, err
 	}
-	if wanted := j.args.Enable == nil || *j.args.Enable; j.args.Enable != nil || !j.always {
-		if wanted && slices.Contains([]string{"disabled", "enabled-runtime"}, fileState) || !wanted && fileState == "enabled" {
-			s.enable = &wanted
-		}
+	switch unusable := status.Usable(); {
+	case unusable == nil, s.reload:
+	case errors.Is(unusable, systemd.ErrNoUnit) && foresees(j.call):
+		s.warnings = append(s.warnings, status.Unit+" does not exist yet; an earlier state must install it")
+	default:
+		return nil, unusable
+	}
+	if s.enable, err = j.linksToChange(ctx, status); err != nil {
+		return nil, err
 	}
 	if s.inspection, err = j.host.unitLedger().Inspect(status, j.args.RestartOn); err != nil {
 		return nil, err
@@ -129,10 +127,26 @@ func (j *serviceJob) survey(ctx context.Context) (*serviceSurvey, error) {
 	for _, path := range s.inspection.Absent {
 		s.warnings = append(s.warnings, fmt.Sprintf("%s, in restart_on, does not exist", path))
 	}
+	if process, found := kubeletProcessOf(status); j.kubelet != nil && found && s.inspection.Binary == "" {
+		// A wrapper may stay the main process.
+		s.inspection.Binary = systemd.ReplacedBinary(process.PID)
+	}
 	if status.Running() {
 		s.restartFor = j.restartReasons(s.inspection)
 	}
+	s.reload = s.reload || s.launches() && s.inspection.Redefined
 	return s, nil
+}
+
+func (j *serviceJob) linksToChange(ctx context.Context, status systemd.Status) (enable *bool, err error) {
+	if enable = j.args.Enable; enable == nil && j.always {
+		return nil, nil
+	}
+	enable = cmp.Or(enable, new(true))
+	if differ, err := j.manager.LinksDiffer(ctx, status, *enable); !differ {
+		return nil, err
+	}
+	return enable, nil
 }
 
 func (j *serviceJob) restartReasons(in *systemd.Inspection) (reasons []string) {
@@ -169,7 +183,7 @@ func (j *serviceJob) apply(ctx context.Context, s *serviceSurvey) (result op.Res
 	}
 	result.Warnings = s.warnings
 	if s.enable != nil {
-		if err := j.manager.SetEnabled(ctx, s.status.Unit, *s.enable); err != nil {
+		if err := j.manager.SetEnabled(ctx, s.status, *s.enable); err != nil {
 			return result, err
 		}
 		result.Changes["enabled"] = *s.enable

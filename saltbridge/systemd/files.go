@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
 	"saltbridge/saltbridge/durable"
 )
 
@@ -45,6 +43,19 @@ func hashPath(path string) (string, error) {
 	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), nil
 }
 
+// hashDefinition leaves it to systemd to complain of a file that cannot be read.
+func hashDefinition(s Status) string {
+	if s.File == "" {
+		return ""
+	}
+	sum := sha256.New()
+	for _, path := range append([]string{s.File}, s.dropIns...) {
+		hash, _ := hashPath(path)
+		sum.Write([]byte(hash))
+	}
+	return fmt.Sprintf("sha256:%x", sum.Sum(nil))
+}
+
 func hashFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -54,22 +65,6 @@ func hashFile(path string) ([]byte, error) {
 	sum := sha256.New()
 	_, err = io.Copy(sum, file)
 	return sum.Sum(nil), err
-}
-
-// writeDurably is durable.WriteFile with a mode.
-func writeDurably(path string, text []byte, mode fs.FileMode) error {
-	dir := filepath.Dir(path)
-	err := durable.MkdirAll(dir)
-	if err == nil {
-		err = renameio.WriteFile(path, text, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
-	}
-	if err == nil {
-		err = durable.SyncDir(dir)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, err)
-	}
-	return nil
 }
 
 func removeDurably(path string) error {

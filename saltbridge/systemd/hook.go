@@ -78,6 +78,12 @@ func (h Hook) unitText(environmentPath string) (string, error) {
 	if types := options["Service.Type"]; len(types) > 0 && types[len(types)-1] != "oneshot" {
 		return "", errors.New("a hook runs to its end, so its Type is oneshot; for a daemon, use service_ready")
 	}
+	// Each becomes the name of a folder.
+	for _, unit := range slices.Concat(options["Install.WantedBy"], options["Install.RequiredBy"]) {
+		if full, err := UnitName(unit); err != nil || full != unit {
+			return "", fmt.Errorf("want the whole names of units in [Install], got %q", unit)
+		}
+	}
 	ordersItself := len(options["Unit.After"])+len(options["Unit.Before"]) > 0
 	order := h.Order.withDefaults(h.Runtimes, ordersItself)
 

@@ -70,7 +70,10 @@ func (f hookFile) write() error {
 	if f.text == "" {
 		return removeDurably(f.path)
 	}
-	return writeDurably(f.path, []byte(f.text), f.mode)
+	if err := durable.WriteFileMode(f.path, []byte(f.text), f.mode); err != nil {
+		return fmt.Errorf("cannot write %s: %w", f.path, err)
+	}
+	return nil
 }
 
 // checkOurs refuses to touch the file of another unit, or to hide it.

@@ -24,6 +24,8 @@ type HookPlan struct {
 	Reload bool
 	// Run says that the hook has not succeeded, in this boot, as it is now.
 	Run bool
+	// Skipped says that a condition kept it from running when it was last started.
+	Skipped bool
 	// Stop says that a unit which is to be removed is not stopped.
 	Stop bool
 
@@ -48,6 +50,7 @@ func (hs Hooks) PlanInstall(ctx context.Context, hook Hook, force bool) (*HookPl
 	}
 	plan.Reload = plan.Reload || status.LoadState != "loaded"
 	plan.Run = len(plan.Files)+len(in.Changed)+len(in.Unrecorded) > 0 || !status.Running() && !status.succeeded()
+	plan.Skipped = status.conditionUnmet
 	return plan, nil
 }
 
@@ -92,7 +95,7 @@ func (hs Hooks) plan(ctx context.Context, unit string, force bool, environment, 
 	}
 	present, err := links(unit)
 	plan.Relink = !slices.Equal(present, wantedLinks(text))
-	plan.Reload = status.NeedsReload || len(plan.Files) > 0 || plan.Relink
+	plan.Reload = status.outdated || len(plan.Files) > 0 || plan.Relink
 	return plan, status, err
 }
 
@@ -169,7 +172,7 @@ func (hs Hooks) Await(ctx context.Context, unit string, launch *Launch, progress
 		case s.Busy || !s.Active() && !s.stopped():
 			return "it is still running", nil
 		case launch != nil && !launch.Began(s):
-			if why := hs.Manager.whyNotBegun(launch, s); !s.conditionUnmet {
+			if why := hs.Manager.whyNotBegun(launch, s); why != skippedByCondition {
 				return "", fmt.Errorf("%w: %s %s", ErrHookFailed, unit, why)
 			}
 		case !s.succeeded():

@@ -13,6 +13,9 @@ import (
 // for, such as a probe that begins to pass.
 const pollInterval = 100 * time.Millisecond
 
+// answerTimeout is D-Bus's usual limit for one call.
+const answerTimeout = 25 * time.Second
+
 // Launch is a start or restart that was asked for.
 type Launch struct {
 	// Previous is the invocation that it replaces, if there was one.
@@ -37,6 +40,12 @@ func (m *Manager) Launch(ctx context.Context, s Status) (*Launch, error) {
 		method = "StartUnit"
 	}
 	launch := &Launch{Previous: s.Invocation}
+	if err := ctx.Err(); err != nil {
+		return nil, fmt.Errorf("cannot start %s: %w", s.Unit, err)
+	}
+	// Without the answer, the caller could not tell whether there was a restart.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
+	defer cancel()
 	if err := m.call(ctx, method, s.Unit, "replace").Store(&launch.job); err != nil {
 		return nil, fmt.Errorf("cannot start %s: %w", s.Unit, err)
 	}
@@ -78,6 +87,8 @@ func (m *Manager) AwaitLaunch(ctx context.Context, unit string, launch *Launch) 
 
 func queued(s Status) string { return "its start is queued, and it is " + s.State() }
 
+const skippedByCondition = "was not started, because one of its conditions is not met"
+
 // whyNotBegun explains a launch whose job is gone although nothing ran.
 func (m *Manager) whyNotBegun(launch *Launch, s Status) string {
 	outcome := m.outcomes[launch.job]
@@ -85,12 +96,13 @@ func (m *Manager) whyNotBegun(launch *Launch, s Status) string {
 	switch {
 	case outcome == "dependency":
 		return "was not started, because a unit that it requires failed"
+	case outcome != "" && outcome != "done":
+		return fmt.Sprintf("was not started: its job ended as %q", outcome)
+	// Only now: the unit keeps this from an earlier start if the job failed.
 	case s.conditionUnmet:
-		return "was not started, because one of its conditions is not met"
+		return skippedByCondition
 	case outcome == "done":
 		return "ended at once, or was skipped"
-	case outcome != "":
-		return fmt.Sprintf("was not started: its job ended as %q", outcome)
 	}
 	return "was not started"
 }

@@ -22,6 +22,8 @@ type Ledger struct{ Dir string }
 // inputs is what a run starts with.
 type inputs struct {
 	Program string `json:"program,omitempty"`
+	// Definition is a hash of the unit file and its drop-ins.
+	Definition string `json:"definition,omitempty"`
 	// Files maps paths to hashes.
 	Files map[string]string `json:"files,omitempty"`
 }
@@ -46,6 +48,9 @@ type Inspection struct {
 	// Unrecorded lists the files that there is nothing to compare with, and
 	// Absent those that do not exist.
 	Unrecorded, Absent []string
+	// Redefined says that the unit's own files differ from what the run started
+	// with. systemd sees that only if their modification times have grown.
+	Redefined bool
 
 	path      string
 	stored    entry
@@ -63,7 +68,9 @@ func (l Ledger) Inspect(s Status, files []string) (*Inspection, error) {
 	if !sameRun && in.stored.Next != nil {
 		in.then = *in.stored.Next
 	}
-	in.now = inputs{Program: programIdentity(s.Program), Files: map[string]string{}}
+	in.now = inputs{Program: programIdentity(s.Program), Definition: hashDefinition(s), Files: map[string]string{}}
+	in.then.Definition = cmp.Or(in.then.Definition, in.now.Definition)
+	in.Redefined = in.then.Definition != in.now.Definition
 	if IsScript(s.Program) && !s.oneShot {
 		files = append(slices.Clip(files), s.Program)
 	}
@@ -95,7 +102,7 @@ func (in *Inspection) staleBinary(s Status, sameRun bool) (string, error) {
 	if err != nil {
 		return "", nil
 	}
-	if path := replacedBinary(s.MainPID, running); path != "" {
+	if path := ReplacedBinary(s.MainPID); path != "" {
 		return path, nil
 	}
 	// The running file is still in its place, but ExecStart may lead elsewhere
@@ -131,7 +138,9 @@ func (in *Inspection) BeforeLaunch(s Status) error {
 			in.now.Files[path], _ = hashPath(path)
 		}
 	}
-	return in.save(entry{Invocation: s.Invocation, inputs: in.then, Next: &inputs{in.now.Program, maps.Clone(in.now.Files)}})
+	err := in.save(entry{Invocation: s.Invocation, inputs: in.then, Next: new(in.now)})
+	in.then = in.now
+	return err
 }
 
 // Settle notes that the run started with what was inspected.
@@ -142,7 +151,7 @@ func (in *Inspection) Settle(s Status, proof string) error {
 	if len(files) == 0 {
 		files = nil
 	}
-	return in.save(entry{Invocation: s.Invocation, inputs: inputs{in.now.Program, files}, Proof: cmp.Or(proof, in.Proof(s))})
+	return in.save(entry{Invocation: s.Invocation, inputs: inputs{in.now.Program, in.then.Definition, files}, Proof: cmp.Or(proof, in.Proof(s))})
 }
 
 // Forget removes a unit's entry.

@@ -109,38 +109,3 @@ func errorName(err error) string {
 	}
 	return ""
 }
-
-// Reload makes systemd read all unit files again.
-func (m *Manager) Reload(ctx context.Context) error {
-	if err := m.call(ctx, "Reload").Err; err != nil {
-		return fmt.Errorf("cannot reload the unit files: %w", err)
-	}
-	return nil
-}
-
-// SetEnabled makes or removes the links that start a unit at boot, and reloads.
-func (m *Manager) SetEnabled(ctx context.Context, unit string, enabled bool) error {
-	verb, method, args := "disable", "DisableUnitFiles", []any{[]string{unit}, false}
-	if enabled {
-		verb, method, args = "enable", "EnableUnitFiles", append(args, false)
-	}
-	if err := m.call(ctx, method, args...).Err; err != nil {
-		return fmt.Errorf("cannot %s %s: %w", verb, unit, err)
-	}
-	return m.Reload(ctx)
-}
-
-// FileState is what "systemctl is-enabled" prints, read afresh from the disk.
-// It is empty for a unit without a file.
-func (m *Manager) FileState(ctx context.Context, unit string) (string, error) {
-	var state string
-	err := m.call(ctx, "GetUnitFileState", unit).Store(&state)
-	switch errorName(err) {
-	case "org.freedesktop.DBus.Error.FileNotFound", busName + ".NoSuchUnit":
-		return "", nil
-	}
-	if err != nil {
-		return "", fmt.Errorf("cannot tell whether %s is enabled: %w", unit, err)
-	}
-	return state, nil
-}

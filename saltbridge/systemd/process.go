@@ -46,14 +46,19 @@ func commandLine(pid int) []string {
 	return strings.Split(string(bytes.TrimSuffix(text, []byte{0})), "\x00")
 }
 
-// CommandLines lists the command line of the main process, then those of its
-// descendants, nearest first.
-func (s Status) CommandLines() [][]string {
-	var lines [][]string
+// Process is one of a unit's processes.
+type Process struct {
+	PID         int
+	CommandLine []string
+}
+
+// Processes lists the main process, then its descendants, nearest first.
+func (s Status) Processes() []Process {
+	var processes []Process
 	for queue := []int{s.MainPID}; len(queue) > 0 && s.MainPID != 0; queue = queue[1:] {
 		pid := queue[0]
 		if line := commandLine(pid); line != nil {
-			lines = append(lines, line)
+			processes = append(processes, Process{pid, line})
 		}
 		children, _ := os.ReadFile(procPath(pid, fmt.Sprintf("task/%d/children", pid)))
 		for _, field := range strings.Fields(string(children)) {
@@ -62,14 +67,15 @@ func (s Status) CommandLines() [][]string {
 			}
 		}
 	}
-	return lines
+	return processes
 }
 
-// replacedBinary returns the path that the process was started from, if
+// ReplacedBinary returns the path that the process was started from, if
 // another file is there now.
-func replacedBinary(pid int, running os.FileInfo) string {
+func ReplacedBinary(pid int) string {
+	running, statErr := os.Stat(procPath(pid, "exe"))
 	link, err := os.Readlink(procPath(pid, "exe"))
-	if err != nil {
+	if statErr != nil || err != nil {
 		return ""
 	}
 	path := strings.TrimSuffix(link, " (deleted)")

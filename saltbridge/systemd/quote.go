@@ -32,8 +32,8 @@ func quoteCommand(words []string) (string, error) {
 	if len(words) == 0 || words[0] == "" {
 		return "", errors.New("the command is empty")
 	}
-	// Before the program's name these are switches, even in quotes.
-	if program := words[0]; strings.ContainsAny(program[:1], "-@:+!|") || strings.ContainsAny(program, `$"'\`) {
+	// In the program's place these are syntax, even in quotes.
+	if program := words[0]; program == ";" || strings.ContainsAny(program[:1], "-@:+!|") || strings.ContainsAny(program, `$"'\`) {
 		return "", fmt.Errorf("systemd cannot run a program named %q", program)
 	}
 	quoted := make([]string, len(words))

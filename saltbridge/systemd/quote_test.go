@@ -12,7 +12,7 @@ func TestQuoteCommand(t *testing.T) {
 	if want := `/bin/echo a=b "" ";" "\"%%n\" $$HOME\\" "one\ntwo\x0d"`; err != nil || got != want {
 		t.Errorf("got %s, %v; want %s", got, err, want)
 	}
-	for _, words := range [][]string{nil, {""}, {"-/bin/false"}, {"+sh"}, {"/opt/$x"}, {"sh", "\xff"}, {"sh", "\uffff"}, {"sh", "\x00"}} {
+	for _, words := range [][]string{nil, {""}, {"-/bin/false"}, {"+sh"}, {";", "sh"}, {"/opt/$x"}, {"sh", "\xff"}, {"sh", "\uffff"}, {"sh", "\x00"}} {
 		if got, err := quoteCommand(words); err == nil {
 			t.Errorf("%q became %s", words, got)
 		}

@@ -38,9 +38,8 @@ type Status struct {
 	// Unit is the unit's own name, also when it was asked for by an alias.
 	Unit                             string
 	LoadState, ActiveState, SubState string
-	// File is the unit file, and NeedsReload says that it or a drop-in changed.
-	File        string
-	NeedsReload bool
+	// File is the unit file that systemd read.
+	File string
 	// Invocation names the unit's latest run.
 	Invocation string
 	// Busy says that a job for the unit is queued or running.
@@ -56,6 +55,8 @@ type Status struct {
 	Result     string
 	ExitStatus int
 
+	dropIns          []string
+	outdated         bool
 	loadError        string
 	exited, killed   bool
 	oneShot, remains bool
@@ -100,12 +101,13 @@ func statusOf(all map[string]dbus.Variant) Status {
 		ActiveState:    property[string](all, "ActiveState"),
 		SubState:       property[string](all, "SubState"),
 		File:           property[string](all, "FragmentPath"),
-		NeedsReload:    property[bool](all, "NeedDaemonReload"),
 		Invocation:     hex.EncodeToString(property[[]byte](all, "InvocationID")),
 		Busy:           member[uint32](property[[]any](all, "Job"), 0) != 0,
 		MainPID:        int(property[uint32](all, "MainPID")),
 		Result:         property[string](all, "Result"),
 		ExitStatus:     int(property[int32](all, "ExecMainStatus")),
+		dropIns:        property[[]string](all, "DropInPaths"),
+		outdated:       property[bool](all, "NeedDaemonReload"),
 		loadError:      member[string](property[[]any](all, "LoadError"), 1),
 		exited:         exitCode == childExited,
 		remains:        property[bool](all, "RemainAfterExit"),

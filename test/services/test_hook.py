@@ -131,7 +131,17 @@ def test_a_hook_that_its_condition_skips_converges(client, hook):
     manifest = "ExecStart=/bin/false\n[Unit]\nConditionPathExists=/absent"
     result = client.ok("install_hook", hook.name, manifest=manifest)
     assert "skipped" in result.comment and "ran" not in result.changes
-    assert client.ok("install_hook", hook.name, manifest=manifest, test=True).changes == {}
+    for test in True, False:
+        again = client.ok("install_hook", hook.name, manifest=manifest, test=test)
+        assert again.changes == {} and "skipped" in again.comment
+
+
+def test_an_earlier_skip_does_not_excuse_a_failed_requirement(client, hook, make_unit):
+    client.ok("install_hook", hook.name, manifest="ExecStart=/bin/true\n[Unit]\nConditionPathExists=/absent")
+    broken = make_unit("Type=oneshot\nExecStart=/bin/false")
+    for _ in range(2):
+        result = client.call("install_hook", hook.name, command=hook.command(), requires=broken.name)
+        assert result.result is False and "requires failed" in result.comment, result
 
 
 @pytest.mark.parametrize(
@@ -145,6 +155,7 @@ def test_a_hook_that_its_condition_skips_converges(client, hook):
         ({"command": "true", "requires": "absent"}, "absent.service"),
         ({"command": "true", "after": "a\nExecStart=/bin/false"}, "not a unit's name"),
         ({"command": ["-/bin/false"]}, "cannot run a program"),
+        ({"manifest": "ExecStart=/bin/true\n[Install]\nWantedBy=../a.target"}, "whole names"),
         ({"command": "true", "environment": {"A-B": "x"}}, "A-B"),
         ({"command": "true", "manifest": "ExecStart=/bin/true"}, "exactly one"),
         ({"container": {"imgae": "x"}}, "imgae"),

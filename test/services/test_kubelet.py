@@ -5,7 +5,7 @@ import pytest
 
 from rig.contract import check_contract
 from rig.kubernetes import NEW, OLD
-from rig.node import KUBELET_SETTINGS
+from rig.node import KUBECONFIG, KUBELET_SETTINGS
 
 SETTINGS = "/etc/kubernetes/kubelet.yaml"
 
@@ -46,12 +46,14 @@ def pretend(host, version, then="exit 1"):
 def test_upgrade_and_roll_back(host, client, cluster):
     for version in NEW, OLD:
         host.install_kubelet(version)
-        made = check_contract(client, "ensure_kubelet", "kubelet", lambda: invocation(host), version=version)
+        made = check_contract(
+            client, "ensure_kubelet", "kubelet", lambda: invocation(host), version=version, stable_for=0
+        )
         assert made.changes == {"restarted": "/usr/bin/kubelet was replaced"}
         assert node_status(host, cluster) == ("True", made.data["version"])
         assert made.data["version"].startswith(f"v{version}.")
         assert made.data["node"] == host.name
-    assert client.ok("ensure_kubelet", "kubelet").progress == []
+    assert client.ok("ensure_kubelet", "kubelet", stable_for=0).progress == []
 
 
 @pytest.mark.parametrize(
@@ -91,38 +93,63 @@ def test_a_heartbeat_from_the_future_is_not_this_process(host, client, cluster, 
     # Alive, and with a health endpoint, but silent.
     host.write("/srv/silent/healthz", "ok")
     pretend(host, "v1.34.0", "exec busybox httpd -f -p 127.0.0.1:10248 -h /srv/silent")
-    result = client.call("ensure_kubelet", "kubelet", stable_for=0, timeout=4)
+    result = client.call("ensure_kubelet", "kubelet", stable_for=0, timeout=3)
     assert (result.result, result.code) == (False, "timeout")
     assert "says Ready=True, but this kubelet process has sent no heartbeat" in result.comment
 
 
-def test_the_name_and_health_endpoint_are_the_kubelets_own(host, client, cluster, kubelet):
-    override = "/etc/systemd/system/kubelet.service.d/name.conf"
-    flags = "--config=/etc/kubernetes/kubelet.yaml --kubeconfig=/etc/kubernetes/kubelet.conf"
-    host.write(
-        override,
-        f"[Service]\nEnvironment=NAME=--hostname-override=Renamed\nExecStart=\nExecStart=/usr/bin/kubelet {flags}"
-        f" --node-ip={host.address} $NAME\n",
-    )
+@pytest.fixture
+def start_with(host, cluster, kubelet):
+    """Gives the unit another command, in which {kubelet} is the usual one."""
+    flags = f"--config={SETTINGS} --kubeconfig={KUBECONFIG} --node-ip={host.address}"
+    folder = "/etc/systemd/system/kubelet.service.d"
+
+    def override(command, more=""):
+        command = command.format(kubelet=f"/usr/bin/kubelet {flags}")
+        host.write(f"{folder}/test.conf", f"[Service]\nExecStart=\nExecStart={command}\n{more}\n")
+
+    yield override
+    host.sh(f"systemctl stop kubelet; rm -r {folder}; systemctl daemon-reload")
+    cluster.request("/api/v1/nodes/renamed", "DELETE")
+
+
+def test_the_name_and_health_endpoint_are_the_kubelets_own(host, client, start_with):
+    start_with("{kubelet} $NAME", "Environment=NAME=--hostname-override=Renamed")
     host.write(SETTINGS, json.dumps({**KUBELET_SETTINGS, "healthzPort": 10299}))
-    try:
-        assert client.ok("restart_kubelet", "kubelet").data["node"] == "renamed"
-        unhealthy = client.call(
-            "ensure_kubelet", "kubelet", health_url="http://127.0.0.1:10248/healthz", timeout=2
-        )
-        assert unhealthy.code == "timeout" and "10248" in unhealthy.comment
-        unknown = client.call("ensure_kubelet", "kubelet", node="absent", timeout=2)
-        assert unknown.code == "timeout" and "node absent is not registered" in unknown.comment
-    finally:
-        host.path(override).unlink()
-        host.sh("systemctl stop kubelet; systemctl daemon-reload")
-        cluster.request("/api/v1/nodes/renamed", "DELETE")
+    assert client.ok("restart_kubelet", "kubelet", stable_for=0).data["node"] == "renamed"
+    for args, missing in (
+        ({"health_url": "http://127.0.0.1:10248/healthz"}, "10248"),
+        ({"node": "absent"}, "node absent is not registered"),
+    ):
+        pending = client.begin("ensure_kubelet", "kubelet", **args)
+        pending.wait_for_progress(missing)
+        client.ok("cancel", pending.id)
+        assert pending.result().result is False
 
 
-def test_waits_out_the_api_server_and_a_crash_of_the_daemon(host, client, cluster, crash_daemon):
+def test_a_kubelet_below_a_wrapper_is_upgraded(host, client, start_with):
+    start_with("/bin/sh -c '{kubelet}; exit 1'")
+    client.ok("restart_kubelet", "kubelet", stable_for=0)
+    host.install_kubelet(NEW)
+    made = check_contract(client, "ensure_kubelet", "kubelet", lambda: invocation(host), stable_for=0)
+    assert made.changes == {"restarted": "/usr/bin/kubelet was replaced"}
+    assert made.data["version"].startswith(f"v{NEW}.")
+
+
+def test_waits_out_the_api_server_and_a_crash_of_the_daemon(host, client, cluster, kubelet, crash_daemon):
+    host.sh("systemctl start kubelet")
     cluster.process.kill()
     try:
-        pending = client.begin("restart_kubelet", "kubelet")
+        before = invocation(host)
+        pretend(host, "v1.35.0")
+        unchecked = client.begin("ensure_kubelet", "kubelet")
+        unchecked.wait_for_progress("waiting for the API server")
+        client.ok("cancel", unchecked.id)
+        assert "cannot check the version skew" in unchecked.result().comment
+        assert invocation(host) == before
+
+        host.sh("ln -f /usr/bin/kubelet.kept /usr/bin/kubelet")
+        pending = client.begin("restart_kubelet", "kubelet", api_server_moves=True)
         pending.wait_for_progress("cannot read the lease")
         restarted = invocation(host)
         crash_daemon()

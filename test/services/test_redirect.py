@@ -126,6 +126,19 @@ def test_moves_between_back_ends(host, client):
         assert [rule.split()[0] for rule in rules(host)] == [backend]
 
 
+def test_a_crash_during_the_hooks_run_loses_no_change(host, client, crash_daemon):
+    hold = f"/etc/systemd/system/{HOOK}.d/hold.conf"
+    host.write(hold, "[Service]\nExecStartPre=/bin/sh -c 'until [ -e /run/go ]; do sleep 0.02; done'\n")
+    pending = client.begin("add_redirect", "proxy", destination=DESTINATION)
+    pending.wait_for_progress("still running")
+    crash_daemon()
+    host.write("/run/go", "")
+    wait_until(lambda: host.unit(HOOK, "ActiveState") == "active", "the hook")
+    result = client.resend(pending).result()
+    host.path(hold).unlink()
+    assert (result.result, result.changes["hook"]["ran"], len(rules(host))) == (True, True, 1)
+
+
 def test_labels_stay_text_and_do_not_compete(host, client):
     label = 'proxy" -j ACCEPT\n%n'
     add(client, label)

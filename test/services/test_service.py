@@ -45,6 +45,34 @@ def test_a_changed_unit_file_is_reloaded(host, client, make_unit):
     assert unit.starts == 1
 
 
+@pytest.mark.parametrize("how", ["first-drop-in", "override-in-etc", "older-file"])
+def test_a_restart_uses_unit_files_that_systemd_overlooks(host, client, make_unit, how):
+    unit = make_unit("Type=exec\nExecStart={dir}/sleep infinity")
+    path, text = unit.file, host.path(unit.file).read_text()
+    if how == "first-drop-in":
+        path, text = f"{unit.file}.d/edit.conf", "[Service]\n"
+    if how == "override-in-etc":
+        host.sh(f"mv {unit.file} /usr/lib/systemd/system/")
+    ensure(client, unit)
+    host.write(path, text + "Environment=EDITED=1\n")
+    if how == "older-file":
+        host.sh(f"touch -d 2001-01-01 {unit.file}")
+    for test in True, False:
+        assert set(ensure(client, unit, envelope=TRIGGERED, test=test).changes) == {"reloaded", "restarted"}
+    assert "EDITED=1" in host.path(f"/proc/{host.unit(unit.name, 'MainPID')}/environ").read_text()
+    assert set(ensure(client, unit, envelope=TRIGGERED).changes) == {"restarted"}
+
+
+def test_a_linked_unit_and_an_instance_are_enabled(host, client, make_unit):
+    linked, template = make_unit(), make_unit()
+    host.sh(f"mv {linked.file} {linked.dir}; systemctl link {linked.dir}/{linked.name}.service")
+    host.sh(f"mv {template.file} /etc/systemd/system/{template.name}@.service")
+    template.name += "@one"
+    for unit in linked, template:
+        check_contract(client, "ensure_service", unit.name, unit.observe, stable_for=0)
+        assert unit.observe()[:2] == (1, "enabled")
+
+
 @pytest.mark.parametrize(
     "probe",
     [
@@ -71,7 +99,7 @@ def test_blocks_until_usable_and_fails_at_the_deadline_if_never(client, make_uni
 def test_an_error_status_fails_a_probe_and_its_secrets_stay_out(client, make_unit):
     unit = make_unit("ExecStart=" + web_server("127.0.0.1:8302"))
     probe = "http://admin:hunter22@127.0.0.1:8302/absent?token=hunter22"
-    pending = client.begin("ensure_service", unit.name, probe=probe)
+    pending = client.begin("ensure_service", unit.name, probe=probe, stable_for=0)
     pending.wait_for_progress("404")
     unit.write("absent")
     assert pending.result().result is True
