@@ -17,7 +17,6 @@ type readAhead struct {
 	filled   chan chunk
 	current  chunk
 	stopping chan struct{}
-	stopped  bool
 }
 
 type chunk struct {
@@ -75,10 +74,6 @@ func (r *readAhead) Read(p []byte) (int, error) {
 
 // stop returns once the source is no longer read. Read must not follow.
 func (r *readAhead) stop() {
-	if r.stopped {
-		return
-	}
-	r.stopped = true
 	close(r.stopping)
 	for range r.filled {
 	}

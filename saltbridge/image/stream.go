@@ -9,9 +9,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/opencontainers/go-digest"
+
+	"saltbridge/saltbridge/image/gunzip"
 )
 
 // layerStream is a layer's tar stream. One goroutine downloads and hashes, a
@@ -63,14 +64,10 @@ func openLayerStream(ctx context.Context, source io.Reader, layer Layer, blob *o
 	return s, nil
 }
 
-// verify reads what is left, and checks the digest.
+// verify reads what is left, and checks the digest. Decompressing all of it has
+// the stream's own checksum vouch for the decompressor.
 func (s *layerStream) verify() error {
-	rest := s.unpacked
-	if !s.layer.DiffID {
-		s.unpacked.stop()
-		rest = s.stored
-	}
-	if _, err := io.Copy(io.Discard, rest); err != nil {
+	if _, err := io.Copy(io.Discard, s.unpacked); err != nil {
 		return asCorrupt(err)
 	}
 	if actual := s.digester.Digest(); actual != s.layer.Digest {
@@ -92,13 +89,13 @@ func (s *layerStream) close() {
 
 // decompress goes by the first bytes, as runtimes do: media types often lie.
 func decompress(stored io.Reader) (io.ReadCloser, error) {
-	buffered := bufio.NewReaderSize(stored, 64<<10)
+	buffered := bufio.NewReader(stored)
 	magic, err := buffered.Peek(4)
 	switch {
 	case err != nil && !isEnd(err):
 		return nil, err
 	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b, 0x08}):
-		return gzip.NewReader(buffered)
+		return io.NopCloser(gunzip.NewReader(buffered)), nil
 	case isZstd(magic):
 		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
 		if err != nil {
