@@ -23,7 +23,7 @@ func (d *disk) fill(ctx context.Context, file *os.File, source io.Reader, want *
 			return copyFile(ctx, file, trusted, want.Size, copied)
 		}
 		hash := sha256.New()
-		if err := copyChunks(ctx, file, io.TeeReader(source, hash), want.Size, copied); err != nil {
+		if err := copyChunks(ctx, file, io.TeeReader(source, hash), 0, want.Size, copied); err != nil {
 			return err
 		}
 		if got := hex.EncodeToString(hash.Sum(nil)); got != want.SHA256 {
@@ -40,8 +40,14 @@ func copyFile(ctx context.Context, file, source *os.File, size int64, copied fun
 	}
 	if before.Size == size && unix.IoctlFileClone(int(file.Fd()), int(source.Fd())) == nil {
 		copied(size)
-	} else if err := copyChunks(ctx, file, source, size, copied); err != nil {
-		return err
+	} else {
+		done := copyDirect(ctx, file, source, min(size, before.Size), copied)
+		if _, err := source.Seek(done, io.SeekStart); err != nil {
+			return err
+		}
+		if err := copyChunks(ctx, file, source, done, size, copied); err != nil {
+			return err
+		}
 	}
 	after, err := stampOfFile(source)
 	if err == nil && !before.sameData(after) {
@@ -50,9 +56,45 @@ func copyFile(ctx context.Context, file, source *os.File, size int64, copied fun
 	return err
 }
 
-// copyChunks uses copy_file_range, through io.CopyN, where both ends allow it.
-func copyChunks(ctx context.Context, file *os.File, source io.Reader, size int64, copied func(int64)) error {
-	for done := int64(0); done < size; {
+// copyDirect writes whole chunks from the source's pages straight to the disk.
+// They must be synced anyway, and a second copy in the page cache takes as long
+// again. It says how far it came: the ordinary way then does the rest, or names
+// the failure.
+func copyDirect(ctx context.Context, file, source *os.File, size int64, copied func(int64)) (done int64) {
+	if size < copyChunk {
+		return 0
+	}
+	flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
+	if err == nil {
+		_, err = unix.FcntlInt(file.Fd(), unix.F_SETFL, flags|unix.O_DIRECT)
+	}
+	if err != nil {
+		return 0
+	}
+	defer func() { _, _ = unix.FcntlInt(file.Fd(), unix.F_SETFL, flags) }()
+	for ; size-done >= copyChunk && ctx.Err() == nil; done += copyChunk {
+		// Only the kernel reads the pages, so a source that shrinks is an error and no signal.
+		pages, err := unix.Mmap(int(source.Fd()), done, copyChunk, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_POPULATE)
+		if err != nil {
+			break
+		}
+		n, _ := unix.Pwrite(int(file.Fd()), pages, done)
+		_ = unix.Munmap(pages)
+		if n != copyChunk {
+			break
+		}
+		copied(copyChunk)
+	}
+	return done
+}
+
+// copyChunks goes on from done, where source stands. It uses copy_file_range,
+// through io.CopyN, where both ends allow it.
+func copyChunks(ctx context.Context, file *os.File, source io.Reader, done, size int64, copied func(int64)) error {
+	if _, err := file.Seek(done, io.SeekStart); err != nil {
+		return err
+	}
+	for done < size {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}

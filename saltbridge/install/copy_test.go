@@ -1,0 +1,49 @@
+package install
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestLargeFilesAreCopiedWhole(t *testing.T) {
+	content := make([]byte, 2*copyChunk+5)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
+	canceled, cancel := context.WithCancel(t.Context())
+	cancel()
+	for name, c := range map[string]struct {
+		ctx        context.Context
+		have, want int
+		err        error
+	}{
+		"whole chunks":   {t.Context(), copyChunk, copyChunk, nil},
+		"and a tail":     {t.Context(), len(content), len(content), nil},
+		"a short source": {t.Context(), copyChunk + 5, 2 * copyChunk, ErrCorrupt},
+		"a long source":  {t.Context(), copyChunk + 5, copyChunk, ErrCorrupt},
+		"canceled":       {canceled, copyChunk, copyChunk, context.Canceled},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, dir := range []string{t.TempDir(), memory(t)} {
+				h := hostIn(t, dir, dir)
+				h.must(os.WriteFile(filepath.Join(dir, "source"), content[:c.have], 0o600))
+				source, err := os.Open(filepath.Join(dir, "source"))
+				h.must(err)
+				defer source.Close()
+				file, err := h.in.disk.create(filepath.Join(dir, "copy"))
+				h.must(err)
+				defer file.Close()
+
+				var counted int64
+				err = h.in.disk.fill(c.ctx, file, source, &State{Size: int64(c.want)}, func(n int64) { counted += n })
+				got, _ := os.ReadFile(file.Name())
+				if !errors.Is(err, c.err) || err == nil && (!bytes.Equal(got, content[:c.want]) || counted != int64(c.want)) {
+					t.Fatalf("in %s: wrote %d bytes and counted %d: %v", dir, len(got), counted, err)
+				}
+			}
+		})
+	}
+}
