@@ -1,5 +1,6 @@
 """The images that a Kubernetes node takes its programs from, with real Go binaries as payload."""
 
+import gzip
 import hashlib
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +43,19 @@ class Payload:
         return piece
 
 
+class KeptLayer(Layer):
+    """Compressed as a registry's layers are. That takes a minute in all, so the result is kept."""
+
+    def __init__(self, entries):
+        self.tar = Layer(entries, compression=None).tar
+        kept = TOOLS / "bench" / f"{hashlib.sha256(self.tar).hexdigest()}.tar.gz"
+        if not kept.exists():
+            kept.parent.mkdir(exist_ok=True)
+            kept.with_suffix(".new").write_bytes(gzip.compress(self.tar, 6, mtime=0))
+            kept.with_suffix(".new").rename(kept)
+        images.Blob.__init__(self, f"{images.OCI}.layer.v1.tar+gzip", kept.read_bytes())
+
+
 def build():
     """Returns the images by repository, and the six files that are installed from them."""
     payload = Payload()
@@ -60,7 +74,7 @@ def build():
             contents = {path: payload.take(mib) for path, mib in sizes.items()}
             parents = sorted({str(parent) for path in sizes for parent in Path(path).parents} - {"."})
             entries = [*map(directory, parents), *(file(path, data) for path, data in contents.items())]
-            stack.append(Layer(entries, level=6))
+            stack.append(KeptLayer(entries))
             wanted += [
                 Wanted(repository, f"/{path}", hashlib.sha256(data).hexdigest())
                 for path, data in contents.items()
