@@ -1,6 +1,7 @@
 import pytest
 
 from rig.daemon import Daemon
+from rig.held import HeldRegistry
 from rig.salt import SERIES, Minion
 
 pytest_plugins = ["rig.fixtures"]
@@ -39,3 +40,10 @@ def series(request):
 def minion(short_tmp, daemon):
     """The newest Salt, talking to `daemon`."""
     return Minion(short_tmp / "minion", daemon.socket)
+
+
+@pytest.fixture
+def held():
+    """A registry that keeps a call to `daemon` in progress."""
+    with HeldRegistry() as server:
+        yield server

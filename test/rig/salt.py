@@ -41,7 +41,7 @@ class Minion:
         self.folder = Path(folder)
         self.files = self.folder / "files"
         self.files.mkdir(parents=True)
-        self.log_file = self.folder / "minion.log"
+        self.log_file = self.folder / "root/var/log/salt/minion"
         roots = [REPOSITORY / "states", REPOSITORY / "formulas"] if roots is None else roots
         self.config = {
             "id": "minion",
@@ -49,7 +49,6 @@ class Minion:
             "root_dir": self.folder / "root",
             "file_roots": {"base": [self.files, *roots]},
             "pillar_roots": {"base": [self.folder / "pillar"]},
-            "log_file": self.log_file,
             "log_level_logfile": "info",
             "enable_fqdns_grains": False,
             "enable_gpu_grains": False,

@@ -1,0 +1,112 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+
+from rig import images
+from rig.daemon import Daemon, binary
+from rig.process import run, wait_until
+
+
+@pytest.fixture
+def layout(short_tmp):
+    return images.Image([images.file("tool", "one")]).write_layout(short_tmp / "layout")
+
+
+def test_json_dry_run_and_paths_relative_to_the_caller(daemon, layout, short_tmp):
+    def extract(*flags):
+        done = daemon.cli(
+            "extract", "bin/tool", "image=oci:layout", "source=[/a, /tool]", *flags, cwd=short_tmp
+        )
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    predicted = extract("--json", "--test")
+    assert set(predicted) == {"result", "changes", "comment", "data"}
+    assert predicted["result"] is None and not (short_tmp / "bin").exists()
+    assert extract("--json")["changes"] == predicted["changes"]
+    assert extract("--json")["changes"] == {}
+    assert (short_tmp / "bin/tool").read_text() == "one"
+
+
+def test_local_needs_no_daemon_and_shares_its_receipts(short_tmp, layout):
+    daemon = Daemon(short_tmp / "daemon")
+    words = ["extract", short_tmp / "tool", f"image=oci:{layout}", "source=/tool"]
+    without = daemon.cli(*words)
+    assert (without.returncode, "--local" in without.stderr) == (1, True)
+    assert "sha256" in daemon.cli(*words, "--local").stdout
+    with daemon:
+        assert json.loads(daemon.cli(*words, "--json").stdout)["changes"] == {}
+        assert str(short_tmp / "tool") in daemon.cli("inventory").stdout
+
+
+def test_exit_statuses(daemon):
+    for words, status, said in [
+        (["ping"], 0, "is running"),
+        (["job", "job-unknown"], 1, "not_found"),
+        ([], 2, "name a function"),
+        (["pnig"], 2, '"ping"'),
+        (["ping", "timeuot=3"], 2, '"timeout"'),
+        (["ping", "stray"], 2, "key=value"),
+        (["extract", "/nonexistent/tool"], 2, "image"),
+        (["ping", "--async", "--local"], 2, "needs the daemon"),
+    ]:
+        done = daemon.cli(*words)
+        assert (done.returncode, said in done.stdout + done.stderr) == (status, True), (words, done)
+
+
+def test_help_version_and_completion():
+    def output(*words):
+        return run([binary(), *words]).stdout
+
+    assert "calico_health" in output("--help")
+    assert "source_hash" in output("extract", "--help")
+    assert output("version").split()[1][0].isdigit()
+    assert "extract\t" in output("__complete", "ext")
+    assert "source_hash=\t" in output("__complete", "extract", "/tool", "source=/tool", "so")
+    assert "pull=always" in output("__complete", "extract", "/tool", "pull=")
+    assert "complete" in output("completion", "bash")
+
+
+def test_wait_draws_a_bar_on_a_terminal_and_jobs_is_a_table(daemon, held, short_tmp):
+    job = daemon.cli("extract", short_tmp / "tool", *held.words, "--async").stdout.strip()
+    screen, terminal = pty.openpty()
+    os.set_blocking(screen, False)
+    drawn = bytearray()
+
+    def bar_is_drawn():
+        drawn.extend(os.read(screen, 4096))
+        return b"[#" in drawn and b"MiB" in drawn
+
+    command = [str(word) for word in daemon.command("wait", job)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env={"TERM": "xterm"}) as waiter:
+        try:
+            wait_until(bar_is_drawn, "a progress bar", timeout=30, ignoring=BlockingIOError)
+        finally:
+            held.release()
+        assert str(short_tmp / "tool").encode() in waiter.stdout.read()
+    os.close(screen)
+    os.close(terminal)
+    assert waiter.returncode == 0
+
+    heading, row = daemon.cli("jobs").stdout.splitlines()
+    assert heading.split() == ["ID", "FUNCTION", "NAME", "STATUS", "STARTED", "SECONDS", "COMMENT"]
+    assert row.split()[:4] == [job, "extract", str(short_tmp / "tool"), "succeeded"]
+    assert row.index("succeeded") == heading.index("STATUS")
+
+
+@pytest.mark.parametrize(("flags", "goes_on"), [([], True), (["--local"], False)])
+def test_an_interrupt_ends_the_job_only_without_a_daemon(daemon, held, short_tmp, flags, goes_on):
+    command = [str(word) for word in daemon.command("extract", short_tmp / "tool", *held.words, *flags)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=daemon.env) as caller:
+        held.reached()
+        caller.send_signal(signal.SIGINT)
+        said = caller.stderr.read()
+    assert (caller.returncode, "the job goes on" in said) == (1, goes_on)
+    held.release()
+    if goes_on:
+        assert daemon.cli("wait", daemon.ok("jobs").data["jobs"][0]["id"]).returncode == 0
+    assert (short_tmp / "tool").exists() == goes_on

@@ -1,0 +1,109 @@
+"""The doctor, metrics, and a full disk."""
+
+import contextlib
+import json
+import re
+import urllib.request
+
+import pytest
+import yaml
+
+from rig import images
+from rig.daemon import Daemon
+from rig.process import needs_root, run
+
+
+def examine(daemon):
+    done = daemon.cli("doctor", "--json")
+    checks = {check["check"]: check for check in json.loads(done.stdout)["data"]["checks"]}
+    problems = {name: check["remedy"] for name, check in checks.items() if check["status"] == "problem"}
+    assert done.returncode == bool(problems)
+    return {name: check["status"] for name, check in checks.items()}, problems
+
+
+def test_the_doctor_finds_a_whole_host_well(short_tmp, netns, docker, containerd, kubernetes):
+    config = {
+        "docker_host": docker.host,
+        "containerd_address": containerd.address,
+        "kubeconfig": kubernetes.kubeconfig,
+    }
+    with Daemon(short_tmp, config, netns.prefix) as daemon:
+        statuses, _ = examine(daemon)
+        del statuses["systemd"]  # the machine's own
+        assert statuses == dict.fromkeys(
+            ["socket", "state_dir", "free_space", "docker", "containerd", "kubeconfig"], "ok"
+        )
+
+        stale = yaml.safe_load(kubernetes.kubeconfig.read_text())
+        stale["users"][0]["user"] = {"token": "expired"}
+        daemon.config["kubeconfig"] = short_tmp / "stale"
+        daemon.config["kubeconfig"].write_text(json.dumps(stale))
+        assert "renew its credentials" in examine(daemon.restart())[1]["kubeconfig"]
+
+
+def test_the_doctor_gives_a_remedy_for_each_problem(daemon):
+    daemon.config["runtime"] = "docker"
+    daemon.restart()
+    daemon.socket.chmod(0o666)
+    daemon.state_dir.chmod(0o755)
+    statuses, problems = examine(daemon)
+    assert statuses["containerd"] == "absent"
+    assert "chmod 0600" in problems["socket"]
+    assert "chmod 0700" in problems["state_dir"]
+    assert "systemctl start docker" in problems["docker"]
+    assert "set kubeconfig" in problems["kubeconfig"]
+
+    daemon.stop()
+    assert "systemctl enable --now saltbridge" in examine(daemon)[1]["socket"]
+    assert daemon.cli("doctor").stdout.split()[:3] == ["CHECK", "STATUS", "DETAIL"]
+
+
+def test_metrics_are_off_until_asked_for(daemon):
+    def listens_on_tcp():
+        return f"pid={daemon.pid}," in run(["ss", "--listening", "--tcp", "--processes"]).stdout
+
+    assert not listens_on_tcp()
+    daemon.config["metrics_address"] = "127.0.0.1:0"
+    daemon.restart()
+    assert listens_on_tcp()
+    daemon.ok("ping")
+    daemon.call("job", "job-unknown")
+    address = re.search(r'"serving metrics" address=(\S+)', daemon.log())[1]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{address}/metrics", timeout=60) as response:
+        metrics = response.read().decode()
+    assert 'saltbridge_calls_total{function="ping",outcome="unchanged"} 1' in metrics
+    assert 'saltbridge_calls_total{function="job",outcome="not_found"} 1' in metrics
+
+
+@pytest.fixture
+def small_disk(short_tmp):
+    needs_root()
+    (short_tmp / "disk").mkdir()
+    run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", short_tmp / "disk"])
+    return short_tmp / "disk"
+
+
+def fill(disk):
+    with contextlib.suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
+        while filler.write(bytes(1 << 20)):
+            pass
+
+
+def test_cancel_and_prune_work_on_a_full_disk(short_tmp, small_disk, held):
+    layout = images.Image([images.file("tool", bytes(4 << 20))]).write_layout(short_tmp / "layout")
+    with Daemon(short_tmp / "daemon", {"state_dir": small_disk / "state"}) as daemon:
+        daemon.ok("stage", "tool", files=[{"image": f"oci:{layout}", "source": "/tool"}])
+        job = daemon.cli("extract", short_tmp / "held", *held.words, "--async").stdout.strip()
+        held.reached()
+        fill(small_disk)
+        assert "saltbridge prune" in examine(daemon)[1]["free_space"]
+        assert (
+            daemon.call("extract", short_tmp / "tool", image=f"oci:{layout}", source="/tool").code
+            == "disk_full"
+        )
+
+        assert daemon.ok("cancel", job).changes
+        fill(small_disk)
+        assert daemon.ok("prune").changes
+        daemon.ok("extract", short_tmp / "tool", **{**held.args, "image": f"oci:{layout}"}, test=True)

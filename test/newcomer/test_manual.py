@@ -1,0 +1,116 @@
+"""The manual's own examples, on a real node."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from rig.process import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+WRONG_USAGE = {"bad_argument", "unknown_function", "internal"}
+# Keeps a dry run short when the example names a cluster or a registry that is not there.
+PATIENCE = 3
+EXAMPLES_SLS = """#!py
+import re
+from salt.state import STATE_REQUISITE_IN_KEYWORDS, STATE_REQUISITE_KEYWORDS
+
+def run():
+    states = {}
+    for number, (page, text) in enumerate(__pillar__["examples"]):
+        text = re.sub(r"{{.*?}}", "example", text)
+        for name, body in __salt__["slsutil.renderer"](string=text, default_renderer="yaml").items():
+            for function, args in body.items():
+                if function.startswith("saltbridge."):
+                    args = {"name": name, **{key: value for arg in args or [] for key, value in arg.items()}}
+                    args["timeout"] = __pillar__["patience"]
+                    own = set(args) - STATE_REQUISITE_KEYWORDS - STATE_REQUISITE_IN_KEYWORDS
+                    states[f"{page} {number} {name}"] = {function: [{key: args[key]} for key in own]}
+    return states
+"""
+
+
+def blocks(page):
+    """Returns the language and text of each fenced block."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def shows(output, excerpt):
+    """Spacing is ignored, and an ellipsis stands for anything."""
+    parts = (re.escape("".join(part.split())) for part in excerpt.split("…"))
+    return re.search(".*".join(parts), "".join(output.split()))
+
+
+@pytest.fixture(scope="module")
+def tutored(host, downloads):
+    """The host after the tutorial, whose every step must have shown what the page says."""
+    for language, text in blocks(REPOSITORY / "docs/tutorial.md"):
+        if language == "sh":
+            output = host.sh(f"cd {downloads}\n{text}")
+        else:
+            assert shows(output, text), output
+    return host
+
+
+def test_the_tutorial(tutored):
+    assert tutored.sh("calicoctl") == "Client Version: v3.27.0"
+
+
+def test_every_example_state_passes_a_dry_run_or_fails_only_for_what_the_node_lacks(tutored):
+    examples = [
+        (page, text)
+        for page in PAGES
+        for language, text in blocks(page)
+        if language == "yaml" and re.search(r"^  saltbridge\.\w+", text, re.MULTILINE)
+    ]
+    assert len(examples) > 20
+    # One run for all, and so without requisites, which reach outside an example.
+    tutored.write("/srv/salt/examples.sls", EXAMPLES_SLS)
+    pillar = {"examples": [[page.name, text] for page, text in examples], "patience": PATIENCE}
+    tutored.write("/srv/pillar/top.sls", "base: {'*': [examples]}")
+    tutored.write("/srv/pillar/examples.sls", "#!json\n" + json.dumps(pillar))
+    done = tutored.run(
+        ["salt-call", "--local", "--out=json", "state.apply", "examples", "test=True"], check=False
+    )
+    states = json.loads(done.stdout)["local"]
+    assert len(states) >= len(examples), states
+    wrong = {
+        state["__id__"]: state["comment"]
+        for state in states.values()
+        if state["result"] is False and state.get("code", "internal") in WRONG_USAGE
+    }
+    assert not wrong
+
+
+def test_every_example_call_is_understood(tutored):
+    pattern = r"^(?:salt-call (?:--local )?saltbridge\.|salt \S+ saltbridge\.|saltbridge )(\w+(?: .*)?)$"
+    calls = {
+        shlex.join(word for word in shlex.split(call, comments=True) if not word.startswith("timeout="))
+        for page in PAGES
+        for language, text in blocks(page)
+        if language == "sh"
+        for call in re.findall(pattern, text.replace("\\\n", ""), re.MULTILINE)
+        if (REPOSITORY / f"docs/reference/{call.split()[0]}.md").exists()
+    }
+    assert len(calls) > 30
+    wrong = {}
+    for call in calls:
+        done = tutored.run(["sh", "-c", f"saltbridge {call} timeout={PATIENCE} --test"], check=False)
+        if done.returncode == 2 or any(f": {code}:" in done.stderr for code in WRONG_USAGE):
+            wrong[call] = done.stderr
+    assert not wrong
+
+
+def test_links_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken

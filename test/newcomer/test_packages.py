@@ -1,0 +1,75 @@
+import json
+import sys
+
+from rig import images
+from rig.daemon import Client, Daemon
+from rig.process import REPOSITORY, needs, run
+from rig.salt import Minion
+
+
+def only(folder, pattern):
+    [path] = folder.glob(pattern)
+    return path
+
+
+def test_the_files_of_a_release(downloads):
+    dist = downloads / "dist"
+    assert len(run(["sha256sum", "--check", "SHA256SUMS"], cwd=dist).stdout.splitlines()) == 3
+    binary = only(dist, "saltbridge-linux-*")
+    assert run(["ldd", binary], check=False).returncode != 0, "it must be static"
+    version = run([binary, "version"]).stdout.split()[1]
+    assert run(["dpkg-deb", "--field", only(dist, "*.deb"), "Version"]).stdout.strip() == version
+
+    query = [needs("rpm", "apt-get install rpm"), "--query", "--package", only(dist, "*.rpm")]
+    listed = run([*query, "--list"]).stdout.split()
+    assert {"/usr/bin/saltbridge", "/usr/lib/systemd/system/saltbridge.socket"} <= set(listed)
+
+
+def test_the_life_of_the_deb(host, downloads):
+    deb, client = only(downloads, "dist/*.deb"), Client(host.socket)
+    host.run(["dpkg", "--install", deb])
+    assert host.unit("saltbridge", "UnitFileState") == "enabled"
+    first = client.ok("ping").data
+
+    # Like a restart, this leaves a call with nothing but the socket to wait on.
+    host.run(["systemctl", "stop", "saltbridge.service"])
+    second = json.loads(host.sh("saltbridge ping --json"))["data"]
+    assert second["pid"] != first["pid"]
+
+    host.sh(f"""
+        dpkg --install {deb} &
+        while kill -0 $!; do saltbridge ping; done
+        wait $!
+    """)
+    upgraded = client.ok("ping").data
+    assert upgraded["pid"] != second["pid"] and upgraded["instance"] == first["instance"]
+
+    host.run(["dpkg", "--remove", "saltbridge"])
+    assert host.unit("saltbridge.socket", "ActiveState") == "inactive"
+    assert host.path("/var/lib/saltbridge").is_dir()
+
+
+def test_a_build_and_the_salt_extension_from_a_git_url(short_tmp, monkeypatch):
+    url = REPOSITORY.as_uri()
+    run(["git", "clone", "--quiet", url, short_tmp / "clone"])
+    run(
+        ["make", "-C", short_tmp / "clone", "install", f"DESTDIR={short_tmp}/root", "PREFIX=/opt/sb"],
+        timeout=900,
+    )
+    prefix = short_tmp / "root/opt/sb"
+    assert (
+        "ExecStart=/opt/sb/bin/saltbridge serve"
+        in (prefix / "lib/systemd/system/saltbridge.service").read_text()
+    )
+
+    offline = ["--no-index", "--no-build-isolation", "--target", short_tmp / "site"]
+    run([sys.executable, "-m", "pip", "install", *offline, f"git+{url}#subdirectory=states"])
+    monkeypatch.setenv("PYTHONPATH", str(short_tmp / "site"))
+    monkeypatch.setenv("SALTBRIDGE", str(prefix / "bin/saltbridge"))
+
+    layout = images.Image([images.file("tool", "one")]).write_layout(short_tmp / "layout")
+    with Daemon(short_tmp / "daemon") as daemon:
+        minion = Minion(short_tmp / "minion", daemon.socket, roots=[])
+        state = f"{short_tmp}/tool: {{saltbridge.extracted: [image: 'oci:{layout}', source: /tool]}}"
+        assert minion.apply(state).changed == {f"{short_tmp}/tool"}
+    assert (short_tmp / "tool").read_text() == "one"

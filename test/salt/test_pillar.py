@@ -1,0 +1,44 @@
+"""What pillar adds to every call."""
+
+import pytest
+
+from rig import images
+from rig.daemon import Daemon
+from rig.process import unique
+
+
+@pytest.fixture
+def daemon(short_tmp, netns, private_registry):
+    config = {"registries": {private_registry.address: {"ca_file": private_registry.ca}}}
+    with Daemon(short_tmp / "daemon", config, netns.prefix) as started:
+        yield started
+
+
+def test_defaults_a_mirror_and_a_login(minion, daemon, private_registry, short_tmp):
+    name = unique("tool")
+    private_registry.push(f"mirror/{name}:1", images.Image([images.file("tool", "one")]))
+    login = {"username": private_registry.username, "password": private_registry.password}
+    minion.set_pillar(
+        {
+            "saltbridge": {
+                "defaults": {"extract": {"mode": "0700", "source": "/tool"}, "extracted": {"mode": "0"}},
+                "rewrite": {"registry.invalid/team": f"{private_registry.address}/mirror"},
+            },
+            "docker-registries": {f"https://{private_registry.address}": login},
+        }
+    )
+    run = minion.apply(f"""
+        defaulted:
+          saltbridge.extracted: [name: {short_tmp}/a, image: "registry.invalid/team/{name}:1"]
+        explicit:
+          saltbridge.extracted:
+            - name: {short_tmp}/b
+            - image: docker://registry.invalid/team/{name}:1
+            - mode: 555
+    """)
+    assert not run.failed
+    assert [(short_tmp / file).stat().st_mode & 0o7777 for file in "ab"] == [0o700, 0o555]
+    assert "saltbridge:defaults:extracted is ignored" in run["explicit"]["warnings"][0]
+
+    stored = b"".join(path.read_bytes() for path in daemon.state_dir.rglob("*") if path.is_file())
+    assert login["password"] not in f"{run}{minion.log()}{daemon.log()}{stored}"
