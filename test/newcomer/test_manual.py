@@ -21,7 +21,7 @@ def run():
     for number, (page, text) in enumerate(__pillar__["examples"]):
         text = re.sub(r"{{.*?}}", "example", text)
         for name, body in __salt__["slsutil.renderer"](string=text, default_renderer="yaml").items():
-            for function, args in body.items():
+            for function, args in ({body: []} if isinstance(body, str) else body).items():
                 if function.startswith("saltbridge."):
                     args = {"name": name, **{key: value for arg in args or [] for key, value in arg.items()}}
                     args["timeout"] = __pillar__["patience"]

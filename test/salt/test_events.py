@@ -23,7 +23,7 @@ def test_progress_reaches_the_masters_event_bus(lan, short_tmp):
         call = minion.command("saltbridge.extract", short_tmp / "tool", *held.words)
         with Process(listen, short_tmp / "events") as bus, subprocess.Popen(call) as caller:
             try:
-                assert bus.wait() == 0
+                assert bus.wait(timeout=90) == 0, bus.output()
             finally:
                 held.release()
             [(tag, event)] = [line.split("\t") for line in bus.output().splitlines() if "\t" in line]
