@@ -5,6 +5,7 @@ import pytest
 from rig.calico import Datastore, Upgrader, write_config
 from rig.daemon import Daemon
 from rig.etcd import Etcd
+from rig.process import scratch
 
 
 @pytest.fixture(scope="package")
@@ -13,11 +14,18 @@ def tls_datastore(netns):
         yield Datastore(server)
 
 
+@pytest.fixture(scope="package")
+def plain_datastore(netns):
+    with Etcd(netns) as server:
+        yield Datastore(server)
+
+
 @pytest.fixture
-def store(tls_datastore):
-    """An empty etcd that demands client certificates."""
-    tls_datastore.clear()
-    return tls_datastore
+def store(request):
+    """An empty etcd. With the indirect parameter "tls" it demands client certificates, which is slower."""
+    datastore = request.getfixturevalue(getattr(request, "param", "plain") + "_datastore")
+    datastore.clear()
+    return datastore
 
 
 @pytest.fixture
@@ -29,9 +37,11 @@ def new_node(netns, short_tmp):
         )
 
 
-@pytest.fixture
-def node(new_node):
-    return new_node("first")
+@pytest.fixture(scope="package")
+def node(netns):
+    """One daemon serves the tests that neither kill it nor look at its files."""
+    with scratch() as folder, Daemon(folder, prefix=netns.prefix) as daemon:
+        yield daemon
 
 
 @pytest.fixture

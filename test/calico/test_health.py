@@ -9,6 +9,8 @@ import pytest
 from rig.calico import READY, RESOURCES, Felix, write_calicoctl, write_config
 from rig.process import Process, wait_until
 
+with_tls = pytest.mark.parametrize("store", ["tls"], indirect=True)
+
 
 @pytest.fixture
 def bare(short_tmp, netns):
@@ -37,6 +39,7 @@ def problem(node, check, **args):
     return finding["detail"]
 
 
+@with_tls
 def test_etcd_v2_with_client_certificates(node, store, short_tmp):
     config = write_config(short_tmp / "v1.cfg", 1, **store.spec)
     assert "holds no Calico cluster" in problem(node, "datastore", config=config)
@@ -53,6 +56,7 @@ def test_etcd_v2_with_client_certificates(node, store, short_tmp):
     assert "locked" in problem(node, "datastore", config=config)
 
 
+@with_tls
 def test_etcd_v3_is_awaited_until_unlocked_and_of_the_version(node, store, config):
     assert "v3.30.3, want 3.3" in problem(node, "datastore", config=config, version="3.3")
     store.set_info(datastoreReady=False)
@@ -65,6 +69,7 @@ def test_etcd_v3_is_awaited_until_unlocked_and_of_the_version(node, store, confi
 
 
 @pytest.mark.parametrize("api", [1, 3])
+@with_tls
 def test_etcd_failures_are_named_and_a_dead_member_is_passed_over(node, store, config, netns, api):
     store.seed_v2()
     dead = f"https://127.0.0.1:{netns.port()}"
@@ -78,6 +83,7 @@ def test_etcd_failures_are_named_and_a_dead_member_is_passed_over(node, store, c
     node.ok("calico_health", checks="datastore", config=written(etcdEndpoints=f"{dead},{store.etcd.url}"))
 
 
+@with_tls
 def test_a_windows_file_with_inline_certificates(node, store, config):
     inline = {key.removesuffix("File"): path.read_text() for key, path in store.spec.items() if "File" in key}
     path = Path(write_config(Path(config), etcdEndpoints=f" {store.etcd.url}/ ", **inline))
@@ -85,6 +91,7 @@ def test_a_windows_file_with_inline_certificates(node, store, config):
     assert node.ok("calico_status", checks="datastore", config=config).data["healthy"]
 
 
+@with_tls
 def test_variables_find_whichever_api_is_in_service(new_node, store):
     names = "ETCD_ENDPOINTS", "ETCD_CA_CERT_FILE", "ETCD_CERT_FILE", "CALICO_ETCD_KEY_FILE"
     node = new_node("env", env=dict(zip(names, store.spec.values(), strict=True)))

@@ -1,12 +1,15 @@
 """Calico's custom resources in a real API server."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from rig.calico import write_config
 from rig.process import wait_until
 
 CLASSIC, NATIVE = "crd.projectcalico.org/v1", "projectcalico.org/v3"
 
 
-def create(kubernetes, kind, plural, spec, api=CLASSIC):
+def create(kubernetes, api, kind, spec):
+    plural = kind.lower() + "s"
     group, version = api.split("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = {
@@ -23,18 +26,23 @@ def create(kubernetes, kind, plural, spec, api=CLASSIC):
     wait_until(lambda: kubernetes.request(f"/apis/{api}/{plural}", "POST", body).status == 201, kind)
 
 
-def set_ready(kubernetes, ready):
+def set_ready(kubernetes, ready, api=CLASSIC):
     patch = {"spec": {"datastoreReady": ready}}
-    kubernetes.api(f"/apis/{CLASSIC}/clusterinformations/default", "PATCH", patch)
+    kubernetes.api(f"/apis/{api}/clusterinformations/default", "PATCH", patch)
 
 
 def test_the_kubernetes_datastore(node, kubernetes, short_tmp):
     config = write_config(short_tmp / "a.cfg", datastoreType="kubernetes", kubeconfig=kubernetes.kubeconfig)
     assert "holds no Calico cluster" in node.ok("calico_status", checks="datastore", config=config).comment
 
-    spec = {"calicoVersion": "v3.30.3", "clusterType": "k8s,bgp,kdd", "datastoreReady": False}
-    create(kubernetes, "ClusterInformation", "clusterinformations", spec)
-    create(kubernetes, "IPPool", "ippools", {"cidr": "203.0.113.0/24", "vxlanMode": "CrossSubnet"})
+    resources = [
+        (CLASSIC, "ClusterInformation", {"calicoVersion": "v3.30.3", "datastoreReady": False}),
+        (CLASSIC, "IPPool", {"cidr": "203.0.113.0/24", "vxlanMode": "CrossSubnet"}),
+        (NATIVE, "ClusterInformation", {"calicoVersion": "v3.32.0", "datastoreReady": False}),
+    ]
+    # The API server holds back the first object of each new kind for two seconds.
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda resource: create(kubernetes, *resource), resources))
     assert node.call("calico_start_migration", config=config).code == "refused"
 
     waiting = node.begin("calico_health", checks="datastore", config=config, version="v3.30.3")
@@ -56,8 +64,7 @@ def test_the_kubernetes_datastore(node, kubernetes, short_tmp):
 
     # Calico's move to native resources leaves the old ones locked.
     set_ready(kubernetes, False)
-    spec = {"calicoVersion": "v3.32.0", "datastoreReady": True}
-    create(kubernetes, "ClusterInformation", "clusterinformations", spec, NATIVE)
+    set_ready(kubernetes, True, NATIVE)
     node.ok("calico_health", checks="datastore", config=config, version="3.32")
     pinned = write_config(short_tmp / "e.cfg", kubeconfig=kubernetes.kubeconfig, calicoAPIGroup=CLASSIC)
     assert "is locked" in node.ok("calico_status", checks="datastore", config=pinned).comment

@@ -21,6 +21,8 @@ from rig.contract import check_contract
 from rig.process import run
 from rig.salt import Minion
 
+with_tls = pytest.mark.parametrize("store", ["tls"], indirect=True)
+
 
 @pytest.fixture
 def refusal(node, store, args):
@@ -37,6 +39,7 @@ def refusal(node, store, args):
     return refused
 
 
+@with_tls
 def test_the_whole_migration(node, store, upgrader, args, refusal):
     assert "no start is known to have succeeded" in refusal(COMPLETE)
     assert node.ok(ABORT, **args).changes == {}
@@ -50,6 +53,7 @@ def test_the_whole_migration(node, store, upgrader, args, refusal):
     assert (store.phase, store.v2_ready, store.v3_ready) == ("started", False, False)
     assert store.get_v3(RECORD)["format"] == 1
     backup = Path(started.data["backup"])
+    assert backup.parent == node.state_dir / "calico"
     assert json.loads(backup.read_text())["keys"] == V2_KEYS
     assert [path.stat().st_mode & 0o777 for path in (backup, backup.parent)] == [0o600, 0o700]
     assert node.ok(CHECK, **args).changes == {}
@@ -68,8 +72,8 @@ def test_the_whole_migration(node, store, upgrader, args, refusal):
         assert "v2 data is stale" in refusal(fun)
 
 
-def test_abort_and_start_again(node, store, upgrader, args, refusal):
-    first = node.ok(START, **args)
+def test_abort_and_start_again(node, store, upgrader, args, refusal, tmp_path):
+    first = node.ok(START, backup_dir=tmp_path, **args)
     store.set_info(calicoVersion="v3.1.3")
     aborted = check_contract(node, ABORT, "calico", store.snapshot, **args)
     assert (store.phase, store.v2_ready) == ("aborted", True)
@@ -78,9 +82,9 @@ def test_abort_and_start_again(node, store, upgrader, args, refusal):
     for fun in CHECK, START:
         assert "ignore_v3_data" in refusal(fun)
     node.ok(CHECK, ignore_v3_data=True, **args)
-    second = node.ok(START, ignore_v3_data=True, **args)
+    second = node.ok(START, ignore_v3_data=True, backup_dir=tmp_path, **args)
     assert (store.phase, "--ignore-v3-data" in upgrader.calls[-1]) == ("started", True)
-    assert {*map(str, (node.state_dir / "calico").iterdir())} == {first.data["backup"], second.data["backup"]}
+    assert {*map(str, tmp_path.iterdir())} == {first.data["backup"], second.data["backup"]}
 
 
 def test_a_ready_v3_datastore_is_left_alone_and_a_version_proves_nothing(

@@ -59,6 +59,11 @@ pytestmark = pytest.mark.usefixtures("abandoned", "silenced")
 
 
 @pytest.fixture
+def node(new_node):
+    return new_node("first")
+
+
+@pytest.fixture
 def hold(node, upgrader, args):
     """Begins a call, and returns it with the upgrader's process id once that is at `point`."""
 

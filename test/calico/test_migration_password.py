@@ -7,8 +7,9 @@ PASSWORD = "alpha $(beta) gamma-delta"
 
 
 def test_recovery_waits_for_etcd_and_the_password_reaches_nothing_else(
-    node, netns, upgrader, short_tmp, tmp_path
+    new_node, netns, upgrader, short_tmp, tmp_path
 ):
+    node = new_node("first")
     with Etcd(netns) as etcd:
         Datastore(etcd).seed_v2()
         for api in 2, 3:
