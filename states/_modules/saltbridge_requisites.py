@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import inspect
 import json
 import os
 import time
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 _LISTENER = "listener_"
 _RESULTS = "saltbridge.results"
-_BLIND_MOD_WATCH = "saltbridge.blind_mod_watch"
 # How long the process of a parallel state may take to get going.
 _START_SECONDS = 120
 _POLL_SECONDS = 0.01
@@ -41,9 +41,10 @@ def apply(run: dict[str, Any], converge: _Converge) -> dict[str, Any]:
 
         salt '*' state.apply  # whose saltbridge states call this
     """
+    run = _completed(run)
     low = run["low"]
     if not low:
-        return converge("", __context__.pop(_BLIND_MOD_WATCH, False))
+        return converge("", False)
     if low["fun"] == "mod_watch":
         return _attempt(low, converge, True)
     fired = _watch_fired(run)
@@ -71,11 +72,8 @@ def answer_for_mod_watch(run: dict[str, Any]) -> dict[str, Any] | None:
 
         salt '*' state.apply  # whose saltbridge states call this
     """
+    run = _completed(run)
     low = run["low"]
-    if not low:
-        # Salt tells a process nothing if state_max_parallel has held it back.
-        __context__[_BLIND_MOD_WATCH] = True
-        return None
     if _is_listener(low):
         return _answer_listener(low)
     if not (low.get("parallel") and _watch_fired(run)):
@@ -88,6 +86,21 @@ def answer_for_mod_watch(run: dict[str, Any]) -> dict[str, Any] | None:
         "comment": "The state's own process gave no result.",
     }
     return _take_note(_note_path(low, "watch"), _START_SECONDS) or lost
+
+
+def _completed(run: dict[str, Any]) -> dict[str, Any]:
+    """
+    Salt 3008 gives no ``__low__`` to a process that ``state_max_parallel`` held back,
+    and never calls its ``mod_watch``. What it withholds is still on the forked stack.
+    """
+    frame = None if run["low"] else inspect.currentframe()
+    while frame:
+        if frame.f_code.co_name == "start" and type(frame.f_locals.get("self")).__name__ == "ParallelState":
+            given = frame.f_locals["self"].inject_globals
+            if given["__low__"]["state"] == "saltbridge":
+                return {**run, **{key: given[f"__{key}__"] for key in ("low", "running", "lowstate")}}
+        frame = frame.f_back
+    return run
 
 
 def _attempt(low: Mapping[str, Any], converge: _Converge, triggered: bool) -> dict[str, Any]:

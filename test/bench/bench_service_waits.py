@@ -9,7 +9,7 @@ from rig.daemon import Client
 from rig.kubernetes import Kubernetes
 from rig.netns import Lan
 from rig.node import Node
-from rig.units import Unit, gated, web_server
+from rig.units import Unit, gated, remove, web_server
 
 TARGET = 0.5
 ROUNDS = 5
@@ -35,7 +35,7 @@ def probe(kind):
         }
         pending = client.begin("ensure_service", unit.name, probe={kind: asked[kind]}, stable_for=0)
         delay = after_gate(unit, pending, "the probe")
-        unit.remove()
+        remove(unit)
         return delay
 
     return measure

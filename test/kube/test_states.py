@@ -1,5 +1,6 @@
+from rig import images
 from rig.salt import Minion
-from rig.workloads import IMAGE, cordoned
+from rig.workloads import IMAGE, cordoned, set_cordon
 
 MAINTENANCE = """
 check:
@@ -24,6 +25,20 @@ drain:
     - require: [drain]
 """
 
+BEFORE_AN_UPGRADE = """
+drain:
+  saltbridge.node_drained:
+    - node: {{ pillar.node }}
+    - grace_period: 0
+    - prereq: [saltbridge: tool]
+
+tool:
+  saltbridge.extracted:
+    - name: {{ pillar.tool }}
+    - image: {{ pillar.image }}
+    - source: /tool
+"""
+
 
 def test_a_formula_runs_a_pod_and_drains_its_node(live, worker, gate, short_tmp):
     live.workload("Deployment", "web")
@@ -36,3 +51,25 @@ def test_a_formula_runs_a_pod_and_drains_its_node(live, worker, gate, short_tmp)
     assert (gate.path / "checked").read_text() == "from-pillar\n"
     assert len(run["drain"]["changes"]["evicted"]) == 1
     assert not cordoned(live.server, worker.name)
+
+
+def test_a_drain_with_a_prereq_runs_only_before_new_bytes(bare, short_tmp, series):
+    node, tool = bare.bare_node(), short_tmp / "tool"
+    minion = Minion(short_tmp / "minion", bare.daemon.socket, series)
+    bare.place_pod("web", node)
+
+    def apply(label):
+        layout = short_tmp / label
+        images.Image([images.file("tool", "same bytes"), images.file(label)]).write_layout(layout, "1")
+        return minion.apply(
+            BEFORE_AN_UPGRADE, pillar={"node": node, "tool": tool, "image": f"oci:{layout}:1"}
+        )
+
+    run = apply("first")
+    assert (run.failed, run.changed) == ({}, {"drain", "tool"})
+    assert run["drain"]["__run_num__"] < run["tool"]["__run_num__"]
+    assert not bare.list("Pod")
+
+    set_cordon(bare.server, node, False)
+    run = apply("rebuilt")
+    assert (run.failed, run.changed, cordoned(bare.server, node)) == ({}, set(), False)

@@ -37,10 +37,11 @@ class Unit:
     def observe(self):
         return self.starts, self.systemctl("is-enabled"), self.node.unit(self.name, "InvocationID")
 
-    def remove(self):
-        self.node.sh(
-            f"systemctl stop {self.name} || true; rm -f {self.file} /etc/systemd/system/*/{self.name}.service"
-        )
+
+def remove(*units):
+    names = " ".join(unit.name for unit in units)
+    files = " ".join(f"{unit.file} /etc/systemd/system/*/{unit.name}.service" for unit in units)
+    units[0].node.sh(f"systemctl stop {names} || true; rm -f {files}")
 
 
 def count_lines(node, path):

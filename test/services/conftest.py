@@ -3,7 +3,7 @@ import pytest
 from rig.daemon import Client
 from rig.node import Node
 from rig.process import wait_until
-from rig.units import Unit
+from rig.units import Unit, remove
 
 
 @pytest.fixture(scope="package")
@@ -28,8 +28,8 @@ def make_unit(host):
         return made[-1]
 
     yield make
-    for unit in made:
-        unit.remove()
+    if made:
+        remove(*made)
 
 
 @pytest.fixture

@@ -79,15 +79,26 @@ def restarts(run, case):
     return sum("restarted" in run.get(name, {}).get("changes", {}) for name in (case, f"listener_{case}"))
 
 
-def test_each_requisite_restarts_exactly_once(host, client, make_unit, short_tmp, series):
-    minion = Minion(short_tmp / "minion", host.socket, series)
-    units, states = {name: make_unit() for name in CASES}, {}
+def prepare(host, client, make_unit, cases):
+    """Returns a running unit for each case, and the formula that changes their settings."""
+    units, states = {name: make_unit() for name in cases}, {}
+    host.run(["systemctl", "enable", *(unit.name for name, unit in units.items() if cases[name].enabled)])
     for name, unit in units.items():
         settings = unit.write("settings", "old\n")
         unit.write("later", "same\n")
-        client.ok("ensure_service", unit.name, enable=CASES[name].enabled, restart_on=settings, stable_for=0)
-        states |= states_for(host, name, CASES[name], unit)
-    sls, wanted = "#!json\n" + json.dumps(states), {name: case.restarts for name, case in CASES.items()}
+        client.ok("ensure_service", unit.name, enable=cases[name].enabled, restart_on=settings, stable_for=0)
+        states |= states_for(host, name, cases[name], unit)
+    return units, states
+
+
+def as_sls(states):
+    return "#!json\n" + json.dumps(states)
+
+
+def test_each_requisite_restarts_exactly_once(host, client, make_unit, short_tmp, series):
+    minion = Minion(short_tmp / "minion", host.socket, series)
+    units, states = prepare(host, client, make_unit, CASES)
+    sls, wanted = as_sls(states), {name: case.restarts for name, case in CASES.items()}
 
     predicted = minion.apply(sls, test=True)
     assert not predicted.failed
@@ -104,3 +115,15 @@ def test_each_requisite_restarts_exactly_once(host, client, make_unit, short_tmp
     again = minion.apply(sls)
     assert (again.failed, again.changed) == ({}, set())
     assert {name: unit.starts - 1 for name, unit in units.items()} == wanted
+
+
+def test_a_watch_fires_for_a_parallel_state_that_was_held_back(host, client, make_unit, short_tmp):
+    minion = Minion(short_tmp / "minion", host.socket, config={"state_max_parallel": 1})
+    units, states = prepare(host, client, make_unit, {"held": Case("watch", PARALLEL)})
+    # The only slot stays taken until Salt is past the service.
+    done = short_tmp / "done"
+    hog = {"cmd.run": arguments(name=f"until [ -e {done} ]; do sleep 0.02; done", **PARALLEL)}
+    release = {"file.touch": arguments(name=str(done))}
+
+    applied = minion.apply(as_sls({"hog": hog, **states, "release": release}))
+    assert (applied.failed, restarts(applied, "held"), units["held"].starts) == ({}, 1, 2)
