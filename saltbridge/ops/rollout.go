@@ -105,7 +105,7 @@ func reportRollouts(call *op.Call, statuses []kube.RolloutStatus) bool {
 func rolloutResult(which kube.Rollouts, statuses []kube.RolloutStatus) op.Result {
 	names, states := make([]string, len(statuses)), map[string]string{}
 	for i, status := range statuses {
-		names[i] = status.Workload.String()
+		names[i] = status.String()
 		states[names[i]] = cmp.Or(status.Missing, "finished")
 	}
 	return op.Result{

@@ -25,7 +25,9 @@ TARGET = 0.5
 def first_moment(space, kind, holds):
     """Yields a future of the time at which a watch first shows holds(event)."""
     kubectl = [program("kubectl"), f"--kubeconfig={space.server.kubeconfig}"]
-    command = space.server.netns.command([*kubectl, "get", "--raw", space.path(kind) + "?watch=1"])
+    # Without a version, the watch waits for a cache that etcd 3.4 does not keep informed.
+    path = space.path(kind) + "?watch=1&resourceVersion=0"
+    command = space.server.netns.command([*kubectl, "get", "--raw", path])
     with subprocess.Popen(command, stdout=subprocess.PIPE) as watch, ThreadPoolExecutor() as pool:
         try:
             yield pool.submit(
