@@ -21,6 +21,10 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 		e.Log.Info("left a job for the next daemon", "job", r.ID, "function", r.Function)
 		return
 	}
+	if errors.Is(end.err, op.ErrUndone) && errors.Is(context.Cause(ctx), errCanceled) {
+		// Its waiting caller would take that as leave to start it afresh.
+		end.err = errors.New("nothing of the job remains")
+	}
 	operation := e.Catalogue[r.Function]
 	outcome := outcomeOf(ctx, operation, r, end)
 	scrubber.outcome(&outcome)

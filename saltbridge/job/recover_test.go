@@ -181,3 +181,17 @@ func TestAJobThatIsSentAgainWhileItIsBeingUndoneRuns(t *testing.T) {
 	time.AfterFunc(otherProcessPoll, func() { close(goOn) })
 	expect(t, "sent again", p.do(submission).Changes, Values{"a": change("", "slow")})
 }
+
+func TestAJobThatIsCanceledWhileItIsBeingUndoneStaysCanceled(t *testing.T) {
+	w := newWorld(t)
+	submission := call("one", "set", "a", "slow")
+	crashDuring(w, submission)
+	w.recovered = func(ctx context.Context, _ op.Facts) (op.Result, error) {
+		<-ctx.Done()
+		return op.Result{}, op.ErrUndone
+	}
+	p := w.start()
+	expect(t, "cancel", p.ask("cancel", "one").Comment, "Canceled one.")
+	expect(t, "sent again", p.do(submission).Code, op.Canceled)
+	expect(t, "runs", w.applied.Load(), 1)
+}
