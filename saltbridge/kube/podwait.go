@@ -44,7 +44,7 @@ func (c *Client) AwaitPod(ctx context.Context, run PodRun, accept func(exitCode 
 	var state PodState
 	err := Await(ctx, c, c.API.CoreV1().Pods(run.Namespace), run.match(), func(pods []*corev1.Pod) (bool, error) {
 		if len(pods) == 0 {
-			return false, ErrPodGone
+			return false, fmt.Errorf("%w, or a crash kept it from being created", ErrPodGone)
 		}
 		var err error
 		before := state.Awaited

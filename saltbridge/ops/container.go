@@ -22,9 +22,8 @@ type runContainerArgs struct {
 }
 
 func (a *runContainerArgs) Validate() error {
-	slices.Sort(a.SuccessRetcodes)
-	if codes := a.SuccessRetcodes; len(codes) == 0 || codes[0] < 0 || codes[len(codes)-1] > 255 {
-		return fmt.Errorf("success_retcodes: want one or more codes from 0 to 255, got %v", codes)
+	if err := sortRetcodes(a.SuccessRetcodes); err != nil {
+		return err
 	}
 	return a.check()
 }

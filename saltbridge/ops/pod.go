@@ -20,8 +20,8 @@ const podRehearsalTime = 15 * time.Second
 func podOps(h *Host) []*op.Operation {
 	return []*op.Operation{op.Declare(op.Spec[podArgs]{
 		Info: op.Info{
-			Function: "run_pod", State: "pod_completed", Kind: op.Action, Timeout: time.Hour, JoinsByContent: true,
-			Codes: imageCodes,
+			Function: "run_pod", State: "pod_completed", Kind: op.Action, Timeout: time.Hour,
+			Codes: imageCodes, JoinsByContent: true, Redelivers: true,
 			Help: `Run a Kubernetes pod to completion, and delete it.
 
 The data holds the exit code and the end of the log. The call fails early when

@@ -59,8 +59,9 @@ func (a *podArgs) Validate() (err error) {
 		return fmt.Errorf("%q cannot be a namespace's name", a.Namespace)
 	case a.ToolsMount == "/":
 		return errors.New("tools_mount cannot be /")
-	case len(a.SuccessRetcodes) == 0:
-		return errors.New("success_retcodes is empty")
+	}
+	if err := sortRetcodes(a.SuccessRetcodes); err != nil {
+		return err
 	}
 	spellings := podImageSpellings{}
 	if a.Image, err = spellings.first(a.Image); err != nil {

@@ -80,7 +80,7 @@ func (h *Host) recoverPod(ctx context.Context, call *op.Call, facts op.Facts) (o
 		return op.Result{}, fmt.Errorf("cannot adopt the pod: its record has format %d, and this saltbridge knows %d; upgrade saltbridge", job.Format, podFactsFormat)
 	}
 	if job.client, err = h.kubeClient(call, KubeArgs{Kubeconfig: job.Kubeconfig, Context: job.Context}); err != nil {
-		return op.Result{}, op.Errorf(op.Interrupted, "cannot adopt pod %s, which may still run: %w", job.Run, err)
+		return op.Result{}, op.Errorf(op.Interrupted, "cannot adopt pod %s: %w; %w", job.Run, err, op.ErrNotStopped)
 	}
 	if job.Outcome != nil {
 		return job.finish(ctx)
@@ -109,7 +109,8 @@ func (j *podJob) start(ctx context.Context, manifest *corev1.Pod, logins map[str
 	case op.ShuttingDown(ctx):
 		return op.Result{}, err
 	}
-	j.Outcome = &podOutcome{}
+	// A request that was given up may have reached the API server.
+	j.Outcome = &podOutcome{Created: creating.Err() != nil}
 	j.Outcome.fail(err)
 	return j.finish(ctx)
 }
@@ -175,7 +176,7 @@ func (j *podJob) finish(ctx context.Context) (op.Result, error) {
 	removing, cancel := context.WithTimeout(context.WithoutCancel(ctx), podRemovalTime)
 	defer cancel()
 	if err := j.client.RemovePod(removing, j.Run); failure != nil && err != nil && j.Outcome.Created {
-		failure = fmt.Errorf("%w; it may still run: %s", failure, err.Error())
+		failure = fmt.Errorf("%w; %w: %s", failure, op.ErrNotStopped, err.Error())
 	} else {
 		j.warn(err)
 	}

@@ -116,3 +116,12 @@ func (m *mountArg) DecodeArg(value any) error {
 	}
 	return err
 }
+
+// sortRetcodes checks success_retcodes, and orders them so that equal sets compare equal.
+func sortRetcodes(codes []int) error {
+	slices.Sort(codes)
+	if len(codes) == 0 || codes[0] < 0 || codes[len(codes)-1] > 255 {
+		return fmt.Errorf("success_retcodes: want one or more codes from 0 to 255, got %v", codes)
+	}
+	return nil
+}

@@ -110,8 +110,9 @@ def test_once(live, gate, node_registry):
     script = "echo run >>/gate/runs; test ! -e /gate/broken"
     args = {"image": image, "auth": auth, "pull": "always", "once": True, "host_paths": gate.host_path}
 
-    assert run(live, script, **args).changes
+    unheard = begin(live, script, **args).result(ack=False)
     live.daemon.restart()
+    assert run(live, script, **args).changes == unheard.changes != {}
     skipped = run(live, script, **args)
     assert (skipped.result, skipped.changes) == (True, {})
     assert run(live, script + ";", test=True, **args).changes
@@ -262,6 +263,7 @@ def test_a_bad_pod_is_refused_and_leaves_nothing(bare, test):
         "two volumes at /tools": {"tools": tool, "host_paths": "/opt:/tools"},
         "more than two colons": {"host_paths": "/a:/b:ro:z"},
         "a kubelet cannot read": {"image": "oci:/layout"},
+        "0 to 255": {"success_retcodes": 256},
         "identity_token": {"auth": {"identity_token": "unused"}},
     }
     for cause, args in cases.items():
