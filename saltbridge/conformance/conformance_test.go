@@ -112,3 +112,21 @@ func FuzzReadLog(f *testing.F) {
 		}
 	})
 }
+
+func TestIsDryRun(t *testing.T) {
+	for _, c := range []struct {
+		variable, value string
+		want            bool
+	}{
+		{"E2E_DRYRUN", "false", true},
+		{"E2E_EXTRA_GINKGO_ARGS", "-v --dry-run", true},
+		{"E2E_EXTRA_GINKGO_ARGS", "-dryRun=true", true},
+		{"E2E_EXTRA_ARGS", "--ginkgo.dry-run", true},
+		{"E2E_EXTRA_ARGS", "--ginkgo.dry-run=false", false},
+		{"E2E_FOCUS", "server-side --dry-run", false},
+	} {
+		if got := IsDryRun(map[string]string{c.variable: c.value}); got != c.want {
+			t.Errorf("%s=%s: got %v", c.variable, c.value, got)
+		}
+	}
+}

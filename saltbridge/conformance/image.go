@@ -31,6 +31,14 @@ func Image(repository, version string) (string, error) {
 	return repository + ":v" + match[1] + match[2], nil
 }
 
+var dryRunFlag = regexp.MustCompile(`(?i)-(?:ginkgo\.)?dry-?run(=(?:false|f|0)\b)?`)
+
+// IsDryRun reports whether the variables make Ginkgo pass its specs unrun.
+func IsDryRun(environment map[string]string) bool {
+	flags := dryRunFlag.FindAllStringSubmatch(environment["E2E_EXTRA_ARGS"]+" "+environment["E2E_EXTRA_GINKGO_ARGS"], -1)
+	return environment["E2E_DRYRUN"] != "" || slices.ContainsFunc(flags, func(flag []string) bool { return flag[1] == "" })
+}
+
 // CredentialFiles lists a kubeconfig and the files that it refers to. Mounted
 // at their own paths they work in the container, and no secret is copied.
 func CredentialFiles(kubeconfig string, config *rest.Config) []string {

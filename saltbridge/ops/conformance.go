@@ -51,8 +51,8 @@ func (a *runConformanceArgs) Validate() error {
 		}
 	}
 	switch dir := a.Environment["RESULTS_DIR"]; {
-	case a.Environment["E2E_DRYRUN"] != "":
-		return errors.New("with E2E_DRYRUN the suite passes without running a spec; use run_container to list them")
+	case conformance.IsDryRun(a.Environment):
+		return errors.New("with E2E_DRYRUN or --dry-run the suite passes without running a spec; use run_container to list them")
 	case dir != "" && (!path.IsAbs(dir) || path.Clean(dir) == "/"):
 		return fmt.Errorf("RESULTS_DIR must be an absolute path below /, not %q", dir)
 	case strings.ContainsAny(path.Base(a.Repository), ":@"):
