@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -26,6 +27,8 @@ import (
 type containerdEngine struct {
 	api         *containerd.Client
 	snapshotter string
+	// deleted is the run whose task containerd was seen to delete, shim and all.
+	deleted string
 }
 
 func (c *containerdEngine) create(ctx context.Context, run *Run, spec *Spec) error {
@@ -128,11 +131,19 @@ func (c *containerdEngine) start(ctx context.Context, run *Run) error {
 		return nil
 	}
 	// A task starts only once, and a dead process's request may have done it.
-	if now, inspectErr := c.inspect(ctx, run); inspectErr == nil && now.phase == running {
+	now, inspectErr := c.inspect(ctx, run)
+	switch {
+	case inspectErr != nil:
+		return inspectErr
+	case now.phase == running, now.phase == exited, alreadyStarted.MatchString(err.Error()):
 		return nil
 	}
 	return errgrpc.ToNative(err)
 }
+
+// alreadyStarted is runc's word on a task that the shim still calls created,
+// because the request that started it was canceled half way.
+var alreadyStarted = regexp.MustCompile(`cannot start (an already running container|a container that has stopped)`)
 
 func (c *containerdEngine) wait(ctx context.Context, run *Run) error {
 	_, err := c.api.TaskService().Wait(ctx, &tasks.WaitRequest{ContainerID: run.Name})
@@ -148,6 +159,9 @@ func (c *containerdEngine) signal(ctx context.Context, run *Run, name string) er
 // saveLogs deletes the task, which waits for the shim to drain its pipes.
 func (c *containerdEngine) saveLogs(ctx context.Context, run *Run) error {
 	_, err := c.api.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: run.Name})
+	if err == nil {
+		c.deleted = run.Name
+	}
 	return unlessAbsent(errgrpc.ToNative(err))
 }
 
@@ -168,7 +182,7 @@ func (c *containerdEngine) remove(ctx context.Context, run *Run) error {
 }
 
 func (c *containerdEngine) removeTask(ctx context.Context, run *Run) error {
-	if run.Harvested {
+	if run.Harvested && c.deleted == run.Name {
 		return nil
 	}
 	if err := unlessAbsent(c.signal(ctx, run, "SIGKILL")); err != nil {
@@ -177,7 +191,11 @@ func (c *containerdEngine) removeTask(ctx context.Context, run *Run) error {
 	if err := c.wait(ctx, run); err != nil {
 		return err
 	}
-	return c.saveLogs(ctx, run)
+	c.deleted = ""
+	if err := c.saveLogs(ctx, run); err != nil || c.deleted == run.Name {
+		return err
+	}
+	return endForgottenShim(ctx, run)
 }
 
 // isOutage includes what containerd answers while it shuts down: its requests

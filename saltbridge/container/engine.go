@@ -13,7 +13,7 @@ import (
 var (
 	// ErrUnsupported is a part of a Spec that the engine cannot honour.
 	ErrUnsupported = errors.New("not supported")
-	// ErrNeverStarted is Adopt's word that the command did not run, and will not.
+	// ErrNeverStarted is Recover's word that the command did not run, and will not.
 	ErrNeverStarted = errors.New("the container was never started")
 	// ErrLost says that the command may have run, and its outcome is gone.
 	ErrLost = errors.New("its outcome is unknown, and it was not repeated")

@@ -39,6 +39,21 @@ func TestParseMountNamesTheFault(t *testing.T) {
 	}
 }
 
+func FuzzParseDevice(f *testing.F) {
+	for _, seed := range []string{"/dev/a", "/dev/a:r", "/dev/a:/dev/b:rwm", "::", "r"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		device, err := ParseDevice(text)
+		if err != nil {
+			return
+		}
+		if again, err := ParseDevice(device.Source + ":" + device.Target + ":" + device.Access); err != nil || again != device {
+			t.Errorf("%q gave %+v, and then %+v, %v", text, device, again, err)
+		}
+	})
+}
+
 func FuzzParseMount(f *testing.F) {
 	for _, seed := range []string{"/a", "/a:/b", "/a:/b:ro,z,rshared", "/a /:/..", "::"} {
 		f.Add(seed)

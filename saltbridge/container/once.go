@@ -79,10 +79,19 @@ func (o Once) Lookup(token string) (*Success, error) {
 // Remember durably records that the run succeeded.
 func (o Once) Remember(token, job string) error {
 	success := Success{Format: onceFormat, Job: job, Finished: time.Now().UTC().Truncate(time.Second)}
+	o.removeTemporaries(token)
 	if err := durable.WriteJSON(o.path(token), success); err != nil {
 		return fmt.Errorf("cannot record the success: %w", err)
 	}
 	return nil
+}
+
+// removeTemporaries clears what a crash in an earlier Remember left.
+func (o Once) removeTemporaries(token string) {
+	names, _ := fs.Glob(os.DirFS(o.Dir), "."+token+".*") // the pattern is well-formed
+	for _, name := range names {
+		_ = os.Remove(filepath.Join(o.Dir, name))
+	}
 }
 
 // Forget drops an earlier success. Call it before a run is repeated, so that

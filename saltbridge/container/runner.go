@@ -10,8 +10,12 @@ import (
 // MaxStopTimeout keeps stopping, harvesting and removing under a minute.
 const MaxStopTimeout = 30 * time.Second
 
-// stepTimeout is how long a step may go on after the run's context has ended.
-const stepTimeout = 9 * time.Second
+const (
+	// stepTimeout is how long a step may go on after the run's context has ended.
+	stepTimeout = 9 * time.Second
+	// glanceTimeout bounds a look that the run can do without.
+	glanceTimeout = 2 * time.Second
+)
 
 // Runner takes one container from creation to removal. It starts the command
 // at most once, and waits out restarts of the engine.
@@ -23,7 +27,7 @@ type Runner struct {
 	// Harvest is called after the exit, with the logs saved and the container
 	// still there; Save follows it. After a crash it may be called again.
 	Harvest func(ctx context.Context)
-	// HandsOver reports whether ctx ended so that another process can Adopt
+	// HandsOver reports whether ctx ended so that another process can Recover
 	// the run. The container is then left as it is.
 	HandsOver func(ctx context.Context) bool
 	Progress  func(message string)
@@ -32,25 +36,63 @@ type Runner struct {
 	// Leftover says why the container could not be removed. That is no failure
 	// of the run, which a caller would repeat.
 	Leftover error
+	// unstarted is true once a created container is known never to have started.
+	unstarted bool
 }
+
+// MayHaveRun is false only when the command is known not to have begun.
+func (r *Runner) MayHaveRun() bool { return r.Run.Created && !r.unstarted }
+
+// MayStillRun reports whether the command was neither seen to end nor removed.
+func (r *Runner) MayStillRun() bool { return r.MayHaveRun() && r.Run.Exit == nil && r.Leftover != nil }
 
 // Complete runs the container, harvests it and removes it.
 func (r *Runner) Complete(ctx context.Context, spec *Spec) error {
-	r.Strays.remove(ctx, r, false)
+	r.Strays.remove(ctx, r.Engine, r.Run.Instance)
 	if err := r.Save(); err != nil {
 		return err
 	}
 	if err := r.create(ctx, spec); err != nil {
+		// The engine may still be serving a request that was given up.
+		if ctx.Err() != nil {
+			defer r.Strays.add(r.Run)
+		}
+		r.unstarted = true
 		return r.conclude(ctx, err)
 	}
-	return r.Adopt(ctx)
+	return r.resume(ctx)
 }
 
-// Adopt continues from the last Save.
-func (r *Runner) Adopt(ctx context.Context) error {
+// Recover continues from another process's last Save. It waits for the engine,
+// which after a reboot may come up later than this process.
+func (r *Runner) Recover(ctx context.Context, connect func(context.Context) (Engine, error)) error {
+	// A run that is canceled meanwhile must still be stopped.
+	patient, cancel := outlast(ctx, stepTimeout)
+	defer cancel()
+	err := persist(patient, r.Progress, func(error) bool { return !r.HandsOver(ctx) }, func() (err error) {
+		r.Engine, err = connect(patient)
+		return err
+	})
+	switch {
+	case err == nil:
+		return r.resume(ctx)
+	case r.HandsOver(ctx):
+		return context.Cause(ctx)
+	}
+	r.abandon(err)
+	switch {
+	case !r.Run.Created:
+		return ErrNeverStarted
+	case r.Run.Harvested:
+		return nil
+	}
+	return fmt.Errorf("cannot adopt the container %s: %w", r.Run.Name, err)
+}
+
+func (r *Runner) resume(ctx context.Context) error {
 	if !r.Run.Created {
 		// The engine may still be serving the dead process's request.
-		defer r.Strays.Add(r.Run)
+		defer r.Strays.add(r.Run)
 		return r.conclude(ctx, ErrNeverStarted)
 	}
 	var err error
@@ -106,9 +148,11 @@ func (r *Runner) await(ctx context.Context) error {
 				r.Run.Exit = &now.exit
 				return r.Save()
 			case now.phase == created && r.Run.Stopped:
+				r.unstarted = true
 				return nil
 			case now.phase == created:
 				if err := r.Engine.start(patient, r.Run); err != nil {
+					r.unstarted = patient.Err() == nil && !errors.Is(err, ErrLost) && !r.Engine.isOutage(err)
 					return fmt.Errorf("cannot start the container: %w", err)
 				}
 			}
@@ -123,6 +167,9 @@ func (r *Runner) await(ctx context.Context) error {
 
 // stop ends a container whose time is up.
 func (r *Runner) stop(ctx context.Context) error {
+	if !r.Run.Stopped && r.hasExited(ctx) {
+		return r.Save()
+	}
 	r.Progress("Stopping " + r.Run.Name)
 	r.Run.Stopped = true
 	// A full disk must not keep it running.
@@ -135,9 +182,19 @@ func (r *Runner) stop(ctx context.Context) error {
 	case r.Run.Exit != nil:
 		return nil
 	case err != nil:
-		return fmt.Errorf("cannot stop the container, which may still be running: %w", err)
+		return fmt.Errorf("cannot stop the container: %w", err)
 	}
 	return errors.New("the container had not started yet")
+}
+
+// hasExited notes an exit that came while no process was waiting for it.
+func (r *Runner) hasExited(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), glanceTimeout)
+	defer cancel()
+	if now, err := r.Engine.inspect(ctx, r.Run); err == nil && now.phase == exited {
+		r.Run.Exit = &now.exit
+	}
+	return r.Run.Exit != nil
 }
 
 func (r *Runner) signalAndAwait(ctx context.Context, signal string, limit time.Duration) error {
@@ -172,30 +229,20 @@ func (r *Runner) conclude(ctx context.Context, before error) error {
 	err := r.retry(patient, func() error { return r.Engine.remove(patient, r.Run) })
 	switch {
 	case err == nil:
-		r.Strays.remove(patient, r, true)
 		return before
 	case r.HandsOver(ctx):
 		return context.Cause(ctx)
 	}
-	r.Strays.Add(r.Run)
-	r.Leftover = fmt.Errorf("cannot remove the container %s; the next run will: %w", r.Run.Name, err)
+	r.abandon(err)
 	return before
+}
+
+func (r *Runner) abandon(cause error) {
+	r.Strays.add(r.Run)
+	r.Leftover = fmt.Errorf("cannot remove the container %s; the next run will: %w", r.Run.Name, cause)
 }
 
 // retry repeats step for as long as the engine is away.
 func (r *Runner) retry(ctx context.Context, step func() error) error {
 	return persist(ctx, r.Progress, r.Engine.isOutage, step)
-}
-
-// outlast returns a context that ends some time after ctx does.
-func outlast(ctx context.Context, extra time.Duration) (context.Context, context.CancelFunc) {
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-time.After(extra):
-			cancel()
-		case <-patient.Done():
-		}
-	})
-	return patient, func() { stop(); cancel() }
 }

@@ -81,8 +81,8 @@ func (a *ContainerArgs) check() error {
 		targets = append(targets, bind.Target)
 	}
 	for i, target := range targets {
-		if !path.IsAbs(target) {
-			return fmt.Errorf("tmpfs: want an absolute path, got %q", target)
+		if !path.IsAbs(target) || strings.Contains(target, ":") {
+			return fmt.Errorf("tmpfs: want a map of absolute paths to options, as in {/run: size=1m}; got %q", target)
 		}
 		if slices.Contains(targets[:i], target) {
 			return fmt.Errorf("two things are mounted at %s", target)

@@ -70,15 +70,9 @@ func (h *Host) recoverContainer(ctx context.Context, call *op.Call, recorded op.
 		return op.Result{}, err
 	}
 	job := h.newContainerJob(call, facts)
-	engine, err := container.Reconnect(ctx, h.runtimes(), facts.Runtime, job.runner.Progress)
-	if err != nil {
-		if !op.ShuttingDown(ctx) {
-			job.runner.Strays.Add(&job.Run)
-		}
-		return op.Result{}, fmt.Errorf("cannot adopt the container %s: %w", job.Run.Name, err)
-	}
-	job.runner.Engine = engine
-	return job.conclude(job.runner.Adopt(ctx))
+	return job.conclude(job.runner.Recover(ctx, func(ctx context.Context) (container.Engine, error) {
+		return container.Connect(ctx, h.runtimes(), facts.Runtime)
+	}))
 }
 
 func (j *containerJob) harvest(ctx context.Context) {
@@ -114,14 +108,17 @@ func (j *containerJob) conclude(runErr error) (op.Result, error) {
 		return op.Result{}, op.ErrUndone
 	}
 	result := op.Result{Comment: j.Result.Comment, Warnings: j.Result.Warnings, Changes: map[string]any{}}
-	result.Data = map[string]any{"container": j.Run.Name, "runtime": j.Runtime, "image": j.Image, "digest": j.Digest, "started": true}
+	result.Data = map[string]any{"container": j.Run.Name, "runtime": j.Runtime, "image": j.Image, "digest": j.Digest, "started": j.runner.MayHaveRun()}
 	maps.Copy(result.Data, j.Result.Data)
 	maps.Copy(result.Changes, j.Result.Changes)
 	if j.runner.Leftover != nil {
 		result.Warnings = append(result.Warnings, j.runner.Leftover.Error())
 	}
-	if j.Run.Exit != nil || errors.Is(runErr, container.ErrLost) {
+	if j.runner.MayHaveRun() {
 		result.Changes["ran"] = j.Image
+	}
+	if j.runner.MayStillRun() {
+		return result, fmt.Errorf("%w; %w", runErr, op.ErrNotStopped)
 	}
 	if j.Run.Exit == nil {
 		return result, runErr

@@ -64,3 +64,10 @@ def test_a_failed_run_is_collected_only_on_request(sh, tmp_path):
     for wanted, expected in (False, {}), (True, {"f": "644 half"}):
         done = sh("printf half >/f; exit 1", collect={"/f": tmp_path / "f"}, collect_on_failure=wanted)
         assert (done.code, tree(tmp_path)) == ("exit_status", expected)
+
+
+def test_a_directory_on_the_host_keeps_its_mode_and_its_other_files(sh, tmp_path):
+    (tmp_path / "keys").mkdir(0o700)
+    (tmp_path / "keys/mine").write_text("kept")
+    assert sh("mkdir -m 777 /out; umask 77; printf k >/out/key", collect={"/out": tmp_path / "keys"}).result
+    assert tree(tmp_path) == {"keys": "700 dir", "keys/mine": "644 kept", "keys/key": "600 k"}

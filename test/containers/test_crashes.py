@@ -1,6 +1,9 @@
+import json
+import subprocess
+
 import pytest
 
-from rig.process import wait_until
+from rig.process import run, wait_until
 
 
 def test_identical_requests_share_one_container(daemon, gate):
@@ -59,12 +62,45 @@ def test_a_container_removed_meanwhile_is_interrupted_and_not_repeated(daemon, e
     assert (done.result, done.code, gate.starts()) == (False, "interrupted", 1)
 
 
-def test_an_adopted_container_can_be_canceled(daemon, gate):
+def test_cancel_stops_the_container_of_a_dead_daemon(daemon, engine, gate):
     pending = daemon.begin("run_container", "test", stop_timeout=0, **gate.args())
     gate.reached()
     daemon.kill()
-    daemon.start().ok("cancel", pending.id)
-    assert daemon.resend(pending).result().code == "canceled"
+    assert daemon.cli("cancel", pending.id, "--local").returncode == 0
+    assert engine.leftovers() == []
+    assert daemon.start().resend(pending).result().code == "canceled"
+
+
+def test_the_daemon_finishes_the_run_of_a_killed_local_call_unasked(daemon, engine, gate, tmp_path):
+    args = gate.args(after="echo made >/f") | {"collect": {"/f": str(tmp_path / "f")}}
+    words = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in args.items()]
+    with subprocess.Popen(
+        daemon.command("run_container", "test", *words, "--local"), env=daemon.env
+    ) as local:
+        gate.reached()
+        local.kill()
+    gate.open()
+    wait_until((tmp_path / "f").exists, "the result to be collected")
+    [job] = daemon.ok("jobs").data["jobs"]
+    assert (daemon.ok("wait", job["id"]).data["exit_code"], gate.starts()) == (0, 1)
+
+
+def test_cancel_works_on_a_full_disk(engine, gate, short_tmp):
+    disk = short_tmp / "disk"
+    disk.mkdir()
+    run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk])
+    try:
+        with engine.daemon(short_tmp / "daemon", state_dir=disk / "state") as daemon:
+            pending = daemon.begin("run_container", "test", stop_timeout=0, **gate.args("echo so far"))
+            gate.reached()
+            # Without the daemon's reserve, not even the job's record can be written.
+            (disk / "state/reserve").write_bytes(b"")
+            assert "No space left" in run(["cp", "/dev/zero", disk / "filler"], check=False).stderr
+            daemon.ok("cancel", pending.id)
+            assert (pending.result().code, engine.leftovers()) == ("canceled", [])
+            assert list((disk / "state/jobs/open").iterdir()) == []
+    finally:
+        run(["umount", "--lazy", disk])
 
 
 @pytest.mark.parametrize(("end", "daemon_too"), [("stop", False), ("kill", True)])

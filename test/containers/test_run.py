@@ -131,6 +131,7 @@ def test_bad_arguments_are_refused_in_a_dry_run_too(sh, engine):
         ({"environment": {"V": 1.3}}, "quote it"),
         ({"collect": "/out"}, "one on the host"),
         ({"success_retcodes": [256]}, "0 to 255"),
+        ({"tmpfs": "/run:size=1m"}, "{/run: size=1m}"),
         ({"stop_signal": "SIGNOPE"}, "not a signal"),
         ({"extra_hosts": ["peer"]}, "IP address"),
     ]

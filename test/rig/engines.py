@@ -37,9 +37,12 @@ class Engine:
         """Returns everything that a run makes in the engine and must remove."""
         if self.name == "docker":
             return self.server.containers() + self.server.volumes()
-        kinds = ("containers", "tasks", "snapshots", "leases")
-        words = " ".join(self.server.ctr(kind, "list") for kind in kinds).split()
-        return sorted({word for word in words if word.startswith("saltbridge-")})
+        return [
+            f"{kind}/{word}"
+            for kind in ("containers", "tasks", "snapshots", "leases")
+            for word in self.server.ctr(kind, "list").split()
+            if word.startswith("saltbridge-")
+        ]
 
     def remove(self, container):
         """Does what an administrator might, behind saltbridge's back."""

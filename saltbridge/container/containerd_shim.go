@@ -1,0 +1,62 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// shimGrace lets containerd finish a clean-up of its own.
+const shimGrace = 2 * time.Second
+
+// endForgottenShim ends the shim of a run that containerd no longer knows.
+// containerd can lose track of one when its client dies during a request, and
+// it would then stay until the next boot.
+func endForgottenShim(ctx context.Context, run *Run) error {
+	processes, _ := os.ReadDir("/proc") // without it no shim can be found
+	for _, entry := range processes {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || !isShimOf(pid, run) {
+			continue
+		}
+		if err := endShim(ctx, pid, run); err != nil && !errors.Is(err, os.ErrProcessDone) {
+			return fmt.Errorf("cannot end its shim, process %d: %w", pid, err)
+		}
+	}
+	return nil
+}
+
+func endShim(ctx context.Context, pid int, run *Run) error {
+	// The handle keeps the signal from reaching another process with this pid.
+	shim, err := os.FindProcess(pid)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = shim.Release() }()
+	for due := time.Now().Add(shimGrace); isShimOf(pid, run); {
+		if time.Now().After(due) {
+			return shim.Signal(unix.SIGTERM)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+func isShimOf(pid int, run *Run) bool {
+	commandLine, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline") // it may have ended
+	words := strings.Split(string(commandLine), "\x00")
+	flag := slices.Index(words, "-id")
+	return strings.HasPrefix(path.Base(words[0]), "containerd-shim") && flag > 0 && flag+1 < len(words) && words[flag+1] == run.Name
+}
