@@ -1,7 +1,7 @@
 """Installs and container runs under random kills.
 
 CHAOS_SEED fixes what is called and what is killed when; the machine's timing still varies.
-CHAOS_COUNT is the number of calls.
+CHAOS_COUNT is the number of calls, and CHAOS_RESTARTS that of the restarts of each engine.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from rig.process import mounts_under, wait_until
 
 SEED = int(os.environ.get("CHAOS_SEED") or 1)
 COUNT = int(os.environ.get("CHAOS_COUNT") or 200)
+RESTARTS = int(os.environ.get("CHAOS_RESTARTS") or 1)
 CALLERS = 4
 FILES = [f"{folder}/{number}" for folder in ("bin", "lib") for number in range(4)]
 
@@ -95,9 +96,9 @@ class Caller:
 
 
 def schedule(engines):
-    """Returns each caller's calls. Each engine is restarted during one."""
+    """Returns each caller's calls. An engine is restarted during some."""
     dice = random.Random(SEED)
-    restarts = dict(zip(dice.sample(range(COUNT), len(engines)), engines, strict=True))
+    restarts = dict(zip(dice.sample(range(COUNT), len(engines) * RESTARTS), engines * RESTARTS, strict=True))
     calls = []
     for number in range(COUNT):
         [victim] = dice.choices([None, DAEMON, CALLER, LOCAL], [4, 3, 2, 1])
@@ -135,6 +136,16 @@ def shims(engine):
     return found
 
 
+def runc_containers(engine):
+    """Returns those that runc has for the engine, also if containerd has forgotten them."""
+    found = []
+    for path in Path("/run/containerd/runc").glob("*/saltbridge-*/state.json"):
+        with contextlib.suppress(OSError):
+            if str(engine.server.folder) in path.read_text():
+                found.append(path.parent.name)
+    return found
+
+
 def test_nothing_is_partial_lost_doubled_or_left(docker, containerd, short_tmp):
     print(f"CHAOS_SEED={SEED} CHAOS_COUNT={COUNT}")
     engines = [Engine(docker), Engine(containerd)]
@@ -144,8 +155,13 @@ def test_nothing_is_partial_lost_doubled_or_left(docker, containerd, short_tmp):
         callers = [Caller(chaos, short_tmp / f"caller{number}", versions) for number in range(CALLERS)]
 
         def work(caller, calls):
-            for action, options in calls:
-                action(caller, **options)
+            try:
+                for action, options in calls:
+                    if not finished.is_set():
+                        action(caller, **options)
+            except BaseException:
+                finished.set()
+                raise
 
         with ThreadPoolExecutor(CALLERS + 1) as pool:
             reads = pool.submit(read_until, finished, callers, versions)
@@ -154,7 +170,8 @@ def test_nothing_is_partial_lost_doubled_or_left(docker, containerd, short_tmp):
             finally:
                 finished.set()
         print(f"killed {dict(chaos.kills)}; read {reads.result()} files meanwhile")
-        assert chaos.kills[ENGINE] == len(engines)
+        assert chaos.kills[ENGINE] == len(engines) * RESTARTS
+        assert chaos.kills[DAEMON] and chaos.kills[CALLER] and chaos.kills[LOCAL] and reads.result()
 
         # A container whose creation outlasted a daemon is the next run's to remove.
         for engine in engines:
@@ -164,8 +181,14 @@ def test_nothing_is_partial_lost_doubled_or_left(docker, containerd, short_tmp):
         )
         assert [engine.leftovers() for engine in engines] == [[], []]
         wait_until(lambda: not shims(engines[1]), f"the end of {shims(engines[1])}", timeout=30)
+        assert runc_containers(engines[1]) == []
         assert mounts_under(short_tmp) == []
-        for pattern in "**/.saltbridge-*", "daemon/state/install/pending/*", "daemon/state/jobs/kept/*/*/":
+        for pattern in (
+            "**/.saltbridge-*",
+            "daemon/state/install/pending/*",
+            "daemon/state/jobs/kept/*/*/",
+            "**/once/.*",
+        ):
             assert list(short_tmp.glob(pattern)) == []
         for caller in callers:
             assert {name: caller.starts(name) for name in caller.runs} == caller.runs, "one started late"

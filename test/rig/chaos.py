@@ -33,6 +33,7 @@ class Chaos:
         self.daemon = daemon
         self.kills = collections.Counter()
         self._restarting = threading.Lock()
+        self._restarting_engine = threading.Lock()
         self._daemons = 0
         self._engine_events = collections.Counter()
         # How long each kind of call took lately, so that kills spread over it on any machine.
@@ -86,16 +87,19 @@ class Chaos:
             self.kills[DAEMON] += 1
 
     def _kill(self, engine):
-        self._engine_events[engine.name] += 1
-        engine.server.restart()
-        self._engine_events[engine.name] += 1
-        self.kills[ENGINE] += 1
+        with self._restarting_engine:
+            self._engine_events[engine.name] += 1
+            engine.server.restart()
+            self._engine_events[engine.name] += 1
+            self.kills[ENGINE] += 1
 
     def _kill_local(self, request, delay):
         """Returns the result if it was printed before the kill."""
         words = [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in request["args"].items()]
         command = self.daemon.command(request["fun"], *words, "--local", "--json")
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=self.daemon.env) as caller:
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=self.daemon.env
+        ) as caller:
             time.sleep(delay)
             caller.kill()
             printed = caller.stdout.read()
