@@ -29,6 +29,8 @@ type KubeletWait struct {
 }
 
 func (a *kubeletArgs) Validate() error {
+	// The kubelet registers its name in lower case.
+	a.Node = strings.ToLower(a.Node)
 	if a.Version != "" {
 		if err := kube.CheckVersion(a.Version); err != nil {
 			return fmt.Errorf("argument \"version\": %w", err)

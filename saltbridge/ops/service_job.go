@@ -191,9 +191,12 @@ func (j *serviceJob) apply(ctx context.Context, s *serviceSurvey) (result op.Res
 	wait := j.waitFor(s)
 	var launch *systemd.Launch
 	if s.launches() {
-		if launch, err = j.launch(ctx, s, wait, result.Changes); err != nil {
-			return result, err
-		}
+		launch, err = j.launch(ctx, s, wait, result.Changes)
+	} else if len(result.Changes) > 0 {
+		err = j.call.Record(serviceFacts{Changes: result.Changes, OnlyWaits: true}.with(wait))
+	}
+	if err != nil {
+		return result, err
 	}
 	status, proof, err := wait.await(ctx, j.host, j.call, j.manager, launch, s.inspection)
 	if err == nil {
@@ -214,11 +217,8 @@ func (j *serviceJob) launch(ctx context.Context, s *serviceSurvey, wait serviceW
 	if err != nil {
 		return nil, err
 	}
-	facts := serviceFacts{Wait: wait, Previous: status.Invocation, Changes: maps.Clone(changes)}
+	facts := serviceFacts{Previous: status.Invocation, Changes: maps.Clone(changes)}.with(wait)
 	maps.Copy(facts.Changes, s.launchChange())
-	if wait.Probe != nil && !wait.Probe.Public() {
-		facts.Wait.Probe, facts.ProbeWithheld = nil, true
-	}
 	if err := errors.Join(j.call.Record(facts), s.inspection.BeforeLaunch(status)); err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ type serviceWait struct {
 	Kubelet   *KubeletWait   `json:"kubelet,omitempty"`
 }
 
-// serviceFacts lets Recover finish the wait of a launch, and never repeat it.
+// serviceFacts lets Recover finish the wait, and never repeat a launch.
 type serviceFacts struct {
 	Wait serviceWait `json:"wait"`
 	// Previous is the invocation that the launch replaces.
@@ -26,6 +26,15 @@ type serviceFacts struct {
 	Changes  map[string]any `json:"changes"`
 	// ProbeWithheld says that there was a probe, which might hold a secret.
 	ProbeWithheld bool `json:"probe_withheld,omitempty"`
+	// OnlyWaits says that the changes are made, and that nothing is launched.
+	OnlyWaits bool `json:"only_waits,omitempty"`
+}
+
+func (f serviceFacts) with(wait serviceWait) serviceFacts {
+	if f.Wait = wait; wait.Probe != nil && !wait.Probe.Public() {
+		f.Wait.Probe, f.ProbeWithheld = nil, true
+	}
+	return f
 }
 
 // await takes a nil launch when nothing was started, and a nil inspection when
@@ -70,7 +79,7 @@ func (h *Host) recoverService(ctx context.Context, call *op.Call, recorded op.Fa
 	if err := recorded.Decode(&facts); err != nil {
 		return op.Result{}, err
 	}
-	return adoptLaunch(ctx, facts.Wait.Unit, facts.Previous, func(manager *systemd.Manager, launch *systemd.Launch) (op.Result, error) {
+	finish := func(manager *systemd.Manager, launch *systemd.Launch) (op.Result, error) {
 		status, proof, err := facts.Wait.await(ctx, h, call, manager, launch, nil)
 		if err == nil && facts.ProbeWithheld {
 			err = op.Errorf(op.Interrupted, "cannot check the probe of %s, since the job was interrupted and its record keeps no probe "+
@@ -78,7 +87,16 @@ func (h *Host) recoverService(ctx context.Context, call *op.Call, recorded op.Fa
 				facts.Wait.Unit, serviceDeeds(facts.Changes))
 		}
 		return facts.Wait.result(facts.Changes, status, launch, proof), err
-	})
+	}
+	if !facts.OnlyWaits {
+		return adoptLaunch(ctx, facts.Wait.Unit, facts.Previous, finish)
+	}
+	manager, err := systemd.Connect(ctx)
+	if err != nil {
+		return op.Result{Changes: facts.Changes}, err
+	}
+	defer manager.Close()
+	return finish(manager, nil)
 }
 
 // adoptLaunch finishes a dead job's launch, if systemd ever got it.

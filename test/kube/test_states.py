@@ -53,9 +53,9 @@ def test_a_formula_runs_a_pod_and_drains_its_node(live, worker, gate, short_tmp)
     assert not cordoned(live.server, worker.name)
 
 
-def test_a_drain_with_a_prereq_runs_only_before_new_bytes(bare, short_tmp, series):
+def test_a_drain_with_a_prereq_runs_only_before_new_bytes(bare, short_tmp):
     node, tool = bare.bare_node(), short_tmp / "tool"
-    minion = Minion(short_tmp / "minion", bare.daemon.socket, series)
+    minion = Minion(short_tmp / "minion", bare.daemon.socket)
     bare.place_pod("web", node)
 
     def apply(label):

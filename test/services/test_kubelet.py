@@ -119,7 +119,7 @@ def test_the_name_and_health_endpoint_are_the_kubelets_own(host, client, start_w
     assert client.ok("restart_kubelet", "kubelet", stable_for=0).data["node"] == "renamed"
     for args, missing in (
         ({"health_url": "http://127.0.0.1:10248/healthz"}, "10248"),
-        ({"node": "absent"}, "node absent is not registered"),
+        ({"node": "Absent"}, "node absent is not registered"),
     ):
         pending = client.begin("ensure_kubelet", "kubelet", **args)
         pending.wait_for_progress(missing)

@@ -22,17 +22,13 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "watch": Case("watch"),
     "watch-in": Case("watch_in"),
-    "watch-any": Case("watch_any"),
+    "watch-any-and-restart-on": Case("watch_any", restart_on=True),
     "watch-and-own-changes": Case("watch", enabled=False),
     "watch-parallel": Case("watch", PARALLEL),
     "watch-both-parallel": Case("watch", PARALLEL, PARALLEL, enabled=False),
-    "watch-and-restart-on": Case("watch", restart_on=True),
-    "listen": Case("listen"),
-    "listen-in-and-restart-on": Case("listen_in", restart_on=True),
     "listen-and-own-changes": Case("listen", enabled=False),
-    "listen-and-restart-on": Case("listen", restart_on=True),
+    "listen-in-and-restart-on": Case("listen_in", restart_on=True),
     "listen-parallel-and-restart-on": Case("listen", PARALLEL, restart_on=True),
     "listen-then-no-change": Case("listen", restart_on=True, later="same"),
     "listen-then-a-change": Case("listen", restart_on=True, later="changed", restarts=2),
@@ -60,10 +56,11 @@ def states_for(host, name, case, unit):
     if case.restart_on:
         service["restart_on"] = f"{unit.dir}/settings"
     if case.retry:
-        # The first probe after the restart outlasts its attempt, and all others pass.
-        script = f"cd {unit.dir}; [ $(wc -l <starts) = 1 ] || ! mkdir probed || sleep infinity"
+        # The first probe after the restart cancels its own job, and all others pass.
+        job = f"saltbridge jobs | grep '{unit.name}.* running' | cut -d ' ' -f 1"
+        script = f"cd {unit.dir}; [ $(wc -l <starts) = 1 ] || ! mkdir probed || saltbridge cancel $({job})"
         service["probe"] = {"command": ["sh", "-c", script], "timeout": 60}
-        service |= {"timeout": 2, "retry": {"attempts": 20, "interval": 0}}
+        service["retry"] = {"attempts": 2, "interval": 0}
     later = {}
     if case.later:
         service["listen"].append({"file": f"{name}-later"})
@@ -110,7 +107,7 @@ def test_each_requisite_restarts_exactly_once(host, client, make_unit, short_tmp
     assert {name: restarts(applied, name) for name in CASES} == wanted
     assert applied["watch-and-own-changes"]["changes"]["enabled"] is True
     for name in "watch-retry", "watch-parallel-retry", "listener_listen-parallel-retry":
-        assert "timed out" in applied[name]["comment"]
+        assert "canceled" in applied[name]["comment"]
 
     again = minion.apply(sls)
     assert (again.failed, again.changed) == ({}, set())

@@ -265,6 +265,17 @@ def test_a_restart_is_not_repeated_after_a_crash(client, make_unit, crash_daemon
     assert unit.starts == 2
 
 
+def test_a_crash_during_a_wait_loses_no_change(client, make_unit, crash_daemon):
+    unit = make_unit(gated(web_server("127.0.0.1:8304")))
+    unit.systemctl("start")
+    pending = client.begin("ensure_service", unit.name, probe="tcp://127.0.0.1:8304", stable_for=0)
+    pending.wait_for_progress("the probe")
+    crash_daemon()
+    unit.write("open")
+    result = client.resend(pending).result()
+    assert (result.result, result.changes, unit.starts) == (True, {"enabled": True}, 1)
+
+
 def test_the_daemon_restarts_itself_once(host, client):
     before = host.unit("saltbridge", "InvocationID")
     pending = client.begin("restart_service", "saltbridge", stable_for=0)
