@@ -71,6 +71,10 @@ func (j *containerJob) collect(ctx context.Context, wanted []collection, clean b
 		}
 		result.Warnings = append(result.Warnings, gathered.Warnings[:min(len(gathered.Warnings), maxFileWarnings)]...)
 	}
+	beforeCrash := j.Collecting
+	if err := j.recordCollecting(plans); err != nil {
+		return result, err
+	}
 	var changes []install.Change
 	for i := 0; i < len(plans) && err == nil; i++ {
 		var outcome install.Outcome
@@ -79,10 +83,26 @@ func (j *containerJob) collect(ctx context.Context, wanted []collection, clean b
 		}
 		changes, result.Warnings = append(changes, outcome.Changes...), append(result.Warnings, outcome.Warnings...)
 	}
-	if len(changes) > 0 {
-		result.Changes = map[string]any{"collected": fileChanges(changes)}
+	collected := fileChanges(changes)
+	maps.Copy(collected, beforeCrash)
+	if len(collected) > 0 {
+		result.Changes = map[string]any{"collected": collected}
 	}
 	return result, err
+}
+
+func (j *containerJob) recordCollecting(plans []*install.Plan) error {
+	var changes []install.Change
+	for _, plan := range plans {
+		changes = append(changes, plan.Changes...)
+	}
+	if len(changes) == 0 {
+		return nil
+	}
+	collecting := fileChanges(changes)
+	maps.Copy(collecting, j.Collecting)
+	j.Collecting = collecting
+	return j.runner.Save()
 }
 
 func (j *containerJob) planCollection(ctx context.Context, one collection, gathered *container.Gathered, clean bool) (*install.Plan, error) {

@@ -36,6 +36,9 @@ type containerFacts struct {
 	// Once is the token under which a success is remembered, if it is.
 	Once string        `json:"once,omitempty"`
 	Task containerTask `json:"task"`
+	// Collecting holds the changes that a harvest was about to make, which its
+	// repeat after a crash would no longer find.
+	Collecting map[string]any `json:"collecting,omitempty"`
 
 	// The rest is what harvest returned.
 	Result  op.Result `json:"result,omitzero"`

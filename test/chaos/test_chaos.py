@@ -88,6 +88,7 @@ class Caller:
             assert starts == 1, (victim, done)
         assert (done.result, done.changes.get("exit_code")) == (code == 0, code), (victim, done)
         assert done.changes["stdout"] == f"begun\n{name}"
+        assert list(done.changes.get("collected", {})) == [str(result)] * (code == 0), (victim, done)
         assert result.read_text() == f"{name}\n" if code == 0 else not result.exists()
 
     def starts(self, name):
