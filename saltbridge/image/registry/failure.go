@@ -72,6 +72,13 @@ func parseRetryAfter(header http.Header) time.Duration {
 	return max(until.Sub(now), 0)
 }
 
+// speaksNoTLS also holds for a server that refuses a TLS greeting with a bare
+// error page, which net/http does not take for HTTP.
+func speaksNoTLS(err error) bool {
+	record, ok := errors.AsType[tls.RecordHeaderError](err)
+	return ok && record.Conn != nil || errors.Is(err, http.ErrSchemeMismatch)
+}
+
 // noAnswer describes a request that got no response. A server that cannot be
 // dialled is worth waiting for only if it has answered before.
 func noAnswer(host string, err error, answeredBefore bool) *failure {
@@ -85,7 +92,7 @@ func noAnswer(host string, err error, answeredBefore bool) *failure {
 	switch {
 	case untrusted:
 		f.passing, f.text = false, f.text+"; give its CA as ca_file, or put it in certs.d"
-	case errors.Is(err, http.ErrSchemeMismatch):
+	case speaksNoTLS(err):
 		f.passing, f.text = false, f.text+"; set plain_http for that host to allow it"
 	case errors.Is(err, errForbiddenTarget), network != nil && network.Op == "remote error":
 		f.passing = false

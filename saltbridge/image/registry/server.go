@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net/http"
 	"path"
@@ -106,7 +105,7 @@ func (s *server) send(ctx context.Context, r request, authorization string) (*ht
 		outgoing.Header.Set("Authorization", authorization)
 	}
 	response, err := s.client.Do(outgoing)
-	if errors.Is(err, http.ErrSchemeMismatch) && address.Scheme == "https" && (s.plainHTTP || isLoopback(&address)) {
+	if speaksNoTLS(err) && address.Scheme == "https" && (s.plainHTTP || isLoopback(&address)) {
 		s.speaksHTTP.Store(true)
 		return s.send(ctx, r, authorization)
 	}
