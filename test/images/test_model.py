@@ -12,22 +12,22 @@ from rig import images
 from rig.daemon import Daemon
 from rig.process import REPOSITORY, needs, run, scratch
 
-STACKS = 150
+STACKS = 80
 
 
-@pytest.fixture(scope="module")
-def stacks(docker, registry):
+@pytest.fixture(scope="module", params=["listed", "implied"])
+def stacks(request, docker, registry):
     """One image that holds many generated stacks side by side, with the model's and Docker's view."""
     with scratch() as folder:
         build = [needs("go", "install Go"), "build", "-trimpath", "-o", folder, "./test/images/stacks"]
         run(build, cwd=REPOSITORY, env={**os.environ, "CGO_ENABLED": "0"})
-        model = json.loads(run([folder / "stacks", "write", folder, STACKS]).stdout)
+        model = json.loads(run([folder / "stacks", "write", folder, STACKS, request.param]).stdout)
         layers = [images.Layer(path.read_bytes()) for path in sorted(folder.glob("*.tar"))]
         image = images.Image([images.file("lister", folder / "stacks")], *layers)
-    reference = registry.push("stacks:1", image)
+    reference = registry.push(f"stacks:{request.param}", image)
     docker.cli("pull", reference)
     seen = json.loads(docker.cli("run", "--rm", "--network=none", reference, "/lister", "list"))
-    return SimpleNamespace(image=image, reference=reference, model=model, seen=seen)
+    return SimpleNamespace(image=image, reference=reference, parents=request.param, model=model, seen=seen)
 
 
 def differences(actual, expected):
@@ -37,6 +37,7 @@ def differences(actual, expected):
 
 def test_the_model_is_what_a_container_sees(stacks):
     assert {entry["type"] for entry in stacks.seen.values()} == {"file", "dir", "symlink", "fifo"}
+    assert len(stacks.seen) > 8 * STACKS
     assert any(entry["capabilities"] for entry in stacks.seen.values())
     assert not differences(stacks.model, stacks.seen)
 
@@ -69,14 +70,17 @@ def names_below(folder):
 
 
 def test_every_source_gives_what_the_container_saw(stacks, short_tmp, netns, docker, containerd):
-    containerd.load(stacks.reference, stacks.image)
     sources = {
         "registry": {"image": stacks.reference, "via": "registry"},
         "docker": {"image": stacks.reference, "via": "docker"},
-        "containerd": {"image": stacks.reference, "via": "containerd"},
         "layout": {"image": f"oci:{stacks.image.write_layout(short_tmp / 'oci')}"},
         "archive": {"image": f"docker-archive:{stacks.image.write_archive(short_tmp / 'saved.tar')}"},
     }
+    if stacks.parents == "listed":  # containerd cannot unpack the others
+        sources["containerd"] = {
+            "image": containerd.load(stacks.reference, stacks.image),
+            "via": "containerd",
+        }
     config = {"docker_host": docker.host, "containerd_address": containerd.address}
     files = {path: entry for path, entry in stacks.seen.items() if entry["type"] == "file"}
     for name, arguments in sources.items():

@@ -17,9 +17,12 @@ type Generator struct {
 	// Root is the directory that all entries lie in.
 	Root string
 	// Portable leaves out what Docker refuses to unpack or reads against the
-	// specification: a hard link to a lower layer, and a whiteout beside an
-	// entry of the same name.
+	// specification: a hard link to a lower layer, and a name that a layer has
+	// twice, as an entry or as a whiteout.
 	Portable bool
+	// ListsParents leaves no directory implied. containerd looks for an implied
+	// one in the lower layers, and gives up if it meets a file there.
+	ListsParents bool
 }
 
 // NewGenerator gives the same stacks for the same seed.
@@ -46,13 +49,23 @@ func (g *Generator) Stack(height int) []Layer {
 		var layer Layer
 		for range g.IntN(14) {
 			if entry := g.entry(); g.fits(&entry, unpacked, below) {
-				unpacked.unpack(entry, below)
-				layer = append(layer, entry)
+				for _, entry := range append(g.missingParents(entry.Name, unpacked), entry) {
+					unpacked.unpack(entry, below)
+					layer = append(layer, entry)
+				}
 			}
 		}
 		stack = append(stack, layer)
 	}
 	return stack
+}
+
+func (g *Generator) missingParents(name string, unpacked *Node) []Entry {
+	parent := path.Dir(path.Clean("/" + name))
+	if !g.ListsParents || len(parent) < len(g.Root) || unpacked.Lstat(parent) != nil {
+		return nil
+	}
+	return append(g.missingParents(parent, unpacked), Entry{Name: parent[1:], Type: tar.TypeDir, Mode: 0o755})
 }
 
 func (g *Generator) entry() Entry {
@@ -87,19 +100,18 @@ func (g *Generator) entry() Entry {
 // link its target.
 func (g *Generator) fits(entry *Entry, unpacked, below *Node) bool {
 	dir, name := path.Split(path.Clean("/" + entry.Name))
-	for above := path.Clean(dir); above != "/"; above = path.Dir(above) {
+	for above := path.Clean(dir); above != "/" && len(above) >= len(g.Root); above = path.Dir(above) {
 		if unpacked.Lstat(above) == nil {
 			if parent, _ := unpacked.Resolve(path.Dir(above)); g.Portable && parent != nil && parent.Children[".wh."+path.Base(above)] != nil {
 				return false
 			}
-		} else if found, at := unpacked.Resolve(above); found == nil || found.Type != tar.TypeDir || !strings.HasPrefix(at+"/", g.Root) ||
-			len(at) < len(g.Root) {
+		} else if found, at := unpacked.Resolve(above); found == nil || found.Type != tar.TypeDir || !strings.HasPrefix(at+"/", strings.TrimSuffix(g.Root, "/")+"/") {
 			return false
 		}
 	}
 	if g.Portable {
 		plain := strings.TrimPrefix(name, ".wh.")
-		if unpacked.Lstat(dir+".wh."+plain) != nil || plain != name && unpacked.Lstat(dir+plain) != nil {
+		if unpacked.Lstat(dir+".wh."+plain) != nil || unpacked.Lstat(dir+plain) != nil {
 			return false
 		}
 	}

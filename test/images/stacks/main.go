@@ -1,13 +1,16 @@
 // Command stacks lets a test hold the layer model against a real container.
 //
-//	stacks write DIR COUNT   writes COUNT generated stacks as one set of layers, and prints the model's files
-//	stacks list              prints the real files, in the same form
+//	stacks write DIR COUNT PARENTS   writes COUNT generated stacks as one set of layers, and prints the model's files
+//	stacks list                      prints the real files, in the same form
+//
+// PARENTS is "listed" or "implied".
 package main
 
 import (
 	"archive/tar"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log"
@@ -47,12 +50,12 @@ func note(path string, e stacktest.Entry) {
 func main() {
 	var err error
 	switch args := os.Args[1:]; {
-	case len(args) == 3 && args[0] == "write":
-		err = write(args[1], args[2])
+	case len(args) == 4 && args[0] == "write":
+		err = write(args[1], args[2], args[3] == "listed")
 	case len(args) == 1 && args[0] == "list":
 		err = filepath.Walk(root, list)
 	default:
-		log.Fatal("usage: stacks write DIR COUNT | stacks list")
+		log.Fatal("usage: stacks write DIR COUNT PARENTS | stacks list")
 	}
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(files)
@@ -62,7 +65,7 @@ func main() {
 	}
 }
 
-func write(dir, count string) error {
+func write(dir, count string, listsParents bool) error {
 	seeds, err := strconv.ParseUint(count, 10, 32)
 	if err != nil {
 		return err
@@ -70,7 +73,7 @@ func write(dir, count string) error {
 	layers := make([]stacktest.Layer, height)
 	for seed := range seeds {
 		generator := stacktest.NewGenerator(seed)
-		generator.Root, generator.Portable = fmt.Sprint(root, "/", seed), true
+		generator.Root, generator.Portable, generator.ListsParents = fmt.Sprint(root, "/", seed), true, listsParents
 		for i, layer := range generator.Stack(height) {
 			layers[i] = append(layers[i], layer...)
 		}
@@ -85,6 +88,10 @@ func write(dir, count string) error {
 }
 
 func list(path string, info fs.FileInfo, err error) error {
+	// overlayfs lists the whiteouts in a directory that only one layer has.
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
