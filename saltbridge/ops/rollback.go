@@ -40,6 +40,9 @@ same Salt run, so an unrelated failure never downgrades a healthy node.`,
 }
 
 func (h *Host) planRollback(ctx context.Context, call *op.Call, args *rollbackArgs) (*op.Plan, error) {
+	if call.StateID != "" && call.RunID == "" {
+		return nil, op.Errorf(op.Refused, "cannot roll back %s: the state does not say which Salt run it is part of", args.Name)
+	}
 	installer, err := h.settledInstaller(ctx, call, args.Name)
 	if err != nil {
 		return nil, err

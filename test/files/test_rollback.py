@@ -13,6 +13,7 @@ def test_rollback_needs_no_image_and_does_not_flip_back(daemon, root, image, sho
     for layout in short_tmp.glob("image-*"):
         shutil.rmtree(layout)
 
+    assert daemon.call("rollback", tool, envelope={"state": "of an unknown run"}).code == "refused"
     change = check_contract(daemon, "rollback", tool, lambda: stamps(root)).changes[str(tool)]
     assert (change["old"]["sha256"], change["new"]["sha256"]) == (sha256("two"), sha256("one"))
     assert contents(root) == {"tool": "one"}
