@@ -111,11 +111,20 @@ func (s *Store) evict(item cached) error {
 	return os.RemoveAll(s.path(item.dir, item.name))
 }
 
+// list takes a directory that somebody deleted as empty.
+func (s *Store) list(dir string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(filepath.Join(s.dir, dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
 // listCache gives the cache's content in the order of eviction.
 func (s *Store) listCache() ([]cached, error) {
 	var items []cached
 	for _, dir := range []string{blobsDir, indexesDir, filesDir} {
-		entries, err := os.ReadDir(filepath.Join(s.dir, dir))
+		entries, err := s.list(dir)
 		if err != nil {
 			return nil, err
 		}
@@ -158,7 +167,7 @@ func (s *Store) trim() {
 
 // sweep removes the scratch directories of processes that died.
 func (s *Store) sweep(dryRun bool) (swept Pruned, err error) {
-	entries, err := os.ReadDir(filepath.Join(s.dir, scratchDir))
+	entries, err := s.list(scratchDir)
 	if err != nil || len(entries) == 0 {
 		return swept, err
 	}

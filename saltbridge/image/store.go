@@ -63,10 +63,18 @@ func Open(options Options) (*Store, error) {
 		log:        cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		limits:     defaultLimits,
 	}
-	if err := store.prepare(); err != nil {
-		return nil, fmt.Errorf("cannot open the image cache in %s: %w", options.Dir, err)
+	if err := store.Prepare(); err != nil {
+		return nil, err
 	}
 	return store, nil
+}
+
+// Prepare does again what Open did, in case the directory was deleted since.
+func (s *Store) Prepare() error {
+	if err := s.prepare(); err != nil {
+		return fmt.Errorf("cannot open the image cache in %s: %w", s.dir, err)
+	}
+	return nil
 }
 
 func (s *Store) prepare() error {

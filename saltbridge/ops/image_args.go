@@ -79,16 +79,13 @@ func (h *Host) imageStore() (*image.Store, error) {
 	h.images.mutex.Lock()
 	defer h.images.mutex.Unlock()
 	if h.images.store != nil {
-		return h.images.store, nil
+		return h.images.store, h.images.store.Prepare()
 	}
-	sources, err := imageSources(h)
-	if err != nil {
-		return nil, err
-	}
+	var err error
 	h.images.store, err = image.Open(image.Options{
 		Dir:        h.imageDir(),
 		CacheLimit: int64(h.Config.CacheSize),
-		Sources:    sources,
+		Sources:    h.runtimes().Sources(),
 		Log:        h.Log,
 	})
 	return h.images.store, err

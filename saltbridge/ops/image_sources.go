@@ -50,9 +50,6 @@ func (h *Host) chooseRuntime(ctx context.Context, args *RuntimeArgs) (runtimes.R
 	return h.runtimes().Choose(ctx, image.Via(args.Runtime))
 }
 
-// imageSources connects the store to the registries and runtimes.
-func imageSources(h *Host) (image.Sources, error) { return h.runtimes().Sources(), nil }
-
 func registrySettings(c *config.Registries) registry.Settings {
 	proxy := httpproxy.FromEnvironment()
 	if c.Proxy != "" {

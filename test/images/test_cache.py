@@ -1,7 +1,10 @@
 import contextlib
 import json
+import shutil
 import subprocess
 from pathlib import Path
+
+import pytest
 
 from rig.daemon import Daemon
 from rig.process import needs_root, wait_until
@@ -48,6 +51,16 @@ def test_prune_spares_what_it_is_told_to(daemon, shelf, tools):
     assert not daemon.ok("prune", older_than="1h").changes
     assert daemon.ok("prune", keep="5MiB").changes
     assert not daemon.ok("stage", files=wanted).changes, "the layer should go before the staged file"
+
+
+@pytest.mark.parametrize("folder", ["images", "images/files", "images/tmp"])
+def test_the_cache_may_be_deleted_under_a_running_daemon(daemon, shelf, tools, tmp_path, folder):
+    wanted = {"image": shelf.push("1", tools), "source": "/small"}
+    daemon.ok("stage", files=wanted)
+    shutil.rmtree(daemon.state_dir / folder)
+    daemon.ok("prune")
+    daemon.ok("extract", tmp_path / "small", **wanted)
+    assert (tmp_path / "small").read_text() == "small"
 
 
 def test_a_local_process_and_the_daemon_share_one_download(daemon, shelf, tools, tmp_path):
