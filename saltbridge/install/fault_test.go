@@ -60,14 +60,15 @@ var scenarios = []scenario{
 type fault func(n int, verb string) error
 
 // applyWith runs one step at a time, so that the count is the same in each run.
-func (h *host) applyWith(plan *Plan, fail fault) (id string, steps int, err error) {
+func (h *host) applyWith(plan *Plan, fail fault) (id string, err error) {
+	steps := 0
 	h.in.disk = disk{workers: 1, before: func(verb, _ string) error {
 		steps++
 		return fail(steps-1, verb)
 	}}
 	_, err = plan.Apply(h.Context(), Hooks{Begin: func(begun string, _ Outcome) error { id = begun; return nil }})
 	h.restart()
-	return id, steps, err
+	return id, err
 }
 
 // crashAt lets nothing reach the disk from a step on, as after kill -9.
@@ -80,9 +81,13 @@ func crashAt(step int) fault {
 	}
 }
 
+func needsSpace(verb string) bool {
+	return slices.Contains([]string{"create", "write", "make", "make the link", "link"}, verb)
+}
+
 func fullFrom(step int) fault {
 	return func(n int, verb string) error {
-		if n >= step && slices.Contains([]string{"create", "write", "make", "make the link", "link"}, verb) {
+		if n >= step && needsSpace(verb) {
 			return unix.ENOSPC
 		}
 		return nil
@@ -98,42 +103,59 @@ func fullOnlyAt(step int) fault {
 	}
 }
 
-// sweepFaults fails each step in turn. check gets a host that has yet to recover.
-func sweepFaults(t *testing.T, faultAt func(int) fault, check func(h *host, id string, err error, before, after tree)) {
+// sweepFaults fails each step in turn, but for those that would only repeat the
+// next one's case. check gets a host that has yet to recover.
+func sweepFaults(t *testing.T, faultAt func(int) fault, differs func(verb string) bool, check func(h *host, id string, err error, before, after tree)) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
 			h := newHost(t)
 			s.setUp(h)
 			before := h.tree()
-			_, steps, err := h.applyWith(s.plan(h), func(int, string) error { return nil })
+			var verbs []string
+			_, err := h.applyWith(s.plan(h), func(_ int, verb string) error { verbs = append(verbs, verb); return nil })
 			h.must(err)
-			after := h.tree()
-			for step := range steps {
-				t.Run(fmt.Sprint(step), func(t *testing.T) {
+			after, firstRename := h.tree(), slices.Index(verbs, "rename to")
+			for step, verb := range verbs {
+				if !differs(verb) {
+					continue
+				}
+				t.Run(fmt.Sprint(step, verb), func(t *testing.T) {
 					t.Parallel()
 					h := newHost(t)
 					s.setUp(h)
-					id, _, err := h.applyWith(s.plan(h), faultAt(step))
+					id, err := h.applyWith(s.plan(h), faultAt(step))
 					check(h, id, err, before, after)
-					h.checkRecovered(s, id, before, after)
+					h.checkRecovered(id, before, after)
+					// Until then there were only temporaries, which are gone.
+					if step >= firstRename {
+						h.checkWayOn(s, id, before, after)
+					}
 				})
 			}
 		})
 	}
 }
 
-// checkRecovered wants all or nothing, the truth about which, and a way on.
-func (h *host) checkRecovered(s scenario, id string, before, after tree) {
+// checkRecovered wants all or nothing, and the truth about which.
+func (h *host) checkRecovered(id string, before, after tree) {
 	h.must(h.in.Settle(h.Context(), h.path(destination)))
 	pending, err := list(h.in.path(pendingDir))
 	h.must(err)
 	h.equal("pending transactions", 0, len(pending))
 	h.checkKeptCopiesAreHarmless()
-	if !h.committed(id) {
+	if h.committed(id) {
+		h.holds(after)
+	} else {
 		h.holds(before)
-		h.apply(s.plan(h))
 	}
-	h.holds(after)
+}
+
+// checkWayOn wants records with which the change can be made, and taken back.
+func (h *host) checkWayOn(s scenario, id string, before, after tree) {
+	if !h.committed(id) {
+		h.apply(s.plan(h))
+		h.holds(after)
+	}
 	if strings.HasPrefix(s.name, "rollback") {
 		_, err := h.in.PlanRollback(h.Context(), h.path(destination), "")
 		h.fails(err, ErrNoChange, "")
@@ -164,7 +186,9 @@ func (h *host) checkKeptCopiesAreHarmless() {
 }
 
 func TestCrashAtEachStep(t *testing.T) {
-	sweepFaults(t, crashAt, func(h *host, id string, err error, before, after tree) {
+	// A kill just before a sync leaves what a kill just after it does.
+	notSync := func(verb string) bool { return verb != "sync" }
+	sweepFaults(t, crashAt, notSync, func(h *host, id string, err error, before, after tree) {
 		if err == nil && !h.committed(id) {
 			h.Fatal("success without a commit")
 		}
@@ -184,7 +208,9 @@ func TestCrashAtEachStep(t *testing.T) {
 }
 
 func TestCrashAtEachStepOfRecovery(t *testing.T) {
-	sweepFaults(t, crashAt, func(h *host, id string, _ error, _, _ tree) {
+	// Only these give recovery another kind of work.
+	renamesOrCreates := func(verb string) bool { return verb == "rename to" || verb == "create" }
+	sweepFaults(t, crashAt, renamesOrCreates, func(h *host, id string, _ error, _, _ tree) {
 		committed := h.committed(id)
 		for budget, crashed := 0, true; crashed; budget++ {
 			n := 0
@@ -210,8 +236,8 @@ func TestFullDiskAtEachStep(t *testing.T) {
 			h.holds(before)
 		}
 	}
-	t.Run("from then on", func(t *testing.T) { sweepFaults(t, fullFrom, check) })
-	t.Run("once", func(t *testing.T) { sweepFaults(t, fullOnlyAt, check) })
+	t.Run("from then on", func(t *testing.T) { sweepFaults(t, fullFrom, needsSpace, check) })
+	t.Run("once", func(t *testing.T) { sweepFaults(t, fullOnlyAt, func(string) bool { return true }, check) })
 }
 
 // record applies a plan, and returns its steps as "verb path".

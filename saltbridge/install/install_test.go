@@ -272,7 +272,7 @@ func TestOldCommitsAreForgotten(t *testing.T) {
 	for i := range rememberedCommits {
 		h.must(os.WriteFile(h.in.path(committedDir, fmt.Sprintf("%016x", i)), nil, 0o600))
 	}
-	id, _, err := h.applyWith(h.plan(h.request("tool", "me", file("x"))), func(int, string) error { return nil })
+	id, err := h.applyWith(h.plan(h.request("tool", "me", file("x"))), func(int, string) error { return nil })
 	h.must(err)
 	h.equal("oldest, next and newest", []bool{false, true, true}, []bool{h.committed("0000000000000000"), h.committed("0000000000000001"), h.committed(id)})
 }

@@ -80,7 +80,7 @@ func TestRandomHistories(t *testing.T) {
 				}
 				plan := h.plan(h.request("bin", "me", wanted))
 				h.checkReported(plan.Outcome, before, after)
-				id, _, _ := h.applyWith(plan, crashAt(random.IntN(300)))
+				id, _ := h.applyWith(plan, crashAt(random.IntN(300)))
 				h.must(h.in.Settle(h.Context(), h.path("bin")))
 				if !h.committed(id) {
 					h.holds(before)

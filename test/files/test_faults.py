@@ -2,6 +2,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -10,18 +11,19 @@ import pytest
 from files.trees import contents
 from rig.daemon import Daemon
 from rig.images import file
-from rig.process import needs_root, wait_until
+from rig.process import needs_root, unique, wait_until
 
 MIB = 1 << 20
 
 
 @contextlib.contextmanager
-def small_disk(short_tmp, *, holds_state):
+def small_disk(short_tmp, *, holds_state, mib=48):
     """Yields a daemon that alone has a small tmpfs, its path there, and its path from outside."""
     needs_root()
     disk = short_tmp / "disk"
     disk.mkdir()
-    prefix = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=48m tmpfs "$0" && exec "$@"', disk]
+    script = f'mount -t tmpfs -o size={mib}m,nr_inodes=300 tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", script, disk]
     config = {"state_dir": disk / "state"} if holds_state else {}
     with Daemon(short_tmp / "daemon", config, prefix=prefix) as daemon:
         yield daemon, disk, Path(f"/proc/{daemon.pid}/root{disk}")
@@ -52,6 +54,40 @@ def test_a_full_disk_fails_an_install_cleanly(short_tmp, image):
             assert f"{destination}/a: no space left" in failed.comment
         assert contents(outside / "bin") == before
         assert set(os.listdir(outside)) == {"bin", "filler"}
+
+
+def leave_free(disk, resource, count):
+    """Fills the disk until `count` blocks or inodes are left, and returns the folder that fills it."""
+    filler = disk / "filling"
+    filler.mkdir()
+    if resource == "blocks":
+        fill(filler)
+        os.truncate(filler / "filler", (filler / "filler").stat().st_size - count * os.statvfs(disk).f_frsize)
+    else:
+        while os.statvfs(disk).f_favail > count:
+            os.mknod(filler / unique("inode"))
+    return filler
+
+
+@pytest.mark.parametrize("resource", ["blocks", "inodes"])
+def test_the_disk_runs_out_at_each_point_of_a_call(short_tmp, image, resource):
+    """One more block or inode each time, through the cache, the job's record and the install."""
+    one, two = ({"image": image(file("bin/a", v), file(f"bin/{v}/b", v)), "source": "/bin"} for v in "12")
+    old, new = ({"a": v, v: None, f"{v}/b": v} for v in "12")
+    with small_disk(short_tmp, holds_state=True, mib=6) as (daemon, disk, outside):
+        for free in range(100):
+            shutil.rmtree(outside / "state/images", ignore_errors=True)
+            daemon.ok("extract", disk / "bin", clean=True, **one)
+            filler = leave_free(outside, resource, free)
+            result = daemon.call("extract", disk / "bin", clean=True, **two)
+            assert contents(outside / "bin") == (new if result.result else old), result
+            assert not [*outside.glob("state/images/tmp/*"), *outside.glob("state/install/pending/*")], result
+            shutil.rmtree(filler)
+            if result.result:
+                break
+            assert (result.code, result.changes) == ("disk_full", {}), result
+        assert free > 10 and result.result and len(result.changes) == 3
+        assert daemon.ok("extract", disk / "bin", clean=True, **two).changes == {}
 
 
 @pytest.mark.parametrize("destination_is_full", [True, False])
