@@ -6,6 +6,7 @@ Usage: python -m bench.bench_scale
 import gzip
 import hashlib
 import json
+import os
 import re
 import tarfile
 import threading
@@ -18,6 +19,8 @@ from rig.daemon import Daemon
 from rig.process import scratch
 
 MEMORY_TARGET = 150 * MIB
+# Four times the size may take this many times as long, which allows for noise.
+LINEAR = 5
 PIECE_MIB = 64
 
 
@@ -77,6 +80,7 @@ def measure(make, size):
                 samples.append(int(re.search(r"RssAnon:\s+(\d+)", status)[1]) * 1024)
 
         sampler = threading.Thread(target=sample)
+        os.sync()
         sampler.start()
         start = time.perf_counter()
         try:
@@ -86,7 +90,7 @@ def measure(make, size):
             finished.set()
             sampler.join()
         with (folder / "out").open("rb") as out:
-            assert sha256_of(iter(lambda: out.read(MIB), b"")) == sha256
+            assert sha256_of(iter(lambda: out.read(MIB), b"")) == sha256, "the daemon gave other bytes"
         return seconds, max(samples)
 
 
@@ -95,7 +99,8 @@ def main():
     for case, make, size in (("a 2 GiB file", huge_file, 2048), ("500,000 entries", many_entries, 500_000)):
         quarter, _ = measure(make, size // 4)
         seconds, memory = measure(make, size)
-        verdict = f"{MEMORY_TARGET // MIB} MiB, {'met' if memory < MEMORY_TARGET else 'MISSED'}"
+        met = memory < MEMORY_TARGET and seconds / quarter < LINEAR
+        verdict = f"{MEMORY_TARGET // MIB} MiB and {LINEAR} times, {'met' if met else 'MISSED'}"
         print(
             f"| {case} | {seconds:.2f} s | {seconds / quarter:.1f} times | {memory / MIB:.0f} MiB | {verdict} |"
         )
