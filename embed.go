@@ -6,5 +6,5 @@ import "embed"
 
 // SaltFiles holds the Salt modules and the formulas.
 //
-//go:embed states/_modules/*.py states/_states/*.py all:formulas
+//go:embed states/_modules/*.py states/_states/*.py states/_states/kube_upgrade/*.py all:formulas
 var SaltFiles embed.FS
