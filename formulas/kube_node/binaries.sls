@@ -3,7 +3,7 @@
 
 {{ install(node, 'binaries') }}
 
-{%- if node.kubectl_link and not grains.get('noservices') %}
+{%- if node.kubectl_link and not node.noservices %}
 
 kube_node kubectl link:
   file.symlink:

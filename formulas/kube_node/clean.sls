@@ -2,7 +2,7 @@
 {%- from 'kube_node/macros.jinja' import remove, state %}
 {%- set node = salt['kube_node.plan']() %}
 
-{%- if not grains.get('noservices') %}
+{%- if not node.noservices %}
 {%-   for unit in [node.kubelet, node.calico_node] if unit %}
 {{ state(unit.name ~ ' is stopped', 'service.dead', {'name': unit.name, 'enable': false, 'failhard': true}) }}
 {%-   endfor %}

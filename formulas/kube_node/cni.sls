@@ -3,7 +3,7 @@
 
 {{ install(node, 'cni') }}
 
-{%- if node.cni_archive and not grains.get('noservices') %}
+{%- if node.cni_archive and not node.noservices %}
 
 kube_node cni archive:
   archive.extracted:

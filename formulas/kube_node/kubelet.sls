@@ -12,17 +12,21 @@ include:
 {%-     for label in programs %}
       - saltbridge: kube_node {{ label }}
 {%-     endfor %}
+{%-   endif %}
 
-{#- A rollback takes back only what this run installed. #}
-{%-     for label in programs %}
+{#- A rollback takes back only what this run installed. A first install has nothing to go back to. #}
+{%-   set replaced = [] %}
+{%-   for label in programs if salt['file.file_exists'](node.files[label].args.name) %}
+{%-     do replaced.append(label) %}
 {{ state('old ' ~ label, 'saltbridge.rolled_back', {'name': node.files[label].args.name}) }}
     - onfail:
       - saltbridge: kube_node kubelet service
-{%-     endfor %}
+{%-   endfor %}
 
+{%-   if replaced %}
 {{ state('old kubelet service', 'saltbridge.kubelet_ready', dict(node.kubelet, version=None)) }}
     - onchanges:
-{%-     for label in programs %}
+{%-     for label in replaced %}
       - saltbridge: kube_node old {{ label }}
 {%-     endfor %}
 {%-   endif %}

@@ -1,5 +1,7 @@
+{%- from 'saltbridge/map.jinja' import services %}
+
 # The state folder stays: it holds the receipts and the copies that a rollback needs.
-{%- if not grains.get('noservices') %}
+{%- if services %}
 {%-   for unit in ['socket', 'service'] %}
 
 saltbridge {{ unit }} is stopped:
@@ -20,7 +22,7 @@ saltbridge is removed:
       - /etc/saltbridge/config.yaml
       - /usr/bin/saltbridge
 
-{%- if not grains.get('noservices') %}
+{%- if services %}
 
 saltbridge units are forgotten:
   cmd.run:

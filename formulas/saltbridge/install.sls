@@ -1,8 +1,9 @@
-{%- set settings = pillar.get('saltbridge') or {} %}
+{%- from 'saltbridge/map.jinja' import services, settings %}
 {%- set binary = settings.get('binary') or {} %}
 {%- set source = binary.get('source') or 'salt://saltbridge/files/saltbridge' %}
 {%- set hash = (binary.get('source_hash') or '') | string | trim %}
-{%- set config = settings.get('config') or {} %}
+{%- set socket = (settings.get('socket') or '') | trim %}
+{%- set config = dict(settings.get('config') or {}, **({'socket': socket} if socket else {})) %}
 
 saltbridge binary:
   file.managed:
@@ -36,8 +37,14 @@ saltbridge configuration:
     - mode: '0600'
     - makedirs: true
     - dir_mode: '0755'
-    # It may hold registry passwords.
+    # A proxy's address may hold a password.
     - show_changes: false
+{%- if services %}
+    # A mistake must not cost the minion its working daemon.
+    - check_cmd: /usr/bin/saltbridge ping --local --config
+    - require:
+      - file: saltbridge binary
+{%- endif %}
 
 {%- for unit in ['service', 'socket'] %}
 
@@ -50,9 +57,9 @@ saltbridge {{ unit }} unit:
 {%- endfor %}
 
 saltbridge socket path:
-{%- if settings.get('socket') %}
+{%- if socket %}
   file.managed:
-    - contents: {{ ['[Socket]', 'ListenStream=', 'ListenStream=' ~ settings.socket | trim | replace('%', '%%')] | json }}
+    - contents: {{ ['[Socket]', 'ListenStream=', 'ListenStream=' ~ socket | replace('%', '%%')] | json }}
     - mode: '0644'
     - makedirs: true
 {%- else %}

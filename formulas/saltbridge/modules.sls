@@ -1,3 +1,5 @@
+{%- from 'saltbridge/map.jinja' import services %}
+
 include:
   - .service
 
@@ -7,14 +9,16 @@ include:
 
 saltbridge {{ kind }}:
   saltutil.sync_{{ kind }}:
+    - refresh: false
     - reload_modules: true
 {%-   endfor %}
 {%- endif %}
 
-{%- if not grains.get('noservices') and (not opts.get('test') or 'saltbridge.ping' in salt) %}
+{%- if services and (not opts.get('test') or 'saltbridge.ping' in salt) %}
 
 saltbridge answers:
   saltbridge_daemon.answering:
+    - name: saltbridge.service
     - require:
-      - cmd: saltbridge runs the installed binary
+      - service: saltbridge service
 {%- endif %}

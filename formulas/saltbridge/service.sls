@@ -1,7 +1,9 @@
+{%- from 'saltbridge/map.jinja' import services %}
+
 include:
   - .install
 
-{%- if not grains.get('noservices') %}
+{%- if services %}
 
 saltbridge socket:
   service.running:
@@ -26,12 +28,4 @@ saltbridge service:
       - file: saltbridge service unit
     - require:
       - service: saltbridge socket
-
-# A run that ended between the install and the restart leaves nothing for the watch to see.
-saltbridge runs the installed binary:
-  cmd.run:
-    - name: systemctl restart saltbridge.service
-    - onlyif: readlink "/proc/$(systemctl show --property MainPID saltbridge.service | cut -d= -f2)/exe" | grep -q ' (deleted)$'
-    - require:
-      - service: saltbridge service
 {%- endif %}

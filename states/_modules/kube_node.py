@@ -5,7 +5,7 @@ What the kube_node formula installs and runs on this minion, according to pillar
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from salt.exceptions import CommandExecutionError, SaltInvocationError
@@ -61,8 +61,14 @@ def images(overrides: Mapping[str, Any] | None = None) -> dict[str, dict[str, st
     """
     wanted = __salt__["kube_images.checked"](overrides, "overrides")
     found: dict[str, dict[str, str]] = __salt__["kube_images.effective"](__pillar__, wanted)
+    for path, image in _other_images():
+        if isinstance(image, str) and image.strip():
+            found[":".join(path)] = {
+                "value": image.strip(),
+                "origin": ":".join(("kube_node", *path, "image")),
+            }
     for key, entry in found.items():
-        if key.endswith("_image"):
+        if key != "kubernetes_version":
             mirror = __salt__["saltbridge_settings.rewrite"](entry["value"])
             if mirror != entry["value"]:
                 entry["mirror"] = mirror
@@ -99,6 +105,7 @@ def plan(overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
         legacy["cni_archive"] if "cni_plugins" not in files and not _is_off("files", "cni_plugins") else None
     )
     return {
+        "noservices": _noservices(),
         "files": files,
         "kubectl_link": files["hyperkube"]["args"]["name"] if linked else None,
         "cni_archive": dict(archive) if archive and archive.get("source") else None,
@@ -125,7 +132,7 @@ def installed() -> list[str]:
 
         salt '*' kube_node.installed
     """
-    if __grains__.get("noservices"):
+    if _noservices():
         return []
     inventory = __salt__["saltbridge.inventory"]()
     if not inventory["result"]:
@@ -135,6 +142,19 @@ def installed() -> list[str]:
         for path, file in inventory["data"]["files"].items()
         if not os.path.isdir(path) and all(owner.startswith(_OWNER) for owner in file["owners"] or [""])
     )
+
+
+def _other_images() -> Iterator[tuple[tuple[str, ...], object]]:
+    """Yield the images that have no override, each after its place in the pillar kube_node."""
+    yield ("files", "cni_plugins"), _switched("files", "cni_plugins").get("image")
+    for folder in _section("tools"):
+        tools = _section("tools", folder)
+        yield ("tools", folder), tools.get("image")
+        for number, tool in enumerate(tools.get("tools") or []):
+            if isinstance(tool, Mapping):
+                yield ("tools", folder, "tools", str(number)), tool.get("image")
+    for name in _section("hooks"):
+        yield ("hooks", name, "container"), _section("hooks", name, "container").get("image")
 
 
 def _files(values: Mapping[str, str], legacy: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -174,6 +194,11 @@ def _files(values: Mapping[str, str], legacy: Mapping[str, Any]) -> dict[str, di
 def _unit(key: str, defaults: dict[str, Any], by_default: bool) -> dict[str, Any] | None:
     wanted = by_default if _value(key) in (None, "") else not _is_off(key)
     return {**defaults, **_switched(key)} if wanted else None
+
+
+def _noservices() -> bool:
+    grain = __grains__.get("noservices")
+    return bool(grain) and not __salt__["kube_images.is_off"](grain)
 
 
 def _existing(paths: tuple[str, ...]) -> list[str]:

@@ -8,6 +8,7 @@ import json
 import os
 import socket
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +40,8 @@ def pin(overrides: dict[str, str], pull: str) -> dict[str, Any]:
 
         salt-run state.orchestrate kube_upgrade  # which calls this
     """
-    files = [file["args"] for file in __salt__["kube_node.plan"](overrides)["files"].values()]
+    planned = __salt__["kube_node.plan"](overrides)["files"].values()
+    files = [file["args"] for file in planned if file["function"] == "extract"]
     pinned = dict(overrides)
     for key, image in overrides.items():
         if not key.endswith("_image") or "@" in image:
@@ -54,7 +56,7 @@ def pin(overrides: dict[str, str], pull: str) -> dict[str, Any]:
     return _answer(pinned)
 
 
-def survey(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
+def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str, str]]) -> dict[str, Any]:
     """
     Say what an upgrade would do here. Fails if an image or a file in it cannot be found.
 
@@ -64,13 +66,15 @@ def survey(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
 
         salt-run state.orchestrate kube_upgrade  # which calls this
     """
-    if __grains__.get("noservices"):
-        raise CommandExecutionError("the noservices grain is set, so nothing would be installed")
     plan = __salt__["kube_node.plan"](overrides)
+    if plan["noservices"]:
+        raise CommandExecutionError("the noservices grain is set, so nothing would be installed")
     for image in _to_pull(overrides, images):
         result = _call("pull", name=image, test=True)
+        # A tag may be on a registry that only the runtime can reach. Staging will tell.
         if result["changes"] and not result["data"].get("digest") and "@" in image:
             raise CommandExecutionError(result["comment"])
+    files = _included(plan["files"], exclude)
     return _answer(
         {
             **plan["upgrade"],
@@ -78,11 +82,9 @@ def survey(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
             "calico_node": plan["calico_node"],
             "current": _values({}),
             "target": _values(overrides),
-            "files": list(plan["files"]),
-            "pending": {
-                label: file["args"]["name"] for label, file in plan["files"].items() if _differs(file)
-            },
-            "reads_saved": bool((__pillar__.get("saltbridge") or {}).get("saved")),
+            "files": list(files),
+            "pending": {label: file["args"]["name"] for label, file in files.items() if _differs(file)},
+            **_overrides_in(__pillar__),
             "journals": [path.stem for path in _journal("any").parent.glob("*.json")],
         }
     )
@@ -101,6 +103,21 @@ def statuses(nodes: list[str], cluster: dict[str, Any]) -> dict[str, Any]:
     return _answer({node: _call("node_status", name=node, **cluster)["data"] for node in nodes})
 
 
+def rehearse_drains(nodes: list[str], drain: dict[str, Any]) -> dict[str, Any]:
+    """
+    Fail if one of the nodes has a pod that these arguments would not let a drain evict.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    for node in nodes:
+        _call("drain", **{**drain, "name": node, "test": True})
+    return _answer({})
+
+
 def saved_pillar() -> dict[str, Any]:
     """
     Return the overrides as the next highstate would see them.
@@ -117,7 +134,7 @@ def saved_pillar() -> dict[str, Any]:
     pillar = compiler.compile_pillar()
     if pillar.get("_errors"):
         raise CommandExecutionError("cannot render its pillar: " + "; ".join(pillar["_errors"]))
-    return _answer({key: (pillar.get("saltbridge") or {}).get(key) or {} for key in ("overrides", "saved")})
+    return _answer(_overrides_in(pillar))
 
 
 def stage(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
@@ -143,7 +160,9 @@ def stage(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
     return _answer({}, changes)
 
 
-def begin(journal: str, overrides: dict[str, str], version: str, resume: bool) -> dict[str, Any]:
+def begin(
+    journal: str, overrides: dict[str, str], exclude: list[dict[str, str]], version: str, resume: bool
+) -> dict[str, Any]:
     """
     Note which files are about to be replaced, so that ``restore`` works even in a later run.
 
@@ -153,7 +172,7 @@ def begin(journal: str, overrides: dict[str, str], version: str, resume: bool) -
 
         salt-run state.orchestrate kube_upgrade  # which calls this
     """
-    wanted = list(__salt__["kube_node.plan"](overrides)["files"].values())
+    wanted = list(_included(__salt__["kube_node.plan"](overrides)["files"], exclude).values())
     earlier = _read(journal) if resume else None
     kept = [file for file in earlier["files"] if file in wanted] if earlier else []
     if earlier:
@@ -189,6 +208,30 @@ def restore(journal: str) -> dict[str, Any]:
     return _answer({"version": noted["version"]}, changes)
 
 
+def confirm(journal: str, kubelet: dict[str, Any], idle: bool) -> dict[str, Any]:
+    """
+    Commit if the new files and their kubelet are still there. With ``idle``,
+    answer ``busy`` instead while states are running.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    if idle and __salt__["saltutil.is_running"]("state.*"):
+        return _answer({"busy": True})
+    noted = _read(journal) or {"files": []}
+    if changed := [file["args"]["name"] for file in noted["files"] if _differs(file)]:
+        raise CommandExecutionError(
+            f"{', '.join(changed)} is not as the overrides say: the install slot left it out, "
+            "or a highstate has put the old one back"
+        )
+    changes = _call("ensure_kubelet", **kubelet)["changes"]
+    commit(journal)
+    return _answer({"busy": False}, changes)
+
+
 def commit(journal: str) -> dict[str, Any]:
     """
     Keep the files that were replaced since ``begin``.
@@ -201,6 +244,23 @@ def commit(journal: str) -> dict[str, Any]:
     """
     _journal(journal).unlink(missing_ok=True)
     return _answer({})
+
+
+def _included(files: Mapping[str, Any], exclude: list[dict[str, str]]) -> dict[str, Any]:
+    """Drop the files whose states Salt would exclude."""
+    return {
+        label: file
+        for label, file in files.items()
+        if not any(
+            rule.get("id") == f"kube_node {label}"
+            or fnmatch(f"kube_node.{file['part']}", rule.get("sls", ""))
+            for rule in exclude
+        )
+    }
+
+
+def _overrides_in(pillar: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: (pillar.get("saltbridge") or {}).get(key) or {} for key in ("overrides", "saved")}
 
 
 def _roll_back(files: list[dict[str, Any]]) -> dict[str, str]:

@@ -15,10 +15,14 @@ def node(load):
     modules = {name: load(name) for name in ("kube_node", "kube_images", "saltbridge_settings")}
 
     def with_pillar(**pillar):
-        functions = {f"{name}.{key}": item for name, module in modules.items() for key, item in vars(module).items()}
-        functions["config.get"] = lambda key, default: pillar.get("saltbridge", {}).get(key.split(":")[1], default)
+        functions = {
+            f"{name}.{key}": item for name, module in modules.items() for key, item in vars(module).items()
+        }
+        functions["config.get"] = lambda key, default: pillar.get("saltbridge", {}).get(
+            key.split(":")[1], default
+        )
         for module in modules.values():
-            vars(module).update(__salt__=functions, __pillar__=pillar)
+            vars(module).update(__salt__=functions, __pillar__=pillar, __grains__={})
         return modules["kube_node"]
 
     return with_pillar
@@ -29,7 +33,9 @@ def legacy(network, role="pool", common=HYPERKUBE, **more):
 
 
 def destinations(plan):
-    return {file["args"]["name"]: (file["args"]["image"], file["args"]["mode"]) for file in plan["files"].values()}
+    return {
+        file["args"]["name"]: (file["args"]["image"], file["args"]["mode"]) for file in plan["files"].values()
+    }
 
 
 @pytest.mark.parametrize("role", ["pool", "master"])
@@ -52,10 +58,15 @@ def test_both_layouts_give_the_files_of_the_old_formula(node, network, role):
 
 
 def test_the_early_layout_has_a_default_for_the_node_image(node):
-    assert node(kubernetes=legacy({"engine": "calico"})).images()["kubernetes_calico_image"]["value"] == "calico/node"
+    assert (
+        node(kubernetes=legacy({"engine": "calico"})).images()["kubernetes_calico_image"]["value"]
+        == "calico/node"
+    )
 
 
-@pytest.mark.parametrize("network", [{**EARLY, "engine": "opencontrail"}, {"calico": {**LATE["calico"], "enabled": "no"}}])
+@pytest.mark.parametrize(
+    "network", [{**EARLY, "engine": "opencontrail"}, {"calico": {**LATE["calico"], "enabled": "no"}}]
+)
 def test_calico_that_is_turned_off_is_left_alone(node, network):
     plan = node(kubernetes=legacy(network)).plan()
     assert "calico" not in {file["part"] for file in plan["files"].values()}
@@ -87,17 +98,35 @@ def test_each_image_shows_its_origin(node):
         "saved": {"overrides": {"kubernetes_pause_image": "pause:2"}},
         "rewrite": {"calico": "mirror.test/calico"},
     }
-    shown = node(kubernetes=legacy(LATE), saltbridge=saltbridge).images({"kubernetes_calico_calicoctl_image": "ctl:3"})
+    shown = node(kubernetes=legacy(LATE), saltbridge=saltbridge).images(
+        {"kubernetes_calico_calicoctl_image": "ctl:3"}
+    )
     assert {key: tuple(entry.values()) for key, entry in shown.items()} == {
         "kubernetes_hyperkube_image": ("hyperkube:v1.11.3", "kubernetes:common:hyperkube:image"),
         "kubernetes_calico_image": ("node:1", "kubernetes:pool:network:calico:image"),
-        "kubernetes_calico_calicoctl_image": ("ctl:3", "kube_upgrade:overrides:kubernetes_calico_calicoctl_image"),
+        "kubernetes_calico_calicoctl_image": (
+            "ctl:3",
+            "kube_upgrade:overrides:kubernetes_calico_calicoctl_image",
+        ),
         "kubernetes_calico_cni_image": (
             "calico/cni:2",
             "saltbridge:overrides:kubernetes_calico_cni_image",
             "mirror.test/calico/cni:2",
         ),
-        "kubernetes_pause_image": ("pause:2", "saltbridge:overrides:kubernetes_pause_image, saved by kube_upgrade"),
+        "kubernetes_pause_image": (
+            "pause:2",
+            "saltbridge:overrides:kubernetes_pause_image, saved by kube_upgrade",
+        ),
+    }
+
+
+def test_images_without_an_override_are_shown_too(node):
+    tools = {"/opt/tools": {"image": "tools:1", "tools": [{"name": "a"}, {"name": "b", "image": "b:1"}]}}
+    pillar = {"files": {"cni_plugins": {"image": "cni:1"}}, "tools": tools}
+    assert {entry["origin"]: entry["value"] for entry in node(kube_node=pillar).images().values()} == {
+        "kube_node:files:cni_plugins:image": "cni:1",
+        "kube_node:tools:/opt/tools:image": "tools:1",
+        "kube_node:tools:/opt/tools:tools:1:image": "b:1",
     }
 
 
@@ -130,13 +159,19 @@ def test_the_example_pillar_does_what_it_says(node):
 @pytest.mark.parametrize(
     ("pillar", "message"),
     [
-        ({"saltbridge": {"overrides": {"kubernetes_hyperkub_image": None}}}, "unknown key kubernetes_hyperkub_image"),
+        (
+            {"saltbridge": {"overrides": {"kubernetes_hyperkub_image": None}}},
+            "unknown key kubernetes_hyperkub_image",
+        ),
         ({"saltbridge": {"overrides": {"kubernetes_version": 1.3}}}, "read it as 1.3; quote it"),
         ({"saltbridge": {"overrides": {"kubernetes_version": "latest"}}}, "must be a version"),
         ({"saltbridge": {"overrides": ["a"]}}, "saltbridge:overrides must be a map"),
         ({"kube_node": {"hook": {}}}, "kube_node has the unknown key hook"),
         ({"kube_node": {"files": {"kublet": False}}}, "unknown key kublet"),
-        ({"kube_node": {"files": {"kubelet": {"image": "a"}}}}, "set saltbridge:overrides:kubernetes_kubelet_image"),
+        (
+            {"kube_node": {"files": {"kubelet": {"image": "a"}}}},
+            "set saltbridge:overrides:kubernetes_kubelet_image",
+        ),
         ({"kube_node": {"kubelet": "maybe"}}, "kube_node:kubelet must be a map"),
     ],
 )

@@ -16,9 +16,9 @@ class Minions:
 
     def __init__(self, error, saved):
         self._error, self._saved = error, saved
-        self.calls, self.failing = [], set()
+        self.calls, self.failing, self.installed = [], set(), set()
         self.server, self.kubelets = "v1.33.4", dict.fromkeys(MINIONS, "v1.33.4")
-        self.cordons, self.readers, self.phase = {}, set(MINIONS), "not started"
+        self.cordons, self.busy, self.phase = {}, set(), "not started"
 
     def muster(self, target):
         return [minion for minion in MINIONS if minion.startswith(target.rstrip("*"))]
@@ -26,8 +26,14 @@ class Minions:
     def refresh(self, minions):
         pass
 
-    def readers_of_saved_overrides(self):
-        return self.readers
+    def possible_nodes(self):
+        return {*MINIONS, "database"}
+
+    def readers_of_saved_overrides(self, minions):
+        return [minion for minion in minions if minion in MINIONS]
+
+    def await_state_runs(self, minion):
+        self._note(minion, "await_state_runs")
 
     def apply(self, minion, slot, pillar, changes):
         self._note(minion, slot.sls[0] + ("" if pillar["saltbridge"]["overrides"] else " as before"))
@@ -40,7 +46,11 @@ class Minions:
     def call(self, minion, function, **args):
         function = function.partition(".")[2]
         if not args.get("test"):
-            detail = {"drain": args.get("name"), "uncordon": args.get("name"), "restart_kubelet": args.get("version")}
+            detail = {
+                "drain": args.get("name"),
+                "uncordon": args.get("name"),
+                "restart_kubelet": args.get("version"),
+            }
             self._note(minion, f"{function} {detail.get(function) or ''}".strip())
         data = getattr(self, f"_{function}", lambda *_, **__: {})(minion, **args)
         return {"changes": {}, "data": data}
@@ -56,8 +66,10 @@ class Minions:
 
     def _survey(self, minion, overrides, **_):
         behind = KUBELET in overrides and self.kubelets[minion][:5] not in overrides[KUBELET]
+        behind = behind and minion not in self.installed
         return {
-            **{"node": minion, "current": {}, "target": overrides, "files": ["kubelet"], "reads_saved": True},
+            **{"node": minion, "current": {}, "target": overrides, "files": ["kubelet"], "overrides": {}},
+            "saved": {"format": 1},
             "kubelet": {"name": "kubelet", "version": overrides.get("kubernetes_version")},
             **{"calico_node": {"name": "calico-node"}, "calico_health": {"name": "calico"}, "journals": []},
             "pending": {"kubelet": "/usr/bin/kubelet"} if behind else {},
@@ -85,6 +97,9 @@ class Minions:
     def _restart_kubelet(self, minion, version, **_):
         self.kubelets[minion] = "v" + (version or self.kubelets[minion]).lstrip("v")
 
+    def _confirm(self, minion, idle, **_):
+        return {"busy": idle and minion in self.busy}
+
     def _restore(self, minion, **_):
         return {"version": "v1.33.4"}
 
@@ -94,6 +109,7 @@ class Minions:
 
 class Site:
     def __init__(self, load, folder):
+        load("kube_upgrade.rollout")
         self._package, self._check = load("kube_upgrade"), load("kube_images").checked
         self._error = self._package.report.UpgradeError
         self._opts = {"pillar_roots": {"base": [folder]}, "cachedir": folder}
@@ -115,7 +131,9 @@ class Site:
         self.minions.calls.clear()
         try:
             with self.open_saved() as saved:
-                package.rollout.run(package.settings.read(pillar, self._check), self.minions, saved, report, test)
+                package.rollout.run(
+                    package.settings.read(pillar, self._check), self.minions, saved, report, test
+                )
         except self._error as error:
             return report.result("upgrade", str(error))
         return report.result("upgrade", test=test)
@@ -133,7 +151,15 @@ def test_the_steps_come_in_their_order(site):
     assert site.upgrade(conformance={"before": True, "after": "yes"})["result"] is True
 
     def node(name, operator, *more):
-        own = ["certificates", "runtime", "install", "restart_kubelet 1.34", "commit", *more, "calico_health"]
+        own = [
+            "certificates",
+            "runtime",
+            "install",
+            "restart_kubelet 1.34",
+            *more,
+            "calico_health",
+            "confirm",
+        ]
         start = [f"{name} before_drain", f"{name} begin", f"{operator} drain {name}"]
         return [*start, *(f"{name} {step}" for step in own), f"{operator} uncordon {name}"]
 
@@ -158,7 +184,9 @@ def test_the_steps_come_in_their_order(site):
 def test_a_failure_stops_after_its_wave_and_the_next_run_carries_on(site):
     site.minions.failing = {("cmp2", "restart_kubelet 1.34")}
     failed = site.upgrade(at_once="70%")
-    assert failed["comment"].startswith('cmp2 failed at "restart the kubelet": it broke\ncmp2 has its old files')
+    assert failed["comment"].startswith(
+        'cmp2 failed at "restart the kubelet": it broke\ncmp2 has its old files'
+    )
     assert [what for minion, what in site.minions.calls if minion == "cmp2"][-3:] == [
         "restore",
         "install as before",
@@ -194,6 +222,40 @@ def test_the_fleet_gets_the_overrides_only_when_no_reader_is_behind(site):
     assert site.saved().fleet
 
 
+def test_a_highstate_that_overlaps_a_node_is_waited_for_and_its_work_checked(site):
+    site.minions.busy = {"cmp1"}
+    site.upgrade()
+    assert site.did("confirm", "await", "uncordon cmp1")[2:6] == [
+        "cmp1 confirm",
+        "cmp1 await_state_runs",
+        "cmp1 confirm",
+        "ctl1 uncordon cmp1",
+    ]
+
+
+def test_a_node_that_is_not_confirmed_stays_cordoned(site):
+    site.minions.failing = {("cmp1", "confirm")}
+    assert "cmp1 stays cordoned" in site.upgrade()["comment"]
+    assert site.minions.cordons == {"cmp1": "kube_upgrade"}
+
+
+def test_the_target_is_known_although_a_killed_run_has_installed_the_control_nodes_files(site):
+    site.minions.installed = {"ctl1", "ctl2"}
+    assert site.upgrade()["result"] is True
+    assert site.did("restart_kubelet")[0] == "ctl1 restart_kubelet 1.34"
+
+
+def test_exclusions_reach_salt_as_it_reads_them(load):
+    install = {"exclude": ["kube_node.calico", {"id": "kube_node a, b"}, {"sls": ["c", "d"]}]}
+    pillar = {"control": "ctl*", "exclude": "old.*, older", "slots": {"install": install}}
+    exclude = load("kube_upgrade.settings").read(pillar, load("kube_images").checked).not_installed
+    assert [next(iter(rule.values())) for rule in exclude] == [
+        *("old.*", "older", "kube_node.calico", "kube_node a, b", "c", "d")
+    ]
+    files = {"birdcl": {"part": "calico"}, "a, b": {"part": "binaries"}, "kubelet": {"part": "binaries"}}
+    assert list(load("kube_upgrade_node")._included(files, exclude)) == ["kubelet"]
+
+
 def test_the_simple_mode_drains_nothing(site):
     assert site.upgrade(simple=True)["result"] is True
     assert not site.did("drain", "uncordon")
@@ -219,6 +281,15 @@ def test_a_migration_that_fails_on_a_node_is_undone_and_aborted(site):
     assert not site.saved().nodes
 
 
+@pytest.mark.parametrize(("failing", "runs"), [(("cmp1", "calico_config"), 1), (("cmp1", "runtime"), 0)])
+def test_conformance_comes_first_again_only_if_the_last_rollout_was_undone(site, failing, runs):
+    site.minions.failing = {failing}
+    pillar = {"overrides": {**NEW, **CALICO}, "calico_migration": True, "conformance": {"before": True}}
+    assert site.upgrade(**pillar)["result"] is False
+    again = site.upgrade(**pillar)
+    assert (len(site.did("run_conformance")), len(again.get("warnings", []))) == (runs, 1 - runs)
+
+
 def test_calico_is_rolled_node_by_node_once_the_migration_is_complete(site):
     site.minions.phase = "completed"
     site.upgrade(overrides=CALICO, calico_migration=True)
@@ -231,9 +302,15 @@ def test_calico_is_rolled_node_by_node_once_the_migration_is_complete(site):
     [
         ({"overrides": {KUBELET: "node:v1.35.0"}}, "v1.33.4", "cannot skip a minor version"),
         ({"update": "compute"}, "v1.33.4", "cmp1: kubelet 1.34 would be newer than the control plane, 1.33"),
-        ({"update": "control"}, "v1.30.1", "cmp3: kubelet v1.30.1 would be more than 3 minor versions behind"),
+        (
+            {"update": "control"},
+            "v1.30.1",
+            "cmp3: kubelet v1.30.1 would be more than 3 minor versions behind",
+        ),
         ({"overrides": {KUBELET: "node:latest"}}, "v1.33.4", "set the override kubernetes_version"),
         ({"overrides": {**NEW, "kubernetes_version": "1.33"}}, "v1.33.4", "but the kubelet's image is"),
+        ({"overrides": {**NEW, "kubernetes_version": "v1.34.2"}}, "v1.33.4", "but the kubelet's image is"),
+        ({"exclude": [{"state": "a"}]}, "v1.33.4", "unknown key state"),
         ({"calico_migration": True}, "v1.33.4", "must name the Calico 3 images"),
         ({"calico_migration": True, "update": "control"}, "v1.33.4", "must reach every node"),
         ({"control": None}, "v1.33.4", "kube_upgrade:control is not set"),
@@ -260,6 +337,6 @@ def test_a_file_that_holds_other_pillar_is_not_overwritten(site):
 @pytest.mark.parametrize("example", ["pillar.example", "kubeadm/pillar.example"])
 def test_the_example_pillar_is_accepted(load, example):
     pillar = yaml.safe_load((REPOSITORY / "formulas/kube_upgrade" / example).read_text())["kube_upgrade"]
-    settings = load("kube_upgrade").settings.read(pillar, load("kube_images").checked)
+    settings = load("kube_upgrade.settings").read(pillar, load("kube_images").checked)
     assert settings.migration is None
     assert settings.overrides["kubernetes_version"] == "v1.34.3"

@@ -1,4 +1,4 @@
-{%- set version = salt['kube_node.images']().kubernetes_version.value.lstrip('v') %}
+{%- from 'kube_upgrade/kubeadm/map.jinja' import version with context %}
 
 {%- for package in ['kubelet', 'kubectl'] %}
 

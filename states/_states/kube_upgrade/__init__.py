@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from salt.exceptions import SaltInvocationError
 
-from . import fleet, report, rollout, saved, settings
-
 if TYPE_CHECKING:
     __salt__: dict[str, Any] = {}
     __opts__: dict[str, Any] = {}
@@ -28,6 +26,9 @@ def finished(name: str) -> dict[str, Any]:
         kube_upgrade:
           kube_upgrade.finished
     """
+    # Salt 3008 registers a package only after running this file, so these cannot be at the top.
+    from . import fleet, report, rollout, saved, settings
+
     minions = fleet.Fleet(__opts__["conf_file"])
     record = report.Report(minions.announce)
     try:
@@ -37,6 +38,8 @@ def finished(name: str) -> dict[str, Any]:
             rollout.run(wanted, minions, file, record, test=bool(__opts__["test"]))
     except (report.UpgradeError, SaltInvocationError) as error:
         return record.result(name, str(error))
+    finally:
+        minions.close()
     return record.result(name, test=bool(__opts__["test"]))
 
 
@@ -49,6 +52,8 @@ def forgotten(name: str) -> dict[str, Any]:
         saved overrides:
           kube_upgrade.forgotten
     """
+    from . import report, saved
+
     record = report.Report(lambda _: None)
     try:
         with saved.SavedOverrides(

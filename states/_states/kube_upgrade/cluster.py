@@ -12,7 +12,9 @@ from .saved import SavedOverrides
 from .settings import Settings
 
 OWNER = "kube_upgrade"
-FLEET = "all nodes"
+NODE_JOURNAL = "node"
+# Stands in the place of a minion, for a step that concerns them all.
+FLEET = "the rollout"
 
 
 class Node:
@@ -104,7 +106,7 @@ def together(nodes: list[Node], work: Callable[[Node], None]) -> None:
             return str(error)
         return ""
 
-    with ThreadPoolExecutor(len(nodes) or 1) as pool:
+    with ThreadPoolExecutor(len(nodes)) as pool:
         failures = list(filter(None, pool.map(attempt, nodes)))
     if failures:
         raise UpgradeError("\n".join(failures))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import salt.client
@@ -24,10 +25,11 @@ class RefusalError(UpgradeError):
 
 
 class Fleet:
-    """Each call has a client of its own, so threads can share this."""
+    """Threads can share this."""
 
     def __init__(self, conf_file: str) -> None:
         self._conf_file = conf_file
+        self._idle: list[Any] = []
         self.timeout = 30
 
     def muster(self, target: str | list[str]) -> list[str]:
@@ -76,15 +78,47 @@ class Fleet:
         if failures:
             raise UpgradeError("\n".join(causes or failures))
 
-    def readers_of_saved_overrides(self) -> set[str]:
-        """Return them as far as the master's cache of pillar knows."""
-        with salt.client.get_local_client(self._conf_file) as client:
-            matcher = salt.utils.minions.CkMinions(client.opts)
-            return set(matcher.check_minions("saltbridge:saved:format:*", "pillar", greedy=False)["minions"])
+    def possible_nodes(self) -> set[str]:
+        """Return the minions that have pillar for these formulas, or whose pillar is not in the cache."""
+        with self._client() as client:
+            match = salt.utils.minions.CkMinions(client.opts).check_minions
+        keys = ("saltbridge", "kube_node", "kubernetes")
+        return {minion for key in keys for minion in match(f"{key}:*", "pillar", greedy=True)["minions"]}
+
+    def readers_of_saved_overrides(self, minions: list[str]) -> list[str]:
+        """A minion that does not clearly say no counts as one."""
+        answers = self._publish(minions, "kube_upgrade_node.saved_pillar", {}) if minions else {}
+
+        def reads(minion: str) -> bool:
+            try:
+                return bool(_checked(answers.get(minion, _SILENT))["data"]["saved"])
+            except UpgradeError:
+                return True
+
+        return list(filter(reads, minions))
+
+    def await_state_runs(self, minion: str) -> None:
+        self.run_states(minion, "state.single", {"fun": "test.nop", "name": "kube_upgrade"}, {})
 
     def announce(self, data: dict[str, str]) -> None:
-        with salt.client.get_local_client(self._conf_file) as client:
+        with self._client() as client:
             client.event.fire_event(data, "kube_upgrade/step")
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().destroy()
+
+    @contextlib.contextmanager
+    def _client(self) -> Iterator[Any]:
+        """A client is slow to make, and serves one thread at a time."""
+        try:
+            client = self._idle.pop()
+        except IndexError:
+            client = salt.client.get_local_client(self._conf_file)
+        try:
+            yield client
+        finally:
+            self._idle.append(client)
 
     def _states(self, minion: str, function: str, args: dict[str, Any]) -> list[dict[str, Any]]:
         answer = self._publish([minion], function, {**args, "queue": True}).get(minion, _SILENT)
@@ -102,7 +136,7 @@ class Fleet:
         kind = "list" if isinstance(target, list) else "compound"
         answers = {}
         try:
-            with salt.client.get_local_client(self._conf_file) as client:
+            with self._client() as client:
                 for returns in client.cmd_iter(
                     target,
                     function,

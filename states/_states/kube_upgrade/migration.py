@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from .cluster import FLEET, Cluster, Node, together
@@ -33,6 +32,8 @@ class Migration:
             self._phase = answer["data"].get("phase")
             if self._phase != "completed" and not self._overrides:
                 raise UpgradeError("kube_upgrade:overrides must name the Calico 3 images")
+            if self._phase != "completed" and "image" in self._settings:
+                cluster.fleet.call(cluster.first.minion, "saltbridge.extract", **self._upgrader(), test=True)
         return self._phase != "completed" or any(
             _JOURNAL in node.survey["journals"] for node in cluster.nodes
         )
@@ -42,10 +43,13 @@ class Migration:
         if self._phase != "completed":
             self._fetch_upgrader()
             self._drive("check", **self._conversion)
+            was_unfinished = cluster.saved.unfinished
+            cluster.saved.mark(unfinished=True)
             self._drive("start", **self._conversion)
-            self._convert_nodes()
+            self._convert_nodes(was_unfinished)
             self._drive("complete")
         else:
+            cluster.saved.mark(unfinished=True)
             # A highstate may have put the old files back before the overrides could be saved.
             behind = [node for node in cluster.nodes if not _FILES.isdisjoint(node.survey["pending"])]
             for wave in cluster.waves(behind):
@@ -65,19 +69,20 @@ class Migration:
 
     def _fetch_upgrader(self) -> None:
         cluster, step = self._cluster, "Calico migration: fetch the upgrader"
-        args = {
+        if "image" in self._settings:
+            cluster.call(cluster.first, step, "saltbridge.extract", **self._upgrader())
+        elif "source" in self._settings:
+            with cluster.report.step(cluster.first.minion, step) as changes:
+                args = {"fun": "file.managed", **self._upgrader()}
+                cluster.fleet.run_states(cluster.first.minion, "state.single", args, changes)
+
+    def _upgrader(self) -> dict[str, Any]:
+        given: dict[str, Any] = {
             key: self._settings[key] for key in ("image", "source", "source_hash") if key in self._settings
         }
-        file = {"name": self._args["upgrader"], "mode": "0755", **args}
-        if "image" in args:
-            cluster.call(cluster.first, step, "saltbridge.extract", **{"source": "/calico-upgrade", **file})
-        elif "source" in args:
-            with cluster.report.step(cluster.first.minion, step) as changes:
-                cluster.fleet.run_states(
-                    cluster.first.minion, "state.single", {"fun": "file.managed", **file}, changes
-                )
+        return {"name": self._args["upgrader"], "mode": "0755", "source": "/calico-upgrade", **given}
 
-    def _convert_nodes(self) -> None:
+    def _convert_nodes(self, was_unfinished: bool) -> None:
         cluster = self._cluster
         touched = [node for node in cluster.nodes if _JOURNAL in node.survey["journals"]]
         try:
@@ -85,19 +90,42 @@ class Migration:
                 touched += [node for node in wave if node not in touched]
                 together(wave, self._convert)
         except UpgradeError as error:
-            # Calico is unlocked even if a node cannot be restored.
-            outcomes = [
-                *(_outcome(f"{node.minion} is back on Calico 2.", self._restore, node) for node in touched),
-                _outcome("The migration is aborted, and Calico is unlocked.", self._drive, "abort"),
-            ]
-            raise UpgradeError("\n".join([str(error), *outcomes])) from None
+            raise UpgradeError("\n".join([str(error), *self._undo(touched, was_unfinished)])) from None
+
+    def _undo(self, nodes: list[Node], was_unfinished: bool) -> list[str]:
+        """Return how it went. Calico is unlocked even if a node cannot be restored."""
+        restored, failures = [], []
+
+        def restore(node: Node) -> None:
+            self._restore(node)
+            restored.append(f"{node.minion} is back on Calico 2.")
+
+        for wave in self._cluster.waves(nodes):
+            try:
+                together(wave, restore)
+            except UpgradeError as error:
+                failures.append(f"Then {error}")
+        try:
+            self._drive("abort")
+            restored.append("The migration is aborted, and Calico is unlocked.")
+        except UpgradeError as error:
+            failures.append(f"Then {error}")
+        if not failures:
+            self._cluster.saved.mark(unfinished=was_unfinished)
+        return failures + restored
 
     def _convert(self, node: Node) -> None:
         cluster = self._cluster
         pillar = cluster.pillar(node, self._overrides)
         pillar["kube_node"]["calico_node"] = False
         with cluster.report.step(node.minion, "Calico migration: files") as changes:
-            note = {"journal": _JOURNAL, "overrides": self._overrides, "version": "", "resume": True}
+            note = {
+                "journal": _JOURNAL,
+                "overrides": self._overrides,
+                "exclude": [],
+                "version": "",
+                "resume": True,
+            }
             cluster.fleet.call(node.minion, "kube_upgrade_node.begin", **note)
             cluster.fleet.apply(node.minion, Slot(["kube_node.calico"], []), pillar, changes)
         cluster.apply_slot(node, "calico_config", self._overrides, "Calico migration: configuration")
@@ -115,11 +143,3 @@ class Migration:
         for unit in filter(None, (node.survey["calico_node"], node.survey["kubelet"])):
             args = {key: unit[key] for key in ("name", "restart_on", "stable_for", "timeout") if key in unit}
             self._cluster.call(node, f"{step} {unit['name']}", "saltbridge.restart_service", **args)
-
-
-def _outcome(success: str, work: Callable[[Any], None], subject: object) -> str:
-    try:
-        work(subject)
-    except UpgradeError as error:
-        return f"Then {error}"
-    return success

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .cluster import OWNER, Cluster, Node
+from .cluster import NODE_JOURNAL, OWNER, Cluster, Node
 from .report import UpgradeError
 from .settings import DEFAULT_INSTALL
-
-_JOURNAL = "node"
 
 
 def steps(cluster: Cluster, node: Node) -> list[str]:
@@ -38,7 +36,8 @@ def upgrade(cluster: Cluster, node: Node) -> None:
     # Reading the files takes a while, and is better done before the node is taken out of service.
     with cluster.report.step(node.minion, "prepare"):
         resume = node.left_cordoned or cluster.settings.simple or node.status["unschedulable"]
-        note = {"journal": _JOURNAL, "overrides": overrides, "version": node.status["kubelet_version"]}
+        note = {"journal": NODE_JOURNAL, "overrides": overrides, "version": node.status["kubelet_version"]}
+        note["exclude"] = cluster.settings.not_installed
         cluster.fleet.call(node.minion, "kube_upgrade_node.begin", **note, resume=resume)
     if not cluster.settings.simple:
         _operate(cluster, node, "drain", **cluster.settings.drain)
@@ -49,14 +48,11 @@ def upgrade(cluster: Cluster, node: Node) -> None:
         if node.role == "control":
             cluster.apply_slot(node, "addon_manager", overrides)
         cluster.check_calico(node)
+        _keep(cluster, node)
     except UpgradeError as error:
         raise UpgradeError(
             str(error) + ("" if cluster.settings.simple else f"\n{node.minion} stays cordoned.")
         ) from None
-    if overrides:
-        with cluster.report.step(node.minion, "save") as changes:
-            cluster.saved.save([node.minion], overrides)
-            changes.update(overrides)
     if _uncordons(cluster, node):
         _operate(cluster, node, "uncordon")
 
@@ -85,12 +81,23 @@ def _install(cluster: Cluster, node: Node) -> None:
         raise UpgradeError(
             f"{error}\n{node.minion} has its old files again, and kubelet {version} is ready."
         ) from None
-    with cluster.report.step(node.minion, "keep the new files"):
-        cluster.fleet.call(node.minion, "kube_upgrade_node.commit", journal=_JOURNAL)
+
+
+def _keep(cluster: Cluster, node: Node) -> None:
+    if cluster.pinned:
+        with cluster.report.step(node.minion, "save") as changes:
+            cluster.saved.save([node.minion], cluster.pinned)
+            changes.update(cluster.pinned)
+    # A highstate that began before the save has the old images, and may have put them back.
+    args = {"journal": NODE_JOURNAL, "kubelet": _kubelet_args(node, node.version)}
+    if cluster.call(node, "confirm", "kube_upgrade_node.confirm", **args, idle=True)["data"]["busy"]:
+        with cluster.report.step(node.minion, "wait for another state run"):
+            cluster.fleet.await_state_runs(node.minion)
+        cluster.call(node, "confirm", "kube_upgrade_node.confirm", **args, idle=False)
 
 
 def _restore(cluster: Cluster, node: Node) -> str:
-    answer = cluster.call(node, "restore the old files", "kube_upgrade_node.restore", journal=_JOURNAL)
+    answer = cluster.call(node, "restore the old files", "kube_upgrade_node.restore", journal=NODE_JOURNAL)
     install = cluster.settings.slots.get("install")
     if cluster.pinned and install and install.sls != DEFAULT_INSTALL:
         # Only the site's states know how to take back a package or a configuration.
@@ -101,8 +108,11 @@ def _restore(cluster: Cluster, node: Node) -> str:
 
 
 def _restart_kubelet(cluster: Cluster, node: Node, step: str, version: str | None) -> None:
+    cluster.call(node, step, "saltbridge.restart_kubelet", **_kubelet_args(node, version))
+
+
+def _kubelet_args(node: Node, version: str | None) -> dict[str, Any]:
     files = node.survey["files"]
     # On a hyperkube control node, the new kubelet is what starts the new API server.
     moves = node.role == "control" and "hyperkube" in files and "kubelet" not in files
-    args = {"api_server_moves": moves, **node.survey["kubelet"], "node": node.name, "version": version}
-    cluster.call(node, step, "saltbridge.restart_kubelet", **args)
+    return {"api_server_moves": moves, **node.survey["kubelet"], "node": node.name, "version": version}

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 
 from . import versions
-from .cluster import FLEET, OWNER, Cluster, Node
+from .cluster import FLEET, NODE_JOURNAL, OWNER, Cluster, Node
+from .fleet import RefusalError
 from .report import UpgradeError
 
 
@@ -13,29 +15,22 @@ def run(cluster: Cluster) -> None:
     settings, fleet = cluster.settings, cluster.fleet
     with cluster.report.step(FLEET, "preflight: minions"):
         roles: dict[str, str] = {}
-        for role, target in settings.targets.items():
-            for minion in fleet.muster(target):
-                roles.setdefault(minion, role)
+        with ThreadPoolExecutor() as pool:
+            for role, minions in zip(settings.targets, pool.map(fleet.muster, settings.targets.values())):
+                roles.update({minion: role for minion in minions if minion not in roles})
         cluster.nodes = [Node(minion, role) for minion, role in roles.items()]
         if not cluster.updated:
             raise UpgradeError(f"no minion has the role {' or '.join(settings.update)}")
     with cluster.report.step(FLEET, "preflight: images"):
-        answers = fleet.call_all(
-            [cluster.updated[0].minion],
-            "kube_upgrade_node.pin",
-            overrides=settings.overrides,
-            pull=settings.pull,
-        )
-        cluster.pinned = answers[cluster.updated[0].minion]["data"]
+        cluster.pinned = _pin(cluster)
         survey(cluster)
     with cluster.report.step(FLEET, "preflight: versions"):
         assess(cluster)
         _check_skew(cluster)
     if not settings.simple:
-        with cluster.report.step(FLEET, "preflight: drains"):
-            for node in filter(lambda node: node.reasons, cluster.updated):
-                args = {**settings.cluster, **settings.drain, "name": node.name, "owner": OWNER, "test": True}
-                fleet.call(cluster.operator_of(node), "saltbridge.drain", **args)
+        _rehearse_drains(cluster)
+    if settings.conformance_at == ["after"]:
+        _rehearse_conformance(cluster)
 
 
 def survey(cluster: Cluster) -> None:
@@ -46,9 +41,8 @@ def survey(cluster: Cluster) -> None:
     ):
         if nodes:
             minions = [node.minion for node in nodes]
-            answers = cluster.fleet.call_all(
-                minions, "kube_upgrade_node.survey", overrides=overrides, images=images
-            )
+            args = {"overrides": overrides, "images": images, "exclude": cluster.settings.not_installed}
+            answers = cluster.fleet.call_all(minions, "kube_upgrade_node.survey", **args)
             for node in nodes:
                 node.survey = answers[node.minion]["data"]
 
@@ -72,25 +66,24 @@ def prove_pillar_is_read(cluster: Cluster) -> None:
     """Show that each node reads the file of saved overrides, and that no other pillar wins over it."""
     minions, saved = [node.minion for node in cluster.updated], cluster.saved
 
-    def read() -> dict[str, dict[str, dict[str, str]]]:
-        answers = cluster.fleet.call_all(minions, "kube_upgrade_node.saved_pillar")
-        return {minion: answer["data"] for minion, answer in answers.items()}
-
     with cluster.report.step(FLEET, "preflight: pillar"):
         # The probe repeats each node's own values with a space added. That shows which file
         # wins, and means the same to a highstate that runs meanwhile.
         probe = {
-            minion: {
-                key: f"{seen['overrides'][key] or ''} " for key in cluster.pinned if key in seen["overrides"]
+            node.minion: {
+                key: f"{value or ''} "
+                for key, value in node.survey["overrides"].items()
+                if key in cluster.pinned
             }
-            for minion, seen in read().items()
+            for node in cluster.updated
         }
         token = secrets.token_hex(8)
         saved.write(token, probe)
         try:
-            after = read()
+            answers = cluster.fleet.call_all(minions, "kube_upgrade_node.saved_pillar")
         finally:
             saved.write()
+        after = {minion: answer["data"] for minion, answer in answers.items()}
         if deaf := [minion for minion in minions if after[minion]["saved"].get("token") != token]:
             raise UpgradeError(
                 f"{saved.path} does not reach {', '.join(deaf)}; list it last in the pillar top file, "
@@ -104,6 +97,37 @@ def prove_pillar_is_read(cluster: Cluster) -> None:
                     f"on {minion}, other pillar wins over {saved.path} for {', '.join(beaten)}; "
                     "list that file last in the pillar top file"
                 )
+
+
+def _pin(cluster: Cluster) -> dict[str, str]:
+    settings, minion = cluster.settings, cluster.updated[0].minion
+    if not settings.overrides:
+        return {}
+    args = {"overrides": settings.overrides, "pull": settings.pull}
+    return dict(cluster.fleet.call_all([minion], "kube_upgrade_node.pin", **args)[minion]["data"])
+
+
+def _rehearse_drains(cluster: Cluster) -> None:
+    settings = cluster.settings
+    by_operator: dict[str, list[str]] = {}
+    for node in filter(lambda node: node.reasons, cluster.updated):
+        by_operator.setdefault(cluster.operator_of(node), []).append(node.name)
+    for operator, names in by_operator.items():
+        with cluster.report.step(operator, "preflight: drains"):
+            args = {**settings.cluster, **settings.drain, "owner": OWNER}
+            cluster.fleet.call(operator, "kube_upgrade_node.rehearse_drains", nodes=names, drain=args)
+
+
+def _rehearse_conformance(cluster: Cluster) -> None:
+    """A mistake in its arguments would otherwise show only after the last node."""
+    args = cluster.settings.conformance_args("after")
+    with cluster.report.step(cluster.first.minion, "preflight: conformance"):
+        try:
+            cluster.fleet.call(cluster.first.minion, "saltbridge.run_conformance", **args, test=True)
+        except RefusalError as error:
+            # Unless it is named, the image follows the API server's version, which is about to change.
+            if "image" in args or error.code == "bad_argument":
+                raise
 
 
 def _version_for(node: Node) -> str | None:
@@ -121,7 +145,7 @@ def _reasons(cluster: Cluster, node: Node) -> list[str]:
     running = node.status["kubelet_version"]
     if node.version and not versions.matches(running, node.version):
         reasons.append(f"the kubelet is {running}, not {node.version}")
-    if node.left_cordoned or "node" in node.survey["journals"]:
+    if node.left_cordoned or NODE_JOURNAL in node.survey["journals"]:
         reasons.append("an earlier run did not finish it")
     if not cluster.saved.holds(node.minion, cluster.pinned):
         reasons.append("the overrides are not saved for it")

@@ -38,8 +38,7 @@ def run(settings: Settings, fleet: Fleet, saved: SavedOverrides, report: Report,
 
 def _carry_out(cluster: Cluster, migration: Migration | None) -> None:
     settings, report = cluster.settings, cluster.report
-    # A cluster that is half way through an upgrade may well fail, and must still be finished.
-    if "before" in settings.conformance_at and not cluster.saved.unfinished:
+    if _tests_first(cluster):
         _run_conformance(cluster, "before")
     if minions := [node.minion for node in cluster.updated if node.reasons or migration]:
         with report.step(FLEET, "stage") as changes:
@@ -48,12 +47,12 @@ def _carry_out(cluster: Cluster, migration: Migration | None) -> None:
             changes.update(
                 {minion: answer["changes"] for minion, answer in answers.items() if answer["changes"]}
             )
-    cluster.saved.mark(unfinished=True)
     if migration:
         migration.run()
         with report.step(FLEET, "survey"):
             preflight.survey(cluster)
             preflight.assess(cluster)
+    cluster.saved.mark(unfinished=True)
     if "control" in settings.update:
         _upgrade(cluster, "control")
         cluster.apply_slot(cluster.first, "addons", cluster.pinned)
@@ -68,13 +67,23 @@ def _carry_out(cluster: Cluster, migration: Migration | None) -> None:
     report.changes.setdefault(FLEET, {})["finished"] = True
 
 
+def _tests_first(cluster: Cluster) -> bool:
+    """A cluster that is half way through an upgrade may well fail, and must still be finished."""
+    asked = "before" in cluster.settings.conformance_at
+    if asked and cluster.saved.unfinished:
+        cluster.report.warnings.append(
+            "Conformance is not run first, since an earlier rollout is unfinished."
+        )
+    return asked and not cluster.saved.unfinished
+
+
 def _upgrade(cluster: Cluster, role: str) -> None:
     for wave in cluster.waves([node for node in cluster.with_role(role) if node.reasons]):
         together(wave, lambda node: one_node.upgrade(cluster, node))
 
 
 def _run_conformance(cluster: Cluster, moment: str) -> None:
-    args = {"name": f"kube_upgrade-{moment}", **cluster.settings.cluster, **cluster.settings.conformance}
+    args = cluster.settings.conformance_args(moment)
     cluster.call(cluster.first, f"conformance {moment}", "saltbridge.run_conformance", **args)
 
 
@@ -109,8 +118,12 @@ def _save_for_fleet(cluster: Cluster) -> None:
     saved, overrides = cluster.saved, cluster.pinned
     if overrides.items() <= saved.fleet.items():
         return
-    readers = cluster.fleet.readers_of_saved_overrides() | {node.minion for node in cluster.nodes}
-    if behind := sorted(minion for minion in readers if not saved.holds(minion, overrides)):
+    targeted = {node.minion for node in cluster.nodes}
+    known = sorted(targeted | cluster.fleet.possible_nodes())
+    lacking = [minion for minion in known if not saved.holds(minion, overrides)]
+    # The master's cache cannot say who reads the file: until this run, it may have been empty.
+    behind = [minion for minion in lacking if minion in targeted]
+    if behind := behind or cluster.fleet.readers_of_saved_overrides(lacking):
         cluster.report.warnings.append(
             f"The overrides are not saved for the fleet, since {', '.join(behind)} would get them undrained."
         )
@@ -122,11 +135,10 @@ def _save_for_fleet(cluster: Cluster) -> None:
 
 def _describe(cluster: Cluster, migrates: bool) -> None:
     settings, report = cluster.settings, cluster.report
-    if not all(node.survey["reads_saved"] for node in cluster.updated):
+    if not all(node.survey["saved"] for node in cluster.updated):
         report.warnings.append(f"Only a real run can prove that every node reads {cluster.saved.path}.")
-    before = "before" in settings.conformance_at and not cluster.saved.unfinished
     phases = [
-        *(["conformance"] if before else []),
+        *(["conformance"] if _tests_first(cluster) else []),
         "stage",
         *(["Calico migration"] if migrates else []),
         *(["control nodes", "add-ons"] if "control" in settings.update else []),

@@ -25,7 +25,7 @@ MIGRATION_ARGS = ("upgrader", "config", "lock_ttl", "timeout")
 
 class Slot(NamedTuple):
     sls: list[str]
-    exclude: list[Any]
+    exclude: list[dict[str, str]]
 
 
 class Settings(NamedTuple):
@@ -45,6 +45,14 @@ class Settings(NamedTuple):
     migration: dict[str, Any] | None
     conformance_at: list[str]
     conformance: dict[str, Any]
+
+    @property
+    def not_installed(self) -> list[dict[str, str]]:
+        """The exclusions that apply to kube_node."""
+        return self.slots["install"].exclude if "install" in self.slots else [{"sls": "*"}]
+
+    def conformance_args(self, moment: str) -> dict[str, Any]:
+        return {"name": f"kube_upgrade-{moment}", **self.cluster, **self.conformance}
 
     def wave_size(self, nodes: int) -> int:
         if self.at_once.endswith("%"):
@@ -106,10 +114,22 @@ def _slots(given: Mapping[str, Any]) -> dict[str, Slot]:
     slots = {}
     for name, value in {"install": DEFAULT_INSTALL, **_map(given.get("slots"), "slots", SLOTS)}.items():
         slot = _map(value if isinstance(value, Mapping) else {"sls": value}, f"slots:{name}", Slot._fields)
-        exclude = _list(given.get("exclude")) + _list(slot.get("exclude"))
+        exclude = _exclusions(given.get("exclude"), "exclude")
+        exclude += _exclusions(slot.get("exclude"), f"slots:{name}:exclude")
         if sls := _words(slot.get("sls", DEFAULT_INSTALL if name == "install" else None), f"slots:{name}"):
             slots[name] = Slot(sls, exclude)
     return slots
+
+
+def _exclusions(value: object, key: str) -> list[dict[str, str]]:
+    """Salt would ignore one that it cannot read, and apply the states."""
+    rules = []
+    for item in _list(value):
+        for kind, names in _map(
+            item if isinstance(item, Mapping) else {"sls": item}, key, ("sls", "id")
+        ).items():
+            rules += [{kind: name} for name in _words([names] if kind == "id" else names, key)]
+    return rules
 
 
 def _target(value: object, key: str) -> str | list[str]:

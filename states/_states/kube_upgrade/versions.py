@@ -21,15 +21,16 @@ def matches(actual: str, wanted: str) -> bool:
 
 def of_kubelet(explicit: str | None, image: str | None, replaced: bool) -> str | None:
     """Return the version that a kubelet must come back with, or None if it keeps its own."""
-    tag = re.search(r":(?:v1\.(\d+)\.\d+|v?1\.(\d\d))(?![\d])[^/@]*(@|$)", image or "")
-    tagged = f"1.{tag[1] or tag[2]}" if tag else None
-    if explicit and tagged and minor(explicit) != minor(tagged):
+    tag = re.search(r":v?((?<=v)1\.\d+\.\d+|1\.\d\d(?:\.\d+)?)(?!\d)[^/@]*(@|$)", image or "")
+    tagged = tag[1] if tag else None
+    if explicit and tagged and not (matches(explicit, tagged) or matches(tagged, explicit)):
         raise UpgradeError(f"kubernetes_version is {explicit}, but the kubelet's image is {image}")
     if replaced and not (explicit or tagged):
         raise UpgradeError(
             f"cannot tell the version of {image} from its tag; set the override kubernetes_version"
         )
-    return explicit or (tagged if replaced else None)
+    # A vendor's build may report another patch level than its tag.
+    return explicit or (tagged and f"1.{minor(tagged)}")
 
 
 def check_skew(server: str, control: list[str], kubelets: Mapping[str, tuple[str, str]]) -> int:
