@@ -1,26 +1,24 @@
 """A Salt master and three nodes, which run Kubernetes 1.33 and a Deployment with a disruption budget."""
 
-import contextlib
-import http.client
 import json
 import shlex
-import threading
+import shutil
 from pathlib import Path
 
 from rig import images
-from rig.daemon import binary
 from rig.kubernetes import NEW, OLD, Kubernetes, program
 from rig.master import Master, by_id
 from rig.netns import Lan
 from rig.node import KUBECONFIG, Node
-from rig.process import REPOSITORY, Server, run, wait_until
+from rig.process import REPOSITORY, Server, needs, run, wait_until
 from rig.registry import Registry
 from rig.salt import SERIES
+from rig.watch import watching
 
 CONTROL, COMPUTE = "ctl", ["cmp1", "cmp2"]
 MINIONS = [CONTROL, *COMPUTE]
 REPLICAS, BUDGET = 3, 2
-PODS = "/api/v1/namespaces/default/pods"
+NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
 
 
 class ControlPlaneOnNode(Kubernetes):
@@ -43,10 +41,13 @@ class ControlPlaneOnNode(Kubernetes):
 
 
 class Cluster(Server):
-    """The nodes have a kubelet and salt-minion, and nothing of saltbridge until their first highstate."""
+    """The nodes have a kubelet and salt-minion, and nothing of saltbridge until their first highstate.
 
-    def __init__(self, series=SERIES[0], compression=None):
-        self._series, self._compression = series, compression
+    That highstate also applies the states named in `site`, which are in test/cluster/site.
+    """
+
+    def __init__(self, series=SERIES[0], site=()):
+        self._series, self._site = series, site
 
     def _start(self):
         enter = self.cleanup.enter_context
@@ -58,32 +59,44 @@ class Cluster(Server):
         for node in self.nodes.values():
             node.trust(self.registry.ca)
             node.start_kubelet(self.kubernetes, OLD, wait=False)
-        self.versions = {series: run([program("kubelet", series), "--version"]).stdout.split()[1] for series in (OLD, NEW)}
+        self.versions = {
+            series: run([program("kubelet", series), "--version"]).stdout.split()[1] for series in (OLD, NEW)
+        }
         self.kubelet_images = {series: self._publish("kubelet", series) for series in (OLD, NEW)}
         for series in OLD, NEW:
             self._publish("kube-apiserver", series)
-        self.serve_binary(Path(binary()).read_bytes())
-        (self.master.files / "top.sls").write_text(
-            "base:\n  '*': [saltbridge, kube_node]\n  ctl: [apiserver]\n"
-        )
-        self.saved = self.master.pillar / "kube_upgrade_saved.sls"
-        self.saved.touch()
-        (self.master.pillar / "top.sls").write_text("base:\n  '*': [site, kube_upgrade_saved]\n")
-        self.set_pillar()
+        self._write_roots()
         self.master.enrol(*self.nodes.values())
         self._deploy()
 
-    def serve_binary(self, content):
-        path = self.master.files / "saltbridge/files/saltbridge"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+    def _write_roots(self):
+        files, pillar = self.master.files, self.master.pillar
+        (files / "saltbridge/files").mkdir(parents=True)
+        shutil.copy(needs(REPOSITORY / "bin/saltbridge", "run make build"), files / "saltbridge/files")
+        top = {"*": ["saltbridge", *self._site, "kube_node"], CONTROL: ["apiserver"]}
+        (files / "top.sls").write_text(json.dumps({"base": top}))
+        self.saved = pillar / "kube_upgrade_saved.sls"
+        self.saved.touch()
+        top = {"*_master": ["targets"], "c*": ["site", "kube_upgrade_saved"]}
+        (pillar / "top.sls").write_text(json.dumps({"base": top}))
+        (pillar / "targets.sls").write_text(
+            json.dumps({"kube_upgrade": {"control": CONTROL, "compute": "cmp*"}})
+        )
+        self.set_pillar()
 
     def overrides(self, series):
-        return {"kubernetes_kubelet_image": self.kubelet_images[series], "kubernetes_version": self.versions[series]}
+        return {
+            "kubernetes_kubelet_image": self.kubelet_images[series],
+            "kubernetes_version": self.versions[series],
+        }
 
     def set_pillar(self, **more):
         saltbridge = {"config": {"kubeconfig": KUBECONFIG}, "overrides": self.overrides(OLD)}
-        addresses = {"registry": self.registry.address, "apiserver": self.kubernetes.url.removeprefix("https://")}
+        addresses = {
+            "registry": self.registry.address,
+            "apiserver": self.kubernetes.url.removeprefix("https://"),
+            "etcd": self.kubernetes.etcd.url,
+        }
         pillar = {**addresses, "saltbridge": saltbridge, **more}
         (self.master.pillar / "site.sls").write_text("#!json\n" + json.dumps(pillar))
 
@@ -97,70 +110,41 @@ class Cluster(Server):
         return changed
 
     def upgrade_pillar(self, **settings):
+        """The targets are in the master's own pillar."""
         slots = {"first_control": "apiserver", **settings.pop("slots", {})}
-        return {"kube_upgrade": {"control": CONTROL, "compute": "cmp*", "slots": slots, **settings}}
+        return {"kube_upgrade": {"slots": slots, "timeout": 120, **settings}}
 
     def upgrade(self, test=False, **settings):
         return self.master.orchestrate("kube_upgrade", self.upgrade_pillar(**settings), test)["kube_upgrade"]
 
     def node_objects(self):
-        return {node["metadata"]["name"]: node for node in self.kubernetes.api("/api/v1/nodes")["items"]}
+        return {node["metadata"]["name"]: node for node in self.kubernetes.api(NODES)["items"]}
 
     def cordoned(self):
-        return sorted(name for name, node in self.node_objects().items() if node["spec"].get("unschedulable"))
+        return cordoned(self.node_objects())
 
     def kubelet_versions(self):
-        return {name: node["status"]["nodeInfo"]["kubeletVersion"] for name, node in self.node_objects().items()}
+        return kubelet_versions(self.node_objects())
 
     def settle(self):
         wait_until(lambda: sum(map(serves, self.kubernetes.api(PODS)["items"])) == REPLICAS, "the Deployment")
 
-    @contextlib.contextmanager
     def watching(self, path):
-        """Yields a list that gets the objects at `path`, by name, after each change to them."""
-        history, done = [], threading.Event()
-
-        def follow():
-            while not done.is_set():
-                # The API server restarts during an upgrade.
-                with contextlib.suppress(OSError, AssertionError, http.client.HTTPException, ValueError):
-                    self._watch(path, history, done)
-                done.wait(0.1)
-
-        thread = threading.Thread(target=follow)
-        thread.start()
-        try:
-            wait_until(lambda: history, f"the first list of {path}")
-            yield history
-        finally:
-            done.set()
-            thread.join()
-
-    def _watch(self, path, history, done):
-        listed = self.kubernetes.api(path)
-        objects = {item["metadata"]["name"]: item for item in listed["items"]}
-        history.append(dict(objects))
-        version = listed["metadata"]["resourceVersion"]
-        while not done.is_set():
-            reply = self.kubernetes.request(f"{path}?watch=1&timeoutSeconds=1&resourceVersion={version}")
-            for event in map(json.loads, reply.body.splitlines()):
-                if event.get("type") not in ("ADDED", "MODIFIED", "DELETED"):
-                    return
-                name, version = (event["object"]["metadata"][key] for key in ("name", "resourceVersion"))
-                objects[name] = event["object"]
-                if event["type"] == "DELETED":
-                    del objects[name]
-                history.append(dict(objects))
+        return watching(self.kubernetes, path)
 
     def _publish(self, name, series):
-        layer = images.Layer([images.file(f"usr/local/bin/{name}", Path(program(name, series)))], self._compression)
+        layer = images.Layer([images.file(f"usr/local/bin/{name}", Path(program(name, series)))], None)
         return self.registry.push(f"{name}:{self.versions[series]}", images.busybox(layer))
 
     def _deploy(self):
         for node in self.nodes.values():
             node.wait_until_ready(self.kubernetes)
         labels = {"app": "web"}
-        spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
+        spread = {
+            "maxSkew": 1,
+            "topologyKey": "kubernetes.io/hostname",
+            "whenUnsatisfiable": "ScheduleAnyway",
+        }
         pod = {
             "containers": [{"name": "web", "image": self.registry.push("web:1", images.pause())}],
             "topologySpreadConstraints": [{**spread, "labelSelector": {"matchLabels": labels}}],
@@ -173,6 +157,14 @@ class Cluster(Server):
             body = {"metadata": {"name": "web"}, "spec": {**spec, "selector": {"matchLabels": labels}}}
             self.kubernetes.api(f"/apis/{path}", "POST", body)
         self.settle()
+
+
+def cordoned(nodes):
+    return sorted(name for name, node in nodes.items() if node["spec"].get("unschedulable"))
+
+
+def kubelet_versions(nodes):
+    return {name: node["status"]["nodeInfo"]["kubeletVersion"] for name, node in nodes.items()}
 
 
 def serves(pod):

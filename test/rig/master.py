@@ -3,7 +3,7 @@
 import json
 import os
 
-from rig.process import REPOSITORY, TOOLS, Server, needs, run, wait_until
+from rig.process import REPOSITORY, TOOLS, Server, needs, run
 from rig.salt import SERIES
 
 QUICK_START = {"enable_fqdns_grains": False, "enable_gpu_grains": False}
@@ -26,7 +26,6 @@ class Master(Server):
             "interface": self.lan.address,
             "auto_accept": True,
             "worker_threads": 3,
-            "worker_pools_enabled": False,
             "file_roots": {"base": roots},
             "pillar_roots": {"base": [self.pillar]},
             **QUICK_START,
@@ -40,19 +39,19 @@ class Master(Server):
         return self.lan.command([path, "-c", self.folder, *words])
 
     def enrol(self, *nodes):
-        """Starts salt-minion on each node, and waits until all answer."""
+        """Starts salt-minion on each node, and waits until all listen."""
         for node in nodes:
             config = {"master": self.lan.address, "id": node.name, "acceptance_wait_time": 1, **QUICK_START}
-            node.write("/etc/salt/minion", json.dumps(config))
+            node.write("/etc/salt/minion", json.dumps({**config, "log_level_logfile": "info"}))
             node.add_unit("salt-minion.service", "[Service]\nExecStart=/usr/local/bin/salt-minion\n")
             node.run(["systemctl", "start", "salt-minion"])
-        names = [node.name for node in nodes]
-        wait_until(
-            lambda: self.salt(",".join(names), "test.ping", timeout=2) == dict.fromkeys(names, True),
-            "the minions to answer",
-            timeout=300,
-            ignoring=(ValueError,),
-        )
+        self.process.wait_for(lambda: all(map(self._has_started, nodes)), "the minions to start", timeout=300)
+
+    def _has_started(self, node):
+        assert "Traceback" not in self.process.output(), "the master has crashed"
+        assert node.unit("salt-minion", "ActiveState") == "active", node.journal("salt-minion")
+        log = node.path("/var/log/salt/minion")
+        return log.exists() and "Minion is ready to receive requests" in log.read_text()
 
     def salt(self, minions, *words, timeout=60):
         """Returns each minion's answer. `minions` is a list of ids with commas."""

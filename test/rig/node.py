@@ -30,7 +30,7 @@ KUBELET_SETTINGS = {
 KUBELET_UNIT = """[Unit]
 After=containerd.service
 [Service]
-ExecStart=/usr/bin/kubelet --config=/etc/kubernetes/kubelet.yaml --kubeconfig={kubeconfig} --node-ip={address}
+ExecStart={command} --config=/etc/kubernetes/kubelet.yaml --kubeconfig={kubeconfig} --node-ip={address}
 Restart=always
 RestartSec=1
 [Install]
@@ -99,16 +99,20 @@ class Node(Machine):
 
     def start_kubelet(self, kubernetes, version=NEW, *, wait=True):
         """Joins a control plane on the same Lan, as an administrator whose kubeconfig is at KUBECONFIG."""
-        self.start_containerd()
         self.install_kubelet(version)
-        self.write(KUBECONFIG, kubernetes.kubeconfig, 0o600)
-        self.write("/etc/kubernetes/kubelet.yaml", json.dumps(KUBELET_SETTINGS))
-        self.path(KUBELET_SETTINGS["staticPodPath"]).mkdir(exist_ok=True)
-        unit = KUBELET_UNIT.format(kubeconfig=KUBECONFIG, address=self.address)
-        self.write("/etc/systemd/system/kubelet.service", unit)
+        self.prepare_kubelet(kubernetes)
         self._enable("kubelet")
         if wait:
             self.wait_until_ready(kubernetes)
+
+    def prepare_kubelet(self, kubernetes, command="/usr/bin/kubelet"):
+        """Gives the node all that a kubelet needs, apart from the program."""
+        self.start_containerd()
+        self.write(KUBECONFIG, kubernetes.kubeconfig, 0o600)
+        self.write("/etc/kubernetes/kubelet.yaml", json.dumps(KUBELET_SETTINGS))
+        self.path(KUBELET_SETTINGS["staticPodPath"]).mkdir(exist_ok=True)
+        unit = KUBELET_UNIT.format(command=command, kubeconfig=KUBECONFIG, address=self.address)
+        self.write("/etc/systemd/system/kubelet.service", unit)
 
     def wait_until_ready(self, kubernetes):
         def ready():

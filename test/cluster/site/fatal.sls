@@ -1,0 +1,3 @@
+the minion dies:
+  cmd.run:
+    - name: systemctl kill --signal=KILL salt-minion

@@ -1,0 +1,307 @@
+"""One cluster's life, from a Salt master. The tests run in this order, each from where the last one ended."""
+
+import contextlib
+import itertools
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from rig import calico, calico_images, conformance, images
+from rig.cluster import BUDGET, COMPUTE, CONTROL, MINIONS, NODES, PODS, cordoned, kubelet_versions, serves
+from rig.daemon import Client
+from rig.kubernetes import NEW, OLD
+from rig.process import Process, unique, wait_until
+from rig.workloads import set_cordon
+
+GATED = {"install": ["kube_node", "gate"]}
+NO_CHANGES = {minion: [] for minion in MINIONS}
+
+
+def fingerprints(cluster):
+    """Differs for a node whose kubelet was replaced or restarted."""
+    return {
+        name: (node.path("/usr/bin/kubelet").stat().st_ino, node.unit("kubelet", "InvocationID"))
+        for name, node in cluster.nodes.items()
+    }
+
+
+def distinct(values):
+    return [value for value, _ in itertools.groupby(values)]
+
+
+def saved(cluster):
+    return json.JSONDecoder().raw_decode(cluster.saved.read_text().partition("set saved = ")[2])[0]
+
+
+class Jobs:
+    """What the three daemons do from now on, by their own records."""
+
+    def __init__(self, cluster):
+        self._nodes, self._seen = cluster.nodes, set()
+        self.take()
+
+    def take(self, *functions):
+        """Returns the jobs since the last call as (minion, function, name), oldest first."""
+        jobs = [
+            (job["started"], job["id"], (minion, job["function"], job["name"].removesuffix(".service")))
+            for minion, node in self._nodes.items()
+            for job in Client(node.socket).ok("jobs", limit=500).data["jobs"]
+            if job["id"] not in self._seen
+        ]
+        self._seen.update(job[1] for job in jobs)
+        return [job for *_, job in sorted(jobs) if job[1] in functions]
+
+
+def test_one_highstate_takes_bare_minions_to_using_the_states(cluster):
+    for minion, node in cluster.nodes.items():
+        assert {"saltbridge binary", "kube_node calicoctl", "kube_node calico-node"} <= {
+            *cluster.bootstrap[minion]
+        }
+        assert node.sh("calicoctl") == "calicoctl v2.6.12"
+    assert cluster.kubelet_versions() == dict.fromkeys(MINIONS, cluster.versions[OLD])
+
+
+def test_a_dry_run_prints_the_plan_for_each_node(cluster):
+    before, jobs = fingerprints(cluster), Jobs(cluster)
+    plan = cluster.upgrade(test=True, overrides=cluster.overrides(NEW), at_once=2)
+
+    assert plan["result"] is None, plan["comment"]
+    assert [plan["changes"][minion]["wave"] for minion in MINIONS] == [1, 2, 2]
+    assert plan["changes"][CONTROL]["steps"][:2] == ["first_control (apiserver)", "drain (from ctl)"]
+    for minion in MINIONS:
+        image = plan["changes"][minion]["images"]["kubernetes_kubelet_image"]
+        assert image["old"] == cluster.kubelet_images[OLD]
+        assert image["new"].startswith(cluster.kubelet_images[NEW] + "@sha256:")
+    assert (fingerprints(cluster), cluster.cordoned(), cluster.saved.read_text()) == (before, [], "")
+    assert not jobs.take("stage", "pull", "drain", "extract")
+
+
+def test_a_broken_kubelet_stops_at_the_first_node_and_is_rolled_back(cluster):
+    version = cluster.versions[OLD]
+    # It passes every check that can be made without starting it.
+    script = f'#!/bin/sh\n[ "$1" = --version ] && exec echo Kubernetes {version}\necho no such flag; exit 1\n'
+    broken = cluster.registry.push(f"broken:{version}", images.Image([images.file("kubelet", script)]))
+    before, program = fingerprints(cluster), cluster.nodes[CONTROL].path("/usr/bin/kubelet")
+    working = program.read_bytes()
+
+    result = cluster.upgrade(overrides={"kubernetes_kubelet_image": broken})
+
+    assert result["result"] is False
+    assert result["comment"].startswith('ctl failed at "restart the kubelet": '), result["comment"]
+    for text in "no such flag", f"kubelet {version} is ready", "ctl stays cordoned":
+        assert text in result["comment"]
+    assert program.read_bytes() == working
+    assert cluster.nodes[CONTROL].unit("kubelet", "SubState") == "running"
+    assert cluster.cordoned() == [CONTROL]
+
+    after = fingerprints(cluster)
+    assert cluster.highstate() == NO_CHANGES
+    assert fingerprints(cluster) == after
+    assert [after[minion] for minion in COMPUTE] == [before[minion] for minion in COMPUTE]
+
+
+@pytest.fixture(scope="package")
+def upgraded(cluster):
+    """The result, the nodes and the pods of the upgrade to 1.34."""
+    cluster.settle()
+    with cluster.watching(NODES) as nodes, cluster.watching(PODS) as pods:
+        jobs = Jobs(cluster)
+        result = cluster.upgrade(overrides=cluster.overrides(NEW))
+    assert result["result"] is True, result["comment"]
+    return jobs.take("stage", "ensure_service", "drain", "restart_kubelet", "uncordon"), nodes, pods
+
+
+def test_the_api_server_and_then_the_kubelets_go_to_the_new_version(cluster, upgraded):
+    jobs, nodes, _ = upgraded
+    old, new = cluster.versions[OLD], cluster.versions[NEW]
+    assert cluster.kubernetes.api("/version")["gitVersion"] == new
+    assert distinct(
+        [versions[minion] for minion in MINIONS] for versions in map(kubelet_versions, nodes)
+    ) == [
+        [old, old, old],
+        [new, old, old],
+        [new, new, old],
+        [new, new, new],
+    ]
+    order = [(function, name) for _, function, name in jobs]
+    server = order.index(("ensure_service", "kube-apiserver"))
+    assert {minion for minion, function, _ in jobs[:server] if function == "stage"} == set(MINIONS)
+    assert not {"drain", "restart_kubelet"} & {function for function, _ in order[:server]}
+    assert "stage" not in {function for function, _ in order[server:]}
+
+
+def test_each_kubelet_changed_while_its_node_alone_was_cordoned_and_empty(upgraded):
+    _, nodes, pods = upgraded
+    for before, after in itertools.pairwise(nodes):
+        for name in MINIONS:
+            if kubelet_versions(before)[name] != kubelet_versions(after)[name]:
+                assert cordoned(after) == [name]
+                then = next(moment for moment in reversed(pods) if moment.time <= after.time)
+                assert name not in [pod["spec"].get("nodeName") for pod in then.values()]
+    assert cordoned(nodes[-1]) == []
+
+
+def test_the_budget_was_never_broken(upgraded):
+    *_, pods = upgraded
+    assert min(sum(map(serves, moment.values())) for moment in pods) == BUDGET
+    assert not pods[0].keys() & pods[-1].keys()
+
+
+@pytest.mark.usefixtures("upgraded")
+def test_a_second_run_and_a_highstate_change_nothing(cluster):
+    assert saved(cluster)["fleet"]["kubernetes_version"] == cluster.versions[NEW]
+    before, jobs = fingerprints(cluster), Jobs(cluster)
+    again = cluster.upgrade(overrides=cluster.overrides(NEW))
+    assert (again["result"], again["changes"]) == (True, {}), again["comment"]
+    assert cluster.highstate() == NO_CHANGES
+    assert fingerprints(cluster) == before
+    assert not jobs.take("drain", "extract")
+
+
+def kubectl_override(cluster, tag):
+    image = images.Image([images.file("kubectl", calico_images.script("kubectl", tag))])
+    return {"kubernetes_kubectl_image": cluster.registry.push(f"kubectl:{tag}", image)}
+
+
+@contextlib.contextmanager
+def held_after_install(cluster, node, settings):
+    """Yields a rollout that has installed the node's files. It goes on to its end afterwards."""
+    node.sh("mkdir /run/gate")
+    command = cluster.master.orchestration("kube_upgrade", cluster.upgrade_pillar(**settings))
+    with Process(command, cluster.folder / f"{unique('rollout')}.log") as rollout:
+        rollout.wait_for(node.path("/run/gate/reached").exists, f"the install on {node.name}", timeout=600)
+        yield rollout
+        node.sh("rm -r /run/gate")
+        wait_until(lambda: not rollout.running, "the rollout to end", timeout=600)
+
+
+def test_a_rollout_that_is_killed_is_finished_by_the_next_and_an_administrators_cordon_stays(cluster):
+    first, second = (cluster.nodes[minion] for minion in COMPUTE)
+    settings = {"update": "compute", "overrides": kubectl_override(cluster, "1"), "slots": GATED}
+    set_cordon(cluster.kubernetes, first.name, True)
+    with held_after_install(cluster, second, settings) as rollout:
+        rollout.kill()
+    assert (cluster.cordoned(), list(saved(cluster)["nodes"])) == (COMPUTE, [first.name])
+    before, jobs = fingerprints(cluster), Jobs(cluster)
+
+    result = cluster.upgrade(**settings)
+
+    assert result["result"] is True, result["comment"]
+    assert jobs.take("restart_kubelet", "uncordon") == [
+        (second.name, "restart_kubelet", "kubelet"),
+        (CONTROL, "uncordon", second.name),
+    ]
+    assert fingerprints(cluster)[first.name] == before[first.name]
+    assert [node.sh("kubectl") for node in (first, second)] == ["kubectl 1"] * 2
+    assert cluster.cordoned() == [first.name]
+    # The control node was left out, and must not get the image from a highstate.
+    assert "kubernetes_kubectl_image" not in saved(cluster)["fleet"]
+    set_cordon(cluster.kubernetes, first.name, False)
+
+
+def test_in_the_simple_mode_a_highstate_that_undoes_the_install_is_noticed(cluster):
+    node, jobs = cluster.nodes["cmp1"], Jobs(cluster)
+    settings = {"compute": node.name, "update": "compute", "simple": True, "slots": GATED}
+    settings["overrides"] = kubectl_override(cluster, "2")
+    with held_after_install(cluster, node, settings) as rollout:
+        cluster.master.salt(node.name, "state.apply", "kube_node.binaries", "concurrent=True")
+    assert 'cmp1 failed at \\"confirm\\": /usr/bin/kubectl is not as the overrides say' in rollout.output()
+
+    result = cluster.upgrade(**settings)
+    assert (result["result"], node.sh("kubectl")) == (True, "kubectl 2"), result["comment"]
+    assert not jobs.take("drain", "cordon")
+
+
+@pytest.fixture(scope="package")
+def migration(cluster):
+    control = cluster.nodes[CONTROL]
+    # The stand-in for the upgrader is a Python script.
+    control.path("/usr/local/bin/python3").symlink_to(
+        Path(control.path("/usr/local/bin/salt-call").readlink()).with_name("python")
+    )
+    upgrader = images.Image([images.file("calico-upgrade", calico.UPGRADER)])
+    new = calico_images.publish(cluster.registry, "v3.1.3")
+    return {
+        "at_once": "100%",
+        "overrides": {f"kubernetes_calico_{key}": image for key, image in new.items()},
+        "slots": {"calico_config": "calico_config"},
+        "calico_migration": {"image": cluster.registry.push("calico/upgrade:v1.0.5", upgrader)},
+    }
+
+
+def calico_versions(cluster):
+    """Those of each node's calicoctl, and of the image that its unit is running."""
+    script = "calicoctl; cat /proc/$(systemctl show --value --property MainPID calico-node)/environ"
+    found = [re.findall(r"v\d+\.\d+\.\d+", node.sh(script)) for node in cluster.nodes.values()]
+    return {version for program, unit in found for version in (program, unit)}
+
+
+def test_a_node_that_fails_in_the_migration_takes_all_back_to_calico_2(cluster, migration):
+    refusal = cluster.nodes["cmp2"].path("/run/refuse-calico-3")
+    refusal.touch()
+    result = cluster.upgrade(**migration)
+    refusal.unlink()
+
+    assert result["comment"].startswith('cmp2 failed at "Calico migration: configuration"'), result["comment"]
+    assert "Calico migration: restart calico-node" in result["changes"][CONTROL]
+    assert calico_versions(cluster) == {"v2.6.12"}
+    assert (cluster.datastore.phase, cluster.datastore.v2_ready) == ("aborted", True)
+    assert "calico" not in json.dumps(saved(cluster))
+    cluster.datastore.delete_v3("/calico/")
+
+
+def test_conformance_and_the_migration_come_in_their_order(cluster, migration):
+    jobs = Jobs(cluster)
+    suite = {
+        "before": True,
+        "after": True,
+        "image": cluster.registry.push("conformance:1", conformance.image()),
+    }
+    result = cluster.upgrade(**migration, conformance=suite)
+
+    assert result["result"] is True, result["comment"]
+    done = jobs.take("run_conformance", calico.START, calico.COMPLETE, "restart_service", "drain")
+    assert distinct(function for _, function, _ in done) == [
+        "run_conformance",
+        calico.START,
+        "restart_service",
+        calico.COMPLETE,
+        "run_conformance",
+    ]
+    restarts = {(minion, unit) for minion, function, unit in done if function == "restart_service"}
+    assert restarts == set(itertools.product(MINIONS, ["calico-node", "kubelet"]))
+    steps = [line.partition(": ")[2].rpartition(" (")[0] for line in result["comment"].splitlines()]
+    assert steps.index("conformance before") < steps.index("stage") < steps.index("Calico migration: check")
+    assert steps[steps.index("Calico migration: complete") :].count("Calico's health") == len(MINIONS)
+    assert calico_versions(cluster) == {"v3.1.3"}
+    assert (cluster.datastore.phase, cluster.datastore.v3_ready) == ("completed", True)
+    assert migration["overrides"].keys() <= saved(cluster)["fleet"].keys()
+
+
+def test_a_minion_outside_the_targets_keeps_the_overrides_from_the_fleet(cluster):
+    result = cluster.upgrade(compute=None, overrides=kubectl_override(cluster, "2"))
+    assert result["result"] is True, result["comment"]
+    assert cluster.nodes[CONTROL].sh("kubectl") == "kubectl 2"
+    assert result["warnings"] == [
+        "The overrides are not saved for the fleet, since cmp2 would get them undrained."
+    ]
+
+
+def test_a_dead_minion_stops_the_rollout(cluster):
+    before = fingerprints(cluster)
+    settings = {"update": "compute", "overrides": kubectl_override(cluster, "3"), "timeout": 10}
+
+    midway = cluster.upgrade(**settings, slots={"runtime": "fatal"})
+    assert midway["result"] is False
+    assert midway["comment"].startswith('cmp1 failed at "runtime": the minion did not answer'), midway[
+        "comment"
+    ]
+
+    beforehand = cluster.upgrade(**settings)
+    assert (beforehand["result"], beforehand["changes"]) == (False, {})
+    assert beforehand["comment"].startswith(
+        'the rollout failed at "preflight: minions": no answer from cmp1\n'
+    )
+    assert (fingerprints(cluster), cluster.cordoned()) == (before, ["cmp1"])
