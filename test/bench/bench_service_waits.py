@@ -1,5 +1,6 @@
 """How long after its condition comes true each wait returns. The target is 0.5 s."""
 
+import random
 import statistics
 import sys
 import threading
@@ -13,11 +14,14 @@ from rig.units import Unit, gated, remove, web_server
 
 TARGET = 0.5
 ROUNDS = 5
+PHASES = random.Random(0)
 
 
 def after_gate(unit, pending, waiting_for):
     """Opens the unit's gate once the call waits. The service's own start counts as delay too."""
     pending.wait_for_progress(waiting_for)
+    # The condition must fall at any phase of the wait's polling.
+    time.sleep(PHASES.uniform(0.2, 0.5))
     unit.write("open")
     opened = time.monotonic()
     result = pending.result()
