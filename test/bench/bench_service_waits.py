@@ -91,9 +91,8 @@ def main():
         for name, measure in waits.items():
             delays = [measure(node, Client(node.socket), cluster) for _ in range(ROUNDS)]
             worst = max(worst, *delays)
-            print(
-                f"{name}: median {statistics.median(delays):.2f} s, worst {max(delays):.2f} s (target: {TARGET} s)"
-            )
+            median = statistics.median(delays)
+            print(f"{name}: median {median:.2f} s, worst {max(delays):.2f} s (target: {TARGET} s)")
     return worst > TARGET
 
 
