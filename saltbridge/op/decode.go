@@ -65,12 +65,20 @@ func DecodeValue(value, target any) error {
 	return d.value("", Field{Verbatim: true}, value, reflect.ValueOf(target).Elem())
 }
 
+// MapAdvice is for a map whose faulty key may hold a secret, and is not shown.
+const MapAdvice = "put a space after each colon, and quote values"
+
 func checkKeys(where string, raw map[string]any, fields []Field) error {
 	for _, key := range slices.Sorted(maps.Keys(raw)) {
 		if _, ok := findField(fields, key); ok {
 			continue
 		}
-		return at(joinPath(where, key), unknownError{Suggest(key, namesOf(fields))})
+		suggestion := Suggest(key, namesOf(fields))
+		if where != "" && slices.ContainsFunc(fields, func(f Field) bool { return f.Secret }) {
+			// YAML makes a key of "password:text", and of what follows a comma in a password.
+			return at(where, fmt.Errorf("has a key that is not among %s (%s)%s", strings.Join(namesOf(fields), ", "), MapAdvice, suggestion))
+		}
+		return at(joinPath(where, key), unknownError{suggestion})
 	}
 	return nil
 }

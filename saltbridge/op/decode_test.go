@@ -15,6 +15,10 @@ type entry struct {
 	Token string `arg:"token,secret"`
 }
 
+type probe struct {
+	Port int `arg:"port"`
+}
+
 type shared struct {
 	Pull string `arg:"pull" default:"missing" enum:"missing=IfNotPresent|always|never"`
 }
@@ -30,6 +34,7 @@ type sample struct {
 	Labels   map[string]string `arg:"labels"`
 	Files    []entry           `arg:"files"`
 	Override Document          `arg:"override"`
+	Probe    probe             `arg:"probe"`
 	shared
 }
 
@@ -93,7 +98,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	}{
 		{"sorce", "/a", `unknown argument "sorce"; did you mean "source"?`},
 		{"timout", "1", `did you mean "timeout"?`},
-		{"files", []any{map[string]any{"imge": "a"}}, `unknown argument "files[0].imge"; did you mean "image"?`},
+		{"files", []any{map[string]any{"imge": "a"}}, `argument "files[0]": has a key that is not among image, token (` + MapAdvice + `); did you mean "image"?`},
+		{"probe", map[string]any{"prot": "1"}, `unknown argument "probe.prot"; did you mean "port"?`},
 		{"files", []any{map[string]any{"image": "a"}, map[string]any{}}, `argument "files[1].image": required`},
 		{"name", nil, `argument "name": required`},
 		{"name", "bin/x", `want an absolute path`},
@@ -130,7 +136,10 @@ func TestSecretsAreCollectedAndNeverQuoted(t *testing.T) {
 	if err != nil || !cmp.Equal(request.Secrets, []string{"hunter2"}) {
 		t.Errorf("got %v, %v", request, err)
 	}
-	for _, misplaced := range []any{map[string]any{"image": "a", "token": int64(24681357)}, "user:24681357", int64(24681357)} {
+	for _, misplaced := range []any{
+		map[string]any{"image": "a", "token": int64(24681357)}, "user:24681357", int64(24681357),
+		map[string]any{"image": "a", "token:24681357": nil}, map[string]any{"image": "a", "token": "x", "24681357": nil},
+	} {
 		if _, err = decodeOne("files", misplaced); err == nil || strings.Contains(err.Error(), "24681357") {
 			t.Errorf("%v: got %v", misplaced, err)
 		}
@@ -164,6 +173,12 @@ func TestCommandLineTextStaysText(t *testing.T) {
 	}{
 		{"name", "[a]", "[a]"},
 		{"source", "/a", "/a"},
+		{"mode", "'0751'", "0751"},
+		{"source", `"[a]"`, "[a]"},
+		{"source", `"a b" 'c'`, `"a b" 'c'`},
+		{"source", `"a": "b"`, `"a": "b"`},
+		{"source", `"a" # "b"`, `"a" # "b"`},
+		{"source", `"\[a\]"`, `"\[a\]"`},
 		{"words", "[1.30, no, 010]", []any{"1.30", "no", "010"}},
 		{"labels", "a: 1.30", map[string]any{"a": "1.30"}},
 		{"files", `[{"image": "a"}]`, []any{map[string]any{"image": "a"}}},

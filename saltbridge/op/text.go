@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -13,6 +14,9 @@ import (
 // ParseText turns the value of a command-line word into a raw argument. The
 // declared type decides how: text stays text, even inside a list or a map.
 func (f Field) ParseText(text string) (any, error) {
+	if inner, ok := unquote(text); ok {
+		return inner, nil
+	}
 	t := f.goType
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
@@ -33,6 +37,15 @@ func (f Field) ParseText(text string) (any, error) {
 		return nil, &Error{Code: BadArgument, Err: at(f.Name, err)}
 	}
 	return value, nil
+}
+
+// quotedWord is one quoted YAML scalar, and nothing more.
+var quotedWord = regexp.MustCompile(`^(?:'(?:[^'\n]|'')*'|"(?:[^"\\\n]|\\.)*")$`)
+
+// unquote takes off the quotes that salt-call needs around text such as 1.30.
+func unquote(text string) (inner string, ok bool) {
+	ok = quotedWord.MatchString(text) && yaml.Unmarshal([]byte(text), &inner) == nil
+	return inner, ok
 }
 
 func readDocument(raw any) (Document, error) {

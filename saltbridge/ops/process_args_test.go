@@ -53,6 +53,7 @@ func TestProcessArgsNameTheFault(t *testing.T) {
 		"want text for PIN; quote it":                         {"environment": map[string]any{"PIN": int64(987654)}},
 		"entry 2 is neither":                                  {"environment": []any{"A=b", "987654"}},
 		"A is given twice":                                    {"environment": []any{"A=b", "A=987654"}},
+		"a space after each colon":                            {"environment": map[string]any{"PIN:987654": nil}},
 		"name is empty":                                       {"environment": "=987654"},
 		`"binds[1]": cannot read "b"`:                         {"binds": []any{"/a", "b"}},
 	} {
