@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"os"
 	"time"
 
 	"github.com/go-zeromq/zmq4"
@@ -23,9 +24,17 @@ const (
 	// reconnectTime is how long a call in progress waits for a daemon to come back.
 	reconnectTime     = 60 * time.Second
 	reconnectInterval = 50 * time.Millisecond
+	// mostHangUps outlasts a stopping daemon, which drops the connections that it
+	// has just accepted. One that refuses this user drops them all.
+	mostHangUps = 3
+	// mostConnections ends a request that kills each daemon it reaches.
+	mostConnections = 100
 )
 
-var errSilent = fmt.Errorf("the daemon has said nothing for %s", op.FormatDuration(silenceLimit))
+var (
+	errSilent = fmt.Errorf("the daemon has said nothing for %s", op.FormatDuration(silenceLimit))
+	errHungUp = errors.New("it hangs up")
+)
 
 // Call sends a request and waits for its result. If the daemon restarts
 // meanwhile, it sends the request again, which joins the job. It hands the
@@ -33,9 +42,9 @@ var errSilent = fmt.Errorf("the daemon has said nothing for %s", op.FormatDurati
 func Call(ctx context.Context, socket string, request Request, onProgress func(op.Progress), use func(Result) error) error {
 	request.V = Version
 	var lost time.Time
-	for {
+	for attempt, connections := 1, 0; ; attempt++ {
 		conn, err := dial(ctx, socket)
-		if err != nil && lost.IsZero() {
+		if err != nil && lost.IsZero() && (!errors.Is(err, errHungUp) || attempt == mostHangUps) {
 			return unreachable(socket, err)
 		}
 		if err == nil {
@@ -50,11 +59,12 @@ func Call(ctx context.Context, socket string, request Request, onProgress func(o
 				return deliver(conn, request, result, use)
 			}
 			_ = conn.Close()
+			connections++
 			if heard || lost.IsZero() {
 				lost = time.Now()
 			}
 		}
-		if errors.Is(err, errSilent) || time.Since(lost) > reconnectTime {
+		if errors.Is(err, errSilent) || connections > mostConnections || !lost.IsZero() && time.Since(lost) > reconnectTime {
 			return op.Errorf(op.Unavailable, "lost the daemon at %s during %s, whose outcome is unknown: %w", socket, request.ID, err)
 		}
 		select {
@@ -66,8 +76,11 @@ func Call(ctx context.Context, socket string, request Request, onProgress func(o
 }
 
 func unreachable(socket string, err error) error {
-	if errors.Is(err, fs.ErrPermission) {
+	switch {
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, errHungUp) && os.Geteuid() != 0:
 		return op.Errorf(op.Denied, "cannot use the daemon at %s, which serves only root and its own user: %w", socket, err)
+	case errors.Is(err, errHungUp), errors.Is(err, errSilent):
+		return op.Errorf(op.Unavailable, "cannot reach the daemon at %s (%w); see `systemctl status saltbridge`", socket, err)
 	}
 	return op.Errorf(op.Unavailable, "cannot reach the daemon at %s (%w); start it with `systemctl start saltbridge` or `saltbridge serve`, or use --local", socket, err)
 }
@@ -78,11 +91,16 @@ func dial(ctx context.Context, path string) (*Conn, error) {
 		return nil, errors.Unwrap(err)
 	}
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
-	conn, err := open(socket, zmq4.Dealer, maxReplyBytes)
-	if err != nil {
-		_ = socket.Close()
+	// Behind systemd's socket, the handshake waits for the daemon to start.
+	conn, err := open(socket, zmq4.Dealer, maxReplyBytes, silenceLimit)
+	if err == nil {
+		return conn, nil
 	}
-	return conn, err
+	_ = socket.Close()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, errSilent
+	}
+	return nil, fmt.Errorf("%w: %w", errHungUp, err)
 }
 
 func exchange(ctx context.Context, conn *Conn, request Request, onProgress func(op.Progress)) (Result, error) {

@@ -28,12 +28,12 @@ type Conn struct {
 // Accept shakes hands as the daemon. zmq4's own listener is not used, since
 // there one silent peer blocks all the others.
 func Accept(socket net.Conn) (*Conn, error) {
-	return open(socket, zmq4.Router, MaxRequestBytes)
+	return open(socket, zmq4.Router, MaxRequestBytes, stallTime)
 }
 
-func open(socket net.Conn, role zmq4.SocketType, limit uint64) (conn *Conn, err error) {
+func open(socket net.Conn, role zmq4.SocketType, limit uint64, patience time.Duration) (conn *Conn, err error) {
 	defer catch(&err)
-	if err := socket.SetDeadline(time.Now().Add(stallTime)); err != nil {
+	if err := socket.SetDeadline(time.Now().Add(patience)); err != nil {
 		return nil, err
 	}
 	guard := newGuard(socket, limit)
