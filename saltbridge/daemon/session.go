@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -102,7 +104,7 @@ func (s *session) refuse(id string, err error) {
 
 func (s *session) answer(ctx context.Context, request wire.Request) {
 	reporter := startReporter(s.conn, request.ID)
-	outcome, err := s.engine.Do(ctx, SubmissionOf(request), reporter.send)
+	outcome, err := s.do(ctx, request, reporter.send)
 	reporter.stop()
 	// With no outcome, the caller is gone or will ask the next daemon.
 	if err == nil {
@@ -111,6 +113,20 @@ func (s *session) answer(ctx context.Context, request wire.Request) {
 	if err != nil || len(outcome.Changes) == 0 || request.Test {
 		s.owed.Add(-1)
 	}
+}
+
+// do keeps a panic over one call's arguments from ending every job, and again
+// in the next daemon, to which the caller would send them.
+func (s *session) do(ctx context.Context, request wire.Request, onProgress func(op.Progress)) (outcome job.Outcome, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			// Only the runtime's own messages are sure to hold no secret.
+			fault, _ := cause.(runtime.Error)
+			s.log.Error("a call panicked", "job", request.ID, "function", request.Fun, "panic", fault, "stack", string(debug.Stack()))
+			outcome, err = job.Failure(op.Errorf(op.Internal, "internal error, see the daemon's log")), nil
+		}
+	}()
+	return s.engine.Do(ctx, SubmissionOf(request), onProgress)
 }
 
 // SubmissionOf translates a request for the engine.
