@@ -9,13 +9,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"saltbridge/saltbridge/durable"
 )
 
-const identityFormat = 1
+const (
+	identityFile   = "identity.json"
+	identityFormat = 1
+)
 
 // Dir is an open state folder.
 type Dir struct {
@@ -54,7 +58,7 @@ func open(path string) (*Dir, error) {
 		return nil, err
 	case !info.IsDir():
 		return nil, fmt.Errorf("%s is not a directory", path)
-	case info.Mode()&fs.ModeSticky != 0:
+	case info.Mode()&fs.ModeSticky != 0, info.Mode().Perm() != 0o700 && servesOthers(path):
 		return nil, fmt.Errorf("%s is a shared directory; name one that saltbridge may keep to itself", path)
 	case info.Mode().Perm() != 0o700:
 		if err := folder.Chmod(0o700); err != nil {
@@ -65,12 +69,20 @@ func open(path string) (*Dir, error) {
 	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
 		return nil, err
 	}
-	dir, identity := &Dir{Path: path}, filepath.Join(path, "identity.json")
+	dir, identity := &Dir{Path: path}, filepath.Join(path, identityFile)
 	if err := durable.ReadJSON(identity, identityFormat, dir); !errors.Is(err, fs.ErrNotExist) {
 		return dir, err
 	}
 	dir.Format, dir.ID, dir.Key = identityFormat, hex.EncodeToString(random(8)), random(32)
 	return dir, durable.WriteJSON(identity, dir)
+}
+
+// servesOthers tells a slip such as /var/lib, which must not be made private,
+// from a folder that was prepared for saltbridge.
+func servesOthers(path string) bool {
+	entries, _ := os.ReadDir(path) // it has just been opened
+	return !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == identityFile }) &&
+		slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.IsDir() && entry.Name() != "lost+found" })
 }
 
 func random(size int) []byte {

@@ -49,3 +49,18 @@ def test_a_stop_is_clean_whoever_is_connected(daemon, raw, held, short_tmp, how)
     held.release()
     assert daemon.start().resend(pending).result().changes
     assert (short_tmp / "bin/tool").read_bytes() == held.CONTENT
+
+
+def test_a_folder_that_holds_others_is_not_taken_for_the_state(short_tmp):
+    daemon = Daemon(short_tmp)
+    (daemon.state_dir / "postgresql").mkdir(parents=True)
+    daemon.state_dir.chmod(0o755)
+    done = daemon.cli("jobs", "--local")
+    assert (done.returncode, "shared directory" in done.stderr) == (1, True)
+    assert daemon.state_dir.stat().st_mode & 0o777 == 0o755
+
+    (daemon.state_dir / "postgresql").rename(daemon.state_dir / "lost+found")
+    for _ in "new", "in use":
+        daemon.state_dir.chmod(0o755)
+        assert daemon.cli("jobs", "--local").returncode == 0
+        assert daemon.state_dir.stat().st_mode & 0o777 == 0o700
