@@ -15,7 +15,10 @@ import (
 	"saltbridge/saltbridge/wire"
 )
 
-const functionGroup = "functions"
+const (
+	functionGroup = "functions"
+	doctor        = "doctor"
+)
 
 var errInterrupted = op.Errorf(op.Canceled, "interrupted by a signal")
 
@@ -123,7 +126,7 @@ func (p Program) callDaemon(ctx context.Context, machine *machine, request wire.
 		return errInterrupted
 	case ctx.Err() != nil:
 		return fmt.Errorf("%w; the job goes on: `saltbridge wait %[2]s` or `saltbridge cancel %[2]s`", errInterrupted, request.ID)
-	case request.Fun == "doctor":
+	case request.Fun == doctor:
 		// The doctor is needed most when there is no daemon.
 		machine.host.DaemonError = err
 		if machine.host.Config, err = flags.load(); err == nil {
@@ -150,6 +153,11 @@ func (p Program) callLocally(ctx context.Context, machine *machine, request wire
 	defer engine.Close()
 	// A dead job that was adopted on the way is left to the next engine.
 	defer engine.Stop(0, op.ErrShutdown)
+	if request.Fun == doctor {
+		// A socket can outlast its daemon.
+		ping := wire.Request{ID: job.NewID(), Fun: "ping"}
+		machine.host.DaemonError = wire.Call(ctx, settings.Socket, ping, onProgress, func(wire.Result) error { return nil })
+	}
 	if ctx.Err() != nil {
 		return errInterrupted
 	}

@@ -23,8 +23,8 @@ type table struct {
 }
 
 var tables = map[string]table{
-	"jobs":   {key: "jobs", columns: []string{"id", "function", "name", "status", "started", "seconds", "comment"}},
-	"doctor": {key: "checks", columns: []string{"check", "status", "detail"}},
+	"jobs": {key: "jobs", columns: []string{"id", "function", "name", "status", "started", "seconds", "comment"}},
+	doctor: {key: "checks", columns: []string{"check", "status", "detail"}},
 }
 
 func (p Program) print(request wire.Request, result wire.Result, asJSON bool) error {

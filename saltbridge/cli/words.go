@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -19,6 +20,9 @@ func parseWords(operation *op.Operation, words []string, flags *callFlags) (map[
 	args := map[string]any{}
 	switches := map[string]*bool{"test": &flags.test, "bg": &flags.async}
 	for _, word := range words {
+		if !utf8.ValidString(word) {
+			return nil, fmt.Errorf("the word %q is not UTF-8", word)
+		}
 		key, text := "name", word
 		if match := keyword.FindStringSubmatch(word); match != nil {
 			key, text = match[1], word[len(match[0]):]

@@ -19,7 +19,7 @@ type Host struct {
 	// Key is the state folder's secret, for fingerprints that are stored.
 	Key []byte
 	Log *slog.Logger
-	// DaemonError is why the command line runs "doctor" without a daemon.
+	// DaemonError is why the command line, running "doctor" itself, reached no daemon.
 	DaemonError error
 
 	images     lazyImageStore

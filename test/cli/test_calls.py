@@ -52,6 +52,8 @@ def test_exit_statuses(daemon):
         (["ping", "timeuot=3"], 2, '"timeout"'),
         (["ping", "stray"], 2, "key=value"),
         (["extract", "/nonexistent/tool"], 2, "image"),
+        (["job", "caf\udce9"], 2, "not UTF-8"),
+        (["ping", "timeout='30'"], 0, "is running"),
         (["ping", "--async", "--local"], 2, "needs the daemon"),
     ]:
         done = daemon.cli(*words)

@@ -13,8 +13,8 @@ from rig.daemon import Daemon
 from rig.process import needs_root, run
 
 
-def examine(daemon):
-    done = daemon.cli("doctor", "--json")
+def examine(daemon, *flags):
+    done = daemon.cli("doctor", "--json", *flags)
     checks = {check["check"]: check for check in json.loads(done.stdout)["data"]["checks"]}
     problems = {name: check["remedy"] for name, check in checks.items() if check["status"] == "problem"}
     assert done.returncode == bool(problems)
@@ -56,6 +56,12 @@ def test_the_doctor_gives_a_remedy_for_each_problem(daemon):
     daemon.stop()
     assert "systemctl enable --now saltbridge" in examine(daemon)[1]["socket"]
     assert daemon.cli("doctor").stdout.split()[:3] == ["CHECK", "STATUS", "DETAIL"]
+
+
+def test_the_doctor_does_not_take_a_stale_socket_for_a_daemon(daemon):
+    assert examine(daemon, "--local")[0]["socket"] == "ok"
+    daemon.kill()
+    assert examine(daemon, "--local")[0]["socket"] == "problem"
 
 
 def test_metrics_are_off_until_asked_for(daemon):
