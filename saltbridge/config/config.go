@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"saltbridge/saltbridge/op"
 )
@@ -39,6 +40,9 @@ func (c *Config) Validate() error {
 		return errors.New("max_jobs and job_history must be at least 1")
 	}
 	c.DockerHost = cmp.Or(c.DockerHost, os.Getenv("DOCKER_HOST"), "unix:///var/run/docker.sock")
+	if filepath.IsAbs(c.DockerHost) {
+		c.DockerHost = "unix://" + c.DockerHost
+	}
 	c.Kubeconfig = cmp.Or(c.Kubeconfig, os.Getenv("KUBECONFIG"))
 	return nil
 }

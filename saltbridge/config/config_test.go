@@ -52,6 +52,12 @@ func TestTheFileWinsOverTheEnvironment(t *testing.T) {
 	}
 }
 
+func TestDockerHostMayBeAPath(t *testing.T) {
+	if got, err := Parse("docker_host: /run/docker.sock"); err != nil || got.DockerHost != "unix:///run/docker.sock" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestANamedFileMustExist(t *testing.T) {
 	if _, err := Load(filepath.Join(t.TempDir(), "absent.yaml")); err == nil || !strings.Contains(err.Error(), "absent.yaml") {
 		t.Errorf("got %v", err)
