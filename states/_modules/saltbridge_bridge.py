@@ -25,6 +25,8 @@ _SECONDS_BETWEEN_EVENTS = 2
 _RUN = "saltbridge.run"
 # What Salt passes to a state beside salt.state.STATE_INTERNAL_KEYWORDS.
 _MORE_SALT_KEYS = frozenset({"aggregate", "names", "prerequired", "sfun"})
+# state.single passes its own options on to the state.
+_SINGLE_KEYS = frozenset({"concurrent", "localconfig", "pillar", "pillar_enc", "pillarenv"})
 
 
 def function(fun: str, images: list[str], declared: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +66,7 @@ def state(
     """
     import salt.state  # loaded by now in a state run, and too slow for a plain call
 
-    salt_keys = salt.state.STATE_INTERNAL_KEYWORDS | _MORE_SALT_KEYS
+    salt_keys = salt.state.STATE_INTERNAL_KEYWORDS | _MORE_SALT_KEYS | _SINGLE_KEYS
     extra = {key: value for key, value in extra.items() if key not in salt_keys and not key.startswith("__")}
 
     def converge(state_id: str, triggered: bool) -> dict[str, Any]:
@@ -81,7 +83,8 @@ def state(
                     "run": __context__.get(_RUN),
                     "triggered": triggered,
                 }
-                result = _send(fun, images, declared, extra, flags)
+                no_log = bool((run["low"] or {}).get("no_log"))
+                result = _send(fun, images, declared, extra, flags, no_log)
         except ValueError as error:
             result = _bad_argument(error)
         return {"name": declared.get("name"), **result}
@@ -104,7 +107,12 @@ def begin_run() -> None:
 
 
 def _send(
-    fun: str, images: list[str], declared: dict[str, Any], extra: dict[str, Any], flags: dict[str, Any]
+    fun: str,
+    images: list[str],
+    declared: dict[str, Any],
+    extra: dict[str, Any],
+    flags: dict[str, Any],
+    no_log: bool = False,
 ) -> dict[str, Any]:
     args, warnings = __salt__["saltbridge_settings.arguments"](fun, images, declared, extra)
     job = f"job-{uuid.uuid4().hex[:20]}"
@@ -112,11 +120,14 @@ def _send(
         str(_setting("socket") or _DEFAULT_SOCKET).strip(),
         {"id": job, "fun": fun, "args": args, **flags},
         _patience(),
-        _progress_reporter(job, fun, args.get("name")),
+        (lambda _: None) if no_log else _progress_reporter(job, fun, args.get("name")),
     )
     result = {key: reply[key] for key in ("result", "changes", "comment", "data", "code") if key in reply}
     if result.get("code") == "unknown_function" or result.get("data", {}).get("unknown_argument") in declared:
         result["comment"] += "\nThe daemon is older than these Salt modules: upgrade the daemon."
+    if no_log:
+        # Salt masks only the name, comment and changes. A listener needs `started`.
+        result["data"] = {key: value for key, value in result["data"].items() if key == "started"}
     warnings += reply.get("warnings", [])
     if warnings:
         result["warnings"] = warnings
@@ -129,7 +140,7 @@ def _progress_reporter(job: str, fun: str, name: object) -> Callable[[dict[str, 
     last_message = None
 
     def report(progress: dict[str, Any]) -> None:
-        nonlocal last_event, last_logged, last_message
+        nonlocal last_event, last_logged, last_message, send_events
         now = time.monotonic()
         if progress["message"] != last_message or now - last_logged >= _SECONDS_BETWEEN_EVENTS:
             last_message, last_logged = progress["message"], now
@@ -140,15 +151,22 @@ def _progress_reporter(job: str, fun: str, name: object) -> Callable[[dict[str, 
             )
             log.info("saltbridge %s %s [%s]: %s%s", fun, name or "", job, last_message, measure)
         if send_events and now - last_event >= _SECONDS_BETWEEN_EVENTS:
-            last_event = now
-            try:
-                __salt__["event.send"](
-                    f"saltbridge/progress/{job}", {"job": job, "function": fun, "name": name, **progress}
-                )
-            except Exception:  # an absent master must not cost the job its caller
-                log.warning("saltbridge cannot send a progress event", exc_info=True)
+            # Each try at an absent master can take minutes, while the result waits behind it.
+            send_events = _send_event({"job": job, "function": fun, "name": name, **progress})
+            last_event = time.monotonic()
 
     return report
+
+
+def _send_event(data: dict[str, Any]) -> bool:
+    try:
+        if __salt__["event.send"](f"saltbridge/progress/{data['job']}", data) is not False:
+            return True
+        cause = "Salt could not deliver one"
+    except Exception as error:  # an absent master must not cost the job its caller
+        cause = str(error)
+    log.warning("saltbridge sends no more progress events for %s: %s", data["job"], cause)
+    return False
 
 
 def _setting(key: str) -> Any:

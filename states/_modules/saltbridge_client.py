@@ -4,6 +4,7 @@ The connection to the saltbridge daemon. Formulas use ``saltbridge``, not this.
 
 from __future__ import annotations
 
+import os
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -129,15 +130,12 @@ def _unreachable(path: str, job: str | None) -> dict[str, Any]:
         probe.setblocking(False)
         try:
             probe.connect(path)
-            raise PermissionError
-        except PermissionError:
-            if job is None:
-                return _failure(
-                    "denied", f"the saltbridge daemon at {path} serves only root and its own user"
-                )
-            cause = "it does not answer"
+            # The daemon hangs up on another user, and never for that reason on root.
+            refused, cause = os.geteuid() != 0, "it does not answer"
         except OSError as error:
-            cause = error.strerror or str(error)
+            refused, cause = isinstance(error, PermissionError), error.strerror or str(error)
+    if refused and job is None:
+        return _failure("denied", f"the saltbridge daemon at {path} serves only root and its own user")
     comment = (
         f"cannot reach the saltbridge daemon at {path} ({cause}); "
         "start it with `systemctl start saltbridge` or `saltbridge serve`"

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     __pillar__: dict[str, Any] = {}
 
 _HUB = "docker.io"
+# What Salt 3008's pillar.get returns in a slot, a #!py state or a module.
+_MASK = "**********"
 
 
 def arguments(
@@ -34,8 +36,15 @@ def arguments(
         for key in defaults
         if f"saltbridge.{key}" not in __salt__
     ]
-    args = _table(f"saltbridge:defaults:{fun}") if fun in defaults else {}
+    # Asked for by itself: defaults in the minion's configuration hide the pillar's from the table.
+    args = _table(f"saltbridge:defaults:{fun}")
     args.update((key, value) for key, value in {**declared, **extra}.items() if value is not None)
+    for key, value in args.items():
+        if _holds_mask(value):
+            raise ValueError(
+                f'argument "{key}": holds {_MASK}, Salt\'s mask for a pillar value; '
+                "outside a template, call pillar.get with unmask=True"
+            )
     for path in images:
         args = _rewritten(args, path.split("."))
     if "registries" in declared and "registries" not in args:
@@ -80,6 +89,14 @@ def rewrite(image: str) -> str:
     if len(rules[prefix]) > len(prefix) and _has_prefix(spelling, rules[prefix]):
         return image
     return rules[prefix] + spelling[len(prefix) :]
+
+
+def _holds_mask(value: object) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return any(map(_holds_mask, value))
+    return value == _MASK
 
 
 def _bare(name: str) -> str:

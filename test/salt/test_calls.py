@@ -80,3 +80,12 @@ def test_newer_modules_say_to_upgrade_the_daemon(minion):
     for function, declared in ("teleport", "{}"), ("ping", '{"novelty": 1}'):
         done = minion.run("saltbridge_bridge.function", function, "[]", declared, "{}")
         assert "upgrade the daemon" in json.loads(done.stdout)["local"]["comment"]
+
+
+def test_state_single_keeps_its_own_options_and_sees_its_pillar(minion, daemon, short_tmp):
+    layout = images.Image([images.file("tool", "one")]).write_layout(short_tmp / "layout")
+    minion.configure(saltbridge={"socket": daemon.socket, "defaults": {"drain": {"force": True}}})
+    pillar = "pillar={saltbridge: {defaults: {extract: {mode: 0710}}}}"
+    words = [f"name={short_tmp}/tool/", f"image=oci:{layout}", "source=/tool", "clean=no", "timeout=5m"]
+    minion.call("state.single", "saltbridge.extracted", *words, pillar, "concurrent=True")
+    assert (short_tmp / "tool").stat().st_mode & 0o7777 == 0o710

@@ -42,3 +42,29 @@ def test_defaults_a_mirror_and_a_login(minion, daemon, private_registry, short_t
 
     stored = b"".join(path.read_bytes() for path in daemon.state_dir.rglob("*") if path.is_file())
     assert login["password"] not in f"{run}{minion.log()}{daemon.log()}{stored}"
+
+
+@pytest.mark.parametrize("synced", ["3008"], indirect=True)
+def test_secrets_stay_hidden_and_a_mask_is_not_taken_for_one(minion, short_tmp):
+    layout = images.Image([images.file("classified", "one")]).write_layout(short_tmp / "layout")
+    minion.set_pillar({"source": "/classified"})
+    common = f'image: "oci:{layout}", name: {short_tmp}'
+    run = minion.apply(f"""
+        quiet:
+          saltbridge.extracted: [{common}/quiet, source: /classified, no_log: True]
+        cramped:
+          saltbridge.extracted: [{common}/a, source: /a, auth: {{username:me, password:classified}}]
+        masked:
+          saltbridge.extracted: [{common}/b, source: "__slot__:salt:pillar.get(source)"]
+        unmasked:
+          saltbridge.extracted:
+            - names: [{short_tmp}/c, {short_tmp}/d]
+            - image: oci:{layout}
+            - source: __slot__:salt:pillar.get(source, unmask=True)
+            - no_log: True
+    """)
+    assert (run.changed, set(run.failed)) == ({"quiet", "unmasked"}, {"cramped", "masked"})
+    assert "a space after each colon" in run.failed["cramped"] and "unmask=True" in run.failed["masked"]
+    assert [(short_tmp / name).read_text() for name in "cd"] == ["one", "one"]
+    assert "classified" not in f"{run}{minion.log()}"
+    assert "saltbridge extract " not in minion.log()
