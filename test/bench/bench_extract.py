@@ -15,6 +15,7 @@ import sys
 import time
 
 from bench import workload
+
 from rig.daemon import Daemon
 from rig.docker import Docker
 from rig.netns import Namespace
@@ -162,9 +163,8 @@ class Bench:
         for case, peer, target in TARGETS:
             ours, theirs = (statistics.median(self.times[case, way]) for way in ("saltbridge", peer))
             verdict = "met" if theirs / ours >= target else "MISSED"
-            print(
-                f"| {case} | {ours:.3f} s | {peer} | {theirs:.2f} s | {theirs / ours:.2f} | {target}, {verdict} |"
-            )
+            times = f"{ours:.3f} s | {peer} | {theirs:.2f} s"
+            print(f"| {case} | {times} | {theirs / ours:.2f} | {target}, {verdict} |")
 
 
 def main():

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from bench.workload import MIB, Payload
+
 from rig import images
 from rig.daemon import Daemon
 from rig.process import scratch
@@ -101,9 +102,8 @@ def main():
         seconds, memory = measure(make, size)
         met = memory < MEMORY_TARGET and seconds / quarter < LINEAR
         verdict = f"{MEMORY_TARGET // MIB} MiB and {LINEAR} times, {'met' if met else 'MISSED'}"
-        print(
-            f"| {case} | {seconds:.2f} s | {seconds / quarter:.1f} times | {memory / MIB:.0f} MiB | {verdict} |"
-        )
+        times = f"{seconds:.2f} s | {seconds / quarter:.1f} times"
+        print(f"| {case} | {times} | {memory / MIB:.0f} MiB | {verdict} |")
 
 
 if __name__ == "__main__":
