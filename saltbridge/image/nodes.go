@@ -16,10 +16,9 @@ type nodes struct {
 // nodeID counts from 1; zero is no node.
 type nodeID uint32
 
-const (
-	rootID    nodeID = 1
-	chunkSize        = 1024
-)
+const rootID nodeID = 1
+
+const chunkSize = 1024
 
 type node struct {
 	size                   int64

@@ -246,7 +246,7 @@ func TestParallelInstallsIntoOneNewDirectory(t *testing.T) {
 	}
 	group.Wait()
 	h.holds(want)
-	managed, err := h.in.Inventory(h.Context(), "/")
+	managed, _, err := h.in.Inventory(h.Context(), "/")
 	h.must(err)
 	h.equal("receipts", 16, len(managed))
 }

@@ -21,10 +21,11 @@ type Managed struct {
 
 // Inventory lists the managed files and links at or below a path, in order.
 // It writes nothing, and reads only the files that changed since their receipts.
-func (in *Installer) Inventory(ctx context.Context, under string) ([]Managed, error) {
+// A warning says that some may be missing.
+func (in *Installer) Inventory(ctx context.Context, under string) (all []Managed, warnings []string, err error) {
 	itself, err := resolveParent(under)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// A link to a directory stands for that directory here, as nothing is written.
 	below, err := resolve(under)
@@ -33,14 +34,16 @@ func (in *Installer) Inventory(ctx context.Context, under string) ([]Managed, er
 	}
 	names, err := list(in.path(receiptsDir))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var all []Managed
 	inspector := newInspector()
 	for _, name := range names {
 		ledger, err := readLedger(in.path(receiptsDir, name))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
+		}
+		if ledger.damage != nil {
+			warnings = append(warnings, "one directory's files are not listed until their states run again: "+ledger.damage.Error())
 		}
 		for name, r := range ledger.Receipts {
 			path := filepath.Join(ledger.Dir, name)
@@ -49,7 +52,7 @@ func (in *Installer) Inventory(ctx context.Context, under string) ([]Managed, er
 			}
 			now, err := inspector.look(ctx, path, r)
 			if err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 			managed := Managed{Path: path, Origin: r.Claims[0].Origin, Installed: r.State, Now: now.state()}
 			for _, claim := range r.Claims {
@@ -59,5 +62,5 @@ func (in *Installer) Inventory(ctx context.Context, under string) ([]Managed, er
 		}
 	}
 	slices.SortFunc(all, func(a, b Managed) int { return strings.Compare(a.Path, b.Path) })
-	return all, nil
+	return all, warnings, nil
 }

@@ -99,6 +99,8 @@ type ledger struct {
 	Receipts map[string]*receipt `json:"receipts"`
 
 	changed bool
+	// damage, if set, is why the stored receipts were lost.
+	damage error
 }
 
 // readLedger takes a damaged ledger as empty: its files are then hashed again.
@@ -106,7 +108,7 @@ func readLedger(path string) (*ledger, error) {
 	var found ledger
 	_, err := readRecord(path, &found)
 	if errors.Is(err, ErrCorrupt) {
-		found, err = ledger{}, nil
+		found, err = ledger{damage: err}, nil
 	}
 	if found.Receipts == nil {
 		found.Receipts = map[string]*receipt{}

@@ -39,7 +39,7 @@ func TestRollbackRestoresTheOldOrigin(t *testing.T) {
 		h.apply(h.plan(request))
 	}
 	h.equal("origin", "one", h.rollback("tool").Changes[0].Origin.Image)
-	managed, err := h.in.Inventory(h.Context(), h.root)
+	managed, _, err := h.in.Inventory(h.Context(), h.root)
 	h.must(err)
 	one := entryOf(".", "file 755 one").State
 	h.equal("inventory", []Managed{{Path: h.path("tool"), Owners: []string{"me"}, Origin: Origin{Image: "one"}, Installed: one, Now: &one}}, managed)

@@ -42,7 +42,7 @@ func (h *Host) planInventory(ctx context.Context, _ *op.Call, args *inventoryArg
 	if err != nil {
 		return nil, err
 	}
-	managed, err := installer.Inventory(ctx, args.Name)
+	managed, warnings, err := installer.Inventory(ctx, args.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func (h *Host) planInventory(ctx context.Context, _ *op.Call, args *inventoryArg
 		}
 	}
 	comment := fmt.Sprintf("Managed files: %d, of which drifted: %d", len(managed), drifted)
-	return &op.Plan{Result: op.Result{Comment: comment, Data: map[string]any{"files": files}}}, nil
+	return &op.Plan{Result: op.Result{Comment: comment, Data: map[string]any{"files": files}, Warnings: warnings}}, nil
 }
 
 func fileDrift(installed install.State, now *install.State) []string {

@@ -149,6 +149,18 @@ def test_drift_is_listed_and_repaired(daemon, root, image, spoil, drift):
     assert (tool.read_text(), mode(tool)) == ("content", 0o755)
 
 
+def test_the_inventory_says_when_receipts_are_lost(short_tmp, root, image):
+    args = {"image": image(file("tool", "content")), "source": "/tool"}
+    with Daemon(short_tmp / "daemon") as daemon:
+        daemon.ok("extract", root / "tool", **args)
+        [receipts] = daemon.state_dir.glob("install/receipts/*")
+        receipts.write_text("{")
+        assert str(receipts) in daemon.ok("inventory").warnings[0]
+        assert daemon.ok("extract", root / "tool", **args).changes == {}
+        listed = daemon.ok("inventory")
+        assert (list(listed.data["files"]), listed.warnings or []) == ([str(root / "tool")], [])
+
+
 def test_privileges_are_dropped_unless_preserved(daemon, root, image):
     needs_root()
     ping = root / "ping"
