@@ -74,7 +74,8 @@ def test_the_disk_runs_out_at_each_point_of_a_call(short_tmp, image, resource):
     """One more block or inode each time, through the cache, the job's record and the install."""
     one, two = ({"image": image(file("bin/a", v), file(f"bin/{v}/b", v)), "source": "/bin"} for v in "12")
     old, new = ({"a": v, v: None, f"{v}/b": v} for v in "12")
-    with small_disk(short_tmp, holds_state=True, mib=6) as (daemon, disk, outside):
+    # On a disk this small the daemon keeps no reserve, whose refilling would race with the test's.
+    with small_disk(short_tmp, holds_state=True, mib=3) as (daemon, disk, outside):
         for free in range(100):
             shutil.rmtree(outside / "state/images", ignore_errors=True)
             daemon.ok("extract", disk / "bin", clean=True, **one)
