@@ -83,7 +83,8 @@ func hookOps(h *Host) []*op.Operation {
 	return []*op.Operation{
 		op.Declare(op.Spec[hookArgs]{
 			Info: op.Info{
-				Function: "install_hook", State: "hook_installed", Kind: op.State, Timeout: 10 * time.Minute, Codes: unitCodes,
+				Function: "install_hook", State: "hook_installed", Kind: op.State, Timeout: 10 * time.Minute,
+				Codes: unitCodes, Redelivers: true,
 				Help: "Install a one-shot unit that runs at each boot, and run it now.\n\n" +
 					"The unit is verified, installed, enabled, run and awaited. By default it runs once the network is " +
 					"online and before Docker, containerd and the kubelet; a `container` runs after its runtime. It runs " +
@@ -102,7 +103,8 @@ func hookOps(h *Host) []*op.Operation {
 		}),
 		op.Declare(op.Spec[HookNameArgs]{
 			Info: op.Info{
-				Function: "remove_hook", State: "hook_absent", Kind: op.State, Timeout: 5 * time.Minute, Codes: unitCodes,
+				Function: "remove_hook", State: "hook_absent", Kind: op.State, Timeout: 5 * time.Minute,
+				Codes: unitCodes, Redelivers: true,
 				Help: "Stop a hook, and remove its unit.\n\n" +
 					"Units that required it keep running. What the hook did is not undone.",
 				Example: "raise-limits",

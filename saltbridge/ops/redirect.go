@@ -68,7 +68,8 @@ func redirectOps(h *Host) []*op.Operation {
 	return []*op.Operation{
 		op.Declare(op.Spec[redirectArgs]{
 			Info: op.Info{
-				Function: "add_redirect", State: "redirect_present", Kind: op.State, Timeout: 5 * time.Minute, Codes: unitCodes,
+				Function: "add_redirect", State: "redirect_present", Kind: op.State, Timeout: 5 * time.Minute,
+				Codes: unitCodes, Redelivers: true,
 				Help: "Send the pods' connections to one address and port to a proxy on the host.\n\n" +
 					"This is the DNAT rule that a credentials proxy such as kiam needs. There is exactly one rule for the " +
 					"label, and a change leaves no moment without one. The rule outlives the daemon, and a hook puts it " +
@@ -92,7 +93,8 @@ func redirectOps(h *Host) []*op.Operation {
 		}),
 		op.Declare(op.Spec[RedirectNameArgs]{
 			Info: op.Info{
-				Function: "remove_redirect", State: "redirect_absent", Kind: op.State, Timeout: 5 * time.Minute, Codes: unitCodes,
+				Function: "remove_redirect", State: "redirect_absent", Kind: op.State, Timeout: 5 * time.Minute,
+				Codes: unitCodes, Redelivers: true,
 				Help:    "Remove a redirect's rule and its boot hook.\n\nOther rules are left as they are.",
 				Example: "credentials",
 				StateExample: `credentials:

@@ -46,6 +46,14 @@ def test_contract_and_default_order(client, hook):
     assert hook.host.unit(hook.name, "LoadState") == "not-found"
 
 
+def test_changes_that_the_caller_never_got_are_reported_again(client, hook):
+    for function, args in ("install_hook", {"command": hook.command()}), ("remove_hook", {}):
+        lost = client.ok(function, hook.name, ack=False, **args).changes
+        assert lost and client.ok(function, hook.name, **args).changes == lost
+        assert client.ok(function, hook.name, **args).changes == {}
+    assert hook.runs == 1
+
+
 def test_runs_again_when_changed_or_triggered(host, client, hook):
     args = {"command": hook.command(), "environment": {"A": "1"}}
     client.ok("install_hook", hook.name, **args)
