@@ -8,7 +8,7 @@ pytest_plugins = ["rig.fixtures"]
 pytest.register_assert_rewrite("rig.contract")
 
 # The longest go first, so that no worker is left with one at the end.
-SLOW_SUITES = ["cluster", "services", "chaos", "kube", "containers"]
+SLOW_SUITES = ["cluster", "services", "salt", "kube", "containers", "newcomer", "formulas", "chaos", "calico"]
 
 
 @pytest.hookimpl(tryfirst=True)

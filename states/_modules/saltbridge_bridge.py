@@ -69,7 +69,7 @@ def state(
     salt_keys = salt.state.STATE_INTERNAL_KEYWORDS | _MORE_SALT_KEYS | _SINGLE_KEYS
     extra = {key: value for key, value in extra.items() if key not in salt_keys and not key.startswith("__")}
 
-    def converge(state_id: str, triggered: bool) -> dict[str, Any]:
+    def converge(state_id: str, triggered: bool, no_log: bool) -> dict[str, Any]:
         try:
             if _switch("the noservices grain", __grains__.get("noservices"), otherwise=True):
                 result = {"result": True, "changes": {}, "comment": "Skipped: the noservices grain is set."}
@@ -83,7 +83,6 @@ def state(
                     "run": __context__.get(_RUN),
                     "triggered": triggered,
                 }
-                no_log = bool((run["low"] or {}).get("no_log"))
                 result = _send(fun, images, declared, extra, flags, no_log)
         except ValueError as error:
             result = _bad_argument(error)

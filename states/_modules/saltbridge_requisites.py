@@ -22,7 +22,7 @@ from typing import IO, TYPE_CHECKING, Any
 if TYPE_CHECKING:
     __opts__: dict[str, Any] = {}
     __context__: dict[str, Any] = {}
-    _Converge = Callable[[str, bool], dict[str, Any]]
+    _Converge = Callable[[str, bool, bool], dict[str, Any]]
 
 _LISTENER = "listener_"
 _RESULTS = "saltbridge.results"
@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.01
 
 def apply(run: dict[str, Any], converge: _Converge) -> dict[str, Any]:
     """
-    Call ``converge`` with the state's ID and whether it was triggered.
+    Call ``converge`` with the state's ID, whether it was triggered, and whether it has ``no_log``.
 
     CLI Example:
 
@@ -44,12 +44,12 @@ def apply(run: dict[str, Any], converge: _Converge) -> dict[str, Any]:
     run = _completed(run)
     low = run["low"]
     if not low:
-        return converge("", False)
+        return converge("", False, False)
     if low["fun"] == "mod_watch":
         return _attempt(low, converge, True)
     fired = _watch_fired(run)
     if low.get("__prereq__"):
-        return converge(_state_id(low), fired)
+        return _converge(low, converge, fired)
 
     twin_note = _open_note(low, "watch") if fired and low.get("parallel") else None
     result = _attempt(low, converge, fired)
@@ -103,14 +103,18 @@ def _completed(run: dict[str, Any]) -> dict[str, Any]:
     return run
 
 
+def _converge(low: Mapping[str, Any], converge: _Converge, triggered: bool) -> dict[str, Any]:
+    return converge(_state_id(low), triggered, bool(low.get("no_log")))
+
+
 def _attempt(low: Mapping[str, Any], converge: _Converge, triggered: bool) -> dict[str, Any]:
     """With ``retry``, Salt calls a state again and keeps only the last call's changes."""
     if "retry" not in low:
-        return converge(_state_id(low), triggered)
+        return _converge(low, converge, triggered)
     key = f"saltbridge.attempts.{_note_path(low, low['fun']).name}"
     changes = __context__.setdefault(key, {})
     unit_started = "started" in changes or "restarted" in changes
-    result = converge(_state_id(low), triggered and not unit_started)
+    result = _converge(low, converge, triggered and not unit_started)
     for name, change in result["changes"].items():
         both_lists = isinstance(change, list) and isinstance(changes.get(name), list)
         changes[name] = changes[name] + change if both_lists else change
