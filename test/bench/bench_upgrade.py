@@ -22,6 +22,14 @@ def ours(cluster, image):
     return [cluster.upgrade(update="compute", overrides=overrides)]
 
 
+def ours_without_stable_for(cluster, image):
+    """The peers do not wait to see whether the new kubelet stays up."""
+    cluster.set_pillar(kube_node={"kubelet": {"stable_for": 0}})
+    results = ours(cluster, image)
+    cluster.set_pillar()
+    return results
+
+
 def by_hand(cluster, image, pull_first=False):
     settings = {"nodes": COMPUTE, "version": cluster.versions[NEW], "kubeconfig": KUBECONFIG}
     pillar = {"by_hand": {**settings, "image": image, "pull_first": pull_first}}
@@ -32,7 +40,12 @@ def by_hand_pulling_first(cluster, image):
     return by_hand(cluster, image, pull_first=True)
 
 
-WAYS = {"kube_upgrade": ours, "by hand": by_hand, "by hand, pulling first": by_hand_pulling_first}
+WAYS = {
+    "kube_upgrade": ours,
+    "the same, stable_for 0": ours_without_stable_for,
+    "by hand": by_hand,
+    "by hand, pulling first": by_hand_pulling_first,
+}
 
 
 def reset(cluster):
