@@ -305,3 +305,10 @@ def test_a_dead_minion_stops_the_rollout(cluster):
         'the rollout failed at "preflight: minions": no answer from cmp1\n'
     )
     assert (fingerprints(cluster), cluster.cordoned()) == (before, ["cmp1"])
+
+
+def test_clean_forgets_the_saved_overrides(cluster):
+    assert saved(cluster)["fleet"]
+    result = cluster.master.orchestrate("kube_upgrade.clean", {})["kube_upgrade saved overrides"]
+    assert "kubernetes_version" in result["changes"]["forgotten"]["fleet"]
+    assert (saved(cluster)["fleet"], saved(cluster)["nodes"]) == ({}, {})

@@ -13,11 +13,12 @@ from rig.daemon import Client
 from rig.kubernetes import NEW, Kubernetes, program
 from rig.master import QUICK_START
 from rig.node import KUBECONFIG, Node
-from rig.process import REPOSITORY, needs, scratch
+from rig.process import REPOSITORY, needs, scratch, wait_until
 from rig.registry import Registry
 from rig.salt import SERIES, Run
 from rig.workloads import Gate
 
+BOTH = "saltbridge,kube_node"
 UNITS = ("kubelet", "calico-node")
 CALICO_FILES = ("/usr/bin/calicoctl", "/usr/bin/birdcl", "/opt/cni/bin/calico", "/opt/cni/bin/calico-ipam")
 CALICO_UNIT = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
@@ -150,6 +151,24 @@ def test_a_new_daemon_finishes_the_job_of_the_old(site):
     assert client.ok("wait", job.id).data["stdout"] == "finished\n"
 
 
+def test_a_binary_that_an_interrupted_run_installed_is_started_by_the_next(site):
+    site.node.write("/usr/bin/saltbridge", site.binary, 0o755)
+    run = site.apply("saltbridge")
+    assert (run.failed, run.changed, run.restarted) == ({}, {"saltbridge answers"}, ["saltbridge"])
+
+
+def test_the_binary_can_come_from_a_url_and_the_socket_can_move(site):
+    site.node.path("/usr/bin/saltbridge").unlink()
+    site.node.sh(f"systemd-run busybox httpd -f -p 127.0.0.1:8000 -h {site.binary.parent}")
+    wait_until(lambda: site.node.netns.accepts(8000), "the web server")
+    digest = hashlib.sha256(site.binary.read_bytes()).hexdigest()
+    site.pillar["saltbridge"]["socket"] = "/run/elsewhere/daemon.sock"
+    binary = {"source": "http://127.0.0.1:8000/saltbridge", "source_hash": f"sha256={digest}"}
+    assert not site.apply("saltbridge", saltbridge={**site.pillar["saltbridge"], "binary": binary}).failed
+    assert site.node.path("/run/elsewhere/daemon.sock").is_socket()
+    assert "is running" in site.node.sh("saltbridge ping")
+
+
 def test_the_later_layout_and_current_images_restart_only_a_unit_whose_file_changed(site):
     archive = images.Layer([images.file("bridge", "plugin")])
     (site.folder / "cni.tgz").write_bytes(archive.data)
@@ -179,7 +198,8 @@ def test_an_override_of_hyperkube_restarts_only_the_kubelet(site):
 
 def test_mistakes_in_pillar_leave_the_daemon_and_the_kubelet_working(site):
     overrides = {"kubernetes_hyperkube_image": site.hyperkube("3", "/bin/false")}
-    run = site.apply(saltbridge={"config": {"kubconfig": KUBECONFIG}, "overrides": overrides})
+    mistakes = {"config": {"kubconfig": KUBECONFIG}, "overrides": overrides}
+    run = site.apply(BOTH, saltbridge={**site.pillar["saltbridge"], **mistakes})
 
     assert "kubconfig" in run.failed["saltbridge configuration"]
     assert "kube_node kubelet service" in run.failed
@@ -196,7 +216,7 @@ def test_clean_removes_what_was_installed(site):
     gone += [f"/usr/bin/{name}" for name in ("hyperkube", "kubectl", "saltbridge")]
     assert not list(filter(site.exists, gone))
     assert site.exists("/opt/cni/bin/packaged")
-    assert not site.node.sh("find /etc/systemd/system -name '*saltbridge*' -o -name 'prepare*'")
+    assert not site.node.sh("find /etc/systemd/system ! -type d -path '*saltbridge*' -o -name 'prepare*'")
     assert {site.node.unit(unit, "ActiveState") for unit in (*UNITS, "saltbridge")} == {"inactive"}
     assert "DNAT" not in site.rules()
 
@@ -204,10 +224,12 @@ def test_clean_removes_what_was_installed(site):
 def test_with_noservices_nothing_is_started_or_taken_from_an_image(site):
     site.node.write("/etc/salt/grains", "noservices: true")
     wrong = {**site.pillar["saltbridge"], "binary": {"source_hash": "sha256=" + "0" * 64}}
-    run = site.apply(saltbridge=wrong)
+    run = site.apply(BOTH, saltbridge=wrong)
 
     assert set(run.failed) == {"saltbridge binary has its hash", "saltbridge binary"}
     assert not site.exists("/usr/bin/saltbridge")
-    assert run.changed == {f"saltbridge {name}" for name in ("configuration", "service unit", "socket unit")}
+    assert run.changed == {
+        f"saltbridge {name}" for name in ("configuration", "service unit", "socket unit", "socket path")
+    }
     assert run["kube_node kubelet service"]["comment"].startswith("Skipped")
     assert not run.restarted

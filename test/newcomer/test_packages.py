@@ -72,4 +72,5 @@ def test_a_build_and_the_salt_extension_from_a_git_url(short_tmp, monkeypatch):
         minion = Minion(short_tmp / "minion", daemon.socket, roots=[])
         state = f"{short_tmp}/tool: {{saltbridge.extracted: [image: 'oci:{layout}', source: /tool]}}"
         assert minion.apply(state).changed == {f"{short_tmp}/tool"}
+        assert "control is not set" in minion.apply("upgrade: kube_upgrade.finished").failed["upgrade"]
     assert (short_tmp / "tool").read_text() == "one"
