@@ -114,7 +114,8 @@ func statusOf(all map[string]dbus.Variant) Status {
 		oneShot:        property[string](all, "Type") == "oneshot",
 		killed:         exitCode > childExited,
 		conditionUnmet: property[uint64](all, "ConditionTimestampMonotonic") != 0 && !property[bool](all, "ConditionResult"),
-		began:          time.UnixMicro(int64(property[uint64](all, "InactiveExitTimestamp"))),
+		// systemd stamps the start itself only after the fork, by when a quick program has had its say.
+		began: time.UnixMicro(int64(property[uint64](all, "ConditionTimestamp"))),
 	}
 	if commands := property[[][]any](all, "ExecStart"); len(commands) > 0 {
 		s.Arguments = member[[]string](commands[0], 1)
