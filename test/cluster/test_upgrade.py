@@ -78,6 +78,31 @@ def test_a_dry_run_prints_the_plan_for_each_node(cluster):
     assert not jobs.take("stage", "pull", "drain", "extract")
 
 
+@pytest.mark.parametrize(
+    ("listed", "message"),
+    [
+        (["site"], "does not reach ctl, cmp1, cmp2"),
+        (["kube_upgrade_saved", "site"], "other pillar wins over"),
+    ],
+)
+def test_preflight_proves_that_the_saved_overrides_would_be_read(cluster, listed, message):
+    jobs = Jobs(cluster)
+    cluster.set_pillar_top(listed)
+    try:
+        result = cluster.upgrade(overrides=cluster.overrides(NEW))
+    finally:
+        cluster.set_pillar_top()
+    assert (result["result"], result["changes"]) == (False, {})
+    assert message in result["comment"]
+    assert not jobs.take("stage", "drain")
+
+
+def test_preflight_names_an_image_that_is_not_there(cluster):
+    result = cluster.upgrade(overrides={"kubernetes_pause_image": f"{cluster.registry.address}/paws:1"})
+    assert result["comment"].startswith('the rollout failed at "preflight: images": ctl: '), result["comment"]
+    assert "paws:1" in result["comment"]
+
+
 def test_a_broken_kubelet_stops_at_the_first_node_and_is_rolled_back(cluster):
     version = cluster.versions[OLD]
     # It passes every check that can be made without starting it.
@@ -299,10 +324,10 @@ def test_a_dead_minion_stops_the_rollout(cluster):
         "comment"
     ]
 
-    beforehand = cluster.upgrade(**settings)
+    beforehand = cluster.upgrade(**settings, compute=[*COMPUTE, "cmp9"])
     assert (beforehand["result"], beforehand["changes"]) == (False, {})
     assert beforehand["comment"].startswith(
-        'the rollout failed at "preflight: minions": no answer from cmp1\n'
+        'the rollout failed at "preflight: minions": no answer from cmp1, cmp9\n'
     )
     assert (fingerprints(cluster), cluster.cordoned()) == (before, ["cmp1"])
 

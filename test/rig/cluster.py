@@ -77,8 +77,7 @@ class Cluster(Server):
         (files / "top.sls").write_text(json.dumps({"base": top}))
         self.saved = pillar / "kube_upgrade_saved.sls"
         self.saved.touch()
-        top = {"*_master": ["targets"], "c*": ["site", "kube_upgrade_saved"]}
-        (pillar / "top.sls").write_text(json.dumps({"base": top}))
+        self.set_pillar_top()
         (pillar / "targets.sls").write_text(
             json.dumps({"kube_upgrade": {"control": CONTROL, "compute": "cmp*"}})
         )
@@ -89,6 +88,10 @@ class Cluster(Server):
             "kubernetes_kubelet_image": self.kubelet_images[series],
             "kubernetes_version": self.versions[series],
         }
+
+    def set_pillar_top(self, listed=("site", "kube_upgrade_saved")):
+        top = {"*_master": ["targets"], "c*": listed}
+        (self.master.pillar / "top.sls").write_text(json.dumps({"base": top}))
 
     def set_pillar(self, **more):
         saltbridge = {"config": {"kubeconfig": KUBECONFIG}, "overrides": self.overrides(OLD)}
