@@ -11,5 +11,6 @@ esac
 
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload
-	systemctl "$restart" saltbridge.service
+	# A failure here would leave the package manager stuck for everything else.
+	systemctl "$restart" saltbridge.service || echo "saltbridge did not start; see journalctl -u saltbridge" >&2
 fi

@@ -44,6 +44,10 @@ def test_the_life_of_the_deb(host, downloads):
     upgraded = client.ok("ping").data
     assert upgraded["pid"] != second["pid"] and upgraded["instance"] == first["instance"]
 
+    host.write("/etc/saltbridge/config.yaml", "mistyped: true")
+    assert "did not start" in host.run(["dpkg", "--install", deb]).stderr
+    assert "mistyped" in host.run(["saltbridge", "doctor"], check=False).stderr
+
     host.run(["dpkg", "--remove", "saltbridge"])
     assert host.unit("saltbridge.socket", "ActiveState") == "inactive"
     assert host.path("/var/lib/saltbridge").is_dir()

@@ -7,15 +7,24 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/errdefs"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 
 	"saltbridge/saltbridge/image"
 )
+
+// quickReconnect finds a restarted containerd at once. gRPC's own pauses grow
+// to seconds, and its ResetConnectBackoff reads a map without its lock.
+var quickReconnect = grpc.ConnectParams{
+	Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 2, MaxDelay: 250 * time.Millisecond},
+	MinConnectTimeout: answerTimeout,
+}
 
 // Containerd is containerd, in one namespace.
 type Containerd struct {
@@ -56,8 +65,6 @@ func (c *Containerd) connect(ctx context.Context, socket string) (*containerd.Cl
 	if err != nil {
 		return nil, err
 	}
-	// After a restart of containerd, gRPC would sit out its pause first.
-	connection(client).ResetConnectBackoff()
 	_, err = client.VersionService().Version(ctx, nil, grpc.WaitForReady(true))
 	return client, err
 }
@@ -66,7 +73,8 @@ func (c *Containerd) sharedClient(socket string) (_ *containerd.Client, err erro
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.client == nil {
-		c.client, err = containerd.New(socket, containerd.WithDefaultNamespace(c.Namespace()))
+		c.client, err = containerd.New(socket, containerd.WithDefaultNamespace(c.Namespace()),
+			containerd.WithExtraDialOpts([]grpc.DialOption{grpc.WithConnectParams(quickReconnect)}))
 	}
 	return c.client, err
 }
