@@ -27,7 +27,10 @@ _RUN_IMAGES = [
     f"kubernetes_{name}_image"
     for name in ("hyperkube", "pause", "calico", "calico_cni", "calico_kube_controllers")
 ]
-_IMAGE_ARGS = ("platform", "auth", "via")
+_LOGIN_ARGS = ("auth", "registries")
+_IMAGE_ARGS = ("platform", "via", *_LOGIN_ARGS)
+_PULL_ARGS = ("platform", "runtime", *_LOGIN_ARGS)
+_STAGED_ARGS = ("image", "source", "include", "exclude")
 
 
 def pin(overrides: dict[str, str], pull: str) -> dict[str, Any]:
@@ -150,10 +153,17 @@ def stage(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
     changes = {}
     for label, file in __salt__["kube_node.plan"](overrides)["files"].items():
         args = file["args"]
-        entries = [{"image": args.get("image"), **tool} for tool in args.get("tools", [args])]
-        files = [_pick(entry, ("image", "source", "include", "exclude")) for entry in entries]
-        if _call("stage", name=label, files=files, **_pick(args, _IMAGE_ARGS))["changes"]:
+        common, tools = _pick(args, _IMAGE_ARGS), args.get("tools", args)
+        entries = [
+            {"image": args.get("image"), **tool} for tool in (tools if isinstance(tools, list) else [tools])
+        ]
+        files = [_pick(entry, _STAGED_ARGS) for entry in entries if entry.get("source")]
+        if files and _call("stage", name=label, files=files, **common)["changes"]:
             changes[label] = "staged"
+        # A tool that is written by a command needs its image in the runtime.
+        for image in dict.fromkeys(entry["image"] for entry in entries if not entry.get("source")):
+            if _call("pull", name=image, **_pick(args, _PULL_ARGS))["changes"]:
+                changes[image] = "pulled"
     for image in _to_pull(overrides, images):
         if _call("pull", name=image)["changes"]:
             changes[image] = "pulled"
@@ -172,7 +182,8 @@ def begin(
 
         salt-run state.orchestrate kube_upgrade  # which calls this
     """
-    wanted = list(_included(__salt__["kube_node.plan"](overrides)["files"], exclude).values())
+    planned = _included(__salt__["kube_node.plan"](overrides)["files"], exclude)
+    wanted = list(map(_without_logins, planned.values()))
     earlier = _read(journal) if resume else None
     kept = [file for file in earlier["files"] if file in wanted] if earlier else []
     if earlier:
@@ -259,6 +270,17 @@ def _included(files: Mapping[str, Any], exclude: list[dict[str, str]]) -> dict[s
     }
 
 
+def _without_logins(file: Mapping[str, Any]) -> dict[str, Any]:
+    """A journal holds no secret, so _differs takes them from pillar again."""
+    return {**file, "args": {key: value for key, value in file["args"].items() if key not in _LOGIN_ARGS}}
+
+
+def _logins(file: Mapping[str, Any]) -> dict[str, Any]:
+    section = (__pillar__.get("kube_node") or {}).get("files" if file["function"] == "extract" else "tools")
+    given = (section or {}).get(file["args"]["owner"].partition(":")[2])
+    return _pick(given, _LOGIN_ARGS) if isinstance(given, Mapping) else {}
+
+
 def _overrides_in(pillar: Mapping[str, Any]) -> dict[str, Any]:
     return {key: (pillar.get("saltbridge") or {}).get(key) or {} for key in ("overrides", "saved")}
 
@@ -286,7 +308,7 @@ def _values(overrides: dict[str, str]) -> dict[str, str]:
 
 
 def _differs(file: Mapping[str, Any]) -> bool:
-    return bool(_call(file["function"], **file["args"], test=True)["changes"])
+    return bool(_call(file["function"], **{**file["args"], **_logins(file)}, test=True)["changes"])
 
 
 def _journal(name: str) -> Path:

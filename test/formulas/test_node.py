@@ -208,6 +208,26 @@ def test_mistakes_in_pillar_leave_the_daemon_and_the_kubelet_working(site):
     assert "saltbridge" not in run.restarted
 
 
+def test_an_upgrade_stages_every_kind_of_tool_and_journals_no_login(site):
+    image = site.registry.push("writer:1", images.busybox())
+    tools = [{"name": "copied", "source": "/bin/busybox"}, {"name": "written", "command": "touch written"}]
+    folder = {"image": image, "tools": tools, "auth": {"username": "me", "password": "hunter22"}}
+    site.node.write("/srv/pillar/top.sls", "base: {'*': [tools]}")
+    site.node.write(
+        "/srv/pillar/tools.sls", "#!json\n" + json.dumps({"kube_node": {"tools": {"/new": folder}}})
+    )
+
+    def call(function, *words):
+        done = site.node.run(["salt-call", "--out=json", f"kube_upgrade_node.{function}", *words])
+        return json.loads(done.stdout)["local"]
+
+    assert call("stage", "{}", "[]")["changes"] == {"/new": "staged", image: "pulled"}
+    call("begin", "node", "{}", "[]", "v1.34.3", "False")
+    journal = site.node.sh("cat /var/cache/salt/minion/kube_upgrade/node.json")
+    assert "/new" in journal and "hunter22" not in journal
+    site.node.sh("rm -r /srv/pillar /var/cache/salt/minion/kube_upgrade")
+
+
 def test_clean_removes_what_was_installed(site):
     site.node.write("/opt/cni/bin/packaged", "not ours")
     assert not site.apply("kube_node.clean,saltbridge.clean").failed
