@@ -7,6 +7,7 @@ from __future__ import annotations
 import json
 import os
 import socket
+import time
 from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     __grains__: dict[str, Any] = {}
 
 _FORMAT = 1
+_STATE_RUN_SECONDS = 3600
+_POLL_SECONDS = 0.2
 # These run as containers. The other images are only read for their files.
 _RUN_IMAGES = [
     f"kubernetes_{name}_image"
@@ -241,6 +244,24 @@ def confirm(journal: str, kubelet: dict[str, Any], idle: bool) -> dict[str, Any]
     changes = _call("ensure_kubelet", **kubelet)["changes"]
     commit(journal)
     return _answer({"busy": False}, changes)
+
+
+def await_state_runs() -> dict[str, Any]:
+    """
+    Return when no states are running, or fail after an hour.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run state.orchestrate kube_upgrade  # which calls this
+    """
+    deadline = time.monotonic() + _STATE_RUN_SECONDS
+    while jobs := __salt__["saltutil.is_running"]("state.*"):
+        if time.monotonic() >= deadline:
+            raise CommandExecutionError(f"{jobs[0]['fun']} (job {jobs[0]['jid']}) has not ended in an hour")
+        time.sleep(_POLL_SECONDS)
+    return _answer({})
 
 
 def commit(journal: str) -> dict[str, Any]:

@@ -233,6 +233,35 @@ def test_a_highstate_that_overlaps_a_node_is_waited_for_and_its_work_checked(sit
     ]
 
 
+HIGHSTATE = {"fun": "state.highstate", "pid": 7, "jid": "20260101000000000000"}
+
+
+def test_a_slot_waits_for_another_state_run_outside_salts_queue(load, monkeypatch):
+    state = load("salt.modules.state")
+    monkeypatch.setattr(state, "__salt__", {"saltutil.is_running": lambda _: [HIGHSTATE]}, raising=False)
+    monkeypatch.setattr(state, "__opts__", {}, raising=False)
+    answers = [state.running(), {"result": True}, {"a_|-b_|-c_|-d": {"result": True, "changes": {"e": 1}}}]
+    fleet, sent, changes = load("kube_upgrade.fleet").Fleet(""), [], {}
+
+    def publish(_, function, args):
+        sent.append((function, args.get("queue")))
+        return {"cmp1": answers.pop(0)}
+
+    monkeypatch.setattr(fleet, "_publish", publish)
+    fleet.run_states("cmp1", "state.sls", {}, changes)
+    assert sent == [("state.sls", False), ("kube_upgrade_node.await_state_runs", None), ("state.sls", False)]
+    assert changes == {"b": {"e": 1}}
+
+
+def test_the_wait_for_another_state_run_ends_with_it_or_at_its_deadline(load, monkeypatch):
+    module, running = load("kube_upgrade_node"), [[HIGHSTATE], [], [HIGHSTATE]]
+    monkeypatch.setattr(module, "__salt__", {"saltutil.is_running": lambda _: running.pop(0)}, raising=False)
+    assert (module.await_state_runs()["result"], len(running)) == (True, 1)
+    monkeypatch.setattr(module, "_STATE_RUN_SECONDS", 0)
+    with pytest.raises(module.CommandExecutionError, match=r"state\.highstate .* has not ended"):
+        module.await_state_runs()
+
+
 def test_a_node_that_is_not_confirmed_stays_cordoned(site):
     site.minions.failing = {("cmp1", "confirm")}
     assert "cmp1 stays cordoned" in site.upgrade()["comment"]

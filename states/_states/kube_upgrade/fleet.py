@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from .report import UpgradeError
 from .settings import Slot
 
 _SILENT = object()
+_BUSY = re.compile(r'The function "state\.\w+" is running as PID ')
 
 
 class RefusalError(UpgradeError):
@@ -98,7 +100,7 @@ class Fleet:
         return list(filter(reads, minions))
 
     def await_state_runs(self, minion: str) -> None:
-        self.run_states(minion, "state.single", {"fun": "test.nop", "name": "kube_upgrade"}, {})
+        self.call(minion, "kube_upgrade_node.await_state_runs")
 
     def announce(self, data: dict[str, str]) -> None:
         with self._client() as client:
@@ -121,7 +123,11 @@ class Fleet:
             self._idle.append(client)
 
     def _states(self, minion: str, function: str, args: dict[str, Any]) -> list[dict[str, Any]]:
-        answer = self._publish([minion], function, {**args, "queue": True}).get(minion, _SILENT)
+        # A job in Salt's own queue is hidden from saltutil.find_job. Its minion would
+        # count as dead, and the job would still run later, with nobody to check it.
+        args = {**args, "queue": False}
+        while _is_busy(answer := self._publish([minion], function, args).get(minion, _SILENT)):
+            self.await_state_runs(minion)
         if not isinstance(answer, dict) or not all("_|-" in tag for tag in answer):
             raise UpgradeError(_describe(answer))
         states = [
@@ -158,6 +164,11 @@ def _checked(answer: object) -> dict[str, Any]:
     if answer.get("result") is not True:
         raise RefusalError(answer)
     return answer
+
+
+def _is_busy(answer: object) -> bool:
+    """Say whether Salt refused to start, because another state run is in progress."""
+    return isinstance(answer, list) and any(_BUSY.match(str(line)) for line in answer)
 
 
 def _describe(answer: object) -> str:
