@@ -207,6 +207,16 @@ def test_a_node_left_cordoned_goes_first_and_an_administrators_cordon_stays(site
     assert site.minions.cordons == {"cmp1": None}
 
 
+def test_first_control_comes_before_a_control_node_that_was_left_cordoned(site):
+    site.minions.cordons = {"ctl2": "kube_upgrade"}
+    site.upgrade(update="control")
+    assert site.did("first_control", "before_drain") == [
+        "ctl1 first_control",
+        "ctl2 before_drain",
+        "ctl1 before_drain",
+    ]
+
+
 def test_failed_add_ons_are_tried_again_although_every_node_is_done(site):
     site.minions.failing = {("ctl1", "addons")}
     assert site.upgrade(update="control")["result"] is False

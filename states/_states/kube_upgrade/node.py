@@ -10,7 +10,7 @@ from .settings import DEFAULT_INSTALL
 
 
 def steps(cluster: Cluster, node: Node) -> list[str]:
-    """List what upgrade() will do."""
+    """List what the rollout will do on the node."""
     settings = cluster.settings
     slots = {name: f"{name} ({', '.join(slot.sls)})" for name, slot in settings.slots.items()}
     admin_cordon = node.status["unschedulable"] and not node.left_cordoned
@@ -30,8 +30,6 @@ def steps(cluster: Cluster, node: Node) -> list[str]:
 
 def upgrade(cluster: Cluster, node: Node) -> None:
     overrides = cluster.pinned
-    if node is cluster.first:
-        cluster.apply_slot(node, "first_control", overrides)
     cluster.apply_slot(node, "before_drain", overrides)
     # Reading the files takes a while, and is better done before the node is taken out of service.
     with cluster.report.step(node.minion, "prepare"):

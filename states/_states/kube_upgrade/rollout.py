@@ -54,6 +54,9 @@ def _carry_out(cluster: Cluster, migration: Migration | None) -> None:
             preflight.assess(cluster)
     cluster.saved.mark(unfinished=True)
     if "control" in settings.update:
+        # It also comes before another control node that goes first because it was left cordoned.
+        if cluster.first.reasons:
+            cluster.apply_slot(cluster.first, "first_control", cluster.pinned)
         _upgrade(cluster, "control")
         cluster.apply_slot(cluster.first, "addons", cluster.pinned)
         _await_rollouts(cluster)
