@@ -81,6 +81,8 @@ def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str,
         if result["changes"] and not result["data"].get("digest") and "@" in image:
             raise CommandExecutionError(result["comment"])
     files = _included(plan["files"], exclude)
+    dry_runs = {label: _dry_run(file) for label, file in files.items()}
+    pending = {label: result["data"] for label, result in dry_runs.items() if result["changes"]}
     return _answer(
         {
             **plan["upgrade"],
@@ -89,7 +91,14 @@ def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str,
             "current": _values({}),
             "target": _values(overrides),
             "files": list(files),
-            "pending": {label: file["args"]["name"] for label, file in files.items() if _differs(file)},
+            "pending": {label: files[label]["args"]["name"] for label in pending},
+            "tags": {
+                origin["image"]: origin["digest"]
+                for data in pending.values()
+                for origin in data.get("tools") or [data]
+                if origin.get("digest") and "@" not in origin["image"]
+            },
+            "architecture": __grains__.get("cpuarch"),
             **_overrides_in(__pillar__),
             "journals": [path.stem for path in _journal("any").parent.glob("*.json")],
         }
@@ -329,7 +338,11 @@ def _values(overrides: dict[str, str]) -> dict[str, str]:
 
 
 def _differs(file: Mapping[str, Any]) -> bool:
-    return bool(_call(file["function"], **{**file["args"], **_logins(file)}, test=True)["changes"])
+    return bool(_dry_run(file)["changes"])
+
+
+def _dry_run(file: Mapping[str, Any]) -> dict[str, Any]:
+    return _call(file["function"], **{**file["args"], **_logins(file)}, test=True)
 
 
 def _journal(name: str) -> Path:

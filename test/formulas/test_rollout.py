@@ -19,6 +19,7 @@ class Minions:
         self.calls, self.failing, self.installed = [], set(), set()
         self.server, self.kubelets = "v1.33.4", dict.fromkeys(MINIONS, "v1.33.4")
         self.cordons, self.busy, self.phase = {}, set(), "not started"
+        self.tags, self.architectures = {}, {}
 
     def muster(self, target):
         return [minion for minion in MINIONS if minion.startswith(target.rstrip("*"))]
@@ -70,6 +71,8 @@ class Minions:
         return {
             **{"node": minion, "current": {}, "target": overrides, "files": ["kubelet"], "overrides": {}},
             "saved": {"format": 1},
+            "tags": self.tags.get(minion, {}),
+            "architecture": self.architectures.get(minion, "x86_64"),
             "kubelet": {"name": "kubelet", "version": overrides.get("kubernetes_version")},
             **{"calico_node": {"name": "calico-node"}, "calico_health": {"name": "calico"}, "journals": []},
             "pending": {"kubelet": "/usr/bin/kubelet"} if behind else {},
@@ -365,6 +368,14 @@ def test_preflight_refuses(site, pillar, kubelet, message):
     assert result["result"] is False
     assert message in result["comment"]
     assert not site.did("stage", "drain")
+
+
+def test_nodes_of_one_architecture_must_agree_about_a_tag_that_they_install_from(site):
+    site.minions.tags = {"ctl1": {"cni:1": "a"}, "cmp1": {"cni:1": "a"}, "cmp3": {"cni:1": "b"}}
+    assert "cni:1 is a on ctl1, but b on cmp3" in site.upgrade()["comment"]
+    assert not site.did("stage", "drain")
+    site.minions.architectures = {"cmp3": "aarch64"}
+    assert site.upgrade()["result"] is True
 
 
 def test_a_file_that_holds_other_pillar_is_not_overwritten(site):

@@ -24,6 +24,7 @@ def run(cluster: Cluster) -> None:
     with cluster.report.step(FLEET, "preflight: images"):
         cluster.pinned = _pin(cluster)
         survey(cluster)
+        _check_tags(cluster)
     with cluster.report.step(FLEET, "preflight: versions"):
         assess(cluster)
         _check_skew(cluster)
@@ -105,6 +106,20 @@ def _pin(cluster: Cluster) -> dict[str, str]:
         return {}
     args = {"overrides": settings.overrides, "pull": settings.pull}
     return dict(cluster.fleet.call_all([minion], "kube_upgrade_node.pin", **args)[minion]["data"])
+
+
+def _check_tags(cluster: Cluster) -> None:
+    """An image that is not in the overrides is resolved by each node, which may remember an older one."""
+    seen: dict[tuple[str, str], tuple[str, str]] = {}
+    for node in cluster.updated:
+        for image, digest in node.survey["tags"].items():
+            # An image that was loaded from a file has another digest for each architecture.
+            minion, first = seen.setdefault((image, node.survey["architecture"]), (node.minion, digest))
+            if digest != first:
+                raise UpgradeError(
+                    f"{image} is {first} on {minion}, but {digest} on {node.minion}; "
+                    "name it in kube_upgrade:overrides, or with its digest in pillar"
+                )
 
 
 def _rehearse_drains(cluster: Cluster) -> None:
