@@ -213,20 +213,20 @@ def test_an_upgrade_stages_every_kind_of_tool_and_journals_no_login(site):
     tools = [{"name": "copied", "source": "/bin/busybox"}, {"name": "written", "command": "touch written"}]
     folder = {"image": image, "tools": tools, "auth": {"username": "me", "password": "hunter22"}}
     site.node.write("/srv/pillar/top.sls", "base: {'*': [tools]}")
-    site.node.write(
-        "/srv/pillar/tools.sls", "#!json\n" + json.dumps({"kube_node": {"tools": {"/new": folder}}})
-    )
+    socket = site.pillar["saltbridge"].get("socket")
+    pillar = {"saltbridge": {"socket": socket} if socket else {}, "kube_node": {"tools": {"/new": folder}}}
+    site.node.write("/srv/pillar/tools.sls", "#!json\n" + json.dumps(pillar))
 
     def call(function, *words):
         done = site.node.run(["salt-call", "--out=json", f"kube_upgrade_node.{function}", *words])
         return json.loads(done.stdout)["local"]
 
+    assert call("stage", "{}", "[]")["changes"] == {"/new": "staged", image: "pulled"}
     kubectl = site.registry.push("kubectl:1", images.Image([images.file("kubectl", "program")]))
     overrides = {"kubernetes_kubectl_image": kubectl}
     tags = call("survey", json.dumps(overrides), "[]", "[]")["data"]["tags"]
     assert {tag: digest[:7] for tag, digest in tags.items()} == {image: "sha256:", kubectl: "sha256:"}
     assert call("await_state_runs")["result"] is True
-    assert call("stage", "{}", "[]")["changes"] == {"/new": "staged", image: "pulled"}
     call("begin", "node", "{}", "[]", "v1.34.3", "False")
     journal = site.node.sh("cat /var/cache/salt/minion/kube_upgrade/node.json")
     assert "/new" in journal and "hunter22" not in journal
