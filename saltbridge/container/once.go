@@ -97,11 +97,7 @@ func (o Once) removeTemporaries(token string) {
 // Forget drops an earlier success. Call it before a run is repeated, so that
 // a repeat that fails is tried again instead of being skipped.
 func (o Once) Forget(token string) error {
-	err := os.Remove(o.path(token))
-	if err == nil {
-		err = durable.SyncDir(o.Dir)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := durable.Remove(o.path(token)); err != nil {
 		return fmt.Errorf("cannot forget the earlier success: %w", err)
 	}
 	return nil

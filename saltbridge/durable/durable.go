@@ -13,14 +13,9 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// WriteFile replaces a private file, and returns once that is on disk. Its
-// temporary file is a sibling whose name starts with a dot.
-func WriteFile(path string, content []byte) error {
-	return WriteFileMode(path, content, 0o600)
-}
-
-// WriteFileMode is WriteFile for a file that others may read.
-func WriteFileMode(path string, content []byte, mode fs.FileMode) error {
+// WriteFile replaces a file, and returns once that is on disk. Its temporary
+// file is a sibling whose name starts with a dot.
+func WriteFile(path string, content []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	if err := MkdirAll(dir); err != nil {
 		return err
@@ -28,16 +23,16 @@ func WriteFileMode(path string, content []byte, mode fs.FileMode) error {
 	if err := renameio.WriteFile(path, content, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode)); err != nil {
 		return err
 	}
-	return SyncDir(dir)
+	return Sync(dir)
 }
 
-// WriteJSON is WriteFile for a record, which must have a "format" key.
+// WriteJSON is WriteFile for a private record, which must have a "format" key.
 func WriteJSON(path string, record any) error {
 	content, err := json.Marshal(record)
 	if err != nil {
 		return err
 	}
-	return WriteFile(path, content)
+	return WriteFile(path, content, 0o600)
 }
 
 // ErrNewerFormat marks a record that a later release wrote.
@@ -59,6 +54,18 @@ func ReadJSON(path string, newest int, record any) error {
 	return nil
 }
 
+// Remove deletes a file, durably. A missing one is no error.
+func Remove(path string) error {
+	err := os.Remove(path)
+	if err == nil {
+		err = Sync(filepath.Dir(path))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
 // MkdirAll makes a private directory and its parents, durably.
 func MkdirAll(dir string) error {
 	err := os.Mkdir(dir, 0o700)
@@ -73,12 +80,12 @@ func MkdirAll(dir string) error {
 	case err != nil:
 		return err
 	}
-	return SyncDir(filepath.Dir(dir))
+	return Sync(filepath.Dir(dir))
 }
 
-// SyncDir puts a directory's entries on disk.
-func SyncDir(dir string) error {
-	file, err := os.Open(dir)
+// Sync puts a file's content, or a directory's entries, on disk.
+func Sync(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}

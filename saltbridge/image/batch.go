@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"saltbridge/saltbridge/durable"
 )
 
 const (
@@ -106,7 +108,7 @@ func (b *batch) commit(ctx context.Context) error {
 			return err
 		}
 	}
-	return syncPath(filepath.Join(store.dir, filesDir))
+	return durable.Sync(filepath.Join(store.dir, filesDir))
 }
 
 func (b *batch) sync() error {
@@ -114,7 +116,7 @@ func (b *batch) sync() error {
 		return os.NewSyscallError("syncfs", unix.Syncfs(int(b.lease.locks.file.Fd())))
 	}
 	for _, temp := range b.temps {
-		if err := syncPath(temp); err != nil {
+		if err := durable.Sync(temp); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"github.com/klauspost/compress/gzip"
+
+	"saltbridge/saltbridge/durable"
 )
 
 // keyOf makes a file name from anything that %q prints unambiguously.
@@ -26,16 +28,7 @@ func publish(file *os.File, path string) error {
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(path))
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
+	return durable.Sync(filepath.Dir(path))
 }
 
 func (l *lease) writeFile(path string, data []byte) error {

@@ -16,6 +16,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
+
+	"saltbridge/saltbridge/durable"
 )
 
 // format is the version of everything below the store's directory, and of the
@@ -96,7 +98,7 @@ func (s *Store) prepare() error {
 	if err := lease.writeFile(filepath.Join(s.dir, formatFile), fmt.Appendf(nil, "{\"format\": %d}\n", format)); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(s.dir))
+	return durable.Sync(filepath.Dir(s.dir))
 }
 
 func (s *Store) checkFormat() (exists bool, err error) {

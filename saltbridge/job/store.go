@@ -75,7 +75,7 @@ func (s store) alias(id, target string) error {
 	if err := os.Symlink(target, path); err != nil {
 		return err
 	}
-	return durable.SyncDir(filepath.Dir(path))
+	return durable.Sync(filepath.Dir(path))
 }
 
 // resolve follows an alias.

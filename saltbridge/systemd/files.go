@@ -68,11 +68,7 @@ func hashFile(path string) ([]byte, error) {
 }
 
 func removeDurably(path string) error {
-	err := os.Remove(path)
-	if err == nil {
-		err = durable.SyncDir(filepath.Dir(path))
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := durable.Remove(path); err != nil {
 		return fmt.Errorf("cannot remove %s: %w", path, err)
 	}
 	return nil

@@ -70,7 +70,7 @@ func (f hookFile) write() error {
 	if f.text == "" {
 		return removeDurably(f.path)
 	}
-	if err := durable.WriteFileMode(f.path, []byte(f.text), f.mode); err != nil {
+	if err := durable.WriteFile(f.path, []byte(f.text), f.mode); err != nil {
 		return fmt.Errorf("cannot write %s: %w", f.path, err)
 	}
 	return nil
@@ -123,7 +123,7 @@ func relink(unit string, wanted []string) error {
 	for _, dir := range wanted {
 		if err == nil && !slices.Contains(present, dir) {
 			dir = filepath.Join(unitDir, dir)
-			err = errors.Join(os.MkdirAll(dir, 0o755), os.Symlink(filepath.Join(unitDir, unit), filepath.Join(dir, unit)), durable.SyncDir(dir), durable.SyncDir(unitDir))
+			err = errors.Join(os.MkdirAll(dir, 0o755), os.Symlink(filepath.Join(unitDir, unit), filepath.Join(dir, unit)), durable.Sync(dir), durable.Sync(unitDir))
 		}
 	}
 	for _, dir := range present {
