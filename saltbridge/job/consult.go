@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"saltbridge/saltbridge/op"
@@ -19,7 +18,7 @@ func Consult(ctx context.Context, query *op.Operation, args map[string]any) Outc
 	ctx, cancel := context.WithDeadline(ctx, r.Deadline)
 	defer cancel()
 	var end ending
-	plan, err := request.Plan(ctx, &op.Call{Log: slog.New(slog.DiscardHandler), Progress: func(op.Progress) {}})
+	plan, err := request.Plan(ctx, &op.Call{Progress: func(op.Progress) {}})
 	if end.err = err; plan != nil {
 		end.Result = plan.Result
 	}

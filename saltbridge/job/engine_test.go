@@ -150,17 +150,15 @@ func TestAPanicFailsOneJobAndFreesItsLock(t *testing.T) {
 func TestSecretsReachNoResultLogOrFile(t *testing.T) {
 	const password = "correct-horse"
 	w := newWorld(t)
-	w.apply = func(_ context.Context, call *op.Call, args *workArgs) error {
-		err := errors.New("the server said no to " + args.Password)
-		call.Log.With("early", args.Password).Warn("retrying "+args.Password, "error", err)
-		return err
+	w.apply = func(_ context.Context, _ *op.Call, args *workArgs) error {
+		return errors.New("the server said no to " + args.Password)
 	}
 	p := w.start()
 	login := call("login", "poke", "a", "1")
 	login.Args["password"] = password
 	expect(t, "the comment", p.do(login).Comment, "the server said no to <redacted>")
 	p.exit()
-	if everything := fmt.Sprint(w.files(), w.log.String()); strings.Contains(everything, password) || !strings.Contains(everything, "retrying") {
+	if everything := fmt.Sprint(w.files(), w.log.String()); strings.Contains(everything, password) || !strings.Contains(w.log.String(), "said no to") {
 		t.Error(everything)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"runtime/debug"
 	"time"
 
@@ -107,7 +106,6 @@ func (e *Engine) newCall(job *job, scrubber scrubber) *op.Call {
 		StateID:   r.StateID,
 		RunID:     r.RunID,
 		Triggered: r.Triggered,
-		Log:       slog.New(scrubbingHandler{e.Log.Handler(), scrubber}).With("job", r.ID, "function", r.Function),
 		Progress: func(progress op.Progress) {
 			progress.Message = scrubber.text(progress.Message)
 			job.report(progress)

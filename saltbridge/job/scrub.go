@@ -2,8 +2,6 @@ package job
 
 import (
 	"cmp"
-	"context"
-	"log/slog"
 	"slices"
 	"strings"
 )
@@ -45,38 +43,4 @@ func (s scrubber) outcome(outcome *Outcome) {
 	for i, warning := range outcome.Warnings {
 		outcome.Warnings[i] = s.text(warning)
 	}
-}
-
-type scrubbingHandler struct {
-	slog.Handler
-	scrubber scrubber
-}
-
-func (h scrubbingHandler) Handle(ctx context.Context, record slog.Record) error {
-	clean := slog.NewRecord(record.Time, record.Level, h.scrubber.Replace(record.Message), record.PC)
-	record.Attrs(func(attr slog.Attr) bool {
-		clean.AddAttrs(h.attr(attr))
-		return true
-	})
-	return h.Handler.Handle(ctx, clean)
-}
-
-func (h scrubbingHandler) attr(attr slog.Attr) slog.Attr {
-	text := attr.Value.Resolve().String()
-	if clean := h.scrubber.Replace(text); clean != text {
-		return slog.String(attr.Key, clean)
-	}
-	return attr
-}
-
-func (h scrubbingHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	clean := make([]slog.Attr, len(attrs))
-	for i, attr := range attrs {
-		clean[i] = h.attr(attr)
-	}
-	return scrubbingHandler{h.Handler.WithAttrs(clean), h.scrubber}
-}
-
-func (h scrubbingHandler) WithGroup(name string) slog.Handler {
-	return scrubbingHandler{h.Handler.WithGroup(name), h.scrubber}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 )
 
 // Call is what an operation knows about the job that runs it.
@@ -23,7 +22,6 @@ type Call struct {
 	// An operation that starts something anew, for whatever reason, sets
 	// "started" to true in its data, so that a later listen does not repeat it.
 	Triggered bool
-	Log       *slog.Logger
 	// Progress reports to whoever waits. It never blocks, may be called often
 	// and from any goroutine.
 	Progress func(Progress)

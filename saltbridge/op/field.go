@@ -2,7 +2,6 @@ package op
 
 import (
 	"fmt"
-	"io/fs"
 	"reflect"
 	"slices"
 	"strings"
@@ -46,17 +45,6 @@ type Field struct {
 // Mode is a file's permission bits, with setuid, setgid and sticky in their
 // Unix places. Its digits are always read as octal.
 type Mode uint32
-
-// FileMode converts to the standard library's layout.
-func (m Mode) FileMode() fs.FileMode {
-	mode := fs.FileMode(m) & fs.ModePerm
-	for bit, flag := range map[Mode]fs.FileMode{0o4000: fs.ModeSetuid, 0o2000: fs.ModeSetgid, 0o1000: fs.ModeSticky} {
-		if m&bit != 0 {
-			mode |= flag
-		}
-	}
-	return mode
-}
 
 // Document is free-form data: a map, or YAML or JSON text that holds one.
 type Document map[string]any
