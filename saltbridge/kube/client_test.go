@@ -89,20 +89,6 @@ func TestFindKubeconfig(t *testing.T) {
 	}
 }
 
-func TestNodeName(t *testing.T) {
-	host, _ := os.Hostname()
-	for line, want := range map[string]string{
-		"kubelet --v=2":                                        strings.ToLower(host),
-		"kubelet --hostname-override=":                         strings.ToLower(host),
-		"kubelet --hostname-override Worker-1":                 "worker-1",
-		"kubelet --hostname-override=a --hostname_override=B2": "b2",
-	} {
-		if got, err := NodeName(strings.Fields(line)); got != want || err != nil {
-			t.Errorf("%s: got %q, %v; want %q", line, got, err, want)
-		}
-	}
-}
-
 func TestOnlyAReadyServersRefusalIsFinal(t *testing.T) {
 	var asked atomic.Int32
 	client := scripted(t, func(w http.ResponseWriter, r *http.Request) {

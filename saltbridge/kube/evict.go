@@ -11,7 +11,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/version"
 )
 
 const longestEvictionPause = time.Second
@@ -33,11 +32,6 @@ func (c *Client) newEvictor(ctx context.Context, options DrainOptions) (evictor,
 		return evictor{c, options, "policy/v1beta1"}, nil
 	}
 	return evictor{c, options, "policy/v1"}, nil
-}
-
-func olderThan(server string, major, minor uint) bool {
-	parsed, err := version.ParseGeneric(server)
-	return err == nil && parsed.LessThan(version.MajorMinor(major, minor))
 }
 
 // evict asks until the API server agrees, and tells blocked why it does not.

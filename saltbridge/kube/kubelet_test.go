@@ -125,3 +125,17 @@ func FuzzKubeletVersion(f *testing.F) {
 		}
 	})
 }
+
+func TestNodeName(t *testing.T) {
+	host, _ := os.Hostname()
+	for line, want := range map[string]string{
+		"kubelet --v=2":                                        strings.ToLower(host),
+		"kubelet --hostname-override=":                         strings.ToLower(host),
+		"kubelet --hostname-override Worker-1":                 "worker-1",
+		"kubelet --hostname-override=a --hostname_override=B2": "b2",
+	} {
+		if got, err := NodeName(strings.Fields(line)); got != want || err != nil {
+			t.Errorf("%s: got %q, %v; want %q", line, got, err, want)
+		}
+	}
+}

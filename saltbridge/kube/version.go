@@ -57,3 +57,8 @@ func CheckSkew(kubeletVersion, serverVersion string) error {
 	}
 	return fmt.Errorf("%w: kubelet %s is %s the API server, %s", ErrSkew, kubeletVersion, problem, serverVersion)
 }
+
+func olderThan(server string, major, minor uint) bool {
+	parsed, err := version.ParseGeneric(server)
+	return err == nil && parsed.LessThan(version.MajorMinor(major, minor))
+}

@@ -3,10 +3,7 @@ package ops
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
-
-	"k8s.io/apimachinery/pkg/labels"
 
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/op"
@@ -34,34 +31,6 @@ func (g *drainGrace) DecodeArg(value any) error {
 		return nil
 	}
 	return op.DecodeValue(value, &g.Period)
-}
-
-// labelSelector is checked text in kubectl's syntax.
-type labelSelector string
-
-func (*labelSelector) ArgType() string { return "label selector, or map of labels" }
-
-func (s *labelSelector) DecodeArg(value any) error {
-	var selector labels.Selector
-	var err error
-	if _, isMap := value.(map[string]any); isMap {
-		var set map[string]string
-		if err := op.DecodeValue(value, &set); err != nil {
-			return err
-		}
-		selector, err = labels.ValidatedSelectorFromSet(set)
-	} else {
-		var terms []string
-		if err := op.DecodeValue(value, &terms); err != nil {
-			return err
-		}
-		selector, err = labels.Parse(strings.TrimPrefix(strings.Join(terms, ","), "\ufeff"))
-	}
-	if err != nil {
-		return fmt.Errorf("want a label selector such as app=web,tier!=db: %w", err)
-	}
-	*s = labelSelector(selector.String())
-	return nil
 }
 
 func drainOp(h *Host) *op.Operation {

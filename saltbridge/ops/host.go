@@ -1,4 +1,5 @@
-// Package ops is the catalogue: every operation, one file per family.
+// Package ops is the catalogue: each operation's declaration, and the glue to
+// its drivers. families.go lists them.
 package ops
 
 import (

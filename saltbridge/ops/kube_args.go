@@ -3,8 +3,11 @@ package ops
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/op"
@@ -40,4 +43,32 @@ func kubeError(err error) error {
 		return err
 	}
 	return &op.Error{Code: code, Err: err}
+}
+
+// labelSelector is checked text in kubectl's syntax.
+type labelSelector string
+
+func (*labelSelector) ArgType() string { return "label selector, or map of labels" }
+
+func (s *labelSelector) DecodeArg(value any) error {
+	var selector labels.Selector
+	var err error
+	if _, isMap := value.(map[string]any); isMap {
+		var set map[string]string
+		if err := op.DecodeValue(value, &set); err != nil {
+			return err
+		}
+		selector, err = labels.ValidatedSelectorFromSet(set)
+	} else {
+		var terms []string
+		if err := op.DecodeValue(value, &terms); err != nil {
+			return err
+		}
+		selector, err = labels.Parse(strings.TrimPrefix(strings.Join(terms, ","), "\ufeff"))
+	}
+	if err != nil {
+		return fmt.Errorf("want a label selector such as app=web,tier!=db: %w", err)
+	}
+	*s = labelSelector(selector.String())
+	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"saltbridge/saltbridge/kube"
-	"saltbridge/saltbridge/netfilter"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/systemd"
 )
@@ -55,22 +53,6 @@ func (p *probeArg) DecodeArg(value any) error {
 	p.Probe = systemd.Probe{HTTP: keys.HTTP, Insecure: !keys.VerifySSL, TCP: keys.TCP, Command: keys.Command, Timeout: keys.Timeout}
 	return p.Validate()
 }
-
-var unitCodes = map[error]op.Code{
-	systemd.ErrUnavailable:  op.Unavailable,
-	systemd.ErrNoUnit:       op.NotFound,
-	systemd.ErrUnusable:     op.Refused,
-	systemd.ErrFailed:       op.Unhealthy,
-	systemd.ErrForeign:      op.Conflict,
-	systemd.ErrBadHook:      op.BadArgument,
-	systemd.ErrHookFailed:   op.ExitStatus,
-	netfilter.ErrTaken:      op.Conflict,
-	netfilter.ErrNoIptables: op.Unavailable,
-	netfilter.ErrNoAddress:  op.NotFound,
-	kube.ErrSkew:            op.Refused,
-}
-
-func unitLock(unit string) []string { return []string{"unit:" + unit} }
 
 func serviceOps(h *Host) []*op.Operation {
 	declare := func(info op.Info) *op.Operation {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"strings"
 
 	"saltbridge/saltbridge/op"
@@ -50,28 +49,9 @@ func (s *serviceSurvey) launchChange() map[string]any {
 	return nil
 }
 
-func (h *Host) unitLedger() systemd.Ledger {
-	return systemd.Ledger{Dir: filepath.Join(h.Config.StateDir, "units")}
-}
-
 // foresees reports whether the call is a dry run of a Salt state. What it
 // misses may then be the work of an earlier state, which was only predicted.
 func foresees(call *op.Call) bool { return call.Test && call.StateID != "" }
-
-// planWithSystemd gives a plan a connection that lasts until its release.
-func planWithSystemd(ctx context.Context, plan func(*systemd.Manager) (*op.Plan, error)) (*op.Plan, error) {
-	manager, err := systemd.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	planned, err := plan(manager)
-	if err != nil {
-		manager.Close()
-		return nil, err
-	}
-	planned.Release = manager.Close
-	return planned, nil
-}
 
 func (j *serviceJob) plan(ctx context.Context) (*op.Plan, error) {
 	return planWithSystemd(ctx, func(manager *systemd.Manager) (*op.Plan, error) {

@@ -99,22 +99,6 @@ func (h *Host) recoverService(ctx context.Context, call *op.Call, recorded op.Fa
 	return finish(manager, nil)
 }
 
-// adoptLaunch finishes a dead job's launch, if systemd ever got it.
-func adoptLaunch(ctx context.Context, unit, previous string, finish func(*systemd.Manager, *systemd.Launch) (op.Result, error)) (op.Result, error) {
-	manager, err := systemd.Connect(ctx)
-	if err != nil {
-		return op.Result{}, err
-	}
-	defer manager.Close()
-	launch := &systemd.Launch{Previous: previous}
-	if began, err := manager.AwaitLaunch(ctx, unit, launch); err != nil {
-		return op.Result{}, err
-	} else if !began {
-		return op.Result{}, op.ErrUndone
-	}
-	return finish(manager, launch)
-}
-
 func serviceData(s systemd.Status, started bool) map[string]any {
 	return map[string]any{"unit": s.Unit, "state": s.ActiveState, "pid": s.MainPID, "invocation": s.Invocation, "started": started}
 }

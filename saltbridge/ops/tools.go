@@ -200,3 +200,12 @@ func (t *hostTool) files(ctx context.Context, from *image.Image, style fileStyle
 	set.entries[0].Path = t.Name
 	return set, nil
 }
+
+// sameSpelling gives one spelling to all ways of writing an image.
+func sameSpelling(reference string) (string, error) {
+	parsed, err := image.ParseReference(reference)
+	if err != nil {
+		return "", err
+	}
+	return parsed.String(), nil
+}

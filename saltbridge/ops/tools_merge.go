@@ -3,8 +3,6 @@ package ops
 import (
 	"fmt"
 	"reflect"
-
-	"saltbridge/saltbridge/image"
 )
 
 // mergeTools drops each tool that repeats an earlier one, and refuses two that
@@ -24,13 +22,4 @@ func mergeTools[T any](tools []T, nameOf func(T) string) ([]T, error) {
 		}
 	}
 	return merged, nil
-}
-
-// sameSpelling gives one spelling to all ways of writing an image.
-func sameSpelling(reference string) (string, error) {
-	parsed, err := image.ParseReference(reference)
-	if err != nil {
-		return "", err
-	}
-	return parsed.String(), nil
 }

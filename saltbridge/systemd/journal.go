@@ -3,17 +3,12 @@ package systemd
 import (
 	"context"
 	"fmt"
-	"os/exec"
-	"strings"
-	"syscall"
 	"time"
 )
 
 const (
 	journalLines   = "30"
 	journalTimeout = 10 * time.Second
-	// outputLimit is how much of the end of a program's output is kept.
-	outputLimit = 16 << 10
 )
 
 // Journal returns the unit's last lines of this boot, and with a time those
@@ -40,29 +35,4 @@ func withJournal(err error, lines string) error {
 		return err
 	}
 	return fmt.Errorf("%w\nIts last journal lines:\n%s", err, lines)
-}
-
-// Output runs a program, and returns the end of what it printed. When ctx
-// ends, the program is killed with all that it started.
-func Output(ctx context.Context, program string, args ...string) (string, error) {
-	var output tail
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stdout, cmd.Stderr = &output, &output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second
-	err := cmd.Run()
-	if cmd.ProcessState != nil && cmd.ProcessState.Success() {
-		// Even if a child that it left behind keeps the output open.
-		err = nil
-	}
-	return strings.TrimSpace(strings.ToValidUTF8(string(output), "\uFFFD")), err
-}
-
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	*t = append(*t, p...)
-	*t = (*t)[max(0, len(*t)-outputLimit):]
-	return len(p), nil
 }
