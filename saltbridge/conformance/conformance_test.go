@@ -26,7 +26,7 @@ func TestReadLog(t *testing.T) {
 			FailedSpecs: []string{"[sig-network] DNS resolves", "[sig-apps] Job ends"}},
 		ginkgo2Log: {Verdict: Failed, Ran: 1, Total: 2, Failed: 1, Pending: 1, FailedSpecs: []string{"[sig-node] Pods start"}},
 	} {
-		got, err := ReadLog(strings.NewReader(log))
+		got, err := readLog(strings.NewReader(log))
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Errorf("%q: %v\n%s", log, err, diff)
 		}
@@ -50,7 +50,7 @@ func TestFault(t *testing.T) {
 		{"Ran 1 of 1 Spec in 0 seconds\nexpected Test Suite Passed\n", 0, "no verdict"},
 		{"Ran 1 of 1 Spec in 0 seconds\n" + strings.Repeat("x", longestLine) + "Test Suite Passed\n", 0, "no verdict"},
 	} {
-		report, err := ReadLog(strings.NewReader(c.log))
+		report, err := readLog(strings.NewReader(c.log))
 		if got := report.Fault(c.code); err != nil || !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%.200q with code %d gave %q, %v; want %q", c.log, c.code, got, err, c.want)
 		}
@@ -103,7 +103,7 @@ func FuzzReadLog(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, log string) {
-		report, err := ReadLog(strings.NewReader(log))
+		report, err := readLog(strings.NewReader(log))
 		if err != nil {
 			t.Fatal(err)
 		}

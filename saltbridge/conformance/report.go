@@ -52,9 +52,9 @@ var (
 	failureLine = regexp.MustCompile(`^\[(?i:fail|panic!|panicked!|timeout\.\.\.|timedout|interrupted|aborted)\] +(.+)`)
 )
 
-// ReadLog reads the suite's output in constant memory. A sign of failure
+// readLog reads the suite's output in constant memory. A sign of failure
 // outweighs any sign of success, before or after it.
-func ReadLog(log io.Reader) (Report, error) {
+func readLog(log io.Reader) (Report, error) {
 	report := Report{FailedSpecs: []string{}}
 	lines := bufio.NewReaderSize(log, longestLine)
 	inSummary, continued := false, false

@@ -28,7 +28,7 @@ func Gather(dir, stdout, stderr string) (Report, error) {
 		return Report{}, fmt.Errorf("cannot read the suite's log: %w", err)
 	}
 	defer log.Close()
-	report, err := ReadLog(log)
+	report, err := readLog(log)
 	// The log decorates the names, and lists none when the suite crashed.
 	if names := junitFailures(results.FS()); len(names) > 0 {
 		report.FailedSpecs = names

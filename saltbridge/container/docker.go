@@ -39,7 +39,7 @@ func (d *dockerEngine) find(ctx context.Context, run *Run) (string, error) {
 		return id, nil
 	}
 	found, err := d.api.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(
-		filters.Arg("label", instanceLabel+"="+run.Instance), filters.Arg("label", runLabel+"="+run.Name))})
+		filters.Arg("label", InstanceLabel+"="+run.Instance), filters.Arg("label", RunLabel+"="+run.Name))})
 	if err != nil {
 		return "", err
 	}

@@ -19,11 +19,11 @@ var (
 	ErrLost = errors.New("its outcome is unknown, and it was not repeated")
 )
 
-// The labels on each container.
+// The labels on each container, and on each pod.
 const (
-	instanceLabel = "saltbridge.instance"
-	jobLabel      = "saltbridge.job"
-	runLabel      = "saltbridge.run"
+	InstanceLabel = "saltbridge.instance"
+	JobLabel      = "saltbridge.job"
+	RunLabel      = "saltbridge.run"
 )
 
 // Engine is Docker or containerd, for one run. Each step may be repeated, by
@@ -100,7 +100,7 @@ func NewName() string { return "saltbridge-" + strings.ToLower(rand.Text()[:16])
 func (r *Run) labels(spec *Spec) map[string]string {
 	labels := map[string]string{}
 	maps.Copy(labels, spec.Labels)
-	labels[instanceLabel], labels[jobLabel], labels[runLabel] = r.Instance, r.Job, r.Name
+	labels[InstanceLabel], labels[JobLabel], labels[RunLabel] = r.Instance, r.Job, r.Name
 	return labels
 }
 

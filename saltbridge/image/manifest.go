@@ -40,7 +40,7 @@ func Identify(ctx context.Context, root ocispec.Descriptor, platform Platform, f
 			continue
 		}
 		// An index that names the platform is believed, as runtimes do.
-		if descriptor.Platform == nil || !Suits(*descriptor.Platform, platform) {
+		if descriptor.Platform == nil || !suits(*descriptor.Platform, platform) {
 			var built Platform
 			if err := fetchJSON(ctx, fetch, document.Config, false, &built); err != nil {
 				return Identity{}, err
@@ -60,7 +60,7 @@ func Identify(ctx context.Context, root ocispec.Descriptor, platform Platform, f
 
 // CheckPlatform returns ErrNotFound unless an image built for have suits want.
 func CheckPlatform(have, want Platform) error {
-	if Suits(have, want) {
+	if suits(have, want) {
 		return nil
 	}
 	return Errorf(ErrNotFound, "it is built for %s, not for %s", FormatPlatform(have), FormatPlatform(want))
@@ -93,7 +93,7 @@ func pickPlatform(manifests []ocispec.Descriptor, want Platform) (ocispec.Descri
 	order := platforms.Only(want)
 	for _, candidate := range manifests {
 		switch have := candidate.Platform; {
-		case have != nil && !Suits(*have, want):
+		case have != nil && !suits(*have, want):
 			if have.OS != "unknown" { // build attestations
 				others = append(others, FormatPlatform(*have))
 			}

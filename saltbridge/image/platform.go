@@ -26,10 +26,10 @@ func ParsePlatform(text string) (Platform, error) {
 // FormatPlatform is the inverse of ParsePlatform.
 func FormatPlatform(platform Platform) string { return platforms.Format(platform) }
 
-// Suits reports whether an image built for have serves want: the same
+// suits reports whether an image built for have serves want: the same
 // architecture, in the same or an older variant. An image that names no
 // architecture suits all.
-func Suits(have, want Platform) bool {
+func suits(have, want Platform) bool {
 	if have.Architecture == "" {
 		return true
 	}

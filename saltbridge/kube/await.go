@@ -12,25 +12,25 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// Resource is a typed client whose lists are L, as in API.CoreV1().Nodes().
-type Resource[L runtime.Object] interface {
+// watchable is a typed client whose lists are L, as in API.CoreV1().Nodes().
+type watchable[L runtime.Object] interface {
 	List(context.Context, metav1.ListOptions) (L, error)
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// Named selects the one object of that name.
-func Named(name string) metav1.ListOptions {
+// byName selects the one object of that name.
+func byName(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
-// Await calls done with all the objects that match, in order of namespace and
+// await calls done with all the objects that match, in order of namespace and
 // name: at once, and again after each change, until it returns true or an
-// error. Whenever the watch breaks, Await lists afresh, so it outlasts a
+// error. Whenever the watch breaks, await lists afresh, so it outlasts a
 // restart of the API server. When ctx ends it returns ctx's error.
-func Await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource Resource[L], match metav1.ListOptions, done func([]T) (bool, error)) error {
+func await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource watchable[L], match metav1.ListOptions, done func([]T) (bool, error)) error {
 	for {
 		var list L
-		err := c.Retry(ctx, func() (err error) {
+		err := c.retry(ctx, func() (err error) {
 			list, err = resource.List(ctx, match)
 			return err
 		})

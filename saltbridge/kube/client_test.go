@@ -129,7 +129,7 @@ func TestAwaitListsAfreshWhenTheWatchExpires(t *testing.T) {
 		}
 	})
 	var views []string
-	err := Await(t.Context(), client, client.API.CoreV1().Nodes(), Named("any"), func(nodes []*corev1.Node) (bool, error) {
+	err := await(t.Context(), client, client.API.CoreV1().Nodes(), byName("any"), func(nodes []*corev1.Node) (bool, error) {
 		var view string
 		for _, node := range nodes {
 			view += node.Name

@@ -73,7 +73,7 @@ func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, p
 	running, end := context.WithCancelCause(ctx)
 	d := &drain{evictor: evictor, node: node, progress: progress, end: end, known: map[types.UID]*drainedPod{}, arrivals: map[types.UID]int{}}
 	d.workers.Go(func() { d.watchCordon(running) })
-	err = Await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
+	err = await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		return false, d.observe(running, pods)
 	})
 	end(err)
@@ -95,7 +95,7 @@ func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, p
 // watchCordon gives up quietly for a user who may not list nodes, whose drain
 // has confirmCordon alone.
 func (d *drain) watchCordon(ctx context.Context) {
-	err := Await(ctx, d.client, d.client.API.CoreV1().Nodes(), Named(d.node), func(nodes []*corev1.Node) (bool, error) {
+	err := await(ctx, d.client, d.client.API.CoreV1().Nodes(), byName(d.node), func(nodes []*corev1.Node) (bool, error) {
 		return len(nodes) == 1 && !nodes[0].Spec.Unschedulable, nil
 	})
 	if err == nil {

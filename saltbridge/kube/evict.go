@@ -38,7 +38,7 @@ func (c *Client) newEvictor(ctx context.Context, options DrainOptions) (evictor,
 func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason string)) error {
 	for interval := retryInterval; ; interval = min(2*interval, longestEvictionPause) {
 		var obstacle string
-		err := e.client.Retry(ctx, func() error {
+		err := e.client.retry(ctx, func() error {
 			err := e.request(ctx, pod)
 			if obstacle = evictionObstacle(err); obstacle != "" || apierrors.IsNotFound(err) {
 				return nil

@@ -24,14 +24,8 @@ import (
 	"saltbridge/saltbridge/image"
 )
 
-const (
-	instanceLabel = "saltbridge.instance"
-	jobLabel      = "saltbridge.job"
-	runLabel      = "saltbridge.run"
-
-	// longestGrace keeps a removal within the time that a clean-up may take.
-	longestGrace = 30
-)
+// longestGrace keeps a removal within the time that a clean-up may take.
+const longestGrace = 30
 
 // PodRun is one run of a pod: all that is needed to find it again, and no secret.
 type PodRun struct {
@@ -56,7 +50,7 @@ func (r *PodRun) Stamp(pod *corev1.Pod, label, job string) {
 		r.Containers = append(r.Containers, each.Name)
 	}
 	pod.Namespace, pod.Name, pod.GenerateName = r.Namespace, r.Name, ""
-	pod.Labels = labels.Merge(labels.Merge(pod.Labels, r.labels()), labels.Set{jobLabel: strings.Trim(job, "._-")})
+	pod.Labels = labels.Merge(labels.Merge(pod.Labels, r.labels()), labels.Set{container.JobLabel: strings.Trim(job, "._-")})
 	if r.PullSecret {
 		pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: r.Name})
 	}
@@ -72,11 +66,13 @@ func LimitLifetime(pod *corev1.Pod, timeout time.Duration) {
 
 func (r PodRun) String() string { return r.Namespace + "/" + r.Name }
 
-func (r PodRun) labels() labels.Set { return labels.Set{instanceLabel: r.Instance, runLabel: r.ID} }
+func (r PodRun) labels() labels.Set {
+	return labels.Set{container.InstanceLabel: r.Instance, container.RunLabel: r.ID}
+}
 
 // match leaves out a debugging copy of the pod, which may carry its labels.
 func (r PodRun) match() metav1.ListOptions {
-	match := Named(r.Name)
+	match := byName(r.Name)
 	match.LabelSelector = r.labels().String()
 	return match
 }
@@ -109,7 +105,7 @@ func (c *Client) createPod(ctx context.Context, pod *corev1.Pod, dryRun ...strin
 
 // createOnce takes an object that exists as the work of an earlier attempt.
 func (c *Client) createOnce(ctx context.Context, create func() error) error {
-	if err := c.Retry(ctx, create); !apierrors.IsAlreadyExists(err) {
+	if err := c.retry(ctx, create); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
 	return nil
@@ -166,7 +162,7 @@ func (c *Client) tieSecretToPod(ctx context.Context, run PodRun) {
 // SavePodLog writes one container's log to a file.
 func (c *Client) SavePodLog(ctx context.Context, run PodRun, containerName, path string) (container.Output, error) {
 	var stream io.ReadCloser
-	err := c.Retry(ctx, func() (err error) {
+	err := c.retry(ctx, func() (err error) {
 		stream, err = c.API.CoreV1().Pods(run.Namespace).GetLogs(run.Name, &corev1.PodLogOptions{Container: containerName}).Stream(ctx)
 		return err
 	})
@@ -181,7 +177,7 @@ func (c *Client) SavePodLog(ctx context.Context, run PodRun, containerName, path
 func (c *Client) RemovePod(ctx context.Context, run PodRun) error {
 	var secretErr error
 	if run.PullSecret {
-		secretErr = c.Retry(ctx, func() error {
+		secretErr = c.retry(ctx, func() error {
 			return unlessGone(c.API.CoreV1().Secrets(run.Namespace).Delete(ctx, run.Name, metav1.DeleteOptions{}))
 		})
 	}
@@ -189,7 +185,7 @@ func (c *Client) RemovePod(ctx context.Context, run PodRun) error {
 		secretErr = fmt.Errorf("cannot remove the pull secret %s: %w", run, secretErr)
 	}
 	pods, asked := c.API.CoreV1().Pods(run.Namespace), int64(math.MaxInt64)
-	podErr := Await(ctx, c, pods, run.match(), func(found []*corev1.Pod) (bool, error) {
+	podErr := await(ctx, c, pods, run.match(), func(found []*corev1.Pod) (bool, error) {
 		if len(found) == 0 {
 			return true, nil
 		}
@@ -199,7 +195,7 @@ func (c *Client) RemovePod(ctx context.Context, run PodRun) error {
 		}
 		asked = grace
 		deletion := metav1.DeleteOptions{GracePeriodSeconds: &grace, Preconditions: metav1.NewUIDPreconditions(string(found[0].UID))}
-		return false, c.Retry(ctx, func() error { return unlessGone(pods.Delete(ctx, run.Name, deletion)) })
+		return false, c.retry(ctx, func() error { return unlessGone(pods.Delete(ctx, run.Name, deletion)) })
 	})
 	if podErr != nil {
 		podErr = fmt.Errorf("cannot remove pod %s: %w", run, podErr)

@@ -42,7 +42,7 @@ type PodState struct {
 // cannot all succeed. The main container's exit code is judged by accept.
 func (c *Client) AwaitPod(ctx context.Context, run PodRun, accept func(exitCode int) bool, progress func(PodState)) (PodState, error) {
 	var state PodState
-	err := Await(ctx, c, c.API.CoreV1().Pods(run.Namespace), run.match(), func(pods []*corev1.Pod) (bool, error) {
+	err := await(ctx, c, c.API.CoreV1().Pods(run.Namespace), run.match(), func(pods []*corev1.Pod) (bool, error) {
 		if len(pods) == 0 {
 			return false, fmt.Errorf("%w, or a crash kept it from being created", ErrPodGone)
 		}

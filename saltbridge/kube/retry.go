@@ -17,10 +17,10 @@ import (
 // retryInterval bounds how late a wait notices that the API server is back.
 const retryInterval = 250 * time.Millisecond
 
-// Retry repeats attempt while the API server is down or starting, until ctx
+// retry repeats attempt while the API server is down or starting, until ctx
 // ends. An attempt whose answer was lost may have taken effect, so it must be
 // safe to repeat.
-func (c *Client) Retry(ctx context.Context, attempt func() error) error {
+func (c *Client) retry(ctx context.Context, attempt func() error) error {
 	var outage error
 	wasReady := false
 	for {

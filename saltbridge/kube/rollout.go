@@ -128,7 +128,7 @@ func (r Rollouts) gather(watches []*rolloutWatch) ([]RolloutStatus, error) {
 func (c *Client) watchRollouts(ctx context.Context, which Rollouts, workload Workload, see func([]RolloutStatus)) error {
 	match := metav1.ListOptions{LabelSelector: which.Selector}
 	if workload.Name != "" {
-		match = Named(workload.Name)
+		match = byName(workload.Name)
 	}
 	switch apps := c.API.AppsV1(); workload.Kind {
 	case kindDaemonSet:
@@ -140,10 +140,10 @@ func (c *Client) watchRollouts(ctx context.Context, which Rollouts, workload Wor
 	}
 }
 
-func watchStatuses[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource Resource[L], match metav1.ListOptions,
+func watchStatuses[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource watchable[L], match metav1.ListOptions,
 	statusOf func(T) RolloutStatus, see func([]RolloutStatus),
 ) error {
-	return Await(ctx, c, resource, match, func(objects []T) (bool, error) {
+	return await(ctx, c, resource, match, func(objects []T) (bool, error) {
 		statuses := make([]RolloutStatus, len(objects))
 		for i, object := range objects {
 			statuses[i] = statusOf(object)

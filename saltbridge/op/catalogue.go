@@ -32,7 +32,7 @@ func (c Catalogue) Find(function string) (*Operation, error) {
 			return nil, Errorf(UnknownFunction, "%q is a state; its function is %q", function, operation.Function)
 		}
 	}
-	return nil, Errorf(UnknownFunction, "unknown function %.80q%s", function, Suggest(function, slices.Sorted(maps.Keys(c))))
+	return nil, Errorf(UnknownFunction, "unknown function %.80q%s", function, suggest(function, slices.Sorted(maps.Keys(c))))
 }
 
 // Sorted lists the operations by function name.
@@ -42,9 +42,9 @@ func (c Catalogue) Sorted() []*Operation {
 	})
 }
 
-// Suggest returns `; did you mean "x"?` for the nearest of the names, or
+// suggest returns `; did you mean "x"?` for the nearest of the names, or
 // nothing when none is near.
-func Suggest(word string, names []string) string {
+func suggest(word string, names []string) string {
 	const longestWord = 64
 	if len(word) > longestWord {
 		return ""

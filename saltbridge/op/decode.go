@@ -73,7 +73,7 @@ func checkKeys(where string, raw map[string]any, fields []Field) error {
 		if _, ok := findField(fields, key); ok {
 			continue
 		}
-		suggestion := Suggest(key, namesOf(fields))
+		suggestion := suggest(key, namesOf(fields))
 		if where != "" && slices.ContainsFunc(fields, func(f Field) bool { return f.Secret }) {
 			// YAML makes a key of "password:text", and of what follows a comma in a password.
 			return at(where, fmt.Errorf("has a key that is not among %s (%s)%s", strings.Join(namesOf(fields), ", "), MapAdvice, suggestion))

@@ -35,7 +35,7 @@ func (m *Manager) Await(ctx context.Context, goal Goal) (Status, error) {
 	w := waiter{Goal: goal, manager: m, runs: map[string]bool{}}
 	status, err := m.poll(ctx, goal.Unit, goal.Progress, func(s Status) (string, error) { return w.judge(ctx, s) })
 	if err != nil {
-		err = withJournal(err, Journal(ctx, goal.Unit, time.Time{}))
+		err = withJournal(err, readJournal(ctx, goal.Unit, time.Time{}))
 	}
 	return status, err
 }

@@ -181,7 +181,7 @@ func (hs Hooks) Await(ctx context.Context, unit string, launch *Launch, progress
 		return "", nil
 	})
 	if launch != nil && launch.Began(status) || launch == nil && err != nil {
-		output = Journal(ctx, unit, status.began)
+		output = readJournal(ctx, unit, status.began)
 	}
 	if err != nil {
 		return output, withJournal(err, output)

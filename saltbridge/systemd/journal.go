@@ -11,9 +11,9 @@ const (
 	journalTimeout = 10 * time.Second
 )
 
-// Journal returns the unit's last lines of this boot, and with a time those
+// readJournal returns the unit's last lines of this boot, and with a time those
 // since then. It also works once ctx has ended, when they are needed most.
-func Journal(ctx context.Context, unit string, since time.Time) string {
+func readJournal(ctx context.Context, unit string, since time.Time) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), journalTimeout)
 	defer cancel()
 	// A unit's last words may still be on their way. Without the sync there
