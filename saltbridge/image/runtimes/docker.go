@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/containerd/errdefs"
 	dockerimage "github.com/docker/docker/api/types/image"
@@ -17,9 +17,7 @@ import (
 // Docker is the Docker engine.
 type Docker struct {
 	options Options
-
-	mu     sync.Mutex
-	client *client.Client
+	client  atomic.Pointer[client.Client]
 }
 
 // Name implements Runtime.
@@ -28,26 +26,34 @@ func (d *Docker) Name() image.Via { return image.ViaDocker }
 // Connect returns the shared client once the engine has answered. The caller
 // does not close it.
 func (d *Docker) Connect(ctx context.Context) (*client.Client, error) {
-	engine, err := d.sharedClient()
-	if err == nil {
-		short, cancel := context.WithTimeout(ctx, answerTimeout)
-		defer cancel()
-		_, err = engine.Ping(short)
-	}
+	engine, err := d.connect(ctx)
 	if err != nil {
 		return nil, unreachable(ctx, "Docker", d.options.DockerHost, err)
 	}
 	return engine, nil
 }
 
-func (d *Docker) sharedClient() (_ *client.Client, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.client == nil {
-		d.client, err = client.NewClientWithOpts(
-			client.WithTLSClientConfigFromEnv(), client.WithHost(d.options.DockerHost), client.WithAPIVersionNegotiation())
+func (d *Docker) connect(ctx context.Context) (*client.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	if engine := d.client.Load(); engine != nil {
+		_, err := engine.Ping(ctx)
+		return engine, err
 	}
-	return d.client, err
+	engine, err := client.NewClientWithOpts(
+		client.WithTLSClientConfigFromEnv(), client.WithHost(d.options.DockerHost), client.WithAPIVersionNegotiation())
+	if err != nil {
+		return nil, err
+	}
+	answer, err := engine.Ping(ctx)
+	if err == nil {
+		// A client reads its version without a lock, so it is shared only once that is settled.
+		engine.NegotiateAPIVersionPing(answer)
+	}
+	if err != nil || !d.client.CompareAndSwap(nil, engine) {
+		_ = engine.Close()
+	}
+	return d.client.Load(), err
 }
 
 // Resolve implements image.Source.
