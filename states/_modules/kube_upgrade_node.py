@@ -152,7 +152,7 @@ def saved_pillar() -> dict[str, Any]:
     return _answer(_overrides_in(pillar))
 
 
-def stage(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
+def stage(overrides: dict[str, str], images: list[str], exclude: list[dict[str, str]]) -> dict[str, Any]:
     """
     Fetch every file and image that the upgrade will need.
 
@@ -163,7 +163,7 @@ def stage(overrides: dict[str, str], images: list[str]) -> dict[str, Any]:
         salt-run state.orchestrate kube_upgrade  # which calls this
     """
     changes = {}
-    for label, file in __salt__["kube_node.plan"](overrides)["files"].items():
+    for label, file in _included(__salt__["kube_node.plan"](overrides)["files"], exclude).items():
         args = file["args"]
         common, tools = _pick(args, _IMAGE_ARGS), args.get("tools", args)
         entries = [

@@ -221,7 +221,8 @@ def test_an_upgrade_stages_every_kind_of_tool_and_journals_no_login(site):
         done = site.node.run(["salt-call", "--out=json", f"kube_upgrade_node.{function}", *words])
         return json.loads(done.stdout)["local"]
 
-    assert call("stage", "{}", "[]")["changes"] == {"/new": "staged", image: "pulled"}
+    assert call("stage", "{}", "[]", '[{"sls": "kube_node.binaries"}]')["changes"] == {}
+    assert call("stage", "{}", "[]", "[]")["changes"] == {"/new": "staged", image: "pulled"}
     kubectl = site.registry.push("kubectl:1", images.Image([images.file("kubectl", "program")]))
     overrides = {"kubernetes_kubectl_image": kubectl}
     tags = call("survey", json.dumps(overrides), "[]", "[]")["data"]["tags"]

@@ -279,6 +279,7 @@ def test_a_node_that_is_not_confirmed_stays_cordoned(site):
     site.minions.failing = {("cmp1", "confirm")}
     assert "cmp1 stays cordoned" in site.upgrade()["comment"]
     assert site.minions.cordons == {"cmp1": "kube_upgrade"}
+    assert list(site.saved().nodes) == ["ctl1", "ctl2"]
 
 
 def test_the_target_is_known_although_a_killed_run_has_installed_the_control_nodes_files(site):

@@ -82,10 +82,20 @@ def _install(cluster: Cluster, node: Node) -> None:
 
 
 def _keep(cluster: Cluster, node: Node) -> None:
+    before = cluster.saved.nodes.get(node.minion, {})
     if cluster.pinned:
         with cluster.report.step(node.minion, "save") as changes:
             cluster.saved.save([node.minion], cluster.pinned)
             changes.update(cluster.pinned)
+    try:
+        _confirm(cluster, node)
+    except UpgradeError:
+        # Or a highstate would install on it what was not verified.
+        cluster.saved.reset(node.minion, before)
+        raise
+
+
+def _confirm(cluster: Cluster, node: Node) -> None:
     # A highstate that began before the save has the old images, and may have put them back.
     args = {"journal": NODE_JOURNAL, "kubelet": _kubelet_args(node, node.version)}
     if cluster.call(node, "confirm", "kube_upgrade_node.confirm", **args, idle=True)["data"]["busy"]:

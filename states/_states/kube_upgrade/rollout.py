@@ -42,7 +42,9 @@ def _carry_out(cluster: Cluster, migration: Migration | None) -> None:
         _run_conformance(cluster, "before")
     if minions := [node.minion for node in cluster.updated if node.reasons or migration]:
         with report.step(FLEET, "stage") as changes:
-            args = {"overrides": cluster.pinned, "images": settings.images}
+            # The migration installs Calico's files whatever the install slot leaves out.
+            exclude = [] if migration else settings.not_installed
+            args = {"overrides": cluster.pinned, "images": settings.images, "exclude": exclude}
             answers = cluster.fleet.call_all(minions, "kube_upgrade_node.stage", **args)
             changes.update(
                 {minion: answer["changes"] for minion, answer in answers.items() if answer["changes"]}

@@ -70,6 +70,13 @@ class SavedOverrides:
                 self.nodes[minion] = {**self.nodes.get(minion, {}), **overrides}
             self.write()
 
+    def reset(self, minion: str, overrides: Mapping[str, str]) -> None:
+        with self._writing:
+            self.nodes[minion] = dict(overrides)
+            if not overrides:
+                del self.nodes[minion]
+            self.write()
+
     def save_for_fleet(self, overrides: Mapping[str, str]) -> None:
         self.fleet = {**self.fleet, **overrides}
         rest = {
