@@ -4,6 +4,7 @@
 package op
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,10 +121,25 @@ func (o *Operation) CodeOf(err error) Code {
 	if errors.As(err, &coded) {
 		return coded.Code
 	}
-	for sentinel, code := range o.Codes {
-		if errors.Is(err, sentinel) {
-			return code
+	return cmp.Or(o.sentinelCode(err), CodeOf(err))
+}
+
+// sentinelCode takes the first of several joined errors as the cause, and
+// never depends on the order of the map.
+func (o *Operation) sentinelCode(err error) (found Code) {
+	var joined interface{ Unwrap() []error }
+	if errors.As(err, &joined) {
+		for _, part := range joined.Unwrap() {
+			found = cmp.Or(found, o.sentinelCode(part))
 		}
 	}
-	return CodeOf(err)
+	if found != "" {
+		return found
+	}
+	for sentinel, code := range o.Codes {
+		if errors.Is(err, sentinel) && (found == "" || code < found) {
+			found = code
+		}
+	}
+	return found
 }
