@@ -103,6 +103,8 @@ func (d *dockerEngine) signal(ctx context.Context, run *Run, name string) error 
 	return d.api.ContainerKill(ctx, id, name)
 }
 
+func (d *dockerEngine) keepsExit() bool { return true }
+
 func (d *dockerEngine) saveLogs(ctx context.Context, run *Run) error {
 	id, err := d.find(ctx, run)
 	if err != nil {

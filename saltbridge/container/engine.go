@@ -40,6 +40,8 @@ type Engine interface {
 	// wait returns when there is a reason to inspect again.
 	wait(ctx context.Context, run *Run) error
 	signal(ctx context.Context, run *Run, name string) error
+	// keepsExit reports whether inspect gives the exit until remove, even after a reboot.
+	keepsExit() bool
 	// saveLogs completes the run's log files, after the exit.
 	saveLogs(ctx context.Context, run *Run) error
 	// walk visits a path after saveLogs. A missing one is fs.ErrNotExist.

@@ -38,6 +38,8 @@ type Runner struct {
 	Leftover error
 	// unstarted is true once a created container is known never to have started.
 	unstarted bool
+	// justCreated is true while there is no need to ask the engine for the phase.
+	justCreated bool
 }
 
 // MayHaveRun is false only when the command is known not to have begun.
@@ -128,17 +130,17 @@ func (r *Runner) create(ctx context.Context, spec *Spec) error {
 	if err != nil {
 		return fmt.Errorf("cannot create the container: %w", err)
 	}
-	r.Run.Created = true
+	r.Run.Created, r.justCreated = true, true
 	return r.Save()
 }
 
-// await starts the container if that has not happened, and saves its exit.
+// await starts the container if that has not happened, and learns its exit for good.
 func (r *Runner) await(ctx context.Context) error {
 	patient, cancel := outlast(ctx, stepTimeout)
 	defer cancel()
 	return r.retry(ctx, func() error {
 		for r.Run.Exit == nil {
-			now, err := r.Engine.inspect(ctx, r.Run)
+			now, err := r.inspect(ctx)
 			switch {
 			case err != nil:
 				return fmt.Errorf("cannot inspect the container: %w", err)
@@ -146,6 +148,9 @@ func (r *Runner) await(ctx context.Context) error {
 				return fmt.Errorf("the engine no longer has the container: %w", ErrLost)
 			case now.phase == exited:
 				r.Run.Exit = &now.exit
+				if r.Engine.keepsExit() {
+					return nil
+				}
 				return r.Save()
 			case now.phase == created && r.Run.Stopped:
 				r.unstarted = true
@@ -163,6 +168,14 @@ func (r *Runner) await(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+func (r *Runner) inspect(ctx context.Context) (status, error) {
+	if r.justCreated && ctx.Err() == nil {
+		r.justCreated = false
+		return status{phase: created}, nil
+	}
+	return r.Engine.inspect(ctx, r.Run)
 }
 
 // stop ends a container whose time is up.

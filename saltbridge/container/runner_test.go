@@ -19,6 +19,8 @@ type fakeEngine struct {
 	starts     int
 	// endless keeps a started container running until it is signaled.
 	endless bool
+	// forgetful loses a container's exit with saveLogs, as containerd does.
+	forgetful bool
 	// step is called before and after each call that changes something.
 	step func()
 }
@@ -67,7 +69,15 @@ func (f *fakeEngine) signal(_ context.Context, run *Run, _ string) error {
 	return f.change(func() { *f.containers[run.Name] = status{exited, Exit{Code: 143}} })
 }
 
-func (f *fakeEngine) saveLogs(context.Context, *Run) error { return f.change(func() {}) }
+func (f *fakeEngine) keepsExit() bool { return !f.forgetful }
+
+func (f *fakeEngine) saveLogs(_ context.Context, run *Run) error {
+	return f.change(func() {
+		if f.forgetful {
+			*f.containers[run.Name] = status{phase: gone}
+		}
+	})
+}
 
 func (f *fakeEngine) remove(_ context.Context, run *Run) error {
 	return f.change(func() { delete(f.containers, run.Name) })
@@ -103,8 +113,14 @@ func canceled() context.Context {
 }
 
 func TestACrashAtAnyStepRunsTheCommandOnceOrProvablyNever(t *testing.T) {
+	t.Run("the engine keeps the exit", func(t *testing.T) { crashAtEachStep(t, false) })
+	t.Run("the engine forgets it", func(t *testing.T) { crashAtEachStep(t, true) })
+}
+
+func crashAtEachStep(t *testing.T, forgetful bool) {
 	for crashAt, crashed := 1, true; crashed; crashAt++ {
 		engine, saved, steps := newFakeEngine(), &Run{Name: "a"}, 0
+		engine.forgetful = forgetful
 		engine.step = func() {
 			if steps++; steps == crashAt {
 				panic("crash")

@@ -53,7 +53,7 @@ func (e *Engine) planAndApply(ctx context.Context, job *job, request *op.Request
 		return plan.Result, nil
 	}
 	// A plan that only waits has nothing to recover.
-	if len(plan.Changes) > 0 || request.Kind == op.Action {
+	if (len(plan.Changes) > 0 || request.Kind == op.Action) && !plan.RecordsFirst {
 		if err := e.beginApplying(job, nil); err != nil {
 			return op.Result{}, err
 		}

@@ -22,6 +22,9 @@ type Plan struct {
 	// A plan without Changes may have an Apply, to wait for something; a dry
 	// run of it reports success.
 	Apply func(ctx context.Context) (Result, error)
+	// RecordsFirst says that Apply calls Call.Record before it changes anything,
+	// which spares the job one synced write.
+	RecordsFirst bool
 	// Release, if set, is called once the plan is no longer needed, whether
 	// or not it was applied.
 	Release func()

@@ -123,6 +123,7 @@ func (h *Host) planContainer(ctx context.Context, call *op.Call, order container
 	if launch.placement.Fetches {
 		plan.Comment += " The image would be pulled first."
 	}
+	plan.RecordsFirst = !launch.placement.Fetches && !launch.placement.Unpacks && onceParts == nil && order.prepare == nil
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		held, err := launch.placement.Apply(ctx)
 		if err != nil {

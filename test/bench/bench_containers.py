@@ -11,7 +11,7 @@ from rig.engines import IMAGE, Engine
 from rig.netns import Namespace
 from rig.process import run, scratch, unique
 
-ROUNDS = 40
+ROUNDS = 100
 
 
 def peer(engine):

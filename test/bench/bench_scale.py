@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import statistics
 import tarfile
 import threading
 import time
@@ -22,6 +23,7 @@ from rig.process import scratch
 MEMORY_TARGET = 150 * MIB
 # Four times the size may take this many times as long, which allows for noise.
 LINEAR = 5
+ROUNDS = 3
 PIECE_MIB = 64
 
 
@@ -70,9 +72,18 @@ def sha256_of(pieces):
 
 
 def measure(make, size):
+    """Returns the median seconds and the most memory of several runs."""
+    with scratch("bench") as folder:
+        source, sha256 = make(folder / "image", size)
+        seconds, memory = zip(
+            *(extract(folder / "image", source, sha256) for _ in range(ROUNDS)), strict=True
+        )
+    return statistics.median(seconds), max(memory)
+
+
+def extract(layout, source, sha256):
     """Returns the seconds that a fresh daemon takes, and its most anonymous memory."""
     with scratch("bench") as folder, Daemon(folder / "daemon") as daemon:
-        source, sha256 = make(folder / "image", size)
         samples, finished = [], threading.Event()
 
         def sample():
@@ -85,7 +96,7 @@ def measure(make, size):
         sampler.start()
         start = time.perf_counter()
         try:
-            daemon.ok("extract", folder / "out", image=f"oci:{folder}/image", source=source)
+            daemon.ok("extract", folder / "out", image=f"oci:{layout}", source=source)
         finally:
             seconds = time.perf_counter() - start
             finished.set()
