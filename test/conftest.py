@@ -1,3 +1,6 @@
+import collections
+from pathlib import Path
+
 import pytest
 
 from rig.daemon import Daemon
@@ -21,6 +24,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(suite(item)))
     items.sort(key=lambda item: (*SLOW_SUITES, suite(item)).index(suite(item)))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Says once for each missing thing which suites it cost."""
+    skipped = collections.defaultdict(list)
+    for report in terminalreporter.stats.get("skipped", []):
+        skipped[report.longrepr[2].removeprefix("Skipped: ")].append(Path(report.fspath).parent.name)
+    for reason, suites in skipped.items():
+        terminalreporter.line(f"Skipped {len(suites)} in {', '.join(sorted(set(suites)))}: {reason}")
 
 
 @pytest.fixture
