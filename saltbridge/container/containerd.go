@@ -198,11 +198,11 @@ func (c *containerdEngine) removeTask(ctx context.Context, run *Run) error {
 	return endForgottenShim(ctx, run)
 }
 
-// isOutage includes what containerd answers while it shuts down: its requests
-// are canceled, and its connections to the shims closed.
 // The exit goes with the task, which saveLogs deletes.
 func (c *containerdEngine) keepsExit() bool { return false }
 
+// isOutage includes what containerd answers while it shuts down: its requests
+// are canceled, and its connections to the shims closed.
 func (c *containerdEngine) isOutage(err error) bool {
 	return errdefs.IsUnavailable(err) || errdefs.IsCanceled(err) || strings.Contains(err.Error(), "ttrpc: closed")
 }
