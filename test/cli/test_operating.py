@@ -1,16 +1,17 @@
 """The doctor, metrics, and a full disk."""
 
-import contextlib
 import json
 import re
+import select
+import socket
 import urllib.request
 
-import pytest
 import yaml
 
 from rig import images
 from rig.daemon import Daemon
-from rig.process import needs_root, run
+from rig.disk import fill, small_disk
+from rig.process import run
 
 
 def examine(daemon, *flags):
@@ -82,27 +83,18 @@ def test_metrics_are_off_until_asked_for(daemon):
     assert 'saltbridge_calls_total{function="job",outcome="not_found"} 1' in metrics
 
 
-@pytest.fixture
-def small_disk(short_tmp):
-    needs_root()
-    (short_tmp / "disk").mkdir()
-    run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", short_tmp / "disk"])
-    return short_tmp / "disk"
-
-
-def fill(disk):
-    with contextlib.suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
-        while filler.write(bytes(1 << 20)):
-            pass
-
-
-def test_cancel_and_prune_work_on_a_full_disk(short_tmp, small_disk, held):
+def test_cancel_and_prune_work_on_a_full_disk(short_tmp):
     layout = images.Image([images.file("tool", bytes(4 << 20))]).write_layout(short_tmp / "layout")
-    with Daemon(short_tmp / "daemon", {"state_dir": small_disk / "state"}) as daemon:
+    with (
+        small_disk(short_tmp, holds_state=True, mib=32) as (daemon, _, disk),
+        # A download that had begun could meet the full disk, fail, and free its space.
+        socket.create_server(("127.0.0.1", 0)) as silent,
+    ):
         daemon.ok("stage", "tool", files=[{"image": f"oci:{layout}", "source": "/tool"}])
-        job = daemon.cli("extract", short_tmp / "held", *held.words, "--async").stdout.strip()
-        held.reached()
-        fill(small_disk)
+        image = f"image=127.0.0.1:{silent.getsockname()[1]}/tool"
+        job = daemon.cli("extract", short_tmp / "held", image, "source=/tool", "--async").stdout.strip()
+        assert select.select([silent], [], [], 60)[0], "the job never came to the registry"
+        fill(disk)
         assert "saltbridge prune" in examine(daemon)[1]["free_space"]
         assert (
             daemon.call("extract", short_tmp / "tool", image=f"oci:{layout}", source="/tool").code
@@ -110,6 +102,6 @@ def test_cancel_and_prune_work_on_a_full_disk(short_tmp, small_disk, held):
         )
 
         assert daemon.ok("cancel", job).changes
-        fill(small_disk)
+        fill(disk)
         assert daemon.ok("prune").changes
-        daemon.ok("extract", short_tmp / "tool", **{**held.args, "image": f"oci:{layout}"}, test=True)
+        daemon.ok("extract", short_tmp / "tool", image=f"oci:{layout}", source="/tool", test=True)
