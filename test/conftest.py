@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from rig.daemon import Daemon
-from rig.held import HeldRegistry
 from rig.salt import SERIES, Minion
+from rig.shelf import HeldRegistry
 
 pytest_plugins = ["rig.fixtures"]
 pytest.register_assert_rewrite("rig.contract")

@@ -1,6 +1,5 @@
 import pytest
 
-from rig.daemon import Daemon
 from rig.process import scratch
 from rig.salt import SERIES, Minion
 
@@ -20,10 +19,3 @@ def minion(synced, daemon):
     synced.log_file.write_text("")
     yield synced
     synced.config = original
-
-
-@pytest.fixture
-def site(short_tmp, netns, docker):
-    """A daemon that reaches the registries and Docker. Override `daemon` with it."""
-    with Daemon(short_tmp / "daemon", {"docker_host": docker.host}, netns.prefix) as started:
-        yield started

@@ -2,10 +2,10 @@ import json
 import subprocess
 
 from rig.daemon import Daemon
-from rig.held import HeldRegistry
 from rig.master import Master
 from rig.process import Process
 from rig.salt import Minion
+from rig.shelf import HeldRegistry
 
 
 def test_progress_reaches_the_masters_event_bus(lan, short_tmp):

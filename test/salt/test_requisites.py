@@ -3,6 +3,7 @@
 import pytest
 
 from rig import images
+from rig.daemon import Daemon
 from rig.process import unique
 
 FORMULA = """
@@ -41,8 +42,9 @@ ON_NEW_BYTES = {"before", "tool", "watcher", "follower"}
 
 
 @pytest.fixture
-def daemon(site):
-    return site
+def daemon(short_tmp, netns, docker):
+    with Daemon(short_tmp / "daemon", {"docker_host": docker.host}, netns.prefix) as started:
+        yield started
 
 
 def tool(content, *more):
