@@ -16,6 +16,9 @@ NFPM_VERSION := 2.45.2
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
+# A cache shared with another checkout replays that one's findings, under its paths.
+export GOLANGCI_LINT_CACHE := $(TOOLS)/golangci-lint-cache
+
 .PHONY: help build generate demo test test-go test-suites test-cluster chaos fuzz bench lint tools dist install clean
 
 help: ## List the targets
