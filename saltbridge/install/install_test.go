@@ -128,7 +128,7 @@ func TestTwoSpellingsShareOneReceipt(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	h := newHost(t)
-	h.put(tree{"dir": "dir 755", "file": "file 644 x", "to-dir": "link dir", "dangling": "link nowhere"})
+	h.put(tree{"dir": "dir 755", "file": "file 644 x", "dangling": "link nowhere"})
 	h.must(unix.Mkfifo(h.path("pipe"), 0o600))
 	h.install("mine", "me", tree{"sub": "dir 755"})
 	h.put(tree{"mine/sub/theirs": "file 644 x"})
@@ -142,8 +142,6 @@ func TestRefusals(t *testing.T) {
 		{"file", tree{}, ErrRefused, "is a file, where a directory"},
 		{"file/tool", file("x"), ErrRefused, "file is not a directory"},
 		{"file/far/tool", file("x"), ErrRefused, "file is not a directory"},
-		{"to-dir", tree{}, ErrRefused, "is a link to the directory"},
-		{"to-dir", file("x"), ErrRefused, "is a link to the directory"},
 		{"dangling/tool", file("x"), ErrRefused, "nowhere, which does not exist"},
 		{"pipe", file("x"), ErrRefused, "device, pipe or socket"},
 		{"mine", tree{"sub": "file 644 x"}, ErrRefused, "holds other files"},

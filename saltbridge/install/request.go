@@ -165,12 +165,28 @@ func (w *wish) checkReplaceable(p place, want *State, isRoot bool) error {
 	case isRoot && now.is(File) && want.is(Dir) && !ours:
 		return failf(ErrRefused, "%s is a file, where a directory is wanted", p.path)
 	case isRoot && now.is(Symlink):
-		// Replacing a link such as /bin would hide all that it leads to.
-		if info, err := os.Stat(p.path); err == nil && info.IsDir() {
-			target, _ := filepath.EvalSymlinks(p.path)
-			return failf(ErrRefused, "%s is a link to the directory %s, and is neither followed nor replaced; name that directory, or remove the link", p.path, target)
-		}
+		return w.checkLink(p.path)
 	}
+	return nil
+}
+
+// layoutDirs hold the links that the system itself is found through, such as
+// /bin, /usr/sbin and /var/run.
+var layoutDirs = []string{"/", "/usr", "/usr/local", "/var"}
+
+// checkLink judges the replacing of a link, which hides all that it leads to.
+func (w *wish) checkLink(path string) error {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return nil
+	}
+	target, err := resolve(path)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(layoutDirs, filepath.Dir(path)) {
+		return failf(ErrRefused, "%s is a link to the directory %s, and replacing it would break the host; name that directory, or remove the link", path, target)
+	}
+	w.warnf("replacing the link %s hides the files of %s; to install beside them, keep the link or roll it back, and name that directory", path, target)
 	return nil
 }
 

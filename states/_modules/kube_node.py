@@ -184,11 +184,17 @@ def _files(values: Mapping[str, str], legacy: Mapping[str, Any]) -> dict[str, di
         plugins["image"] = values.get("kubernetes_hyperkube_image", "")
     plugins.update(_switched("files", "cni_plugins"))
     if plugins.get("image") and not _is_off("files", "cni_plugins"):
-        add("cni_plugins", "cni", "extract", plugins)
+        add("cni_plugins", "cni", "extract", {**plugins, "name": _real_folder(plugins["name"])})
 
     for folder in _section("tools"):
-        add(folder, "binaries", "install_tools", {**_section("tools", folder), "name": folder})
+        add(folder, "binaries", "install_tools", {**_section("tools", folder), "name": _real_folder(folder)})
     return files
+
+
+def _real_folder(name: Any) -> Any:
+    """A state would replace a link, and so hide what other owners keep in the folder."""
+    path = str(name).strip().rstrip("/")
+    return os.path.realpath(path) if os.path.islink(path) and os.path.isdir(path) else name
 
 
 def _unit(key: str, defaults: dict[str, Any], by_default: bool) -> dict[str, Any] | None:

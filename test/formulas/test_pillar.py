@@ -38,6 +38,15 @@ def destinations(plan):
     }
 
 
+def test_a_shared_folder_that_is_a_link_stays_one(node, tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+    folder = f"{tmp_path}/link/"
+    pillar = {"files": {"cni_plugins": {"image": "cni:1", "name": folder}}, "tools": {folder: {"tools": []}}}
+    files = node(kube_node=pillar).plan()["files"]
+    assert [file["args"]["name"] for file in files.values()] == [str(tmp_path / "real")] * 2
+
+
 @pytest.mark.parametrize("role", ["pool", "master"])
 @pytest.mark.parametrize("network", [EARLY, LATE], ids=["early", "late"])
 def test_both_layouts_give_the_files_of_the_old_formula(node, network, role):
