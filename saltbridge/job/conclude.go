@@ -21,6 +21,9 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 		e.Log.Info("left a job for the next daemon", "job", r.ID, "function", r.Function)
 		return
 	}
+	if errors.Is(end.err, op.ErrUndone) && len(r.AtRisk) > 0 {
+		end.Warnings = append(end.Warnings, untracked(e.bequeath(&r))...)
+	}
 	if errors.Is(end.err, op.ErrUndone) && errors.Is(context.Cause(ctx), errCanceled) {
 		// Its waiting caller would take that as leave to start it afresh.
 		end.err = errors.New("nothing of the job remains")
@@ -28,6 +31,11 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	operation := e.Catalogue[r.Function]
 	outcome := outcomeOf(ctx, operation, r, end)
 	scrubber.outcome(&outcome)
+	inherits := !outcome.Failed() && e.store.has(begunDir, r.reportKey())
+	if inherits {
+		err := e.inherit(&r, &outcome)
+		outcome.Warnings, inherits = append(outcome.Warnings, untracked(err)...), err == nil
+	}
 
 	// The changes that a "wait" returns are another job's.
 	changed := !r.Test && len(outcome.Changes) > 0 && e.kindOf(r.Function) != op.Query
@@ -37,17 +45,19 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	var reports string
 	if operation != nil && operation.Redelivers {
 		var err error
-		if reports, err = e.redeliver(&r, &outcome); err != nil {
-			outcome.Warnings = append(outcome.Warnings, "cannot keep track of unreported changes: "+err.Error())
-		}
+		reports, err = e.redeliver(&r, &outcome)
+		outcome.Warnings = append(outcome.Warnings, untracked(err)...)
 	}
 
 	job.writing.Lock()
 	r = job.snapshot()
-	r.Finished, r.Outcome, r.Reports, r.Facts = time.Now(), &outcome, reports, nil
+	r.Finished, r.Outcome, r.Reports, r.Facts, r.AtRisk = time.Now(), &outcome, reports, nil, nil
 	r.Undone, r.NotStopped = errors.Is(end.err, op.ErrUndone), errors.Is(end.err, op.ErrNotStopped)
 	if job.stored || changed {
 		job.stored = e.storeOutcome(&r)
+	}
+	if inherits && !r.Test {
+		outcome.Warnings = append(outcome.Warnings, untracked(e.forgetBegun(&r))...)
 	}
 	job.update(func(current *record) { *current = r })
 	job.writing.Unlock()
@@ -58,6 +68,14 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 		e.mu.Unlock()
 	}
 	e.announce(r, changed)
+}
+
+// untracked turns a failure of the bookkeeping into a warning.
+func untracked(err error) []string {
+	if err == nil {
+		return nil
+	}
+	return []string{"cannot keep track of unreported changes: " + err.Error()}
 }
 
 // storeOutcome reports whether the store can answer for the job from now on.

@@ -71,7 +71,7 @@ func Open(options Options) (*Engine, error) {
 	}
 	e.stopping, e.beginStop = context.WithCancel(context.Background())
 	var err error
-	for _, folder := range []string{openDir, finishedDir, aliasDir, keptDir, unreportedDir} {
+	for _, folder := range []string{openDir, finishedDir, aliasDir, keptDir, unreportedDir, begunDir} {
 		err = errors.Join(err, durable.MkdirAll(e.store.path(folder, "")))
 	}
 	if err == nil {

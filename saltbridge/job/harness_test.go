@@ -61,7 +61,11 @@ func (w *world) declare(info op.Info, recovers bool) *op.Operation {
 			return &op.Plan{}, nil
 		}
 		result := op.Result{Changes: map[string]any{args.Name: op.Change{Old: old, New: args.Value}}}
-		return &op.Plan{Result: result, Apply: func(ctx context.Context) (op.Result, error) {
+		var atRisk map[string]any
+		if info.Kind == op.State && !recovers {
+			atRisk = result.Changes
+		}
+		return &op.Plan{Result: result, AtRisk: atRisk, Apply: func(ctx context.Context) (op.Result, error) {
 			w.applied.Add(1)
 			if err := w.apply(ctx, call, args); err != nil {
 				return op.Result{}, err
@@ -94,6 +98,7 @@ func (w *world) start(adjust ...func(*Options)) process {
 	catalogue.Add(Operations(func() *Engine { return engine })...)
 	catalogue.Add(
 		w.declare(op.Info{Function: "set", Kind: op.State, Redelivers: true}, true),
+		w.declare(op.Info{Function: "mark", Kind: op.State}, false),
 		w.declare(op.Info{Function: "run", Kind: op.Action, JoinsByContent: true}, true),
 		w.declare(op.Info{Function: "poke", Kind: op.Action}, false),
 	)

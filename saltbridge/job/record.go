@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -29,6 +30,10 @@ type record struct {
 	// Applying is set before the job first acts.
 	Applying bool            `json:"applying,omitempty"`
 	Facts    json.RawMessage `json:"facts,omitempty"`
+	// AtRisk is that of op.Plan.
+	AtRisk Values `json:"at_risk,omitempty"`
+	// withoutTest is the fingerprint that a dry run would have as a real call.
+	withoutTest string
 
 	Finished time.Time `json:"finished,omitzero"`
 	Outcome  *Outcome  `json:"outcome,omitempty"`
@@ -44,6 +49,8 @@ type record struct {
 func (r *record) reportKey() string {
 	return digest(r.Function + "\x00" + r.Name + "\x00" + r.StateID)
 }
+
+func (r *record) realFingerprint() string { return cmp.Or(r.withoutTest, r.Fingerprint) }
 
 // joins reports whether a running job does all that r asks for. A watch that
 // fires in another Salt run stands for a change that the job may have missed.

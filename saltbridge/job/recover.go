@@ -25,6 +25,7 @@ const lastTurnTime = 10 * time.Second
 func (e *Engine) Recover() {
 	e.store.sweep(finishedDir, jobLock, e.locks)
 	e.store.sweep(unreportedDir, reportLock, e.locks)
+	e.store.sweep(begunDir, reportLock, e.locks)
 	logged := map[string]bool{}
 	e.adoptAll(logged)
 	e.workers.Go(func() {
@@ -153,7 +154,7 @@ func (e *Engine) settle(ctx context.Context, job *job) {
 		case operation.Recover != nil && r.Facts != nil:
 			return operation.Recover(ctx, call, op.Facts(r.Facts))
 		case operation.Recover != nil || operation.Kind == op.State:
-			// Whatever can be recovered records its facts before it acts.
+			// Before it records its facts, a job changes only what it has put at risk.
 			return op.Result{}, op.ErrUndone
 		}
 		return op.Result{}, op.ErrInterrupted

@@ -54,6 +54,12 @@ func (e *Engine) planAndApply(ctx context.Context, job *job, request *op.Request
 	}
 	// A plan that only waits has nothing to recover.
 	if (len(plan.Changes) > 0 || request.Kind == op.Action) && !plan.RecordsFirst {
+		atRisk, err := plainValues(plan.AtRisk)
+		if err != nil {
+			return op.Result{}, &op.Error{Code: op.Internal, Err: err}
+		}
+		newScrubber(request.Secrets).outcome(&Outcome{Changes: atRisk})
+		job.update(func(r *record) { r.AtRisk = atRisk })
 		if err := e.beginApplying(job, nil); err != nil {
 			return op.Result{}, err
 		}

@@ -14,13 +14,14 @@ import (
 )
 
 // The folders of the store. Each entry is named by a job's id, except in
-// unreportedDir. Only the holder of a job's lock writes its record.
+// unreportedDir and begunDir. Only the holder of a job's lock writes its record.
 const (
 	openDir       = "open"
 	finishedDir   = "finished"
 	aliasDir      = "aliases" // links from the id of a request to the job it joined
 	keptDir       = "kept"
 	unreportedDir = "unreported"
+	begunDir      = "begun"
 )
 
 // keptBytes bounds the history's logs. The newest job's are kept whatever their size.

@@ -162,15 +162,19 @@ func (e *Engine) newRecord(submission Submission, request *op.Request) (record, 
 	if err != nil {
 		return record{}, err
 	}
-	keyed := hmac.New(sha256.New, e.Dir.Key)
-	fmt.Fprintln(keyed, content, submission.Test)
+	fingerprint := func(test bool) string {
+		keyed := hmac.New(sha256.New, e.Dir.Key)
+		fmt.Fprintln(keyed, content, test)
+		return hex.EncodeToString(keyed.Sum(nil))
+	}
 	now := time.Now()
 	return record{
 		Format:      recordFormat,
 		ID:          canonicalID(submission.ID),
 		Function:    request.Function,
 		Name:        request.Name,
-		Fingerprint: hex.EncodeToString(keyed.Sum(nil)),
+		Fingerprint: fingerprint(submission.Test),
+		withoutTest: fingerprint(false),
 		StateID:     submission.StateID,
 		RunID:       submission.RunID,
 		Triggered:   submission.Triggered,

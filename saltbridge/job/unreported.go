@@ -29,11 +29,15 @@ type unreported struct {
 	Changes Values `json:"changes"`
 }
 
-// withUnreported calls use with the state's entry, or nil, under its lock.
-func (e *Engine) withUnreported(key string, use func(path string, pending *unreported) error) error {
+func (e *Engine) lockReports(key string) (release func(), err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), reportLockWait)
 	defer cancel()
-	release, err := e.locks.acquire(ctx, []string{reportLock(key)}, func(string) {})
+	return e.locks.acquire(ctx, []string{reportLock(key)}, func(string) {})
+}
+
+// withUnreported calls use with the state's entry, or nil, under its lock.
+func (e *Engine) withUnreported(key string, use func(path string, pending *unreported) error) error {
+	release, err := e.lockReports(key)
 	if err != nil {
 		return err
 	}

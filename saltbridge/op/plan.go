@@ -25,6 +25,10 @@ type Plan struct {
 	// RecordsFirst says that Apply calls Call.Record before it changes anything,
 	// which spares the job one synced write.
 	RecordsFirst bool
+	// AtRisk is the part of Changes that Recover cannot vouch for. If the job
+	// dies and is taken as undone, the same request reports them once it has
+	// converged, though it may find nothing left to do.
+	AtRisk map[string]any
 	// Release, if set, is called once the plan is no longer needed, whether
 	// or not it was applied.
 	Release func()

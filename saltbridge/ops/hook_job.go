@@ -75,7 +75,7 @@ func (j hookJob) plan(ctx context.Context, hook systemd.Hook) (*op.Plan, error) 
 	} else if len(result.Changes) > 0 {
 		result.Comment = hook.Unit + " would be set up for the next boot"
 	}
-	return &op.Plan{Result: result, Apply: func(ctx context.Context) (op.Result, error) {
+	return &op.Plan{Result: result, AtRisk: hookChanges(plan), Apply: func(ctx context.Context) (op.Result, error) {
 		applied, err := j.apply(ctx, plan)
 		applied.Warnings = append(applied.Warnings, result.Warnings...)
 		return applied, err
@@ -146,6 +146,7 @@ func planHookRemoval(ctx context.Context, hooks systemd.Hooks, unit string, forc
 	}
 	return &op.Plan{
 		Result: op.Result{Changes: changes, Comment: unit + " would be removed"},
+		AtRisk: changes,
 		Apply: func(ctx context.Context) (op.Result, error) {
 			return op.Result{Changes: changes, Comment: unit + " was removed"}, plan.Remove(ctx)
 		},

@@ -161,6 +161,7 @@ func (h *Host) planCordon(ctx context.Context, call *op.Call, args *CordonArgs) 
 	}
 	return &op.Plan{
 		Result: op.Result{Changes: cordonChange(true), Comment: fmt.Sprintf("Node %s would be cordoned.", node.Name), Data: nodeData(node)},
+		AtRisk: cordonChange(true),
 		Apply:  func(ctx context.Context) (op.Result, error) { return applyCordon(ctx, client, node, args.Owner) },
 	}, nil
 }
@@ -187,6 +188,7 @@ func (h *Host) planUncordon(ctx context.Context, call *op.Call, args *uncordonAr
 	}
 	return &op.Plan{
 		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned.", node.Name), Data: nodeData(node)},
+		AtRisk: cordonChange(false),
 		Apply: func(ctx context.Context) (op.Result, error) {
 			after, err := client.Uncordon(ctx, node, args.Owner, args.Force)
 			if err != nil {

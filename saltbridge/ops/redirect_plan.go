@@ -32,6 +32,7 @@ func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules 
 		return op.Result{Changes: changes, Comment: fmt.Sprintf(w.format, verb), Data: w.data, Warnings: hook.Warnings}
 	}
 	plan := &op.Plan{Result: result("would be", hook.Result, rules.Pending())}
+	plan.AtRisk = result("", op.Result{Changes: hook.AtRisk}, rules.Pending()).Changes
 	if hook.Apply == nil && !rules.Pending() {
 		return plan
 	}

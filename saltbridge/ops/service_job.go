@@ -70,6 +70,7 @@ func (j *serviceJob) plan(ctx context.Context) (*op.Plan, error) {
 		if survey.enable != nil {
 			changes["enabled"] = *survey.enable
 		}
+		atRisk := maps.Clone(changes)
 		maps.Copy(changes, survey.launchChange())
 		comment := j.args.Name + " is running; a dry run does not check that it is ready"
 		if len(changes) > 0 {
@@ -77,6 +78,7 @@ func (j *serviceJob) plan(ctx context.Context) (*op.Plan, error) {
 		}
 		return &op.Plan{
 			Result: op.Result{Changes: changes, Comment: comment, Data: serviceData(survey.status, false), Warnings: survey.warnings},
+			AtRisk: atRisk,
 			Apply:  func(ctx context.Context) (op.Result, error) { return j.apply(ctx, survey) },
 		}, nil
 	})
