@@ -31,8 +31,7 @@ type runConformanceArgs struct {
 	NetworkMode string         `arg:"network_mode" default:"host" help:"The container's network."`
 	Once        bool           `arg:"once" help:"Skip the run if the same arguments and image have passed against this server before. A watch runs it again."`
 	KubeArgs
-	RuntimeArgs
-	PullArgs
+	PlaceArgs
 }
 
 // Validate moves focus and skip into the environment.
@@ -97,7 +96,7 @@ func (h *Host) planConformance(ctx context.Context, call *op.Call, args *runConf
 		ResultsDir: args.ResultsDir,
 	}
 	order := containerOrder{
-		image: args.Image, runtime: &args.RuntimeArgs, pull: &args.PullArgs, task: task, prepare: task.prepare,
+		image: args.Image, place: args.PlaceArgs, task: task, prepare: task.prepare,
 		spec: container.Spec{Env: args.Environment.pairs(), Mounts: mountsOf(args.Binds), NetworkMode: args.NetworkMode},
 		// The runner forwards only this signal, on which the suite removes its namespaces.
 		stop: containerStop{signal: "SIGINT", grace: container.MaxStopTimeout},

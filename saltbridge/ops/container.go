@@ -17,8 +17,7 @@ type runContainerArgs struct {
 	CollectOnFailure bool       `arg:"collect_on_failure" help:"Collect after a failure or a timeout too."`
 	Once             bool       `arg:"once" help:"Skip the run if the same arguments and image have succeeded before. A watch runs it again."`
 	ContainerArgs
-	RuntimeArgs
-	PullArgs
+	PlaceArgs
 }
 
 func (a *runContainerArgs) Validate() error {
@@ -68,7 +67,7 @@ func (h *Host) planRunContainer(ctx context.Context, call *op.Call, args *runCon
 		onceParts = []any{"run_container", args.Name, task}
 	}
 	return h.planContainer(ctx, call, containerOrder{
-		image: args.Image, runtime: &args.RuntimeArgs, pull: &args.PullArgs, spec: args.spec(), task: task,
+		image: args.Image, place: args.PlaceArgs, spec: args.spec(), task: task,
 		stop: containerStop{signal: string(args.StopSignal), grace: args.StopTimeout},
 	}, onceParts)
 }

@@ -17,9 +17,8 @@ import (
 
 // containerOrder is an operation's wish to run a container.
 type containerOrder struct {
-	image   string
-	runtime *RuntimeArgs
-	pull    *PullArgs
+	image string
+	place PlaceArgs
 	// spec lacks the image.
 	spec container.Spec
 	stop containerStop
@@ -49,11 +48,11 @@ func (h *Host) containerOnce() container.Once {
 
 // checkContainer only inspects.
 func (h *Host) checkContainer(ctx context.Context, call *op.Call, order containerOrder) (*containerLaunch, error) {
-	query, err := order.pull.imageQuery(call, order.image)
+	query, err := order.place.imageQuery(call, order.image)
 	if err != nil {
 		return nil, err
 	}
-	runtime, err := h.chooseRuntime(ctx, order.runtime)
+	runtime, err := h.chooseRuntime(ctx, &order.place)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +63,7 @@ func (h *Host) checkContainer(ctx context.Context, call *op.Call, order containe
 	if err := launch.engine.Check(&order.spec); err != nil {
 		return nil, err
 	}
-	launch.placement, err = h.runtimes().Plan(ctx, runtime, query, image.Pull(order.pull.Pull))
+	launch.placement, err = h.runtimes().Plan(ctx, runtime, query, image.Pull(order.place.Pull), image.Via(order.place.Via))
 	return launch, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/runtimes"
 	"saltbridge/saltbridge/op"
 )
 
@@ -20,7 +21,7 @@ var imageCodes = map[error]op.Code{
 	image.ErrLimit:       op.LimitExceeded,
 }
 
-// PullArgs is embedded by operations that hand an image to a runtime.
+// PullArgs is what all operations on an image share.
 type PullArgs struct {
 	Pull     string `arg:"pull" default:"missing" enum:"missing=IfNotPresent|always|never" help:"When to ask the network: for an image never seen before, on every call, or never."`
 	Platform string `arg:"platform" help:"The image's platform, as in linux/arm64. When unset: this host's."`
@@ -31,6 +32,25 @@ type PullArgs struct {
 type ImageArgs struct {
 	PullArgs
 	Via string `arg:"via" default:"auto" enum:"auto|registry|docker|containerd" help:"Where the image is read. With auto, what is already on this host comes before the registry."`
+}
+
+// PlaceArgs is embedded by operations that need an image in a runtime.
+type PlaceArgs struct {
+	RuntimeArgs
+	PullArgs
+	Via string `arg:"via" default:"auto" enum:"auto|registry|docker|containerd" help:"With registry, saltbridge downloads the image for the runtime, and fails if it cannot. With docker or containerd, the same as runtime."`
+}
+
+// chooseRuntime returns the runtime that the arguments mean, once it has answered.
+func (h *Host) chooseRuntime(ctx context.Context, args *PlaceArgs) (runtimes.Runtime, error) {
+	chosen := image.Via(args.Runtime)
+	if via := image.Via(args.Via); via == image.ViaDocker || via == image.ViaContainerd {
+		if chosen != image.ViaAuto && chosen != via {
+			return nil, op.Errorf(op.BadArgument, "via is %s and runtime is %s, but an image cannot be taken from one runtime to the other", via, chosen)
+		}
+		chosen = via
+	}
+	return h.runtimes().Choose(ctx, chosen)
 }
 
 // imageQuery is what a source is asked about the reference.

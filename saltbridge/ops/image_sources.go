@@ -2,7 +2,6 @@ package ops
 
 import (
 	"cmp"
-	"context"
 	"math"
 	"os"
 	"os/user"
@@ -43,11 +42,6 @@ func (h *Host) runtimes() *runtimes.Set {
 		})
 	})
 	return h.runtimeSet.set
-}
-
-// chooseRuntime returns the runtime that the arguments mean, once it has answered.
-func (h *Host) chooseRuntime(ctx context.Context, args *RuntimeArgs) (runtimes.Runtime, error) {
-	return h.runtimes().Choose(ctx, image.Via(args.Runtime))
 }
 
 func registrySettings(c *config.Registries) registry.Settings {

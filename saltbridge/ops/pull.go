@@ -12,14 +12,14 @@ import (
 
 type pullImageArgs struct {
 	Name string `arg:"name,required,image" help:"The image: NAME[:TAG][@DIGEST], oci:PATH[:TAG] or docker-archive:PATH[:NAME:TAG]."`
-	RuntimeArgs
-	PullArgs
+	PlaceArgs
 }
 
 func pullOps(h *Host) []*op.Operation {
 	return []*op.Operation{op.Declare(op.Spec[pullImageArgs]{
 		Info: op.Info{
-			Function: "pull", State: "image_present", Kind: op.State, Timeout: 30 * time.Minute, Codes: imageCodes,
+			Function: "pull", State: "image_present", Kind: op.State, Timeout: 30 * time.Minute,
+			Codes: imageCodes, Redelivers: true,
 			Help: "Put an image into Docker or containerd, where the kubelet finds it.\n\n" +
 				"The changes hold the old and the new digest. With `pull: always` the tag is checked on every call, " +
 				"and pulled only when it means another image. An image from a file keeps the name recorded in that file. " +
@@ -42,16 +42,17 @@ func (h *Host) planPull(ctx context.Context, call *op.Call, args *pullImageArgs)
 	if err != nil {
 		return nil, err
 	}
-	runtime, err := h.chooseRuntime(ctx, &args.RuntimeArgs)
+	runtime, err := h.chooseRuntime(ctx, &args.PlaceArgs)
 	if err != nil {
 		return nil, err
 	}
 	policy := image.Pull(args.Pull)
-	placement, err := h.runtimes().Plan(ctx, runtime, query, policy)
+	placement, err := h.runtimes().Plan(ctx, runtime, query, policy, image.Via(args.Via))
 	if err != nil {
 		return nil, err
 	}
 	plan := &op.Plan{Result: pullResult(placement, placement.New, "would be")}
+	plan.AtRisk = plan.Changes
 	if placement.Unknown != nil {
 		plan.Comment += fmt.Sprintf(" Its digest is not known until then: %v.", placement.Unknown)
 	}

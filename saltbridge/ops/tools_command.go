@@ -56,7 +56,7 @@ func (h *Host) checkToolCommands(ctx context.Context, call *op.Call, args *insta
 		key := fmt.Sprintf("%x", sha256.Sum256([]byte(filepath.Join(args.Name, tool.Name))))
 		task := &toolTask{Mount: cmp.Or(args.ToolsMount, args.Name), KeepDir: filepath.Join(h.Config.StateDir, "tools", key)}
 		launch, err := h.checkContainer(ctx, call, containerOrder{
-			image: tool.Image, runtime: &args.RuntimeArgs, pull: &args.PullArgs, task: task,
+			image: tool.Image, place: PlaceArgs{RuntimeArgs: args.RuntimeArgs, PullArgs: args.PullArgs}, task: task,
 			spec:    container.Spec{Entrypoint: tool.Command},
 			stop:    containerStop{signal: "SIGKILL"},
 			prepare: func(dir string, spec *container.Spec) error { return mountScratch(dir, task.Mount, spec) },

@@ -1661,6 +1661,7 @@ def pull(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    via: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -1708,6 +1709,10 @@ def pull(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    via (one of auto, registry, docker, containerd, default auto)
+        With registry, saltbridge downloads the image for the runtime, and fails if it
+        cannot. With docker or containerd, the same as runtime.
+
     timeout (duration, default 30m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1730,6 +1735,7 @@ def pull(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "via": via,
         "timeout": timeout,
     }
     return _call("pull", ["name"], declared, dict(kwargs, test=test, bg=bg))
@@ -2046,6 +2052,7 @@ def run_conformance(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    via: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -2130,6 +2137,10 @@ def run_conformance(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    via (one of auto, registry, docker, containerd, default auto)
+        With registry, saltbridge downloads the image for the runtime, and fails if it
+        cannot. With docker or containerd, the same as runtime.
+
     timeout (duration, default 6h)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -2163,6 +2174,7 @@ def run_conformance(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "via": via,
         "timeout": timeout,
     }
     return _call("run_conformance", ["image", "repository"], declared, dict(kwargs, test=test, bg=bg))
@@ -2210,6 +2222,7 @@ def run_container(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    via: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -2369,6 +2382,10 @@ def run_container(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    via (one of auto, registry, docker, containerd, default auto)
+        With registry, saltbridge downloads the image for the runtime, and fails if it
+        cannot. With docker or containerd, the same as runtime.
+
     timeout (duration, default 1h)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -2426,6 +2443,7 @@ def run_container(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "via": via,
         "timeout": timeout,
     }
     return _call("run_container", ["image"], declared, dict(kwargs, test=test, bg=bg))

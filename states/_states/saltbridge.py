@@ -1175,6 +1175,7 @@ def image_present(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
@@ -1220,6 +1221,10 @@ def image_present(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    via (one of auto, registry, docker, containerd, default auto)
+        With registry, saltbridge downloads the image for the runtime, and fails if it
+        cannot. With docker or containerd, the same as runtime.
+
     timeout (duration, default 30m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1238,6 +1243,7 @@ def image_present(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "via": via,
         "timeout": timeout,
     }
     return _apply("pull", ["name"], declared, kwargs)
@@ -1375,6 +1381,7 @@ def conformance_passed(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
@@ -1457,6 +1464,10 @@ def conformance_passed(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    via (one of auto, registry, docker, containerd, default auto)
+        With registry, saltbridge downloads the image for the runtime, and fails if it
+        cannot. With docker or containerd, the same as runtime.
+
     timeout (duration, default 6h)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1488,6 +1499,7 @@ def conformance_passed(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "via": via,
         "timeout": timeout,
     }
     return _apply("run_conformance", ["image", "repository"], declared, kwargs)
@@ -1535,6 +1547,7 @@ def container_completed(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
@@ -1692,6 +1705,10 @@ def container_completed(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    via (one of auto, registry, docker, containerd, default auto)
+        With registry, saltbridge downloads the image for the runtime, and fails if it
+        cannot. With docker or containerd, the same as runtime.
+
     timeout (duration, default 1h)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1749,6 +1766,7 @@ def container_completed(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "via": via,
         "timeout": timeout,
     }
     return _apply("run_container", ["image"], declared, kwargs)

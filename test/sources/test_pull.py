@@ -159,6 +159,20 @@ def test_a_runtime_pulls_what_saltbridge_cannot_reach(runtime, cut_off, registry
     assert cut_off.call("pull", f"{registry.address}/absent:1", runtime=runtime).code == "not_found"
 
 
+def test_via_names_the_runtime_or_keeps_it_off_the_network(runtime, host, cut_off, registry, held):
+    content = tool()
+    image = registry.push(f"{unique('via')}:1", content)
+    assert cut_off.call("pull", image, runtime=runtime, via="registry").code == "unavailable"
+    other = {"docker": "containerd", "containerd": "docker"}[runtime]
+    assert host.call("pull", image, runtime=runtime, via=other).code == "bad_argument"
+    assert held(image) is None
+    assert host.ok("pull", image, via=runtime, test=True).data["runtime"] == runtime
+
+    check_contract(host, "pull", image, lambda: held(image), runtime=runtime, via="registry")
+    assert held(image) == content.config.digest
+    assert not host.ok("pull", image, runtime=runtime, via="registry", pull="always").changes
+
+
 def test_an_extraction_pulls_through_the_runtime(runtime, make_daemon, cut_off, registry, held, tmp_path):
     other = {
         "docker": {"containerd_address": tmp_path / "none"},

@@ -26,12 +26,14 @@ type Placement struct {
 
 	set    *Set
 	source image.Query
+	via    image.Via
 }
 
-// Plan inspects, and changes nothing.
-func (s *Set) Plan(ctx context.Context, runtime Runtime, query image.Query, pull image.Pull) (*Placement, error) {
+// Plan inspects, and changes nothing. With image.ViaRegistry the runtime is
+// not left to reach the registry by itself.
+func (s *Set) Plan(ctx context.Context, runtime Runtime, query image.Query, pull image.Pull, via image.Via) (*Placement, error) {
 	query.Reference = query.Reference.Canonical()
-	p := &Placement{Runtime: runtime, Name: query.Reference, set: s, source: query}
+	p := &Placement{Runtime: runtime, Name: query.Reference, set: s, source: query, via: via}
 	plan := p.planPull
 	if p.fromFile() {
 		plan = p.planLoad
@@ -62,6 +64,8 @@ func (p *Placement) planPull(ctx context.Context, pull image.Pull) error {
 	switch {
 	case err == nil:
 		p.New, p.Fetches = &remote, p.Old == nil || !sameImage(*p.Old, remote)
+	case p.via == image.ViaRegistry:
+		return err
 	case errors.Is(err, image.ErrUnavailable) && ctx.Err() == nil, errors.Is(err, image.ErrDenied) && p.runtimeMayHaveLogin(ctx):
 		if docker, ok := p.Runtime.(*Docker); !ok || p.Old == nil || !docker.isCurrent(ctx, p.source, *p.Old) {
 			p.Unknown, p.Fetches = err, true
@@ -152,7 +156,7 @@ func (p *Placement) fetch(ctx context.Context) error {
 			return fmt.Errorf("%w; without the runtime: %v", err, p.Unknown) //nolint:errorlint // The runtime's error sets the kind.
 		}
 		return nil
-	case p.fromFile(), p.Runtime.Name() == image.ViaContainerd:
+	case p.fromFile(), p.Runtime.Name() == image.ViaContainerd, p.via == image.ViaRegistry && p.Name.Digest == "":
 		return p.copy(ctx)
 	}
 	// Docker learns a digest only by pulling for itself.
