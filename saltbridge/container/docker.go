@@ -10,6 +10,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/client"
 	"github.com/docker/docker/pkg/stdcopy"
@@ -22,13 +23,15 @@ type dockerEngine struct {
 	api *client.Client
 	// ids maps a run's name to its container.
 	ids map[string]string
+	// createdHere is false for a container that a dead process may have started.
+	createdHere bool
 }
 
 func (d *dockerEngine) create(ctx context.Context, run *Run, spec *Spec) error {
 	config, host := dockerConfig(run, spec)
 	made, err := d.api.ContainerCreate(ctx, config, host, nil, nil, run.Name)
 	if err == nil {
-		d.ids[run.Name] = made.ID
+		d.ids[run.Name], d.createdHere = made.ID, true
 	}
 	return err
 }
@@ -72,6 +75,11 @@ func (d *dockerEngine) inspect(ctx context.Context, run *Run) (status, error) {
 }
 
 func (d *dockerEngine) start(ctx context.Context, run *Run) error {
+	if !d.createdHere {
+		if err := d.checkSameEngine(ctx, d.ids[run.Name]); err != nil {
+			return err
+		}
+	}
 	err := d.api.ContainerStart(ctx, d.ids[run.Name], container.StartOptions{})
 	if err == nil || !d.isOutage(err) {
 		return err
@@ -79,6 +87,28 @@ func (d *dockerEngine) start(ctx context.Context, run *Run) error {
 	// Docker notes a start only after the command has begun, so "created" no
 	// longer proves anything.
 	return fmt.Errorf("the engine went away meanwhile (%s): %w", err.Error(), ErrLost)
+}
+
+// checkSameEngine proves that the engine has not restarted since it made the
+// container, and so cannot have forgotten a start. Its events die with it.
+func (d *dockerEngine) checkSameEngine(ctx context.Context, id string) error {
+	info, err := d.api.Info(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	seen, ended := d.api.Events(ctx, events.ListOptions{Since: "1", Until: info.SystemTime, Filters: filters.NewArgs(
+		filters.Arg("container", id), filters.Arg("event", string(events.ActionCreate)))})
+	select {
+	case <-seen:
+		return nil
+	case err = <-ended:
+	}
+	if errors.Is(err, io.EOF) {
+		return fmt.Errorf("the engine may have restarted while starting it: %w", ErrLost)
+	}
+	return err
 }
 
 func (d *dockerEngine) wait(ctx context.Context, run *Run) error {
