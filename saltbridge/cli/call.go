@@ -122,7 +122,7 @@ func (p Program) callDaemon(ctx context.Context, machine *machine, request wire.
 		return usageErr
 	}
 	switch {
-	case ctx.Err() != nil && operation.Kind == op.Query:
+	case errors.Is(err, wire.ErrNotSent), ctx.Err() != nil && operation.Kind == op.Query:
 		return errInterrupted
 	case ctx.Err() != nil:
 		return fmt.Errorf("%w; the job goes on: `saltbridge wait %[2]s` or `saltbridge cancel %[2]s`", errInterrupted, request.ID)

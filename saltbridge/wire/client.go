@@ -31,6 +31,9 @@ const (
 	mostConnections = 100
 )
 
+// ErrNotSent is a call that ended before it had reached a daemon.
+var ErrNotSent = errors.New("the call was not sent")
+
 var (
 	errSilent = fmt.Errorf("the daemon has said nothing for %s", op.FormatDuration(silenceLimit))
 	errHungUp = errors.New("it hangs up")
@@ -44,6 +47,9 @@ func Call(ctx context.Context, socket string, request Request, onProgress func(o
 	var lost time.Time
 	for attempt, connections := 1, 0; ; attempt++ {
 		conn, err := dial(ctx, socket)
+		if err != nil && lost.IsZero() && ctx.Err() != nil {
+			return ErrNotSent
+		}
 		if err != nil && lost.IsZero() && (!errors.Is(err, errHungUp) || attempt == mostHangUps) {
 			return unreachable(socket, err)
 		}
@@ -69,6 +75,9 @@ func Call(ctx context.Context, socket string, request Request, onProgress func(o
 		}
 		select {
 		case <-ctx.Done():
+			if lost.IsZero() {
+				return ErrNotSent
+			}
 			return ctx.Err()
 		case <-time.After(reconnectInterval):
 		}

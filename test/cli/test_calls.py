@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -112,3 +113,16 @@ def test_an_interrupt_ends_the_job_only_without_a_daemon(daemon, held, short_tmp
     if goes_on:
         assert daemon.cli("wait", daemon.ok("jobs").data["jobs"][0]["id"]).returncode == 0
     assert (short_tmp / "tool").exists() == goes_on
+
+
+def test_an_interrupt_before_the_daemon_answers_names_no_job(daemon, short_tmp):
+    words = ["extract", short_tmp / "tool", "image=oci:/absent", "source=/tool"]
+    with socket.socket(socket.AF_UNIX) as starting:
+        starting.bind(str(short_tmp / "starting"))
+        starting.listen()
+        starting.settimeout(60)
+        command = [str(word) for word in daemon.command(*words, "--socket", short_tmp / "starting")]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as caller, starting.accept()[0]:
+            caller.send_signal(signal.SIGINT)
+            said = caller.stderr.read()
+    assert (caller.returncode, "interrupted" in said, "job" in said) == (1, True, False), said
