@@ -6,7 +6,8 @@ import shlex
 
 import pytest
 
-from rig.process import REPOSITORY
+from rig import images
+from rig.process import REPOSITORY, TOOLS
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 WRONG_USAGE = {"bad_argument", "unknown_function", "internal"}
@@ -100,6 +101,21 @@ def test_every_example_call_is_understood(tutored):
         if done.returncode == 2 or any(f": {code}:" in done.stderr for code in WRONG_USAGE):
             wrong[call] = done.stderr
     assert not wrong
+
+
+def test_the_wire_example(tutored):
+    [example] = [text for kind, text in blocks(REPOSITORY / "docs/wire-protocol.md") if kind == "python"]
+    tutored.write("/root/ping.py", example)
+    assert tutored.sh(f"{TOOLS}/salt-3008/bin/python /root/ping.py").startswith("saltbridge ")
+
+
+def test_a_link_that_the_system_needs_is_not_replaced(tutored):
+    image = images.Image([images.file("bin/tool", "text")])
+    tutored.write("/root/image.tar", image.archive("tool:1"))
+    words = ["image=docker-archive:/root/image.tar", "source=/bin"]
+    done = tutored.run(["saltbridge", "extract", "/bin", *words], check=False)
+    assert "would break the host" in done.stderr
+    assert tutored.sh("readlink /bin") == "usr/bin"
 
 
 def test_links_lead_somewhere():
