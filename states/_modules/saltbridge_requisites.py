@@ -14,7 +14,8 @@ import inspect
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     _Converge = Callable[[str, bool, bool], dict[str, Any]]
 
 _LISTENER = "listener_"
-_RESULTS = "saltbridge.results"
 # How long the process of a parallel state may take to get going.
 _START_SECONDS = 120
 _POLL_SECONDS = 0.01
@@ -93,14 +93,19 @@ def _completed(run: dict[str, Any]) -> dict[str, Any]:
     Salt 3008 gives no ``__low__`` to a process that ``state_max_parallel`` held back,
     and never calls its ``mod_watch``. What it withholds is still on the forked stack.
     """
-    frame = None if run["low"] else inspect.currentframe()
-    while frame:
-        if frame.f_code.co_name == "start" and type(frame.f_locals.get("self")).__name__ == "ParallelState":
-            given = frame.f_locals["self"].inject_globals
+    for caller in () if run["low"] else _callers("start"):
+        if type(caller.get("self")).__name__ == "ParallelState":
+            given = caller["self"].inject_globals
             if given["__low__"]["state"] == "saltbridge":
                 return {**run, **{key: given[f"__{key}__"] for key in ("low", "running", "lowstate")}}
-        frame = frame.f_back
     return run
+
+
+def _callers(function: str) -> Iterator[Mapping[str, Any]]:
+    """Yield the variables of each call of that name on the stack, innermost first."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_name == function:
+            yield frame.f_locals
 
 
 def _converge(low: Mapping[str, Any], converge: _Converge, triggered: bool) -> dict[str, Any]:
@@ -137,8 +142,6 @@ def _note_start_for_listener(run: dict[str, Any], result: dict[str, Any]) -> Non
     }
     if not any(seen["changes"] for seen in ended.values()):
         return
-    # A listener is not shown the run's results, but this view of them stays current.
-    __context__[_RESULTS] = run["running"]
     with _open_note(low, "listen") as note:
         _write(
             note, {"result": result["result"] is not False, "later": sorted(results.keys() - ended.keys())}
@@ -147,8 +150,8 @@ def _note_start_for_listener(run: dict[str, Any], result: dict[str, Any]) -> Non
 
 def _answer_listener(low: Mapping[str, Any]) -> dict[str, Any] | None:
     note = _take_note(_note_path(low, "listen"), 0)
-    # The process of a parallel state could leave no view behind.
-    results = __context__.get(_RESULTS, {})
+    # Salt does not show a listener the run's results. Without them, it restarts.
+    results = next((caller.get("running", {}) for caller in _callers("call_listen")), {})
     if not note or any(tag not in results or results[tag]["changes"] for tag in note["later"]):
         return None
     comment = "Not repeated: the state itself started it after the last change that it listens to."

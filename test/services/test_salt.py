@@ -32,6 +32,8 @@ CASES = {
     "listen-parallel-and-restart-on": Case("listen", PARALLEL, restart_on=True),
     "listen-then-no-change": Case("listen", restart_on=True, later="same"),
     "listen-then-a-change": Case("listen", restart_on=True, later="changed", restarts=2),
+    "listen-parallel-then-no-change": Case("listen", PARALLEL, restart_on=True, later="same"),
+    "listen-parallel-then-a-change": Case("listen", PARALLEL, restart_on=True, later="changed", restarts=2),
     "watch-retry": Case("watch", retry=True),
     "watch-parallel-retry": Case("watch", PARALLEL, retry=True),
     "listen-parallel-retry": Case("listen", PARALLEL, retry=True),
