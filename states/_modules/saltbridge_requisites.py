@@ -151,7 +151,7 @@ def _note_start_for_listener(run: dict[str, Any], result: dict[str, Any]) -> Non
 def _answer_listener(low: Mapping[str, Any]) -> dict[str, Any] | None:
     note = _take_note(_note_path(low, "listen"), 0)
     # Salt does not show a listener the run's results. Without them, it restarts.
-    results = next((caller.get("running", {}) for caller in _callers("call_listen")), {})
+    results = next(_callers("call_listen"), {}).get("running", {})
     if not note or any(tag not in results or results[tag]["changes"] for tag in note["later"]):
         return None
     comment = "Not repeated: the state itself started it after the last change that it listens to."
