@@ -57,6 +57,22 @@ func (c *Client) Node(ctx context.Context, name string) (Node, error) {
 	return summarizeNode(object), nil
 }
 
+// Nodes reads all nodes. It waits out an outage.
+func (c *Client) Nodes(ctx context.Context) (nodes []Node, err error) {
+	var list *corev1.NodeList
+	err = c.retry(ctx, func() (err error) {
+		list, err = c.API.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the nodes: %w", err)
+	}
+	for i := range list.Items {
+		nodes = append(nodes, summarizeNode(&list.Items[i]))
+	}
+	return nodes, nil
+}
+
 func summarizeNode(object *corev1.Node) Node {
 	node := Node{
 		Name:           object.Name,

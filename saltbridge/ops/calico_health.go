@@ -33,6 +33,7 @@ func (h *Host) calicoSearch(config string, cluster KubeArgs) datastore.Search {
 type calicoHealthArgs struct {
 	CalicoArgs
 	Checks      []string `arg:"checks" enum:"bgp|felix|datastore|system|client" help:"The checks to make; each must pass. When unset: those that apply to this node."`
+	Skip        []string `arg:"skip" enum:"bgp|felix|datastore|system|client" help:"Checks to leave out of those made by default. One that is asked for is still made."`
 	MinPeers    int      `arg:"min_peers" help:"The least number of established BGP peers, IPv4 and IPv6 together. Above zero it requires the bgp check."`
 	Version     string   `arg:"version" help:"The cluster's version, as in v3.30.3, or its series, as in '3.30'. It requires the datastore check."`
 	BirdSocket  string   `arg:"bird_socket,path" help:"BIRD's control socket. When unset: bird.ctl in /var/run/calico, then in /var/run/bird."`
@@ -78,7 +79,9 @@ func (a *calicoHealthArgs) selection() (checks, required []string) {
 		}
 	}
 	if a.Checks == nil {
-		return health.Checks, required
+		return slices.DeleteFunc(slices.Clone(health.Checks), func(check string) bool {
+			return slices.Contains(a.Skip, check) && !slices.Contains(required, check)
+		}), required
 	}
 	return required, required
 }

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +53,8 @@ func kubeletOps(h *Host) []*op.Operation {
 			Locks: func(args *kubeletArgs) []string { return unitLock(args.Name) },
 			Plan: func(ctx context.Context, call *op.Call, args *kubeletArgs) (*op.Plan, error) {
 				kubelet := &kubeletJob{host: h, call: call, args: args}
-				return (&serviceJob{host: h, call: call, args: &args.ServiceArgs, always: info.Kind == op.Action, kubelet: kubelet}).plan(ctx)
+				plan, err := (&serviceJob{host: h, call: call, args: &args.ServiceArgs, always: info.Kind == op.Action, kubelet: kubelet}).plan(ctx)
+				return kubelet.withNode(plan), err
 			},
 			Recover: h.recoverService,
 		})
@@ -86,6 +88,17 @@ type kubeletJob struct {
 	host *Host
 	call *op.Call
 	args *kubeletArgs
+	// node is the node's name, once guard has seen the unit.
+	node string
+}
+
+// withNode names the node in a dry run, also in one that fails.
+func (j *kubeletJob) withNode(plan *op.Plan) *op.Plan {
+	if j.node != "" {
+		plan = cmp.Or(plan, &op.Plan{Result: op.Result{Data: map[string]any{}}})
+		plan.Data["node"] = j.node
+	}
+	return plan
 }
 
 const (
@@ -99,6 +112,8 @@ var errKubeletUnknown = errors.New("the unit starts it through a wrapper; name t
 
 // guard fails what cannot end well before anything is stopped.
 func (j *kubeletJob) guard(ctx context.Context, s *serviceSurvey) error {
+	own, _ := kube.NodeName(kubeletCommandOf(s.status)) // The wait reports the error.
+	j.node = cmp.Or(j.args.Node, own)
 	client, clientErr := j.args.client(j.host, j.call, s.status)
 	// A kubelet that joins a cluster writes its kubeconfig after it starts.
 	mayAppear := errors.Is(clientErr, kube.ErrNoKubeconfig) || errors.Is(clientErr, fs.ErrNotExist)

@@ -62,6 +62,13 @@ counts as ready for up to a minute after its kubelet has died.`,
 			},
 			Plan: h.planNodeStatus,
 		}),
+		op.Declare(op.Spec[KubeArgs]{
+			Info: op.Info{
+				Function: "list_nodes", Kind: op.Query, Timeout: 30 * time.Second,
+				Help: "List the cluster's nodes.\n\nThe data's `nodes` maps each name to what `node_status` says of that node.",
+			},
+			Plan: h.planListNodes,
+		}),
 		op.Declare(op.Spec[CordonArgs]{
 			Info: op.Info{
 				Function: "cordon", State: "node_cordoned", Kind: op.State, Timeout: 2 * time.Minute,
@@ -149,6 +156,22 @@ func (h *Host) planNodeStatus(ctx context.Context, call *op.Call, args *NodeArgs
 	result.Comment += fmt.Sprintf(" It is %s; its kubelet is %s and the API server is %s.", readiness, cmp.Or(node.KubeletVersion, "unknown"), server)
 	result.Data["server_version"] = server
 	return &op.Plan{Result: result}, nil
+}
+
+func (h *Host) planListNodes(ctx context.Context, call *op.Call, args *KubeArgs) (*op.Plan, error) {
+	client, err := h.kubeClient(call, *args)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := client.Nodes(ctx)
+	if err != nil {
+		return nil, kubeError(err)
+	}
+	byName := map[string]any{}
+	for _, node := range nodes {
+		byName[node.Name] = nodeData(node)
+	}
+	return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Nodes in the cluster: %d.", len(nodes)), Data: map[string]any{"nodes": byName}}}, nil
 }
 
 func (h *Host) planCordon(ctx context.Context, call *op.Call, args *CordonArgs) (*op.Plan, error) {

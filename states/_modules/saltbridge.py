@@ -298,6 +298,7 @@ def calico_health(
     name: Any = None,
     config: Any = None,
     checks: Any = None,
+    skip: Any = None,
     min_peers: Any = None,
     version: Any = None,
     bird_socket: Any = None,
@@ -332,6 +333,9 @@ def calico_health(
 
     checks (list of bgp, felix, datastore, system, client)
         The checks to make; each must pass. When unset: those that apply to this node.
+
+    skip (list of bgp, felix, datastore, system, client)
+        Checks to leave out of those made by default. One that is asked for is still made.
 
     min_peers (integer)
         The least number of established BGP peers, IPv4 and IPv6 together. Above zero it
@@ -388,6 +392,7 @@ def calico_health(
         "name": name,
         "config": config,
         "checks": checks,
+        "skip": skip,
         "min_peers": min_peers,
         "version": version,
         "bird_socket": bird_socket,
@@ -477,6 +482,7 @@ def calico_status(
     name: Any = None,
     config: Any = None,
     checks: Any = None,
+    skip: Any = None,
     min_peers: Any = None,
     version: Any = None,
     bird_socket: Any = None,
@@ -511,6 +517,9 @@ def calico_status(
 
     checks (list of bgp, felix, datastore, system, client)
         The checks to make; each must pass. When unset: those that apply to this node.
+
+    skip (list of bgp, felix, datastore, system, client)
+        Checks to leave out of those made by default. One that is asked for is still made.
 
     min_peers (integer)
         The least number of established BGP peers, IPv4 and IPv6 together. Above zero it
@@ -567,6 +576,7 @@ def calico_status(
         "name": name,
         "config": config,
         "checks": checks,
+        "skip": skip,
         "min_peers": min_peers,
         "version": version,
         "bird_socket": bird_socket,
@@ -1515,6 +1525,50 @@ def jobs(
         "timeout": timeout,
     }
     return _call("jobs", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def list_nodes(
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    List the cluster's nodes.
+
+    The data's `nodes` maps each name to what `node_status` says of that node.
+
+    Arguments:
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 30s)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.list_nodes
+    """
+    declared = {
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _call("list_nodes", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def node_status(

@@ -299,6 +299,7 @@ def calico_healthy(
     name: Any = None,
     config: Any = None,
     checks: Any = None,
+    skip: Any = None,
     min_peers: Any = None,
     version: Any = None,
     bird_socket: Any = None,
@@ -331,6 +332,9 @@ def calico_healthy(
 
     checks (list of bgp, felix, datastore, system, client)
         The checks to make; each must pass. When unset: those that apply to this node.
+
+    skip (list of bgp, felix, datastore, system, client)
+        Checks to leave out of those made by default. One that is asked for is still made.
 
     min_peers (integer)
         The least number of established BGP peers, IPv4 and IPv6 together. Above zero it
@@ -386,6 +390,7 @@ def calico_healthy(
         "name": name,
         "config": config,
         "checks": checks,
+        "skip": skip,
         "min_peers": min_peers,
         "version": version,
         "bird_socket": bird_socket,
