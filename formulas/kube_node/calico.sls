@@ -1,10 +1,10 @@
-{%- from 'kube_node/macros.jinja' import install, state %}
+{%- from 'kube_node/macros.jinja' import checked, install %}
 {%- set node = salt['kube_node.plan']() %}
 
 {{ install(node, 'calico') }}
 
 {%- if node.calico_node %}
-{{ state('calico-node', 'saltbridge.service_ready', node.calico_node) }}
+{{ checked(node, 'calico_node', 'calico-node', 'saltbridge.service_ready') }}
     - require:
 {%-   for label, file in node.files.items() if file.part == 'calico' %}
       - saltbridge: kube_node {{ label }}
@@ -13,7 +13,7 @@
 {%- endif %}
 
 {%- if node.calico_health %}
-{{ state('calico health', 'saltbridge.calico_healthy', node.calico_health) }}
+{{ checked(node, 'calico_health', 'calico health', 'saltbridge.calico_healthy') }}
     # Where Calico is a DaemonSet, it needs the kubelet first.
     - order: last
 {%-   if node.calico_node %}

@@ -1,4 +1,4 @@
-{%- from 'kube_node/macros.jinja' import state %}
+{%- from 'kube_node/macros.jinja' import checked, state %}
 {%- set node = salt['kube_node.plan']() %}
 {%- set programs = ['hyperkube', 'kubelet'] | select('in', node.files) | list %}
 
@@ -6,7 +6,7 @@ include:
   - .binaries
 
 {%- if node.kubelet %}
-{{ state('kubelet service', 'saltbridge.kubelet_ready', node.kubelet) }}
+{{ checked(node, 'kubelet', 'kubelet service', 'saltbridge.kubelet_ready') }}
 {%-   if programs %}
     - require:
 {%-     for label in programs %}

@@ -106,6 +106,7 @@ def plan(overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     )
     return {
         "noservices": _noservices(),
+        "deferred": (__pillar__.get("kube_upgrade") or {}).get("deferred") or [],
         "files": files,
         "kubectl_link": files["hyperkube"]["args"]["name"] if linked else None,
         "cni_archive": dict(archive) if archive and archive.get("source") else None,

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import salt.pillar
+import salt.state
 from salt.exceptions import CommandExecutionError
 
 if TYPE_CHECKING:
@@ -83,11 +84,17 @@ def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str,
     files = _included(plan["files"], exclude)
     dry_runs = {label: _dry_run(file) for label, file in files.items()}
     pending = {label: result["data"] for label, result in dry_runs.items() if result["changes"]}
+    units = {
+        key: _for_function(args)
+        for key, args in {**plan["upgrade"], "calico_node": plan["calico_node"]}.items()
+    }
+    kubelet = _rehearse("ensure_kubelet", {**units["kubelet"], "version": None})
     return _answer(
         {
-            **plan["upgrade"],
-            "node": str(plan["upgrade"]["kubelet"].get("node") or socket.gethostname()).lower(),
-            "calico_node": plan["calico_node"],
+            **units,
+            "node": str(
+                kubelet["data"].get("node") or units["kubelet"].get("node") or socket.gethostname()
+            ).lower(),
             "current": _values({}),
             "target": _values(overrides),
             "files": list(files),
@@ -196,9 +203,12 @@ def begin(
     """
     planned = _included(__salt__["kube_node.plan"](overrides)["files"], exclude)
     wanted = list(map(_without_logins, planned.values()))
-    earlier = _read(journal) if resume else None
+    earlier = _read(journal)
+    # A node that was put back in service by hand has moved on if it has another kubelet.
+    if earlier and not resume and earlier["version"] != version:
+        earlier = None
     kept = [file for file in earlier["files"] if file in wanted] if earlier else []
-    if earlier:
+    if earlier and resume:
         # Only the last change to a file can be taken back, so another target must not pile on top.
         _roll_back([file for file in earlier["files"] if file not in wanted])
     files = [file for file in wanted if file in kept or _differs(file)]
@@ -298,6 +308,21 @@ def _included(files: Mapping[str, Any], exclude: list[dict[str, str]]) -> dict[s
             for rule in exclude
         )
     }
+
+
+def _for_function(args: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Pillar may hold keys, such as ``retry``, that only a state takes."""
+    return {
+        key: value for key, value in (args or {}).items() if key not in salt.state.STATE_INTERNAL_KEYWORDS
+    }
+
+
+def _rehearse(function: str, args: Mapping[str, Any]) -> dict[str, Any]:
+    """Only wrong arguments fail: the upgrade may be what mends the rest."""
+    result: dict[str, Any] = __salt__[f"saltbridge.{function}"](**args, test=True)
+    if result.get("code") == "bad_argument":
+        raise CommandExecutionError(f"the pillar kube_node does not suit {function}: {result['comment']}")
+    return result
 
 
 def _without_logins(file: Mapping[str, Any]) -> dict[str, Any]:

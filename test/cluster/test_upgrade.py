@@ -103,6 +103,12 @@ def test_preflight_names_an_image_that_is_not_there(cluster):
     assert "paws:1" in result["comment"]
 
 
+def test_preflight_names_a_slot_that_is_not_there(cluster):
+    result = cluster.upgrade(overrides=cluster.overrides(NEW), slots={"runtime": "no_such_sls"})
+    assert (result["result"], result["changes"]) == (False, {})
+    assert "failed at \"preflight: runtime\": No matching sls found for 'no_such_sls'" in result["comment"]
+
+
 def test_a_broken_kubelet_stops_at_the_first_node_and_is_rolled_back(cluster):
     version = cluster.versions[OLD]
     # It passes every check that can be made without starting it.
@@ -133,9 +139,18 @@ def upgraded(cluster):
     cluster.settle()
     with cluster.watching(NODES) as nodes, cluster.watching(PODS) as pods:
         jobs = Jobs(cluster)
-        result = cluster.upgrade(overrides=cluster.overrides(NEW))
+        result = cluster.upgrade(overrides=cluster.overrides(NEW), slots={"install": "watched, kube_node"})
     assert result["result"] is True, result["comment"]
-    return jobs.take("stage", "ensure_service", "drain", "restart_kubelet", "uncordon"), nodes, pods
+    functions = "stage", "ensure_service", "drain", "ensure_kubelet", "restart_kubelet", "uncordon"
+    return jobs.take(*functions), nodes, pods
+
+
+def test_a_watch_on_the_kubelets_state_is_left_to_the_rollouts_one_restart(cluster, upgraded):
+    jobs, *_ = upgraded
+    assert all(node.path("/etc/kubernetes/watched.conf").exists() for node in cluster.nodes.values())
+    assert [job[:2] for job in jobs if job[2] == "kubelet" and job[1] != "stage"] == [
+        (minion, "restart_kubelet") for minion in MINIONS
+    ]
 
 
 def test_the_api_server_and_then_the_kubelets_go_to_the_new_version(cluster, upgraded):

@@ -21,6 +21,7 @@ from rig.workloads import Gate
 BOTH = "saltbridge,kube_node"
 UNITS = ("kubelet", "calico-node")
 CALICO_FILES = ("/usr/bin/calicoctl", "/usr/bin/birdcl", "/opt/cni/bin/calico", "/opt/cni/bin/calico-ipam")
+JOURNAL = "/var/cache/salt/minion/kube_upgrade/node.json"
 CALICO_UNIT = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
 
 
@@ -81,6 +82,17 @@ class Site:
         run = Run(self.node.run(["salt-call", "--out=json", "state.apply", *words, inline], check=False))
         run.restarted = [unit for unit, now in self.invocations().items() if now != before[unit]]
         return run
+
+    def set_pillar(self, kube_node):
+        """For functions, which take no inline pillar."""
+        socket = self.pillar["saltbridge"].get("socket")
+        pillar = {"saltbridge": {"socket": socket} if socket else {}, "kube_node": kube_node}
+        self.node.write("/srv/pillar/top.sls", "base: {'*': [site]}")
+        self.node.write("/srv/pillar/site.sls", "#!json\n" + json.dumps(pillar))
+
+    def call(self, function, *words):
+        done = self.node.run(["salt-call", "--out=json", f"kube_upgrade_node.{function}", *words])
+        return json.loads(done.stdout)["local"]
 
     def invocations(self):
         return {unit: self.node.unit(unit, "InvocationID") for unit in (*UNITS, "saltbridge")}
@@ -212,14 +224,8 @@ def test_an_upgrade_stages_every_kind_of_tool_and_journals_no_login(site):
     image = site.registry.push("writer:1", images.busybox())
     tools = [{"name": "copied", "source": "/bin/busybox"}, {"name": "written", "command": "touch written"}]
     folder = {"image": image, "tools": tools, "auth": {"username": "me", "password": "hunter22"}}
-    site.node.write("/srv/pillar/top.sls", "base: {'*': [tools]}")
-    socket = site.pillar["saltbridge"].get("socket")
-    pillar = {"saltbridge": {"socket": socket} if socket else {}, "kube_node": {"tools": {"/new": folder}}}
-    site.node.write("/srv/pillar/tools.sls", "#!json\n" + json.dumps(pillar))
-
-    def call(function, *words):
-        done = site.node.run(["salt-call", "--out=json", f"kube_upgrade_node.{function}", *words])
-        return json.loads(done.stdout)["local"]
+    site.set_pillar({"tools": {"/new": folder}})
+    call = site.call
 
     assert call("stage", "{}", "[]", '[{"sls": "kube_node.binaries"}]')["changes"] == {}
     assert call("stage", "{}", "[]", "[]")["changes"] == {"/new": "staged", image: "pulled"}
@@ -229,9 +235,33 @@ def test_an_upgrade_stages_every_kind_of_tool_and_journals_no_login(site):
     assert {tag: digest[:7] for tag, digest in tags.items()} == {image: "sha256:", kubectl: "sha256:"}
     assert call("await_state_runs")["result"] is True
     call("begin", "node", "{}", "[]", "v1.34.3", "False")
-    journal = site.node.sh("cat /var/cache/salt/minion/kube_upgrade/node.json")
+    journal = site.node.path(JOURNAL).read_text()
     assert "/new" in journal and "hunter22" not in journal
-    site.node.sh("rm -r /srv/pillar /var/cache/salt/minion/kube_upgrade")
+    site.node.sh(f"rm -r /srv/pillar {JOURNAL}")
+
+
+def test_an_upgrade_asks_the_kubelet_for_the_nodes_name_and_drops_salts_keywords(site):
+    site.node.add_unit(
+        "named.service", "[Service]\nExecStart=/opt/kubelet --hostname-override=Named.Example\n"
+    )
+    site.set_pillar({"kubelet": {"name": "named", "retry": {"attempts": 2}}})
+    survey = site.call("survey", "{}", "[]", "[]")["data"]
+    assert (survey["node"], "retry" in survey["kubelet"]) == ("named.example", False)
+    site.node.sh("rm -r /srv/pillar")
+
+
+def test_the_journal_of_a_killed_upgrade_holds_for_as_long_as_the_old_kubelet_runs(site):
+    file = {"image": site.registry.push("kubeadm:1", images.Image([images.file("kubeadm", "program")]))}
+    site.set_pillar({"files": {"kubeadm": {**file, "name": "/opt/kubeadm"}}})
+
+    def noted(version):
+        site.call("begin", "node", "{}", "[]", version, "False")
+        return [file["args"] for file in json.loads(site.node.path(JOURNAL).read_text())["files"]]
+
+    (args,) = noted("v1.33.4")
+    site.node.run(["salt-call", "saltbridge.extract", *(f"{k}={json.dumps(v)}" for k, v in args.items())])
+    assert (noted("v1.33.4"), noted("v1.34.3")) == ([args], [])
+    site.node.sh(f"rm -r /srv/pillar {JOURNAL}")
 
 
 def test_clean_removes_what_was_installed(site):

@@ -15,11 +15,12 @@ class Minions:
     """`calls` lists (minion, what) in order. A pair in `failing` fails once."""
 
     def __init__(self, error, saved):
-        self._error, self._saved = error, saved
+        self.error, self._saved = error, saved
         self.calls, self.failing, self.installed = [], set(), set()
         self.server, self.kubelets = "v1.33.4", dict.fromkeys(MINIONS, "v1.33.4")
         self.cordons, self.busy, self.phase = {}, set(), "not started"
-        self.tags, self.architectures = {}, {}
+        self.tags, self.architectures, self.current = {}, {}, {}
+        self.listed, self.sick, self.datastores, self.skipped = list(MINIONS), set(), {}, []
 
     def muster(self, target):
         return [minion for minion in MINIONS if minion.startswith(target.rstrip("*"))]
@@ -35,6 +36,9 @@ class Minions:
 
     def await_state_runs(self, minion):
         self._note(minion, "await_state_runs")
+
+    def compile(self, minion, slot, pillar):
+        self._note(minion, f"compile {slot.sls[0]}")
 
     def apply(self, minion, slot, pillar, changes):
         self._note(minion, slot.sls[0] + ("" if pillar["saltbridge"]["overrides"] else " as before"))
@@ -54,13 +58,13 @@ class Minions:
             }
             self._note(minion, f"{function} {detail.get(function) or ''}".strip())
         data = getattr(self, f"_{function}", lambda *_, **__: {})(minion, **args)
-        return {"changes": {}, "data": data}
+        return {"changes": {}, "data": data, "comment": "Would wait. bgp: a peer is down."}
 
     def _note(self, *call):
         self.calls.append(call)
         if call in self.failing:
             self.failing.remove(call)
-            raise self._error("it broke")
+            raise self.error("it broke")
 
     def _pin(self, _, overrides, **__):
         return {key: f"{value}@sha256:0" if "image" in key else value for key, value in overrides.items()}
@@ -69,7 +73,8 @@ class Minions:
         behind = KUBELET in overrides and self.kubelets[minion][:5] not in overrides[KUBELET]
         behind = behind and minion not in self.installed
         return {
-            **{"node": minion, "current": {}, "target": overrides, "files": ["kubelet"], "overrides": {}},
+            **{"node": minion, "target": overrides, "files": ["kubelet"], "overrides": {}},
+            "current": self.current,
             "saved": {"format": 1},
             "tags": self.tags.get(minion, {}),
             "architecture": self.architectures.get(minion, "x86_64"),
@@ -108,6 +113,17 @@ class Minions:
 
     def _calico_check_migration(self, *_, **__):
         return {"phase": self.phase}
+
+    def _calico_health(self, minion, test=False, skip=(), **_):
+        if not test:
+            self.skipped.append(list(skip))
+        return {"healthy": minion not in self.sick}
+
+    def _calico_status(self, minion, **_):
+        return {"datastore": {"type": self.datastores.get(minion, "etcdv3")}}
+
+    def _list_nodes(self, *_, **__):
+        return {"nodes": dict.fromkeys(self.listed)}
 
 
 class Site:
@@ -157,6 +173,7 @@ def test_the_steps_come_in_their_order(site):
         own = [
             "certificates",
             "runtime",
+            "calico_config",
             "install",
             "restart_kubelet 1.34",
             *more,
@@ -206,7 +223,10 @@ def test_a_node_left_cordoned_goes_first_and_an_administrators_cordon_stays(site
     site.minions.cordons = {"cmp3": "kube_upgrade", "cmp1": None}
     assert site.upgrade(test=True)["changes"]["cmp1"]["steps"][-1] == "leave its cordon"
     site.upgrade()
-    assert site.did("drain cmp") == ["ctl1 drain cmp3", "ctl1 drain cmp1", "ctl1 drain cmp2"]
+    # The add-ons may need the node that is out of service.
+    assert site.did("drain cmp", "wait_rollout") == [
+        *("ctl1 drain cmp3", "ctl1 wait_rollout", "ctl1 drain cmp1", "ctl1 drain cmp2")
+    ]
     assert site.minions.cordons == {"cmp1": None}
 
 
@@ -336,8 +356,75 @@ def test_conformance_comes_first_again_only_if_the_last_rollout_was_undone(site,
 def test_calico_is_rolled_node_by_node_once_the_migration_is_complete(site):
     site.minions.phase = "completed"
     site.upgrade(overrides=CALICO, calico_migration=True)
-    assert not site.did("calico_start", "calico_config")
-    assert len(site.did("drain")) == len(MINIONS)
+    assert not site.did("calico_start")
+    assert site.did("drain", "calico_config")[:2] == ["ctl2 drain ctl1", "ctl1 calico_config"]
+    assert len(site.did("drain")) == len(site.did("calico_config")) == len(MINIONS)
+
+
+def test_calicoctl_is_compared_with_the_cluster_only_after_the_last_node(site):
+    site.upgrade(overrides=CALICO)
+    assert site.minions.skipped == [["client"]] * len(MINIONS) + [[]]
+    assert site.did("uncordon", "calico_health")[-2:] == ["ctl1 uncordon cmp3", "ctl1 calico_health"]
+
+
+def test_a_failed_node_gets_its_old_calico_back_and_a_kubelet_even_if_that_fails(site):
+    site.minions.failing = {("ctl1", "install"), ("ctl1", "install as before")}
+    comment = site.upgrade(overrides={**NEW, **CALICO})["comment"]
+    calls = site.did("")
+    assert calls[calls.index("ctl1 restore") + 1 :] == [
+        "ctl1 calico_config as before",
+        "ctl1 ensure_service",
+        "ctl1 install as before",
+        "ctl1 restart_kubelet v1.33.4",
+    ]
+    assert 'needs attention, because then ctl1 failed at "install without the overrides"' in comment
+
+
+def test_calico_that_is_unhealthy_beforehand_is_a_warning(site):
+    site.minions.sick = {"cmp1"}
+    assert site.upgrade(test=True)["warnings"] == ["Before the upgrade, on cmp1: bgp: a peer is down."]
+
+
+@pytest.mark.parametrize(("minion", "slot"), [("cmp1", "runtime"), ("ctl1", "addons")])
+@pytest.mark.parametrize("test", [True, False])
+def test_a_slot_that_does_not_compile_is_found_before_any_drain(site, minion, slot, test):
+    site.minions.failing = {(minion, f"compile {slot}")}
+    assert site.upgrade(test=test)["comment"].startswith(f'{minion} failed at "preflight: {slot}"')
+    assert not site.did("stage", "drain")
+
+
+def test_a_migration_that_would_leave_something_on_calico_2_is_refused(site):
+    def refusal(**pillar):
+        comment = site.upgrade(**{"overrides": CALICO, "calico_migration": True, **pillar})["comment"]
+        assert not site.did("stage", "calico_start")
+        return comment
+
+    assert "slots:calico_config must name the states" in refusal(slots={})
+    assert "cmp2, cmp3 would stay on Calico 2" in refusal(compute="cmp1")
+    site.minions.current = {"kubernetes_calico_cni_image": "calico/cni:v1.11.8"}
+    assert "must name the Calico 3 images: kubernetes_calico_cni_image\n" in refusal()
+
+
+def test_a_migration_is_aborted_if_a_node_is_still_configured_for_etcds_v2_api(site):
+    site.minions.datastores = {"cmp2": "etcdv2"}
+    comment = site.upgrade(overrides=CALICO, calico_migration=True)["comment"]
+    assert comment.startswith('cmp2 failed at "Calico migration: check the configuration"')
+    assert site.did("calico_abort", "calico_complete") == ["ctl1 calico_abort_migration"]
+
+
+@pytest.mark.parametrize(("dead", "locked"), [(["ctl1"], False), (["ctl1", "ctl2"], True)])
+def test_any_control_node_aborts_a_migration_or_the_lock_is_announced(site, dead, locked):
+    site.minions.failing = {("ctl1", "calico_config"), *((name, "calico_abort_migration") for name in dead)}
+    comment = site.upgrade(overrides=CALICO, calico_migration=True)["comment"]
+    assert site.did("calico_abort") == ["ctl1 calico_abort_migration", "ctl2 calico_abort_migration"]
+    assert ("MAY STILL BE LOCKED" in comment, "Calico is unlocked" in comment) == (locked, not locked)
+
+
+@pytest.mark.parametrize("step", ["start", "complete"])
+def test_a_minion_that_falls_silent_while_it_drives_the_migration_is_announced(site, load, step):
+    site.minions.error = load("kube_upgrade.fleet").SilenceError
+    site.minions.failing = {("ctl1", f"calico_{step}_migration")}
+    assert "MAY STILL BE LOCKED" in site.upgrade(overrides=CALICO, calico_migration=True)["comment"]
 
 
 @pytest.mark.parametrize(

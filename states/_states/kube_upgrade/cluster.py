@@ -44,6 +44,12 @@ class Cluster:
         # The overrides, each image with its digest.
         self.pinned: dict[str, str] = {}
         self.target_minor = 0
+        # True while nodes are moved between Calico 2 and 3, when no probe of Calico could pass.
+        self.migrating = False
+
+    @property
+    def calico_overrides(self) -> dict[str, str]:
+        return {key: value for key, value in self.pinned.items() if "calico" in key}
 
     def with_role(self, role: str) -> list[Node]:
         return [node for node in self.nodes if node.role == role]
@@ -84,16 +90,19 @@ class Cluster:
                 )
 
     def pillar(self, node: Node, overrides: Mapping[str, str]) -> dict[str, Any]:
+        # The rollout restarts the kubelet and checks Calico itself, once all states have run.
+        deferred = ["kubelet", "calico_health", *(["calico_node"] if self.migrating else [])]
         return {
             "saltbridge": {"overrides": dict(overrides)},
-            "kube_upgrade": {"role": node.role, "first_control": node is self.first},
-            # The rollout restarts the kubelet and checks Calico itself, once all states have run.
-            "kube_node": {"kubelet": False, "calico_health": False},
+            "kube_upgrade": {"role": node.role, "first_control": node is self.first, "deferred": deferred},
         }
 
     def check_calico(self, node: Node) -> None:
-        if node.survey["calico_health"]:
-            self.call(node, "Calico's health", "saltbridge.calico_health", **node.survey["calico_health"])
+        """calicoctl is ahead of the cluster's version until the add-ons have run, or all nodes are done."""
+        if args := node.survey["calico_health"]:
+            skip = args.get("skip") or []
+            skip = [*(skip.split(",") if isinstance(skip, str) else skip), "client"]
+            self.call(node, "Calico's health", "saltbridge.calico_health", **{**args, "skip": skip})
 
 
 def together(nodes: list[Node], work: Callable[[Node], None]) -> None:

@@ -26,6 +26,10 @@ class RefusalError(UpgradeError):
         self.code = answer.get("code")
 
 
+class SilenceError(UpgradeError):
+    """A minion did not answer, so its job may have done anything."""
+
+
 class Fleet:
     """Threads can share this."""
 
@@ -70,6 +74,11 @@ class Fleet:
         args = {"mods": ",".join(slot.sls), "exclude": slot.exclude, "pillar": pillar, "test": True}
         states = self._states(minion, "state.sls", args)
         return any(state["result"] is not True or state["changes"] for state in states)
+
+    def compile(self, minion: str, slot: Slot, pillar: dict[str, Any]) -> None:
+        """Fail if Salt would not begin these states. None of them is called."""
+        args = {"mods": ",".join(slot.sls), "exclude": slot.exclude, "pillar": pillar}
+        self._states(minion, "state.sls", {**args, "test": True, "mock": True})
 
     def run_states(self, minion: str, function: str, args: dict[str, Any], changes: dict[str, Any]) -> None:
         # A minion may be configured to make every run a dry run.
@@ -160,7 +169,7 @@ class Fleet:
 
 def _checked(answer: object) -> dict[str, Any]:
     if not isinstance(answer, dict):
-        raise UpgradeError(_describe(answer))
+        raise (SilenceError if answer is _SILENT else UpgradeError)(_describe(answer))
     if answer.get("result") is not True:
         raise RefusalError(answer)
     return answer

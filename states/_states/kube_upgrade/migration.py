@@ -5,18 +5,24 @@ from __future__ import annotations
 from typing import Any
 
 from .cluster import FLEET, Cluster, Node, together
+from .fleet import SilenceError
 from .report import UpgradeError
 from .settings import MIGRATION_ARGS, Slot
 
 _JOURNAL = "calico"
 _FILES = frozenset({"calicoctl", "birdcl", "calico", "calico-ipam"})
+_IMAGES = tuple(f"kubernetes_{name}_image" for name in ("calico", "calico_calicoctl", "calico_cni"))
 _UPGRADER = "/usr/bin/calico-upgrade"
+_LOCKED = (
+    "CALICO MAY STILL BE LOCKED, and new pods then get no network. Run this again when the minions answer, "
+    "or put the nodes back on Calico 2 and call saltbridge.calico_abort_migration on a control node."
+)
 
 
 class Migration:
     def __init__(self, cluster: Cluster, settings: dict[str, Any]) -> None:
         self._cluster, self._settings = cluster, settings
-        self._overrides = {key: value for key, value in cluster.pinned.items() if "calico" in key}
+        self._overrides = cluster.calico_overrides
         self._args = {
             "upgrader": _UPGRADER,
             **{key: settings[key] for key in MIGRATION_ARGS if key in settings},
@@ -30,30 +36,54 @@ class Migration:
             args = {**self._args, **self._conversion, "test": True}
             answer = cluster.fleet.call(cluster.first.minion, "saltbridge.calico_check_migration", **args)
             self._phase = answer["data"].get("phase")
-            if self._phase != "completed" and not self._overrides:
-                raise UpgradeError("kube_upgrade:overrides must name the Calico 3 images")
+            if self._phase != "completed":
+                self._check_reach()
             if self._phase != "completed" and "image" in self._settings:
                 cluster.fleet.call(cluster.first.minion, "saltbridge.extract", **self._upgrader(), test=True)
         return self._phase != "completed" or any(
             _JOURNAL in node.survey["journals"] for node in cluster.nodes
         )
 
+    def _check_reach(self) -> None:
+        """There is no way back from completion, so nothing may be left on Calico 2."""
+        cluster = self._cluster
+        in_use = {key for node in cluster.nodes for key in _IMAGES if key in node.survey["current"]}
+        if not self._overrides or not in_use <= self._overrides.keys():
+            missing = ", ".join(sorted(in_use - self._overrides.keys()) or _IMAGES)
+            raise UpgradeError(f"kube_upgrade:overrides must name the Calico 3 images: {missing}")
+        if "calico_config" not in cluster.settings.slots:
+            raise UpgradeError(
+                "kube_upgrade:slots:calico_config must name the states that move "
+                "calico/node and its configuration to Calico 3"
+            )
+        listed = cluster.fleet.call(cluster.first.minion, "saltbridge.list_nodes", **cluster.settings.cluster)
+        if others := sorted(listed["data"]["nodes"].keys() - {node.name for node in cluster.nodes}):
+            raise UpgradeError(
+                f"it must reach every node, and {', '.join(others)} would stay on Calico 2; "
+                "target each, or delete a node that is gone"
+            )
+
     def run(self) -> None:
         cluster = self._cluster
+        cluster.migrating = True
         if self._phase != "completed":
             self._fetch_upgrader()
             self._drive("check", **self._conversion)
             was_unfinished = cluster.saved.unfinished
             cluster.saved.mark(unfinished=True)
-            self._drive("start", **self._conversion)
-            self._convert_nodes(was_unfinished)
-            self._drive("complete")
+            try:
+                self._drive("start", **self._conversion)
+                self._convert_nodes(was_unfinished)
+                self._drive("complete")
+            except SilenceError as error:
+                raise UpgradeError(f"{error}\n{_LOCKED}") from None
         else:
             cluster.saved.mark(unfinished=True)
             # A highstate may have put the old files back before the overrides could be saved.
             behind = [node for node in cluster.nodes if not _FILES.isdisjoint(node.survey["pending"])]
             for wave in cluster.waves(behind):
                 together(wave, self._convert)
+        cluster.migrating = False
         minions = [node.minion for node in cluster.nodes]
         with cluster.report.step(FLEET, "Calico migration: save") as changes:
             cluster.saved.save(minions, self._overrides)
@@ -63,9 +93,9 @@ class Migration:
         # While a journal is left, the next run comes back to save and to check.
         cluster.fleet.call_all(minions, "kube_upgrade_node.commit", journal=_JOURNAL)
 
-    def _drive(self, step: str, **args: Any) -> None:
-        function = f"saltbridge.calico_{step}_migration"
-        self._cluster.call(self._cluster.first, f"Calico migration: {step}", function, **self._args, **args)
+    def _drive(self, step: str, node: Node | None = None, **args: Any) -> None:
+        function, node = f"saltbridge.calico_{step}_migration", node or self._cluster.first
+        self._cluster.call(node, f"Calico migration: {step}", function, **self._args, **args)
 
     def _fetch_upgrader(self) -> None:
         cluster, step = self._cluster, "Calico migration: fetch the upgrader"
@@ -105,11 +135,17 @@ class Migration:
                 together(wave, restore)
             except UpgradeError as error:
                 failures.append(f"Then {error}")
-        try:
-            self._drive("abort")
-            restored.append("The migration is aborted, and Calico is unlocked.")
-        except UpgradeError as error:
-            failures.append(f"Then {error}")
+        # An abort works without the upgrader, and so from any control node.
+        for node in self._cluster.with_role("control"):
+            try:
+                self._drive("abort", node)
+            except UpgradeError as error:
+                failures.append(f"Then {error}")
+            else:
+                restored.append("The migration is aborted, and Calico is unlocked.")
+                break
+        else:
+            failures.insert(0, _LOCKED)
         if not failures:
             self._cluster.saved.mark(unfinished=was_unfinished)
         return failures + restored
@@ -117,7 +153,6 @@ class Migration:
     def _convert(self, node: Node) -> None:
         cluster = self._cluster
         pillar = cluster.pillar(node, self._overrides)
-        pillar["kube_node"]["calico_node"] = False
         with cluster.report.step(node.minion, "Calico migration: files") as changes:
             note = {
                 "journal": _JOURNAL,
@@ -129,7 +164,17 @@ class Migration:
             cluster.fleet.call(node.minion, "kube_upgrade_node.begin", **note)
             cluster.fleet.apply(node.minion, Slot(["kube_node.calico"], []), pillar, changes)
         cluster.apply_slot(node, "calico_config", self._overrides, "Calico migration: configuration")
+        self._check_configuration(node)
         self._restart_units(node, "Calico migration: restart")
+
+    def _check_configuration(self, node: Node) -> None:
+        given = {key: value for key, value in (node.survey["calico_health"] or {}).items() if key == "config"}
+        with self._cluster.report.step(node.minion, "Calico migration: check the configuration"):
+            status = self._cluster.fleet.call(
+                node.minion, "saltbridge.calico_status", checks="datastore", **given
+            )
+            if (status["data"].get("datastore") or {}).get("type") == "etcdv2":
+                raise UpgradeError("calico_config has left calicoctl.cfg on etcd's v2 API")
 
     def _restore(self, node: Node) -> None:
         self._cluster.call(

@@ -6,7 +6,7 @@ from typing import Any
 
 from .cluster import NODE_JOURNAL, OWNER, Cluster, Node
 from .report import UpgradeError
-from .settings import DEFAULT_INSTALL
+from .settings import DEFAULT_INSTALL, INSTALLING_SLOTS
 
 
 def steps(cluster: Cluster, node: Node) -> list[str]:
@@ -18,7 +18,7 @@ def steps(cluster: Cluster, node: Node) -> list[str]:
         node is cluster.first and slots.get("first_control"),
         slots.get("before_drain"),
         not settings.simple and f"drain (from {cluster.operator_of(node)})",
-        *map(slots.get, ("certificates", "runtime", "install")),
+        *map(slots.get, INSTALLING_SLOTS),
         "restart the kubelet",
         node.role == "control" and slots.get("addon_manager"),
         node.survey["calico_health"] and "Calico's health",
@@ -69,6 +69,7 @@ def _operate(cluster: Cluster, node: Node, function: str, **args: Any) -> None:
 
 def _install(cluster: Cluster, node: Node) -> None:
     try:
+        cluster.apply_slot(node, "calico_config", cluster.pinned)
         cluster.apply_slot(node, "install", cluster.pinned)
         _restart_kubelet(cluster, node, "restart the kubelet", node.version)
     except UpgradeError as error:
@@ -106,13 +107,31 @@ def _confirm(cluster: Cluster, node: Node) -> None:
 
 def _restore(cluster: Cluster, node: Node) -> str:
     answer = cluster.call(node, "restore the old files", "kube_upgrade_node.restore", journal=NODE_JOURNAL)
-    install = cluster.settings.slots.get("install")
-    if cluster.pinned and install and install.sls != DEFAULT_INSTALL:
-        # Only the site's states know how to take back a package or a configuration.
-        cluster.apply_slot(node, "install", {}, "install without the overrides")
     version = str(answer["data"]["version"] or node.status["kubelet_version"])
-    _restart_kubelet(cluster, node, "restart the old kubelet", version)
+    failures = []
+    try:
+        _undo_site_states(cluster, node)
+    except UpgradeError as error:
+        failures.append(str(error))
+    # Whatever else cannot be taken back, the node needs a kubelet.
+    try:
+        _restart_kubelet(cluster, node, "restart the old kubelet", version)
+    except UpgradeError as error:
+        failures.append(str(error))
+    if failures:
+        raise UpgradeError("\nand ".join(failures))
     return version
+
+
+def _undo_site_states(cluster: Cluster, node: Node) -> None:
+    """Only the site's states know how to take back a package or a configuration."""
+    slots = cluster.settings.slots
+    if cluster.calico_overrides and "calico_config" in slots:
+        cluster.apply_slot(node, "calico_config", {}, "calico_config without the overrides")
+        if unit := node.survey["calico_node"]:
+            cluster.call(node, "the old calico-node", "saltbridge.ensure_service", **unit)
+    if cluster.pinned and "install" in slots and slots["install"].sls != DEFAULT_INSTALL:
+        cluster.apply_slot(node, "install", {}, "install without the overrides")
 
 
 def _restart_kubelet(cluster: Cluster, node: Node, step: str, version: str | None) -> None:

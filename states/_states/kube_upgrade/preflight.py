@@ -6,9 +6,9 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 from . import versions
-from .cluster import FLEET, NODE_JOURNAL, OWNER, Cluster, Node
-from .fleet import RefusalError
+from .cluster import FLEET, NODE_JOURNAL, Cluster, Node
 from .report import UpgradeError
+from .settings import INSTALLING_SLOTS
 
 
 def run(cluster: Cluster) -> None:
@@ -28,10 +28,6 @@ def run(cluster: Cluster) -> None:
     with cluster.report.step(FLEET, "preflight: versions"):
         assess(cluster)
         _check_skew(cluster)
-    if not settings.simple:
-        _rehearse_drains(cluster)
-    if settings.conformance_at == ["after"]:
-        _rehearse_conformance(cluster)
 
 
 def survey(cluster: Cluster) -> None:
@@ -122,29 +118,6 @@ def _check_tags(cluster: Cluster) -> None:
                 )
 
 
-def _rehearse_drains(cluster: Cluster) -> None:
-    settings = cluster.settings
-    by_operator: dict[str, list[str]] = {}
-    for node in filter(lambda node: node.reasons, cluster.updated):
-        by_operator.setdefault(cluster.operator_of(node), []).append(node.name)
-    for operator, names in by_operator.items():
-        with cluster.report.step(operator, "preflight: drains"):
-            args = {**settings.cluster, **settings.drain, "owner": OWNER}
-            cluster.fleet.call(operator, "kube_upgrade_node.rehearse_drains", nodes=names, drain=args)
-
-
-def _rehearse_conformance(cluster: Cluster) -> None:
-    """A mistake in its arguments would otherwise show only after the last node."""
-    args = cluster.settings.conformance_args("after")
-    with cluster.report.step(cluster.first.minion, "preflight: conformance"):
-        try:
-            cluster.fleet.call(cluster.first.minion, "saltbridge.run_conformance", **args, test=True)
-        except RefusalError as error:
-            # Unless it is named, the image follows the API server's version, which is about to change.
-            if "image" in args or error.code == "bad_argument":
-                raise
-
-
 def _version_for(node: Node) -> str | None:
     survey = node.survey
     program = next((label for label in ("kubelet", "hyperkube") if label in survey["files"]), None)
@@ -166,7 +139,7 @@ def _reasons(cluster: Cluster, node: Node) -> list[str]:
         reasons.append("the overrides are not saved for it")
     if not reasons and not cluster.pinned:
         # Without overrides, only the states themselves can tell whether there is work.
-        for name in filter(cluster.settings.slots.__contains__, ("certificates", "runtime", "install")):
+        for name in filter(cluster.settings.slots.__contains__, INSTALLING_SLOTS):
             if cluster.fleet.would_change(
                 node.minion, cluster.settings.slots[name], cluster.pillar(node, {})
             ):

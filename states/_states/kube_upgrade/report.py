@@ -35,7 +35,8 @@ class Report:
             yield changes
         except UpgradeError as error:
             self.lines.append(f"{minion}: {step} FAILED")
-            raise UpgradeError(f'{minion} failed at "{step}": {error}') from None
+            error.args = (f'{minion} failed at "{step}": {error}',)
+            raise
         finally:
             if changes:
                 self.changes.setdefault(minion, {})[step] = changes

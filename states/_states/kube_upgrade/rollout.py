@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 
 from . import node as one_node
-from . import preflight, versions
-from .cluster import FLEET, Cluster, together
+from . import preflight, rehearsals, versions
+from .cluster import FLEET, Cluster, Node, together
 from .fleet import Fleet, RefusalError
 from .migration import Migration
 from .report import Report, UpgradeError
@@ -24,7 +24,9 @@ def run(settings: Settings, fleet: Fleet, saved: SavedOverrides, report: Report,
         report.lines.append("Every node is up to date.")
         if not test:
             _save_for_fleet(cluster)
-    elif test:
+        return
+    rehearsals.run(cluster, migration is not None)
+    if test:
         _describe(cluster, migration is not None)
     else:
         preflight.prove_pillar_is_read(cluster)
@@ -59,12 +61,16 @@ def _carry_out(cluster: Cluster, migration: Migration | None) -> None:
         # It also comes before another control node that goes first because it was left cordoned.
         if cluster.first.reasons:
             cluster.apply_slot(cluster.first, "first_control", cluster.pinned)
-        _upgrade(cluster, "control")
+        _upgrade(cluster, cluster.with_role("control"))
         cluster.apply_slot(cluster.first, "addons", cluster.pinned)
+    compute = [node for node in cluster.updated if node.role == "compute"]
+    if "control" in settings.update:
+        # The add-ons may be waiting for a node that an earlier run left out of service.
+        _upgrade_compute(cluster, [node for node in compute if node.left_cordoned])
+        compute = [node for node in compute if not node.left_cordoned]
         _await_rollouts(cluster)
-    if "compute" in settings.update:
-        _check_api_server(cluster)
-        _upgrade(cluster, "compute")
+    _upgrade_compute(cluster, compute)
+    _check_calicoctl(cluster)
     if "after" in settings.conformance_at:
         _run_conformance(cluster, "after")
     _save_for_fleet(cluster)
@@ -82,9 +88,22 @@ def _tests_first(cluster: Cluster) -> bool:
     return asked and not cluster.saved.unfinished
 
 
-def _upgrade(cluster: Cluster, role: str) -> None:
-    for wave in cluster.waves([node for node in cluster.with_role(role) if node.reasons]):
+def _upgrade(cluster: Cluster, nodes: list[Node]) -> None:
+    for wave in cluster.waves([node for node in nodes if node.reasons]):
         together(wave, lambda node: one_node.upgrade(cluster, node))
+
+
+def _upgrade_compute(cluster: Cluster, nodes: list[Node]) -> None:
+    _check_api_server(cluster, nodes)
+    _upgrade(cluster, nodes)
+
+
+def _check_calicoctl(cluster: Cluster) -> None:
+    """Make the check that each node's own had to leave out."""
+    node = cluster.updated[0]
+    args = node.survey["calico_health"]
+    if cluster.calico_overrides and args and not args.get("checks"):
+        cluster.call(node, "Calico's health, with calicoctl", "saltbridge.calico_health", **args)
 
 
 def _run_conformance(cluster: Cluster, moment: str) -> None:
@@ -105,9 +124,9 @@ def _await_rollouts(cluster: Cluster) -> None:
                     raise
 
 
-def _check_api_server(cluster: Cluster) -> None:
+def _check_api_server(cluster: Cluster, nodes: list[Node]) -> None:
     """The kubelet's own guard would find this too, but only after a drain."""
-    wanted = [node.version for node in cluster.with_role("compute") if node.reasons and node.version]
+    wanted = [node.version for node in nodes if node.reasons and node.version]
     if not wanted:
         return
     with cluster.report.step(cluster.first.minion, "check the API server"):

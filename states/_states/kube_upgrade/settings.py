@@ -19,6 +19,8 @@ SLOTS = (
     "addons",
     "calico_config",
 )
+# These run on a drained node, in this order.
+INSTALLING_SLOTS = ("certificates", "runtime", "calico_config", "install")
 DEFAULT_INSTALL = ["kube_node"]
 MIGRATION_ARGS = ("upgrader", "config", "lock_ttl", "timeout")
 

@@ -1,0 +1,5 @@
+/etc/kubernetes/watched.conf:
+  file.managed:
+    - contents: a setting
+    - watch_in:
+      - saltbridge: kube_node kubelet service
