@@ -19,7 +19,8 @@ import (
 
 const onceFormat = 1
 
-// Once remembers which runs have succeeded, in one file for each.
+// Once remembers which runs have succeeded, and which are owed all the same, in
+// one file for each.
 type Once struct {
 	Dir string
 	// Key keeps anyone who sees a token from testing guesses at its arguments.
@@ -103,4 +104,38 @@ func (o Once) Forget(token string) error {
 	return nil
 }
 
+// debt is a run that a watch has asked for, and that has not begun.
+type debt struct {
+	Format int    `json:"format"`
+	Job    string `json:"job"`
+}
+
+// Owe durably records that the caller, which a token names, must run again.
+func (o Once) Owe(caller, job string) error {
+	if err := durable.WriteJSON(o.debtPath(caller), debt{Format: onceFormat, Job: job}); err != nil {
+		return fmt.Errorf("cannot record that a watch has fired: %w", err)
+	}
+	return nil
+}
+
+// Owed reports whether Owe was called since the last Settle.
+func (o Once) Owed(caller string) (bool, error) {
+	err := durable.ReadJSON(o.debtPath(caller), onceFormat, &debt{})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, fmt.Errorf("cannot tell whether a watch has fired: %w", err)
+	}
+	return err == nil, nil
+}
+
+// Settle drops the caller's debt. Call it after Forget, from when on the lack
+// of a success says the same.
+func (o Once) Settle(caller string) error {
+	if err := durable.Remove(o.debtPath(caller)); err != nil {
+		return fmt.Errorf("cannot record that the watch is served: %w", err)
+	}
+	return nil
+}
+
 func (o Once) path(token string) string { return filepath.Join(o.Dir, token+".json") }
+
+func (o Once) debtPath(caller string) string { return o.path(caller + ".owed") }

@@ -25,6 +25,10 @@ type ending struct {
 func (e *Engine) run(ctx context.Context, job *job, request *op.Request) {
 	scrubber := newScrubber(request.Secrets)
 	call := e.newCall(job, scrubber)
+	if err := request.NoteTrigger(call); err != nil {
+		e.conclude(ctx, job, scrubber, ending{err: err})
+		return
+	}
 	release, err := e.takeTurn(ctx, job, call)
 	if err != nil {
 		e.conclude(ctx, job, scrubber, ending{err: err})

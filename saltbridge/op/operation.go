@@ -58,6 +58,10 @@ type Spec[A any] struct {
 	// Locks names what the job works on, as in "path:/usr/bin/x" or
 	// "unit:kubelet.service". Jobs that share a name queue up.
 	Locks func(args *A) []string
+	// NoteTrigger, if set, is called for a triggered job before it queues, and
+	// never in a dry run. A watch fires only once, so an operation that must act
+	// on it even after this job has failed stores that here.
+	NoteTrigger func(call *Call, args *A) error
 	// Plan inspects, and must change nothing.
 	Plan func(ctx context.Context, call *Call, args *A) (*Plan, error)
 	// Recover settles a job whose process died after Call.Record. It has the
@@ -75,9 +79,10 @@ type Operation struct {
 	// Recover is Spec.Recover.
 	Recover func(ctx context.Context, call *Call, facts Facts) (Result, error)
 
-	argsType reflect.Type
-	locks    func(args any) []string
-	plan     func(ctx context.Context, call *Call, args any) (*Plan, error)
+	argsType    reflect.Type
+	locks       func(args any) []string
+	noteTrigger func(call *Call, args any) error
+	plan        func(ctx context.Context, call *Call, args any) (*Plan, error)
 }
 
 // Declare turns a Spec into an Operation. It panics on a malformed
@@ -97,6 +102,12 @@ func Declare[A any](spec Spec[A]) *Operation {
 				return nil
 			}
 			return spec.Locks(args.(*A))
+		},
+		noteTrigger: func(call *Call, args any) error {
+			if spec.NoteTrigger == nil || !call.Triggered || call.Test {
+				return nil
+			}
+			return spec.NoteTrigger(call, args.(*A))
 		},
 		plan: func(ctx context.Context, call *Call, args any) (*Plan, error) {
 			return spec.Plan(ctx, call, args.(*A))

@@ -62,6 +62,9 @@ func (r *Request) decode(raw map[string]any) error {
 // Locks names what the request works on.
 func (r *Request) Locks() []string { return r.locks(r.args) }
 
+// NoteTrigger calls Spec.NoteTrigger, if that is due.
+func (r *Request) NoteTrigger(call *Call) error { return r.noteTrigger(call, r.args) }
+
 // Plan inspects.
 func (r *Request) Plan(ctx context.Context, call *Call) (*Plan, error) {
 	return r.plan(ctx, call, r.args)

@@ -83,11 +83,18 @@ The run has the guarantees of run_container.`,
 			}
 			return []string{"conformance:" + args.Name}
 		},
+		NoteTrigger: func(call *op.Call, args *runConformanceArgs) error {
+			return h.conformanceGuard(call, args).noteTrigger()
+		},
 		Plan: h.planConformance,
 		Recover: func(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
 			return h.recoverContainer(ctx, call, facts, &suiteTask{})
 		},
 	})}
+}
+
+func (h *Host) conformanceGuard(call *op.Call, args *runConformanceArgs) *onceGuard {
+	return h.onceGuard(call, "run_conformance", args.Name, args.Once)
 }
 
 func (h *Host) planConformance(ctx context.Context, call *op.Call, args *runConformanceArgs) (*op.Plan, error) {
@@ -111,11 +118,8 @@ func (h *Host) planConformance(ctx context.Context, call *op.Call, args *runConf
 	} else if args.Image == "" || args.KubeArgs != (KubeArgs{}) || op.CodeOf(err) != op.NotFound {
 		return nil, err
 	}
-	var onceParts []any
-	if args.Once {
-		onceParts = []any{"run_conformance", args.Name, task, server}
-	}
-	return h.planContainer(ctx, call, order, onceParts)
+	order.once, order.onceParts = h.conformanceGuard(call, args), []any{task, server}
+	return h.planContainer(ctx, call, order)
 }
 
 // aimAt gives the order the cluster's credentials, and its image if it has none.

@@ -53,23 +53,25 @@ or the daemon, and is never started twice.`,
 			}
 			return args.Collect.locks()
 		},
-		Plan: h.planRunContainer,
+		NoteTrigger: func(call *op.Call, args *runContainerArgs) error { return h.containerGuard(call, args).noteTrigger() },
+		Plan:        h.planRunContainer,
 		Recover: func(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
 			return h.recoverContainer(ctx, call, facts, &commandTask{})
 		},
 	})}
 }
 
+func (h *Host) containerGuard(call *op.Call, args *runContainerArgs) *onceGuard {
+	return h.onceGuard(call, "run_container", args.Name, args.Once)
+}
+
 func (h *Host) planRunContainer(ctx context.Context, call *op.Call, args *runContainerArgs) (*op.Plan, error) {
 	task := &commandTask{SuccessCodes: args.SuccessRetcodes, Collect: args.Collect, CollectOnFailure: args.CollectOnFailure}
-	var onceParts []any
-	if args.Once {
-		onceParts = []any{"run_container", args.Name, task}
-	}
 	return h.planContainer(ctx, call, containerOrder{
 		image: args.Image, place: args.PlaceArgs, spec: args.spec(), task: task,
 		stop: containerStop{signal: string(args.StopSignal), grace: args.StopTimeout},
-	}, onceParts)
+		once: h.containerGuard(call, args), onceParts: []any{task},
+	})
 }
 
 // commandTask judges a run by its exit code.

@@ -25,6 +25,9 @@ type containerOrder struct {
 	task containerTask
 	// prepare, if set, may add to the spec what lies in the run's directory.
 	prepare func(dir string, spec *container.Spec) error
+	// With once, an earlier success of the same spec, image and onceParts is enough.
+	once      *onceGuard
+	onceParts []any
 }
 
 // containerStop is how a container is ended at a timeout or a cancel.
@@ -40,10 +43,6 @@ type containerLaunch struct {
 	engine    container.Engine
 	placement *runtimes.Placement
 	platform  string
-}
-
-func (h *Host) containerOnce() container.Once {
-	return container.Once{Dir: filepath.Join(h.Config.StateDir, "once"), Key: h.Key}
 }
 
 // checkContainer only inspects.
@@ -101,15 +100,13 @@ func (l *containerLaunch) run(ctx context.Context, call *op.Call, held image.Ide
 	return job.conclude(job.runner.Complete(ctx, &spec))
 }
 
-// planContainer plans a run. With onceParts, which tell it from other runs of
-// the same spec, an earlier success is enough.
-func (h *Host) planContainer(ctx context.Context, call *op.Call, order containerOrder, onceParts []any) (*op.Plan, error) {
+func (h *Host) planContainer(ctx context.Context, call *op.Call, order containerOrder) (*op.Plan, error) {
 	launch, err := h.checkContainer(ctx, call, order)
 	if err != nil {
 		return nil, err
 	}
 	if expected := launch.placement.New; expected != nil {
-		if _, skip, err := launch.consultOnce(call, *expected, onceParts); skip != nil || err != nil {
+		if _, skip, err := launch.consultOnce(*expected); skip != nil || err != nil {
 			return skip, err
 		}
 	}
@@ -122,18 +119,18 @@ func (h *Host) planContainer(ctx context.Context, call *op.Call, order container
 	if launch.placement.Fetches {
 		plan.Comment += " The image would be pulled first."
 	}
-	plan.RecordsFirst = !launch.placement.Fetches && !launch.placement.Unpacks && onceParts == nil && order.prepare == nil
+	plan.RecordsFirst = !launch.placement.Fetches && !launch.placement.Unpacks && order.once == nil && order.prepare == nil
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		held, err := launch.placement.Apply(ctx)
 		if err != nil {
 			return op.Result{}, err
 		}
-		token, skip, err := launch.consultOnce(call, held, onceParts)
+		token, skip, err := launch.consultOnce(held)
 		if skip != nil {
 			return skip.Result, nil
 		}
-		if err == nil && token != "" {
-			err = h.containerOnce().Forget(token)
+		if err == nil {
+			err = order.once.begin(token)
 		}
 		if err != nil {
 			return op.Result{}, err
@@ -144,14 +141,14 @@ func (h *Host) planContainer(ctx context.Context, call *op.Call, order container
 }
 
 // consultOnce returns the run's token, and a plan if the run is to be skipped.
-func (l *containerLaunch) consultOnce(call *op.Call, held image.Identity, parts []any) (token string, skip *op.Plan, err error) {
-	if parts == nil {
+func (l *containerLaunch) consultOnce(held image.Identity) (token string, skip *op.Plan, err error) {
+	if l.once == nil {
 		return "", nil, nil
 	}
-	if token, err = l.token(held, parts); err != nil || call.Triggered {
-		return token, nil, err
+	if token, err = l.token(held, append([]any{l.once.function, l.once.name}, l.onceParts...)); err != nil {
+		return "", nil, err
 	}
-	success, err := l.host.containerOnce().Lookup(token)
+	success, err := l.once.standing(token)
 	if success == nil {
 		return token, nil, err
 	}

@@ -46,9 +46,14 @@ values of environment variables.`,
 			}
 			return nil
 		},
-		Plan:    h.planPod,
-		Recover: h.recoverPod,
+		NoteTrigger: func(call *op.Call, args *podArgs) error { return h.podGuard(call, args).noteTrigger() },
+		Plan:        h.planPod,
+		Recover:     h.recoverPod,
 	})}
+}
+
+func (h *Host) podGuard(call *op.Call, args *podArgs) *onceGuard {
+	return h.onceGuard(call, "run_pod", args.Name, args.Once)
 }
 
 func (h *Host) planPod(ctx context.Context, call *op.Call, args *podArgs) (*op.Plan, error) {
@@ -64,15 +69,16 @@ func (h *Host) planPod(ctx context.Context, call *op.Call, args *podArgs) (*op.P
 	job := &podJob{call: call, client: client, once: h.containerOnce(), podFacts: podFacts{
 		Format: podFactsFormat, Kubeconfig: client.Kubeconfig, Context: client.Context, SuccessRetcodes: args.SuccessRetcodes,
 	}}
-	if args.Once {
+	guard := h.podGuard(call, args)
+	if guard != nil {
 		if job.OnceToken, err = h.podOnceToken(ctx, call, args, client.Config.Host, manifest); err != nil {
 			return nil, err
 		}
-		earlier, err := job.once.Lookup(job.OnceToken)
+		earlier, err := guard.standing(job.OnceToken)
 		if err != nil {
 			return nil, err
 		}
-		if earlier != nil && !call.Triggered {
+		if earlier != nil {
 			return &op.Plan{Result: op.Result{
 				Comment: fmt.Sprintf("The same pod succeeded at %s, as %s.", earlier.Finished.Format(time.RFC3339), earlier.Job),
 				Data:    map[string]any{"skipped": true, "job": earlier.Job},
@@ -94,7 +100,12 @@ func (h *Host) planPod(ctx context.Context, call *op.Call, args *podArgs) (*op.P
 			Comment: fmt.Sprintf("A pod would run %s in namespace %s.", args.Image, manifest.Namespace),
 			Changes: map[string]any{"manifest": shown}, Data: map[string]any{"manifest": shown},
 		},
-		Apply: func(ctx context.Context) (op.Result, error) { return job.start(ctx, manifest, args.logins()) },
+		Apply: func(ctx context.Context) (op.Result, error) {
+			if err := guard.begin(job.OnceToken); err != nil {
+				return op.Result{}, err
+			}
+			return job.start(ctx, manifest, args.logins())
+		},
 	}
 	if call.Test {
 		return plan, rehearsePod(ctx, client, manifest, &plan.Result)

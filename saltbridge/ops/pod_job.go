@@ -89,11 +89,6 @@ func (h *Host) recoverPod(ctx context.Context, call *op.Call, facts op.Facts) (o
 }
 
 func (j *podJob) start(ctx context.Context, manifest *corev1.Pod, logins map[string]image.Credentials) (op.Result, error) {
-	if j.OnceToken != "" {
-		if err := j.once.Forget(j.OnceToken); err != nil {
-			return op.Result{}, err
-		}
-	}
 	if err := j.call.Record(j.podFacts); err != nil {
 		return op.Result{}, err
 	}

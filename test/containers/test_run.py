@@ -201,6 +201,27 @@ def test_once_skips_only_the_same_arguments_and_image(sh, daemon, engine, gate):
     assert secret.encode() not in stored + daemon.log().encode()
 
 
+def test_a_watch_is_owed_its_run_after_a_failure_before_the_start(daemon, engine, gate):
+    def call(state="job", triggered=False, **more):
+        envelope = {"state": state, "triggered": triggered}
+        return daemon.call("run_container", "test", once=True, envelope=envelope, **gate.args(), **more)
+
+    first = daemon.begin("run_container", "test", once=True, **gate.args())
+    gate.reached()
+    assert "another job" in call(triggered=True, timeout=0.1).comment
+    gate.open()
+    assert first.result().result is True
+    assert call("bystander").changes == {}
+    assert [bool(call(test=test).changes) for test in (True, False, False)] == [True, True, False]
+
+    absent = "containerd" if engine.name == "docker" else "docker"
+    assert call(triggered=True, runtime=absent, test=True).result is False
+    assert call().changes == {}, "a dry run leaves no debt"
+    assert call(triggered=True, runtime=absent).result is False
+    daemon.restart()
+    assert [bool(call().changes), bool(call().changes), gate.starts()] == [True, False, 3]
+
+
 def test_the_command_line_runs_one_without_a_daemon(engine, short_tmp):
     words = [
         "run_container",

@@ -214,6 +214,23 @@ def test_an_outcome_survives_a_crash_during_the_removal(bare):
     assert (result.code, result.data["exit_code"]) == ("exit_status", 4)
 
 
+def test_a_watch_is_owed_its_run_after_a_failure_before_the_start(bare, short_tmp):
+    def succeed():
+        pending = begin(bare, "true", once=True)
+        pending.wait_for_progress("no scheduler has placed it")
+        name = bare.list("Pod")[0]["metadata"]["name"]
+        ended = {"name": "main", "image": IMAGE, "state": {"terminated": {"exitCode": 0}}}
+        bare.patch("Pod", f"{name}/status", status={"phase": "Succeeded", "containerStatuses": [ended]})
+        assert pending.result().result is True
+        assert run(bare, "true", once=True).changes == {}
+
+    succeed()
+    failed = run(bare, "true", once=True, kubeconfig=short_tmp / "absent", envelope={"triggered": True})
+    assert (failed.result, failed.changes) == (False, {})
+    assert run(bare, "true", once=True, test=True).result is None
+    succeed()
+
+
 def test_a_dry_run_shows_the_manifest_and_no_secret(bare):
     override = {"metadata": {"namespace": bare.name, "labels": {"team": "db"}}, "spec": {"hostNetwork": True}}
     as_yaml = f"\ufeffmetadata:\r\n  namespace: {bare.name}\r\n  labels: {{team: db}}\r\n"
