@@ -32,7 +32,7 @@ type hookArgs struct {
 	Manifest    string         `arg:"manifest" help:"A unit file to install instead, or the lines of its [Service] section."`
 	Environment environmentArg `arg:"environment" help:"Variables for a command or a manifest. Only root can read them."`
 	After       unitsArg       `arg:"after" help:"Units that start first. When unset: network-online.target."`
-	Wants       unitsArg       `arg:"wants" help:"Units that are started with it, and may fail. When unset: network-online.target, if it comes after that."`
+	Wants       unitsArg       `arg:"wants" help:"Units that are started with it, and may fail. If it comes after network-online.target, that is added, except to an empty list."`
 	Before      unitsArg       `arg:"before" help:"Units that wait for it. When unset: containerd, docker and kubelet, as far as it does not come after them."`
 	Requires    unitsArg       `arg:"requires" help:"Units that start first, and without which it does not run."`
 	RequiredBy  unitsArg       `arg:"required_by" help:"Units that must not start unless it succeeded."`

@@ -45,8 +45,9 @@ func (o Order) withDefaults(runtimes []string, ordersItself bool) Order {
 	if o.After == nil && !ordersItself {
 		o.After = []string{networkOnline}
 	}
-	if o.Wants == nil && slices.Contains(o.After, networkOnline) {
-		o.Wants = []string{networkOnline}
+	// After alone waits for the network only if some other unit wants it.
+	if turnedOff := o.Wants != nil && len(o.Wants) == 0; !turnedOff && slices.Contains(o.After, networkOnline) {
+		o.Wants = append(slices.Clip(o.Wants), networkOnline)
 	}
 	// Requires alone would start both units at once.
 	for _, required := range o.Requires {

@@ -32,6 +32,22 @@ func TestHookOrder(t *testing.T) {
 	}
 }
 
+func TestAHookWantsTheNetworkThatItWaitsFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		order Order
+		want  []string
+	}{
+		"default":      {Order{}, []string{networkOnline}},
+		"other wants":  {Order{Wants: []string{"a.service"}}, []string{"a.service", networkOnline}},
+		"turned off":   {Order{Wants: []string{}}, nil},
+		"not after it": {Order{After: []string{}, Wants: []string{"a.service"}}, []string{"a.service"}},
+	} {
+		if got := c.order.withDefaults(nil, false).Wants; !slices.Equal(got, c.want) {
+			t.Errorf("%s: wants %q", name, got)
+		}
+	}
+}
+
 func TestParseSettings(t *testing.T) {
 	got := parseSettings("[A]\nx=1 \\\n# note\n 2\ny=1\ny=\n; z=1\n[B]\n x = a\\\\\nx=b\n")
 	if diff := cmp.Diff(map[string][]string{"A.x": {"1", "2"}, "B.x": {`a\\`, "b"}}, got); diff != "" {

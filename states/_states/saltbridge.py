@@ -972,8 +972,8 @@ def hook_installed(
         Units that start first. When unset: network-online.target.
 
     wants (list of units)
-        Units that are started with it, and may fail. When unset: network-online.target, if
-        it comes after that.
+        Units that are started with it, and may fail. If it comes after
+        network-online.target, that is added, except to an empty list.
 
     before (list of units)
         Units that wait for it. When unset: containerd, docker and kubelet, as far as it
