@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from rig.calico import write_config
+from rig.calico import write_calicoctl, write_config
 from rig.process import wait_until
 
 CLASSIC, NATIVE = "crd.projectcalico.org/v1", "projectcalico.org/v3"
@@ -29,6 +29,25 @@ def create(kubernetes, api, kind, spec):
 def set_ready(kubernetes, ready, api=CLASSIC):
     patch = {"spec": {"datastoreReady": ready}}
     kubernetes.api(f"/apis/{api}/clusterinformations/default", "PATCH", patch)
+
+
+def test_a_kubeconfig_that_was_only_guessed_fails_no_default_check(new_node, kubernetes, short_tmp):
+    pair = kubernetes.authority.issue("system:node:one", group="system:nodes")
+    user = {"client-certificate": str(pair.cert), "client-key": str(pair.key)}
+    kubelets = kubernetes.write_kubeconfig(short_tmp / "kubelet.conf", user)
+    args = {"skip": ["bgp", "felix"], "modules": [], "calicoctl": write_calicoctl(short_tmp, "v3.30.3")}
+    # The next test gives the cluster its Calico data.
+    for name, kubeconfig, cause in (
+        ("kubelet", kubelets, "is forbidden"),
+        ("admin", kubernetes.kubeconfig, "holds no Calico cluster"),
+    ):
+        node = new_node(name, config={"kubeconfig": kubeconfig})
+        checks = node.ok("calico_health", timeout=10, **args).data["checks"]
+        for check in "datastore", "client":
+            assert checks[check]["status"] == "skipped" and cause in checks[check]["detail"]
+        for asked in {"checks": "datastore"}, {"version": "3.30"}, {"kubeconfig": kubeconfig}:
+            finding = node.ok("calico_status", **args, **asked).data["checks"]["datastore"]
+            assert finding["status"] == "failed" and cause in finding["detail"]
 
 
 def test_the_kubernetes_datastore(node, kubernetes, short_tmp):

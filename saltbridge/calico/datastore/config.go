@@ -45,6 +45,8 @@ type Config struct {
 
 	settings map[string]string
 	cluster  kube.Target
+	// guessed says that nothing but the fallback kubeconfig led to the datastore.
+	guessed bool
 }
 
 // Search says where to look for the configuration.
@@ -68,7 +70,8 @@ func (s Search) Load() (*Config, error) {
 		config.settings, err = parseFile(text)
 	case s.Path == "" && errors.Is(err, fs.ErrNotExist):
 		config.Source, config.settings, err = "the environment", fromEnvironment(os.Getenv), nil
-		if len(config.settings) == 0 && s.Cluster.Kubeconfig == "" && !slices.ContainsFunc(filepath.SplitList(s.FallbackKubeconfig), exists) {
+		config.guessed = len(config.settings) == 0 && s.Cluster.Kubeconfig == ""
+		if config.guessed && !slices.ContainsFunc(filepath.SplitList(s.FallbackKubeconfig), exists) {
 			return nil, fmt.Errorf("%w: there is no %s, no ETCD_ENDPOINTS or DATASTORE_TYPE, and no kubeconfig", ErrNotConfigured, path)
 		}
 	default:

@@ -40,6 +40,12 @@ func (c *Config) readKubernetes(ctx context.Context) (Cluster, error) {
 	return readInService(ctx, store.reader(classicGroup), store.reader(nativeGroup))
 }
 
+// WrongGuess reports whether an error of Read tells only of a kubeconfig that was
+// never meant for Calico: a kubelet's own, or that of a cluster with Calico in etcd.
+func (c *Config) WrongGuess(err error) bool {
+	return c.guessed && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || errors.Is(err, ErrNoData))
+}
+
 func (k kubeResources) reader(group string) reader {
 	k.group = group
 	return func(ctx context.Context) (Cluster, error) { return readResources(ctx, Kubernetes, k) }

@@ -87,7 +87,11 @@ func (n Node) Inspect(ctx context.Context, checks, required []string) Report {
 		if err != nil {
 			return datastore.Cluster{}, err
 		}
-		return config.Read(ctx)
+		cluster, err := config.Read(ctx)
+		if config.WrongGuess(err) {
+			err = fmt.Errorf("%w, and the daemon's kubeconfig leads to none: %w", datastore.ErrNotConfigured, err)
+		}
+		return cluster, err
 	})
 	probes := map[string]func(context.Context) Finding{
 		BGP:       func(ctx context.Context) Finding { return r.checkBGP(ctx, slices.Contains(checks, Datastore)) },
