@@ -1,5 +1,6 @@
 """The other checks, and which are made by default."""
 
+import contextlib
 import shutil
 import socket
 from pathlib import Path
@@ -27,6 +28,20 @@ def bare(short_tmp, netns):
 def config(store, short_tmp):
     store.set_info(calicoVersion="v3.30.3", clusterType="k8s,bgp", datastoreReady=True)
     return write_config(short_tmp / "v3.cfg", **store.spec)
+
+
+@pytest.fixture
+def start_felix(netns, short_tmp):
+    """Starts a process that looks like Felix, has the given variables, and serves nothing."""
+    program = shutil.copy(shutil.which("sleep"), short_tmp / "calico-felix")
+    with contextlib.ExitStack() as running:
+
+        def start(*variables):
+            command = netns.command(["env", *variables, program, "600"])
+            pid = running.enter_context(Process(command, short_tmp / "felix.log")).pid
+            wait_until(lambda: Path(f"/proc/{pid}/cmdline").read_text().startswith(str(program)), "Felix")
+
+        yield start
 
 
 def verdicts(result):
@@ -110,7 +125,10 @@ def test_felix_is_awaited(node, netns):
         assert waiting.result().data["felix"]["status"] == 204
 
 
-def test_a_felix_that_dies_while_awaited_is_not_taken_for_one_that_is_off(node, netns, store, config, bare):
+def test_a_felix_that_dies_while_awaited_is_not_taken_for_one_that_is_off(
+    node, netns, store, config, bare, start_felix
+):
+    start_felix()
     store.put_v3(RESOURCES + "ippools/a", {"spec": {"vxlanMode": "Always"}})
     with Felix(netns, 503) as felix:
         waiting = node.begin("calico_health", config=config, timeout=3, **bare | {"felix_url": felix.url})
@@ -118,7 +136,18 @@ def test_a_felix_that_dies_while_awaited_is_not_taken_for_one_that_is_off(node, 
     assert waiting.result().result is False
 
 
-def test_a_dead_bird_is_not_taken_for_vxlan(node, store, config, bare):
+def test_a_vxlan_node_is_not_healthy_until_calico_runs_on_it(node, store, config, bare, start_felix):
+    store.put_v3(RESOURCES + "ippools/a", {"spec": {"vxlanMode": "Always"}})
+    status = node.ok("calico_status", config=config, **bare)
+    assert not status.data["healthy"] and "felix failed: Felix is not running" in status.comment
+    waiting = node.begin("calico_health", config=config, **bare)
+    waiting.wait_for_progress("felix did not pass")
+    start_felix()
+    assert waiting.result().result is True
+
+
+def test_a_dead_bird_is_not_taken_for_vxlan(node, store, config, bare, start_felix):
+    start_felix()
     store.put_v3(RESOURCES + "ippools/a", {"spec": {"cidr": "203.0.113.0/24", "vxlanMode": "Always"}})
     vxlan = node.ok("calico_health", config=config, **bare)
     left_out = dict.fromkeys(["bgp", "felix", "client"], "skipped")
@@ -131,13 +160,10 @@ def test_a_dead_bird_is_not_taken_for_vxlan(node, store, config, bare):
     assert verdicts(node.ok("calico_status", config=config, **bare))["bgp"] == "failed"
 
 
-def test_the_running_felix_tells_the_set_up(node, netns, short_tmp, bare):
-    program = shutil.copy(shutil.which("sleep"), short_tmp / "calico-felix")
-    command = netns.command(["env", "CALICO_NETWORKING_BACKEND=vxlan", "FELIX_HEALTHENABLED=true"])
+def test_the_running_felix_tells_the_set_up(node, bare, start_felix):
     assert verdicts(node.ok("calico_status", **bare))["bgp"] == "failed"
-    with Process([*command, program, "600"], short_tmp / "felix.log") as felix:
-        wait_until(lambda: Path(f"/proc/{felix.pid}/comm").read_text() == "calico-felix\n", "the process")
-        seen = verdicts(node.ok("calico_status", **bare))
+    start_felix("CALICO_NETWORKING_BACKEND=vxlan", "FELIX_HEALTHENABLED=true")
+    seen = verdicts(node.ok("calico_status", **bare))
     assert (seen["bgp"], seen["felix"], seen["datastore"]) == ("skipped", "failed", "skipped")
 
 

@@ -40,6 +40,9 @@ func (r *round) checkFelix(ctx context.Context) Finding {
 		return found(Failed, nil, "cannot reach Felix at %s: %v", url, err)
 	case felix == nil && exists(r.Root, nodeMarker):
 		return found(Failed, nil, "Felix is not running, though calico/node has run on this host (/%s)", nodeMarker)
+	case felix == nil:
+		// Without BIRD, no other check would tell that this node lacks Calico.
+		return found(Failed, nil, "Felix is not running: there is no such process, and nothing listens at %s", url)
 	}
 	return found(Skipped, nil, "nothing listens at %s; Felix serves it only with FELIX_HEALTHENABLED=true", url)
 }

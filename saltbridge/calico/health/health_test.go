@@ -136,7 +136,8 @@ func TestSilentFelix(t *testing.T) {
 	}{
 		"endpoint off": {off, Skipped, "FELIX_HEALTHENABLED"},
 		"endpoint on":  {felixWith("FELIX_HEALTHENABLED=True"), Failed, "refused"},
-		"Felix dead":   {map[string]string{nodeMarker: "node1"}, Failed, "not running"},
+		"Felix dead":   {map[string]string{nodeMarker: "node1"}, Failed, "has run on this host"},
+		"never ran":    {nil, Failed, "not running"},
 	} {
 		r := onHost(t, c.files, nil)
 		r.FelixURL = "http://" + listener.Addr().String()
