@@ -167,6 +167,19 @@ def test_the_running_felix_tells_the_set_up(node, bare, start_felix):
     assert (seen["bgp"], seen["felix"], seen["datastore"]) == ("skipped", "failed", "skipped")
 
 
+def test_skip_leaves_out_only_checks_that_were_not_asked_for(node, config, bare):
+    args = {"skip": ["bgp", "felix", "datastore", "client"], "config": config, **bare}
+    assert verdicts(node.ok("calico_health", **args)) == {"system": "passed"}
+    for asked, made in (
+        ({"min_peers": 1}, {"bgp": "failed", "system": "passed"}),
+        ({"version": "3.30"}, {"datastore": "passed", "system": "passed"}),
+        ({"checks": "felix"}, {"felix": "failed"}),
+    ):
+        assert verdicts(node.ok("calico_status", **args, **asked)) == made
+    nothing = node.ok("calico_status", skip=[*args["skip"], "system"])
+    assert not nothing.data["healthy"] and "no check could be made" in nothing.comment
+
+
 def test_each_check_that_was_asked_for_and_cannot_be_made_is_named(node, bare):
     checks = ["bgp", "felix", "datastore", "system", "client"]
     failed = node.call("calico_health", checks=checks, timeout=1, **bare | {"modules": "no_such_module"})
