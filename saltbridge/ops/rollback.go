@@ -25,13 +25,17 @@ It needs no network and no image. Files that the change added are removed. A
 second call changes nothing.
 
 The state is meant for onfail. It takes back only a change that was made in the
-same Salt run, so an unrelated failure never downgrades a healthy node.`,
+same Salt run, so an unrelated failure never downgrades a healthy node.
+
+Give the state that installs the destination an ID other than its path, and use
+that ID in requisites. Salt also matches them by name, so a requisite on the path
+would include this state and form a cycle.`,
 			Example: "/usr/bin/hyperkube",
 			StateExample: `restore hyperkube:
   saltbridge.rolled_back:
     - name: /usr/bin/hyperkube
     - onfail:
-      - saltbridge: kubelet`,
+      - saltbridge: kubelet service`,
 		},
 		Locks:   func(args *rollbackArgs) []string { return destinationLocks(args.Name) },
 		Plan:    h.planRollback,

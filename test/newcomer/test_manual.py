@@ -7,9 +7,10 @@ import shlex
 import pytest
 
 from rig import images
+from rig.manual import PAGES, blocks, example_states
 from rig.process import REPOSITORY, TOOLS
+from rig.salt import Run
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 WRONG_USAGE = {"bad_argument", "unknown_function", "internal"}
 # Keeps a dry run short when the example names a cluster or a registry that is not there.
 PATIENCE = 3
@@ -30,11 +31,6 @@ def run():
                     states[f"{page} {number} {name}"] = {function: [{key: args[key]} for key in own]}
     return states
 """
-
-
-def blocks(page):
-    """Returns the language and text of each fenced block."""
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def shows(output, excerpt):
@@ -59,12 +55,7 @@ def test_the_tutorial(tutored):
 
 
 def test_every_example_state_passes_a_dry_run_or_fails_only_for_what_the_node_lacks(tutored):
-    examples = [
-        (page, text)
-        for page in PAGES
-        for language, text in blocks(page)
-        if language == "yaml" and re.search(r"^  saltbridge\.\w+", text, re.MULTILINE)
-    ]
+    examples = example_states()
     assert len(examples) > 20
     # One run for all, and so without requisites, which reach outside an example.
     tutored.write("/srv/salt/examples.sls", EXAMPLES_SLS)
@@ -82,6 +73,19 @@ def test_every_example_state_passes_a_dry_run_or_fails_only_for_what_the_node_la
         if state["result"] is False and state.get("code", "internal") in WRONG_USAGE
     }
     assert not wrong
+
+
+def test_the_rollback_example_restores_the_file_when_the_kubelet_fails(tutored):
+    [example] = [text for page, text in example_states() if page.name == "files.md" and "rolled_back" in text]
+    tutored.write("/srv/salt/upgrade.sls", example)
+    tutored.write("/usr/bin/hyperkube", "old")
+    tutored.write("/root/new.tar", images.Image([images.file("hyperkube", "new")]).archive("hyperkube:2"))
+    pillar = json.dumps({"kubernetes": {"image": "docker-archive:/root/new.tar"}})
+    # This node has no cluster, so its kubelet cannot become ready.
+    words = ["salt-call", "--local", "--out=json", "state.apply", "upgrade", f"pillar={pillar}"]
+    run = Run(tutored.run(words, check=False))
+    assert (set(run.failed), run.changed) == ({"kubelet service"}, {"hyperkube binary", "restore hyperkube"})
+    assert tutored.sh("cat /usr/bin/hyperkube") == "old"
 
 
 def test_every_example_call_is_understood(tutored):
