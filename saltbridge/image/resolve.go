@@ -64,6 +64,9 @@ func (s *Store) resolveNamed(ctx context.Context, request Request) (tableEntry, 
 	if want := request.Reference.Digest; want != "" && found.Digest != want {
 		return tableEntry{}, Errorf(ErrCorrupt, "%s gave the image %s, want %s", found.From, found.Digest, want)
 	}
+	if known != nil && known.covers(found) {
+		found.Digest = known.Digest
+	}
 	if request.DryRun && (known != nil || err != nil) {
 		return found, found.validate()
 	}

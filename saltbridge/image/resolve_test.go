@@ -147,6 +147,19 @@ func TestRememberMovesAnEntry(t *testing.T) {
 	expect(t, store, anyImage, from("/v"), "new")
 }
 
+func TestARuntimesNameForTheSameImageKeepsFilesStaged(t *testing.T) {
+	registry, docker := serving(version("1")), &fakeSource{}
+	store := newStore(t, Sources{Registry: registry, Docker: docker})
+	expect(t, store, anyImage, from("/v"), "1")
+	docker.moveTag(unpacked(version("1")))
+	docker.identity = Identity{Digest: registry.identity.ID, ID: registry.identity.ID}
+
+	check(store.Remember(anyImage.Reference, anyImage.Platform, docker.identity, ViaDocker))
+	expect(t, store, with(ViaDocker, PullMissing, false), from("/v"), "1")
+	registry.err, docker.err = Errorf(ErrUnavailable, "gone"), Errorf(ErrUnavailable, "gone")
+	expect(t, store, anyImage, from("/v"), "1")
+}
+
 func TestADamagedEntryIsReported(t *testing.T) {
 	store := newStore(t, Sources{Registry: serving(version("1"))})
 	expect(t, store, anyImage, from("/v"), "1")

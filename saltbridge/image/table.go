@@ -45,8 +45,8 @@ func (s *Store) lookUp(ref Reference, platform Platform) (*tableEntry, error) {
 	return &entry, nil
 }
 
-// Remember points the table's entry for a reference at what a source holds.
-// It writes nothing when the entry already says so.
+// Remember points the table's entry for a reference at what a runtime holds.
+// It writes nothing when the entry already means that image.
 func (s *Store) Remember(ref Reference, platform Platform, identity Identity, from Via) error {
 	// The lock is held for one small write, so the wait needs no deadline.
 	if _, err := s.enter(context.Background(), ref, platform, tableEntry{Identity: identity, From: from}, true); err != nil {
@@ -92,6 +92,11 @@ func (s *Store) enter(ctx context.Context, ref Reference, platform Platform, ent
 // covers reports whether other would add nothing. The registry's word is worth
 // more than a runtime's, since it lists the layers.
 func (e *tableEntry) covers(other tableEntry) bool {
+	if other.From == ViaDocker || other.From == ViaContainerd {
+		// A runtime may know the image under another digest, or none. Staged
+		// files are found by the entry's.
+		return e.ID == other.ID
+	}
 	return e.Digest == other.Digest && e.ID == other.ID && e.Stamp == other.Stamp &&
 		(e.From == ViaRegistry || other.From != ViaRegistry)
 }

@@ -145,6 +145,21 @@ def test_a_runtime_gets_an_image_that_only_saltbridge_can_reach(runtime, make_da
     assert not daemon.ok("pull", image, runtime=runtime, pull="always").changes
 
 
+def test_files_stay_staged_when_docker_has_the_image_without_its_digest(make_daemon, registry):
+    daemon = make_daemon(registries={"127.0.0.1:1": {"mirrors": registry.url}})
+    name, content = f"{unique('loaded')}:1", tool()
+    registry.push(name, content)
+    image = f"127.0.0.1:1/{name}"
+    files = {"image": image, "source": "/tool"}
+    daemon.ok("pull", image, runtime="docker")
+    assert daemon.ok("stage", files=files).changes
+
+    assert not daemon.ok("pull", image, runtime="docker", pull="always").changes
+    for via in "auto", "docker", "auto":
+        again = daemon.ok("stage", files=files, via=via)
+        assert (again.changes, again.data["images"][image]["digest"]) == ({}, content.digest)
+
+
 def test_a_runtime_pulls_what_saltbridge_cannot_reach(runtime, cut_off, registry, held):
     content = tool()
     image = registry.push(f"{unique('far')}:1", content)
