@@ -222,6 +222,11 @@ func take(ctx context.Context, store *Store, request Request, selection Selectio
 	if err := tree.Fetch(ctx); err != nil {
 		return "", err
 	}
+	if !request.DryRun {
+		if err := tree.image.Remember(ctx); err != nil {
+			return "", err
+		}
+	}
 	var words []string
 	for _, entry := range tree.Entries {
 		switch {

@@ -19,6 +19,8 @@ type Image struct {
 
 	store   *Store
 	request Request
+	// remembered is true when the table answered, and no source was asked.
+	remembered bool
 
 	mutex    sync.Mutex
 	expected []Selection
@@ -26,6 +28,31 @@ type Image struct {
 
 // Pinned is a reference that will always mean this image.
 func (i *Image) Pinned() Reference { return i.Reference.Pinned(i.Digest) }
+
+// Remember makes the tag mean this image from now on. Call it once the work
+// with the image has succeeded, and never in a dry run.
+func (i *Image) Remember(ctx context.Context) error {
+	if i.remembered || i.Reference.Transport != Named || i.Reference.Digest != "" {
+		return nil
+	}
+	entry := tableEntry{Identity: i.Identity, From: i.From}
+	standing, err := i.store.enter(ctx, i.Reference, i.request.Platform, entry, i.request.moves())
+	if err == nil && standing.Digest != i.Digest {
+		err = fmt.Errorf("this call used %s, but another has meanwhile recorded %s, which the next call will use", i.Digest, standing.Digest)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot record the digest of %s: %w", i.Reference, err)
+	}
+	return nil
+}
+
+// Explain adds, to an error about what the image holds, that its tag may have moved on.
+func (i *Image) Explain(err error) error {
+	if !i.remembered || i.Reference.Digest != "" {
+		return err
+	}
+	return fmt.Errorf("%w; this host knows the tag as %s, and pull: always looks it up again", err, i.Digest)
+}
 
 // Expect announces selections that will follow, so that one pass over a layer
 // serves them all. It only saves time.
@@ -124,8 +151,8 @@ func (i *Image) withContent(ctx context.Context, read func(*Content) error) erro
 			return try(i.store.runtimes(entry.From)[0])
 		}
 		return fmt.Errorf("%w%s", err, pulls)
-	case errors.Is(err, ErrNotFound) && i.Reference.Digest == "":
-		return fmt.Errorf("%w; this host knows the tag as %s, and pull: always looks it up again%s", err, i.Digest, local)
+	case errors.Is(err, ErrNotFound):
+		return fmt.Errorf("%w%s", i.Explain(err), local)
 	}
 	return err
 }

@@ -23,11 +23,12 @@ type Request struct {
 	Query
 	Pull Pull
 	Via  Via
-	// DryRun forbids pulling into a runtime and moving a table entry.
+	// DryRun forbids pulling into a runtime.
 	DryRun bool
 }
 
-// Resolve says which image the request means.
+// Resolve says which image the request means. What a tag means to later
+// requests changes only with Image.Remember.
 func (s *Store) Resolve(ctx context.Context, request Request) (*Image, error) {
 	request.Pull, request.Via = cmp.Or(request.Pull, PullMissing), cmp.Or(request.Via, ViaAuto)
 	if request.Progress == nil {
@@ -36,45 +37,46 @@ func (s *Store) Resolve(ctx context.Context, request Request) (*Image, error) {
 	if request.Pull == PullAlways && request.Reference.Digest != "" {
 		request.Pull = PullMissing // a digest cannot have moved
 	}
-	resolve := s.resolveNamed
-	if request.Reference.Transport != Named {
-		resolve = s.resolveFile
+	image := &Image{Reference: request.Reference, store: s, request: request}
+	var entry tableEntry
+	var err error
+	if request.Reference.Transport == Named {
+		entry, image.remembered, err = s.resolveNamed(ctx, request)
+	} else {
+		entry, err = s.resolveFile(ctx, request)
 	}
-	entry, err := resolve(ctx, request)
 	if err != nil {
 		return nil, fmt.Errorf("cannot resolve %s: %w", request.Reference, err)
 	}
-	return &Image{Identity: entry.Identity, Reference: request.Reference, From: entry.From, store: s, request: request}, nil
+	image.Identity, image.From = entry.Identity, entry.From
+	return image, nil
 }
 
-func (s *Store) resolveNamed(ctx context.Context, request Request) (tableEntry, error) {
-	known, err := s.lookUp(request.Reference, request.Platform)
-	moves := request.Pull == PullAlways || request.Via != ViaAuto
-	if err != nil && !moves {
-		return tableEntry{}, err
+// moves reports whether the request may change what a known tag means.
+func (r Request) moves() bool { return r.Pull == PullAlways || r.Via != ViaAuto }
+
+func (s *Store) resolveNamed(ctx context.Context, request Request) (entry tableEntry, remembered bool, err error) {
+	ref := request.Reference
+	known, err := s.lookUp(ref, request.Platform)
+	if err != nil && !request.moves() && ref.Digest == "" {
+		return entry, false, err
 	}
 	if known != nil && request.Pull != PullAlways &&
 		(request.Via == ViaAuto || request.Via == ViaRegistry && known.From == ViaRegistry) {
-		return *known, nil
+		return *known, true, nil
 	}
-	found, askErr := s.ask(ctx, request)
-	if askErr != nil {
-		return tableEntry{}, askErr
+	if entry, err = s.ask(ctx, request); err != nil {
+		return entry, false, err
 	}
-	if want := request.Reference.Digest; want != "" && found.Digest != want {
-		return tableEntry{}, Errorf(ErrCorrupt, "%s gave the image %s, want %s", found.From, found.Digest, want)
+	if ref.Digest != "" && entry.Digest != ref.Digest {
+		return entry, false, Errorf(ErrCorrupt, "%s gave the image %s, want %s", entry.From, entry.Digest, ref.Digest)
 	}
-	if known != nil && known.covers(found) {
-		found.Digest = known.Digest
+	if known != nil && known.covers(entry) {
+		entry.Digest = known.Digest
 	}
-	if request.DryRun && (known != nil || err != nil) {
-		return found, found.validate()
-	}
-	standing, err := s.enter(ctx, request.Reference, request.Platform, found, moves && !request.DryRun)
-	if moves {
-		return found, err
-	}
-	return standing, err // of two first calls, the earlier decides for both
+	// A digest has one meaning, so even a dry run may enter it.
+	_, err = s.enter(ctx, ref.Pinned(entry.Digest), request.Platform, entry, true)
+	return entry, false, err
 }
 
 // ask consults the sources that the request allows.

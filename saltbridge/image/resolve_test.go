@@ -2,6 +2,7 @@ package image
 
 import (
 	"os"
+	"strings"
 	"testing"
 )
 
@@ -138,6 +139,18 @@ func TestEachPlatformHasItsOwnEntry(t *testing.T) {
 	expect(t, store, anyImage, from("/v"), "amd64")
 }
 
+func TestOfTwoFirstCallsTheEarlierSuccessDecides(t *testing.T) {
+	registry := serving(version("old"))
+	store := newStore(t, Sources{Registry: registry})
+	slow := must(store.Resolve(t.Context(), anyImage))
+	registry.moveTag(serving(version("new")))
+	expect(t, store, anyImage, from("/v"), "new")
+	if err := slow.Remember(t.Context()); err == nil || !strings.Contains(err.Error(), "another has meanwhile") {
+		t.Fatalf("the later one got %v", err)
+	}
+	expect(t, store, anyImage, from("/v"), "new")
+}
+
 func TestRememberMovesAnEntry(t *testing.T) {
 	docker := unpacked(version("old"))
 	store := newStore(t, Sources{Docker: docker})
@@ -167,4 +180,12 @@ func TestADamagedEntryIsReported(t *testing.T) {
 	expectError(t, store, anyImage, from("/v"), ErrCorrupt, "pull: always")
 	expect(t, store, with(ViaAuto, PullAlways, false), from("/v"), "1")
 	expect(t, store, anyImage, from("/v"), "1")
+}
+
+func TestADamagedEntryOfADigestIsReplaced(t *testing.T) {
+	registry := serving(version("1"))
+	store, pinned := newStore(t, Sources{Registry: registry}), requestFor("registry.example/tool@"+registry.identity.Digest.String())
+	expect(t, store, pinned, from("/v"), "1")
+	check(os.WriteFile(store.tablePath(pinned.Reference, pinned.Platform), []byte("{"), 0o600))
+	expect(t, store, pinned, from("/v"), "1")
 }

@@ -2,6 +2,7 @@ package image
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -167,5 +168,8 @@ func (t *Tree) read(ctx context.Context, withContent bool) (listing *Listing, er
 }
 
 func (t *Tree) failure(err error) error {
+	if errors.Is(err, ErrNoPath) {
+		err = t.image.Explain(err)
+	}
 	return fmt.Errorf("cannot read %s from %s: %w", strings.Join(t.selection.Sources, " or "), t.image.Reference, err)
 }

@@ -19,8 +19,8 @@ type Plan struct {
 	// Apply does the work and checks it. It is nil when there is nothing to
 	// do. With an error it still returns the changes it made and any data.
 	//
-	// A plan without Changes may have an Apply, to wait for something; a dry
-	// run of it reports success.
+	// A plan without Changes may have an Apply, to wait for something or to
+	// update saltbridge's own records; a dry run of it reports success.
 	Apply func(ctx context.Context) (Result, error)
 	// RecordsFirst says that Apply calls Call.Record before it changes anything,
 	// which spares the job one synced write.

@@ -65,6 +65,7 @@ type installFacts struct {
 func filePlan(call *op.Call, plan *install.Plan, sets fileSets, report fileReport) *op.Plan {
 	result := &op.Plan{Result: report.result(plan.Outcome, false), Release: sets.release}
 	if !plan.Pending() {
+		result.Apply = func(ctx context.Context) (op.Result, error) { return sets.rememberTags(ctx, result.Result), nil }
 		return result
 	}
 	hooks := install.Hooks{
@@ -83,7 +84,7 @@ func filePlan(call *op.Call, plan *install.Plan, sets fileSets, report fileRepor
 		if err != nil {
 			return op.Result{}, err
 		}
-		return report.result(outcome, true), nil
+		return sets.rememberTags(ctx, report.result(outcome, true)), nil
 	}
 	return result
 }

@@ -28,6 +28,8 @@ type fileSet struct {
 	fetch func(context.Context) error
 	// release, if set, frees the content.
 	release func()
+	// remember, if set, records the image's tag. It is called after a success.
+	remember func(context.Context) error
 }
 
 // fileSets may hold nil for a set that could not be made.
@@ -39,6 +41,19 @@ func (sets fileSets) release() {
 			set.release()
 		}
 	}
+}
+
+// rememberTags only warns, since the files are installed by now.
+func (sets fileSets) rememberTags(ctx context.Context, result op.Result) op.Result {
+	for _, set := range sets {
+		if set.remember == nil {
+			continue
+		}
+		if err := set.remember(context.WithoutCancel(ctx)); err != nil && !slices.Contains(result.Warnings, err.Error()) {
+			result.Warnings = append(result.Warnings, err.Error())
+		}
+	}
+	return result
 }
 
 func (sets fileSets) fetchFor(ctx context.Context, changes []install.Change) error {
@@ -66,7 +81,7 @@ func imageFiles(ctx context.Context, from *image.Image, selection image.Selectio
 	if pin != "" {
 		if actual := hashOfTree(tree); actual != pin {
 			tree.Close()
-			return nil, op.Errorf(op.Corrupt, "%s in %s has the sha256 %s, but source_hash is %s", tree.Source, from.Reference, actual, pin)
+			return nil, from.Explain(op.Errorf(op.Corrupt, "%s in %s has the sha256 %s, but source_hash is %s", tree.Source, from.Reference, actual, pin))
 		}
 	}
 	var once sync.Once
@@ -76,6 +91,7 @@ func imageFiles(ctx context.Context, from *image.Image, selection image.Selectio
 		origin:   &install.Origin{Image: from.Reference.String(), Digest: from.Digest.String(), Source: tree.Source},
 		warnings: tree.Warnings,
 		release:  tree.Close,
+		remember: from.Remember,
 		fetch: func(ctx context.Context) error {
 			once.Do(func() { fetchErr = tree.Fetch(ctx) })
 			return fetchErr

@@ -96,6 +96,7 @@ func (h *Host) planStage(ctx context.Context, call *op.Call, args *stageArgs) (*
 	plan := &op.Plan{Result: s.describe(), Release: s.release}
 	if len(plan.Changes) == 0 {
 		plan.Comment = fmt.Sprintf("All %d sources are already staged.", len(s.files))
+		plan.Apply = func(ctx context.Context) (op.Result, error) { return plan.Result, s.rememberTags(ctx) }
 		return plan, nil
 	}
 	done := plan.Result
@@ -105,7 +106,7 @@ func (h *Host) planStage(ctx context.Context, call *op.Call, args *stageArgs) (*
 		if err := stageEach(ctx, len(s.trees), func(ctx context.Context, i int) error { return s.trees[i].Stage(ctx) }); err != nil {
 			return op.Result{Data: done.Data}, err
 		}
-		return done, nil
+		return done, s.rememberTags(ctx)
 	}
 	return plan, nil
 }
@@ -140,6 +141,16 @@ func (s *staging) resolve(ctx context.Context, resolve func(context.Context, str
 	}
 	for _, file := range s.files {
 		s.images[file.Image].Expect(file.selection())
+	}
+	return nil
+}
+
+// rememberTags is what leads a later extract to the staged files.
+func (s *staging) rememberTags(ctx context.Context) error {
+	for _, resolved := range s.images {
+		if err := resolved.Remember(context.WithoutCancel(ctx)); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -45,6 +45,7 @@ def test_a_dry_run_gives_digests_and_moves_no_tag(daemon, shelf, tools):
         return result.data["images"][reference]
 
     assert pinned(test=True) == {"digest": tools.digest, "pinned": f"{reference[:-2]}@{tools.digest}"}
+    assert pinned()["digest"] == tools.digest
     newer = Image([file("small", "newer")])
     shelf.push("1", newer)
     assert pinned(test=True, pull="Always")["digest"] == newer.digest
