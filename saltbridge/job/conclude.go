@@ -38,7 +38,8 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	}
 
 	// The changes that a "wait" returns are another job's.
-	changed := !r.Test && len(outcome.Changes) > 0 && e.kindOf(r.Function) != op.Query
+	acts := !r.Test && e.kindOf(r.Function) != op.Query
+	changed := acts && len(outcome.Changes) > 0
 	if changed || r.Applying {
 		e.reserve.spendIfLow()
 	}
@@ -53,7 +54,7 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	r = job.snapshot()
 	r.Finished, r.Outcome, r.Reports, r.Facts, r.AtRisk = time.Now(), &outcome, reports, nil, nil
 	r.Undone, r.NotStopped = errors.Is(end.err, op.ErrUndone), errors.Is(end.err, op.ErrNotStopped)
-	if job.stored || changed {
+	if job.stored || changed || acts && outcome.Failed() {
 		job.stored = e.storeOutcome(&r)
 	}
 	if inherits && !r.Test {

@@ -79,7 +79,7 @@ func Operations(engine func() *Engine) []*op.Operation {
 func (e *Engine) named(id string) (*job, error) {
 	job, err := e.lookup(canonicalID(id))
 	if job == nil && err == nil {
-		err = op.Errorf(op.NotFound, "there is no job %q; \"jobs\" lists those in the history", id)
+		err = op.Errorf(op.NotFound, "there is no job %q; \"jobs\" lists those in the history, which lacks any that found nothing to do or died before it acted", id)
 	}
 	return job, err
 }

@@ -141,7 +141,10 @@ def _unreachable(path: str, job: str | None) -> dict[str, Any]:
         "start it with `systemctl start saltbridge` or `saltbridge serve`"
     )
     if job is not None:
-        comment += f". It went away during {job}; `saltbridge wait {job}` will give the outcome"
+        comment += (
+            f". It went away during {job}; `saltbridge wait {job}` will give the outcome, "
+            "or not know the job if it had not begun to act"
+        )
     return _failure("unavailable", comment)
 
 

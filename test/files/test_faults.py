@@ -137,3 +137,16 @@ def test_kill_and_restart(short_tmp, root, image, moment, resend):
         assert daemon.ok("extract", root, **args).changes == {}
         daemon.ok("rollback", root)
         assert contents(root) == old
+
+
+def test_a_job_that_ends_during_its_download_stays_in_the_history(short_tmp, root, held):
+    with Daemon(short_tmp / "daemon") as daemon:
+        canceled = daemon.begin("extract", root / "canceled", **held.args)
+        held.reached()
+        daemon.ok("cancel", canceled.id)
+        assert canceled.result().code == "canceled"
+        late = daemon.call("extract", root / "late", timeout=0.2, **held.args)
+        dry = daemon.call("extract", root / "dry", timeout=0.2, test=True, **held.args)
+        daemon.restart()
+        codes = [daemon.call("wait", job.id).code for job in (canceled, late, dry)]
+        assert codes == ["canceled", "timeout", "not_found"]
