@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/op"
 )
 
 const (
@@ -64,6 +65,8 @@ func (e *Engine) redeliver(r *record, outcome *Outcome) (reports string, err err
 			return nil
 		case pending != nil && !fresh:
 			next = *pending
+		case pending != nil && e.kindOf(r.Function) == op.Action:
+			next.Changes = mergeChanges(lastingChanges(pending.Changes), outcome.Changes)
 		case pending != nil:
 			next.Changes = mergeChanges(pending.Changes, outcome.Changes)
 		}
@@ -123,6 +126,18 @@ func (e *Engine) Ack(id string) error {
 		// Unsynced: a lost acknowledgement only reports a change again.
 		return os.Remove(path)
 	})
+}
+
+// lastingChanges are those of an action that still hold after its next run: the
+// maps, such as collected files. The rest, such as output, describes one run.
+func lastingChanges(changes Values) Values {
+	lasting := Values{}
+	for key, value := range changes {
+		if _, isMap := value.(map[string]any); isMap {
+			lasting[key] = value
+		}
+	}
+	return lasting
 }
 
 // mergeChanges spans two sets of changes: the older "old" and the newer "new".

@@ -123,3 +123,13 @@ def test_an_engine_restart_gives_the_real_outcome(daemon, engine, gate, end, dae
     expected = (False, 137, "before\n") if engine.name == "docker" else (True, 0, "before\nafter\n")
     assert (done.result, done.data["exit_code"], done.data["stdout"]) == expected
     assert gate.starts() == 1
+
+
+def test_a_run_reports_an_unheard_runs_files_but_not_its_output(daemon, tmp_path):
+    def call(script, **more):
+        return daemon.call("run_container", "unheard", image=IMAGE, command=["sh", "-c", script], **more)
+
+    assert call("echo made >/f; echo first", collect={"/f": tmp_path / "f"}, ack=False).result
+    assert "broken" in call("echo broken >&2; exit 1", ack=False).comment
+    changes = call("true").changes
+    assert (set(changes), changes["exit_code"]) == ({"ran", "exit_code", "collected"}, 0)
