@@ -30,6 +30,9 @@ type Runner struct {
 	// HandsOver reports whether ctx ended so that another process can Recover
 	// the run. The container is then left as it is.
 	HandsOver func(ctx context.Context) bool
+	// Unfinished, if set, is called on finding that the container has not
+	// exited. It may end the run's context.
+	Unfinished func()
 	Progress  func(message string)
 	Strays    Strays
 
@@ -141,6 +144,10 @@ func (r *Runner) await(ctx context.Context) error {
 	return r.retry(ctx, func() error {
 		for r.Run.Exit == nil {
 			now, err := r.inspect(ctx)
+			if err == nil && now.phase != exited && now.phase != gone && r.Unfinished != nil {
+				r.Unfinished()
+				err = ctx.Err()
+			}
 			switch {
 			case err != nil:
 				return fmt.Errorf("cannot inspect the container: %w", err)

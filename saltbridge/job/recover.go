@@ -127,6 +127,19 @@ func (e *Engine) adopt(id string) (*job, error) {
 	return job, e.launch(job, unlock, deadline, func(ctx context.Context) { e.settle(ctx, job) })
 }
 
+// keepDeadline is op.Call.KeepDeadline.
+func (j *job) keepDeadline() {
+	left := time.Until(j.snapshot().Deadline)
+	expire := func() { j.cancel(context.DeadlineExceeded) }
+	switch {
+	case !j.adopted || left >= leastRecoveryTime: // its context has that deadline
+	case left <= 0:
+		expire()
+	default:
+		time.AfterFunc(left, expire)
+	}
+}
+
 // settle learns or undoes what an adopted job did.
 func (e *Engine) settle(ctx context.Context, job *job) {
 	r, scrubber := job.snapshot(), newScrubber(nil)

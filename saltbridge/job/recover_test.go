@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"saltbridge/saltbridge/durable"
 	"saltbridge/saltbridge/op"
 )
 
@@ -194,4 +195,27 @@ func TestAJobThatIsCanceledWhileItIsBeingUndoneStaysCanceled(t *testing.T) {
 	expect(t, "cancel", p.ask("cancel", "one").Comment, "Canceled one.")
 	expect(t, "sent again", p.do(submission).Code, op.Canceled)
 	expect(t, "runs", w.applied.Load(), 1)
+}
+
+func TestAnAdoptedJobHasExtraTimeUntilItKeepsItsDeadline(t *testing.T) {
+	for _, left := range []time.Duration{-time.Hour, 200 * time.Millisecond} {
+		w := newWorld(t)
+		crashDuring(w, call("one", "run", "a", "slow"))
+		p := w.start()
+		r, err := p.store.read(openDir, "one")
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.Deadline = time.Now().Add(left)
+		expect(t, "storing it", durable.WriteJSON(p.store.path(openDir, "one"), r), nil)
+		w.recovered = func(ctx context.Context, _ op.Facts) (op.Result, error) {
+			expect(t, "at first", ctx.Err(), nil)
+			p.inMemory("one").keepDeadline()
+			<-ctx.Done()
+			extended, _ := ctx.Deadline()
+			expect(t, "ended between the two deadlines", time.Now().After(r.Deadline) && time.Now().Before(extended), true)
+			return op.Result{}, ctx.Err()
+		}
+		expect(t, "the code", p.ask("wait", "one").Code, op.Timeout)
+	}
 }

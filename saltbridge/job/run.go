@@ -131,6 +131,7 @@ func (e *Engine) newCall(job *job, scrubber scrubber) *op.Call {
 			dir := e.store.path(keptDir, r.ID)
 			return dir, durable.MkdirAll(dir)
 		},
+		KeepDeadline: job.keepDeadline,
 	}
 }
 

@@ -32,6 +32,10 @@ type Call struct {
 	// KeepDir returns a directory for files that stay with the job's record,
 	// such as logs, and creates it.
 	KeepDir func() (string, error)
+	// KeepDeadline gives up the extra time that an adopted job has to learn how
+	// its work ended. Call it on finding the work still going on: the context
+	// then ends at the job's own deadline, at once if that has passed.
+	KeepDeadline func()
 }
 
 // Progress is one report from a running job.

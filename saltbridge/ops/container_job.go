@@ -60,6 +60,7 @@ func (h *Host) newContainerJob(call *op.Call, facts containerFacts) *containerJo
 		Save:      func() error { return call.Record(&job.containerFacts) },
 		Harvest:   job.harvest,
 		HandsOver: op.ShuttingDown,
+		Unfinished: call.KeepDeadline,
 		Progress:  func(message string) { call.Progress(op.Progress{Message: message}) },
 		Strays:    container.Strays(filepath.Join(h.Config.StateDir, "strays", string(facts.Runtime))),
 	}

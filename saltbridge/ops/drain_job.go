@@ -70,6 +70,9 @@ func (h *Host) recoverDrain(ctx context.Context, call *op.Call, recorded op.Fact
 		addDrainedPods(&result, earlier, survey.Staying)
 		return result, err
 	}
+	if len(survey.Evict) > 0 {
+		call.KeepDeadline()
+	}
 	return facts.evict(ctx, call, client, result, earlier)
 }
 

@@ -114,6 +114,7 @@ func (j *podJob) accepts(exitCode int) bool { return slices.Contains(j.SuccessRe
 
 func (j *podJob) await(ctx context.Context) (op.Result, error) {
 	state, err := j.client.AwaitPod(ctx, j.Run, j.accepts, func(state kube.PodState) {
+		j.call.KeepDeadline()
 		j.call.Progressf("waiting for pod %s: %s", j.Run, state.Awaited)
 	})
 	if err != nil && op.ShuttingDown(ctx) {

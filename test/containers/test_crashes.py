@@ -52,6 +52,16 @@ def test_an_exit_while_the_daemon_is_dead_is_recorded_with_no_caller(daemon, eng
         assert log.read().split() == [str(number + 1) for number in range(100000)]
 
 
+def test_an_adopted_container_is_stopped_at_its_own_deadline(daemon, engine, gate):
+    pending = daemon.begin("run_container", "test", timeout=5, stop_timeout=0, **gate.args())
+    gate.reached()
+    daemon.kill()
+    done = daemon.start().resend(pending).result()
+    assert (done.code, engine.leftovers()) == ("timeout", [])
+    # An adopted job has 30 s to learn an outcome, which the container must not get.
+    assert 5 <= daemon.ok("job", pending.id).data["seconds"] < 30
+
+
 def test_a_container_removed_meanwhile_is_interrupted_and_not_repeated(daemon, engine, gate):
     pending = daemon.begin("run_container", "test", **gate.args())
     gate.reached()

@@ -156,6 +156,15 @@ def test_a_pod_is_adopted_and_runs_once(live, gate, stop):
     assert run(live, script, **args).changes == {}
 
 
+def test_an_adopted_pod_is_stopped_at_its_own_deadline(live):
+    pending = begin(live, "trap 'exit 0' TERM; sleep 999 & wait", timeout=4)
+    pending.wait_for_progress("waiting for pod")
+    live.daemon.kill()
+    done = live.daemon.start().resend(pending).result()
+    assert (done.code, live.list("Pod")) == ("timeout", [])
+    assert 4 <= live.daemon.ok("job", pending.id).data["seconds"] < 30
+
+
 def test_a_pod_that_is_stopped_has_not_succeeded(live, gate):
     def polite(name):
         script = f"trap 'touch /gate/{name}-stopped; exit 0' TERM; "
