@@ -49,6 +49,7 @@ func stageOps(h *Host) []*op.Operation {
 			Kind:     op.State,
 			Help: "Fetch files from images into the cache, touching no destination.\n\n" +
 				"A later `extract` of the same image and source is a local copy, and works with the registry gone. " +
+				"A layout or archive must stay, unless the `extract` names the pinned reference. " +
 				"The data gives each image's digest, and a reference pinned to it, in a dry run too.",
 			Example: `upgrade files='[{image: "registry.example/calico/ctl:v3.30.3", source: /usr/bin/calicoctl}]'`,
 			StateExample: `upgrade:

@@ -1,4 +1,5 @@
 import hashlib
+import shutil
 
 import pytest
 
@@ -35,6 +36,18 @@ def test_staged_files_are_installed_with_the_registry_gone(daemon, shelf, tools,
         "ctl",
         "ctl",
     ]
+
+
+@pytest.mark.parametrize("kind", ["oci", "docker-archive"])
+def test_files_from_a_deleted_layout_or_archive_need_the_pinned_reference(daemon, tools, tmp_path, kind):
+    (folder := tmp_path / "images").mkdir()
+    path = tools.write_layout(folder) if kind == "oci" else tools.write_archive(folder / "a.tar", "a:1")
+    reference = f"{kind}:{path}"
+    staged = daemon.ok("stage", files={"image": reference, "source": "/small"})
+    shutil.rmtree(folder)
+    assert daemon.call("extract", tmp_path / "small", image=reference, source="/small").code == "not_found"
+    daemon.ok("extract", tmp_path / "small", image=staged.data["images"][reference]["pinned"], source="/small")
+    assert (tmp_path / "small").read_text() == "small"
 
 
 def test_a_dry_run_gives_digests_and_moves_no_tag(daemon, shelf, tools):
