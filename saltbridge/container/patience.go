@@ -36,3 +36,9 @@ func outlast(ctx context.Context, extra time.Duration) (context.Context, context
 	})
 	return patient, func() { stop(); cancel() }
 }
+
+// untimed ends with its context, but hides the deadline. gRPC would send that
+// to containerd, whose refusal can arrive while the context still looks alive.
+type untimed struct{ context.Context }
+
+func (untimed) Deadline() (time.Time, bool) { return time.Time{}, false }

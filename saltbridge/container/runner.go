@@ -139,6 +139,7 @@ func (r *Runner) create(ctx context.Context, spec *Spec) error {
 
 // await starts the container if that has not happened, and learns its exit for good.
 func (r *Runner) await(ctx context.Context) error {
+	ctx = untimed{ctx}
 	patient, cancel := outlast(ctx, stepTimeout)
 	defer cancel()
 	return r.retry(ctx, func() error {

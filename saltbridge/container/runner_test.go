@@ -58,6 +58,11 @@ func (f *fakeEngine) start(_ context.Context, run *Run) error {
 }
 
 func (f *fakeEngine) wait(ctx context.Context, run *Run) error {
+	if deadline, ok := ctx.Deadline(); ok && f.endless {
+		// A gRPC server is told the deadline, and may notice it first.
+		time.Sleep(time.Until(deadline) - time.Millisecond)
+		return context.DeadlineExceeded
+	}
 	if f.endless {
 		<-ctx.Done()
 		return ctx.Err()
@@ -151,6 +156,19 @@ func TestACancelBeforeTheAdoptionStopsOnlyWhatStillRuns(t *testing.T) {
 			t.Errorf("%v, %+v, left %v", err, runner.Run, engine.containers)
 		}
 	}
+}
+
+func TestATimeoutStopsAndHarvestsThoughTheEngineIsQuickerToNoticeIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		engine := newFakeEngine()
+		engine.endless = true
+		runner := runnerOf(engine, &Run{Name: "a", StopTimeout: time.Second}, t.TempDir())
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		if err := runner.Complete(ctx, &Spec{}); err != nil || !runner.Run.Stopped || !runner.Run.Harvested {
+			t.Errorf("%v, %+v", err, runner.Run)
+		}
+	})
 }
 
 func TestARunWhoseEngineStaysAwayAdmitsItAndIsRemovedByTheNext(t *testing.T) {
