@@ -32,6 +32,8 @@ type entry struct {
 	Format     int    `json:"format"`
 	Invocation string `json:"invocation"`
 	inputs
+	// Executable is what its main process ran, which a wrapper may have chosen.
+	Executable executable `json:"executable,omitzero"`
 	// Proof is the caller's note of what it saw this invocation do.
 	Proof string `json:"proof,omitempty"`
 	// Next is written before a launch, and holds for any later invocation. So
@@ -95,20 +97,19 @@ func (l Ledger) Inspect(s Status, files []string) (*Inspection, error) {
 }
 
 func (in *Inspection) staleBinary(s Status, sameRun bool) (string, error) {
-	running, err := os.Stat(procPath(s.MainPID, "exe"))
+	_, err := os.Stat(procPath(s.MainPID, "exe"))
 	if errors.Is(err, fs.ErrPermission) {
 		return "", fmt.Errorf("cannot tell which binary %s runs: %w", s.Unit, err)
 	}
 	if err != nil {
 		return "", nil
 	}
-	if path := ReplacedBinary(s.MainPID); path != "" {
+	if path := in.executable(s).replaced(s.MainPID); path != "" {
 		return path, nil
 	}
 	// The running file is still in its place, but ExecStart may lead elsewhere
 	// now: a link was turned, or the file was moved aside.
-	program, err := os.Stat(s.Program)
-	if err != nil || os.SameFile(program, running) || in.now.Program == in.then.Program {
+	if in.now.Program == "" || in.now.Program == in.then.Program || runs(s.MainPID, s.Program) {
 		return "", nil
 	}
 	if sameRun && in.then.Program != "" {
@@ -120,6 +121,15 @@ func (in *Inspection) staleBinary(s Status, sameRun bool) (string, error) {
 		return s.Program, nil
 	}
 	return "", nil
+}
+
+// executable keeps the path that the run's binary had before it was moved.
+func (in *Inspection) executable(s Status) executable {
+	now := executableOf(s.MainPID)
+	if in.stored.Invocation == s.Invocation && in.stored.Executable.Inode == now.Inode {
+		return in.stored.Executable
+	}
+	return now
 }
 
 // Proof is what Settle was given for this same run, if anything.
@@ -138,7 +148,7 @@ func (in *Inspection) BeforeLaunch(s Status) error {
 			in.now.Files[path], _ = hashPath(path)
 		}
 	}
-	err := in.save(entry{Invocation: s.Invocation, inputs: in.then, Next: new(in.now)})
+	err := in.save(entry{Invocation: s.Invocation, inputs: in.then, Executable: in.executable(s), Next: new(in.now)})
 	in.then = in.now
 	return err
 }
@@ -151,7 +161,10 @@ func (in *Inspection) Settle(s Status, proof string) error {
 	if len(files) == 0 {
 		files = nil
 	}
-	return in.save(entry{Invocation: s.Invocation, inputs: inputs{in.now.Program, in.then.Definition, files}, Proof: cmp.Or(proof, in.Proof(s))})
+	return in.save(entry{
+		Invocation: s.Invocation, inputs: inputs{in.now.Program, in.then.Definition, files},
+		Executable: in.executable(s), Proof: cmp.Or(proof, in.Proof(s)),
+	})
 }
 
 // Forget removes a unit's entry.

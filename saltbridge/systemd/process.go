@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 )
 
 // locateProgram searches where systemd does for a program without a path.
@@ -68,39 +67,4 @@ func (s Status) Processes() []Process {
 		}
 	}
 	return processes
-}
-
-// ReplacedBinary returns the path that the process was started from, if
-// another file is there now.
-func ReplacedBinary(pid int) string {
-	running, statErr := os.Stat(procPath(pid, "exe"))
-	link, err := os.Readlink(procPath(pid, "exe"))
-	if statErr != nil || err != nil {
-		return ""
-	}
-	path := strings.TrimSuffix(link, " (deleted)")
-	replaced := ""
-	// The path is the process's own if it has a mount namespace.
-	for _, candidate := range []string{path, procPath(pid, "root") + path} {
-		if current, err := os.Stat(candidate); err == nil {
-			if os.SameFile(current, running) {
-				return ""
-			}
-			replaced = path
-		}
-	}
-	return replaced
-}
-
-// programIdentity changes when a path leads to another binary. A script is
-// known by its path alone, since its text is hashed.
-func programIdentity(path string) string {
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-		return ""
-	case IsScript(path):
-		return path
-	}
-	return fmt.Sprintf("%s inode %d", path, info.Sys().(*syscall.Stat_t).Ino)
 }

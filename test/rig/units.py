@@ -1,5 +1,7 @@
 """Small services on a node, which count their starts."""
 
+import os
+
 from rig.process import unique
 
 BUSYBOX = "/usr/bin/busybox"
@@ -21,7 +23,9 @@ class Unit:
         self.node.write(self.file, f"[Install]\nWantedBy=multi-user.target\n[Service]\n{count}\n{body}\n")
 
     def replace_binary(self, name="sleep"):
-        self.node.write(f"{self.dir}/{name}", self.node.path("/usr/bin/sleep"), 0o755)
+        """The new one has the size of any other that this wrote, and other bytes."""
+        program = self.node.path("/usr/bin/sleep").read_bytes()
+        self.node.write(f"{self.dir}/{name}", program + os.urandom(8), 0o755)
 
     def write(self, name, content="", mode=0o644):
         self.node.write(f"{self.dir}/{name}", content, mode)

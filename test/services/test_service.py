@@ -1,7 +1,7 @@
 import pytest
 
 from rig.contract import check_contract
-from rig.process import wait_until
+from rig.process import run, wait_until
 from rig.units import gated, web_server
 
 TRIGGERED = {"triggered": True}
@@ -208,6 +208,25 @@ def test_a_wrapper_is_not_taken_for_a_replaced_binary(client, make_unit):
     assert ensure(client, unit).changes == {"restarted": f"{unit.dir}/sleep was replaced"}
     unit.write("wrapper", script + "# edited\n", 0o755)
     assert ensure(client, unit).changes == {"restarted": f"{unit.dir}/wrapper changed"}
+
+
+def test_a_binary_that_is_moved_aside_behind_a_wrapper_is_noticed(host, client, make_unit):
+    unit = make_unit("ExecStart=/usr/bin/env {dir}/sleep infinity")
+    ensure(client, unit, probe={"command": ["pgrep", "-f", f"^{unit.dir}/sleep"]})
+    host.sh(f"mv {unit.dir}/sleep {unit.dir}/sleep.old")
+    assert ensure(client, unit).changes == {}
+    unit.replace_binary()
+    assert ensure(client, unit).changes == {"restarted": f"{unit.dir}/sleep was replaced"}
+
+
+@pytest.mark.parametrize("edit", ["true", "chmod u+s", "chown 1", "setcap cap_net_raw+p"])
+def test_an_exact_copy_of_the_binary_restarts_nothing(host, client, make_unit, edit):
+    unit = make_unit("Type=exec\nExecStart={dir}/sleep infinity")
+    ensure(client, unit)
+    host.sh(f"cd {unit.dir}; cp -p sleep copy")
+    run([*edit.split(), host.path(f"{unit.dir}/copy")])
+    host.sh(f"cd {unit.dir}; mv copy sleep")
+    assert [bool(ensure(client, unit).changes) for _ in range(2)] == [edit != "true", False]
 
 
 def test_restart_on_goes_by_content(host, client, make_unit):
