@@ -86,6 +86,7 @@ func TestImage(t *testing.T) {
 	for _, c := range [][3]string{
 		{Upstream, "v1.34.3", Upstream + ":v1.34.3"},
 		{Upstream, "v1.29.3-eks-adc7111", Upstream + ":v1.29.3"},
+		{"docker://" + Upstream, "v1.11.3-4", Upstream + ":v1.11.3"},
 		{Upstream, "v1.35.0-rc.1", Upstream + ":v1.35.0-rc.1"},
 		{"example.com/suite/", "v1.11.3-4", "example.com/suite:v1.11.3-4"},
 		{"example.com/suite", "v1.11.3-4+0a1b2c", "example.com/suite:v1.11.3-4"},

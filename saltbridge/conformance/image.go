@@ -25,7 +25,7 @@ func Image(repository, version string) (string, error) {
 	if match == nil {
 		return "", fmt.Errorf("cannot derive a tag from the server's version %q; give an image", version)
 	}
-	if repository = strings.TrimRight(repository, "/"); repository == Upstream {
+	if repository = strings.TrimRight(strings.TrimPrefix(repository, "docker://"), "/"); repository == Upstream {
 		return repository + ":v" + match[1], nil
 	}
 	return repository + ":v" + match[1] + match[2], nil

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	strictjson "sigs.k8s.io/json"
@@ -52,17 +54,19 @@ func deepMerge(base, override any) any {
 
 var booleanWords = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
 
+var pullPolicyWords = map[string]corev1.PullPolicy{
+	"always": corev1.PullAlways, "never": corev1.PullNever, "missing": corev1.PullIfNotPresent, "ifnotpresent": corev1.PullIfNotPresent,
+}
+
 // conform reads a value as its field's type means it: yes is a boolean, and one
 // item is a list. What still does not fit is left for the decoder to refuse.
-func conform(value any, t reflect.Type) any {
+func conform(value any, key string, t reflect.Type) any {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	text, _ := value.(string)
+	text, isText := value.(string)
 	entries, isMap := value.(map[string]any)
-	switch truth, isWord := booleanWords[strings.ToLower(strings.TrimSpace(text))]; {
-	case t.Kind() == reflect.Bool && isWord:
-		return truth
+	switch {
 	case t.Kind() == reflect.Slice && value != nil:
 		items, isList := value.([]any)
 		if !isList {
@@ -70,7 +74,7 @@ func conform(value any, t reflect.Type) any {
 		}
 		conformed := make([]any, len(items))
 		for i, item := range items {
-			conformed[i] = conform(item, t.Elem())
+			conformed[i] = conform(item, key, t.Elem())
 		}
 		return conformed
 	case t.Kind() == reflect.Struct && isMap:
@@ -79,12 +83,39 @@ func conform(value any, t reflect.Type) any {
 			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 			// Only the fields of an inlined struct are the map's own keys.
 			if entry, given := entries[name]; given && (len(field.Index) == 1 || isInlined(t.Field(field.Index[0]))) {
-				entries[name] = conform(entry, field.Type)
+				entries[name] = conform(entry, name, field.Type)
 			}
 		}
 		return entries
+	case isText:
+		if read, ok := readText(strings.TrimSpace(text), key, t); ok {
+			return read
+		}
 	}
 	return value
+}
+
+// readText takes the spellings that saltbridge's own arguments have.
+func readText(text, key string, t reflect.Type) (value any, ok bool) {
+	isInteger := t.Kind() == reflect.Int32 || t.Kind() == reflect.Int64
+	switch {
+	case t.Kind() == reflect.Bool:
+		value, ok = booleanWords[strings.ToLower(text)]
+	case t == reflect.TypeFor[corev1.PullPolicy]():
+		value, ok = pullPolicyWords[strings.ToLower(text)]
+	case key == "image" && t.Kind() == reflect.String:
+		return strings.TrimPrefix(text, "docker://"), true
+	case isInteger && (key == "mode" || key == "defaultMode"):
+		mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 9)
+		return mode, err == nil
+	case isInteger:
+		if span, err := time.ParseDuration(text); err == nil && strings.HasSuffix(key, "Seconds") {
+			return span / time.Second, span%time.Second == 0
+		}
+		number, err := strconv.ParseInt(text, 10, 64)
+		return number, err == nil
+	}
+	return value, ok
 }
 
 func isInlined(field reflect.StructField) bool {
@@ -95,7 +126,7 @@ func isInlined(field reflect.StructField) bool {
 // overriddenPod merges the override into the default pod, and refuses whatever
 // would have to be ignored.
 func overriddenPod(override map[string]any) (*corev1.Pod, error) {
-	text, err := json.Marshal(conform(deepMerge(defaultPod(), override), reflect.TypeFor[corev1.Pod]()))
+	text, err := json.Marshal(conform(deepMerge(defaultPod(), override), "", reflect.TypeFor[corev1.Pod]()))
 	if err != nil {
 		return nil, err
 	}

@@ -84,8 +84,10 @@ func TestOverridesAreReadByTheirFieldsTypes(t *testing.T) {
 spec:
   hostPID: " Yes"
   nodeSelector: {ssd: "yes"}
-  containers: {command: date}
-  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: "on"}}]`))
+  containers: {command: date, image: "docker://a", imagePullPolicy: always}
+  activeDeadlineSeconds: 5m
+  priority: "010"
+  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: "on"}}, {secret: {defaultMode: "0400"}}]`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -93,8 +95,10 @@ spec:
 spec:
   hostPID: true
   nodeSelector: {ssd: "yes"}
-  containers: [{command: [date]}]
-  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: true}}]`))
+  containers: [{command: [date], image: a, imagePullPolicy: Always}]
+  activeDeadlineSeconds: 300
+  priority: 10
+  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: true}}, {secret: {defaultMode: 256}}]`))
 	if diff := cmp.Diff(exact, loose); err != nil || diff != "" {
 		t.Error(err, diff)
 	}
@@ -108,6 +112,7 @@ func TestBadOverridesAreRefused(t *testing.T) {
 		"spec: {containers: [{imag: a}]}":                          `unknown field "spec.containers[0].imag"`,
 		"nodeName: a":                                              "go under spec",
 		"spec: {hostNetwork: [1]}":                                 "spec.hostNetwork",
+		"spec: {activeDeadlineSeconds: 1500ms}":                    "spec.activeDeadlineSeconds",
 		"kind: Job":                                                "want a v1 Pod",
 		"status: {phase: Running}":                                 "cannot have a status",
 		"spec: {containers: []}":                                   "spec.containers is empty",

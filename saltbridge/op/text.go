@@ -1,12 +1,15 @@
 package op
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"gopkg.in/yaml.v3"
 )
@@ -66,7 +69,7 @@ func readDocument(raw any) (Document, error) {
 func parseYAML(text string, scalarsAsText bool) (*yaml.Node, any, error) {
 	var root, second yaml.Node
 	var value any
-	parser := yaml.NewDecoder(strings.NewReader(strings.TrimPrefix(text, byteOrderMark)))
+	parser := yaml.NewDecoder(strings.NewReader(jsonAsYAML(strings.TrimPrefix(text, byteOrderMark))))
 	err := parser.Decode(&root)
 	if errors.Is(err, io.EOF) {
 		return &root, nil, nil
@@ -82,6 +85,21 @@ func parseYAML(text string, scalarsAsText bool) (*yaml.Node, any, error) {
 		return nil, nil, fmt.Errorf("cannot read it as YAML or JSON: %w", err)
 	}
 	return &root, value, nil
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// jsonAsYAML respells what only JSON allows: tabs, "\/" and surrogate pairs.
+// Lines keep their numbers, and other text stays as it is.
+func jsonAsYAML(text string) string {
+	if !utf8.ValidString(text) || !json.Valid([]byte(text)) {
+		return text
+	}
+	return jsonString.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(literal string) string {
+		var content string
+		_ = json.Unmarshal([]byte(literal), &content) // It is part of valid JSON.
+		return strconv.Quote(content)
+	})
 }
 
 // keepAsText retags map keys and dates, and with all set every scalar but null.

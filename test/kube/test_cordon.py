@@ -21,6 +21,14 @@ def test_cordon_and_uncordon_converge(bare):
     assert "annotations" not in observe()["metadata"]
 
 
+def test_the_list_of_nodes_says_of_each_what_its_status_does(bare):
+    nodes = [bare.bare_node(), bare.bare_node()]
+    bare.daemon.ok("cordon", nodes[0])
+    listed = bare.daemon.ok("list_nodes").data["nodes"]
+    assert [listed[node] for node in nodes] == [bare.daemon.ok("node_status", node).data for node in nodes]
+    assert listed[nodes[0]] != listed[nodes[1]]
+
+
 @pytest.mark.parametrize("before", ["nothing", "ours", "ours, on a node without managedFields"])
 def test_an_administrators_cordon_stays_unless_forced(bare, before):
     node = bare.bare_node()
