@@ -69,7 +69,7 @@ func anchor(field op.Field, value any) any {
 			}
 		}
 	case string:
-		if field.Path {
+		if field.Path && !field.Inside {
 			return absolute(value)
 		}
 		if scheme, path, _ := strings.Cut(value, ":"); field.Image && (scheme == "oci" || scheme == "docker-archive") {

@@ -11,9 +11,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/pkg/oci"
+	continuity "github.com/containerd/continuity/fs"
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
@@ -88,8 +90,8 @@ func nameFileMounts(run *Run, spec *Spec) []Mount {
 	return mounts
 }
 
-// withVolumes mounts an empty directory at each VOLUME that the image lacks.
-// Any other is part of the container's own files, and goes with them.
+// withVolumes mounts a directory at each VOLUME that the image lacks, or that
+// would be read-only. Any other is part of the container's own files.
 func (c *containerdEngine) withVolumes(run *Run, volumes map[string]struct{}) oci.SpecOpts {
 	return func(ctx context.Context, _ oci.Client, _ *containers.Container, s *oci.Spec) error {
 		if len(volumes) == 0 {
@@ -102,18 +104,35 @@ func (c *containerdEngine) withVolumes(run *Run, volumes map[string]struct{}) oc
 		defer root.Close()
 		for i, volume := range slices.Sorted(maps.Keys(volumes)) {
 			target := filepath.Join("/", volume)
-			_, err := resolveLinks(target, view{root: root}.readLink)
-			if !errors.Is(err, fs.ErrNotExist) || slices.ContainsFunc(s.Mounts, func(m specs.Mount) bool { return m.Destination == target }) {
+			resolved, err := resolveLinks(target, view{root: root}.readLink)
+			needsCopy := err == nil && s.Root.Readonly
+			if !needsCopy && !errors.Is(err, fs.ErrNotExist) || slices.ContainsFunc(s.Mounts, func(m specs.Mount) bool { return m.Destination == target }) {
 				continue
 			}
 			source := filepath.Join(hostFiles(run), "volume-"+strconv.Itoa(i))
 			if err := errors.Join(os.Mkdir(source, 0o755), os.Chmod(source, 0o755)); err != nil {
 				return err
 			}
+			if needsCopy {
+				if err := copyVolume(root, resolved, source); err != nil {
+					return fmt.Errorf("cannot copy the volume %s: %w", target, err)
+				}
+				target = resolved
+			}
 			s.Mounts = append(s.Mounts, specs.Mount{Type: "bind", Source: source, Destination: target, Options: []string{"rbind", "rprivate"}})
 		}
 		return nil
 	}
+}
+
+func copyVolume(root *os.Root, name, destination string) error {
+	dir, err := root.OpenFile("."+name, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// The snapshot's mount is detached, and has no other path.
+	return continuity.CopyDir(destination, fmt.Sprintf("/proc/self/fd/%d/", dir.Fd()))
 }
 
 func hostFiles(run *Run) string { return filepath.Join(run.Dir, "mounts") }

@@ -23,6 +23,17 @@ const (
 	noNewPrivileges = "no-new-privileges"
 )
 
+// securityOptions gives one spelling to each that Docker reads.
+func securityOptions(spec *Spec) (options []string) {
+	for _, option := range spec.SecurityOpt {
+		option = strings.Replace(option, ":", "=", 1)
+		if option != noNewPrivileges+"=false" {
+			options = append(options, strings.TrimSuffix(option, "=true"))
+		}
+	}
+	return options
+}
+
 func (c *containerdEngine) Check(spec *Spec) error {
 	var problems []error
 	allow := func(argument, value string, choices ...string) {
@@ -33,7 +44,7 @@ func (c *containerdEngine) Check(spec *Spec) error {
 	allow("network_mode", spec.NetworkMode, "host", "none")
 	allow("pid_mode", spec.PIDMode, "host")
 	allow("ipc_mode", spec.IPCMode, "host", "private")
-	for _, option := range spec.SecurityOpt {
+	for _, option := range securityOptions(spec) {
 		allow("security_opt", option, noSeccomp, noNewPrivileges)
 	}
 	// Nothing confines these containers by SELinux, so z and Z need no action.
@@ -101,7 +112,7 @@ func commandLine(spec *Spec, image imagespec.ImageConfig) []string {
 
 func setPlainFields(s *oci.Spec, spec *Spec) {
 	s.Process.Cwd = cmp.Or(spec.WorkingDir, s.Process.Cwd)
-	s.Process.NoNewPrivileges = slices.Contains(spec.SecurityOpt, noNewPrivileges)
+	s.Process.NoNewPrivileges = slices.Contains(securityOptions(spec), noNewPrivileges)
 	// The engine's limits apply, instead of 1024 open files.
 	s.Process.Rlimits = nil
 	s.Root.Readonly = spec.ReadOnly
@@ -141,7 +152,7 @@ func privilegeOptions(spec *Spec) []oci.SpecOpts {
 		options = append(options, oci.WithDroppedCapabilities(dropped), oci.WithAddedCapabilities(added))
 	}
 	// The profile depends on the capabilities, so it comes last.
-	if !slices.Contains(spec.SecurityOpt, noSeccomp) {
+	if !slices.Contains(securityOptions(spec), noSeccomp) {
 		options = append(options, seccomp.WithDefaultProfile())
 	}
 	return options

@@ -33,8 +33,8 @@ type Runner struct {
 	// Unfinished, if set, is called on finding that the container has not
 	// exited. It may end the run's context.
 	Unfinished func()
-	Progress  func(message string)
-	Strays    Strays
+	Progress   func(message string)
+	Strays     Strays
 
 	// Leftover says why the container could not be removed. That is no failure
 	// of the run, which a caller would repeat.

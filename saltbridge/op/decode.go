@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -149,9 +150,23 @@ func (d *decoder) value(where string, field Field, raw any, target reflect.Value
 	return nil
 }
 
+var secondEntry = regexp.MustCompile(`,\s*(?:/|[A-Za-z_][\w./-]*=)`)
+
+// CheckSingle refuses text that stands for a list of one but reads as several
+// entries, as "/a,/b" and "A=1,B=2" do. The error does not show it.
+func CheckSingle(value any) error {
+	if text, ok := value.(string); ok && secondEntry.MatchString(text) {
+		return errors.New("a comma in this text may begin another entry, or be part of the one; write a list")
+	}
+	return nil
+}
+
 func (d *decoder) list(where string, field Field, raw any, target reflect.Value) error {
 	items, ok := raw.([]any)
 	if !ok {
+		if err := CheckSingle(raw); err != nil && !field.Verbatim {
+			return at(where, err)
+		}
 		target.Set(reflect.MakeSlice(target.Type(), 1, 1))
 		return d.value(where, field, raw, target.Index(0))
 	}

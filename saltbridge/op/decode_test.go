@@ -75,6 +75,7 @@ func TestSpellingsOfOneValueDecodeAlike(t *testing.T) {
 		{"source", []any{"/a", []any{" /a "}}, func(s *sample) { s.Source = []string{"/a"} }},
 		{"words", []any{[]any{" a ", ""}}, func(s *sample) { s.Words = []string{" a ", ""} }},
 		{"override", []any{map[string]any{"a": "b"}, "a: b", "\ufeffa: b\r\n", `{"a": "b"}`}, func(s *sample) { s.Override = Document{"a": "b"} }},
+		{"override", []any{"a/b: 🚀\t\\", "\t{\r\n\t\"a\\/b\": \"\\ud83d\\ude80\\t\\\\\"\r\n}"}, func(s *sample) { s.Override = Document{"a/b": "🚀\t\\"} }},
 		{"override", []any{"day: 2026-01-01\n1: x"}, func(s *sample) { s.Override = Document{"day": "2026-01-01", "1": "x"} }},
 	} {
 		want := &sample{Name: "/x", shared: shared{Pull: "missing"}}
@@ -123,6 +124,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		{"override", "a: [", `cannot read it as YAML or JSON`},
 		{"override", "a: 1\n---\nb: 2", `more than one document`},
 		{"override", "a: 1\na: 2", `already defined`},
+		{"override", `{"a": 1, "a": 2}`, `already defined`},
+		{"source", "/a,/b", `write a list`},
 	} {
 		_, err := decodeOne(test.key, test.value)
 		if err == nil || !strings.Contains(err.Error(), test.want) || CodeOf(err) != BadArgument {

@@ -13,8 +13,10 @@ import (
 //	arg:"source,required"  its name, then any of:
 //	                         required  must be given, and not be empty
 //	                         secret    the text is scrubbed from results and logs
-//	                         path      an absolute host path; it is cleaned
-//	                         image     an image reference, subject to pillar rewrites
+//	                         path      an absolute path; it is cleaned
+//	                         inside    that path is in a container, not on the host
+//	                         image     an image reference, subject to pillar rewrites;
+//	                                   for a Document, its key "image" is one
 //	                         verbatim  stray spaces are kept, and it may be empty text
 //	help:"One sentence."   what it means
 //	default:"missing"      its default, as one would type it
@@ -34,6 +36,7 @@ type Field struct {
 	Required bool
 	Secret   bool
 	Path     bool
+	Inside   bool
 	Image    bool
 	Verbatim bool
 
@@ -87,6 +90,9 @@ func (f Field) Members() []Field {
 	}
 	return fieldsOf(t)
 }
+
+// IsDocument reports whether the argument is free-form.
+func (f Field) IsDocument() bool { return f.goType == documentType }
 
 func isCustom(t reflect.Type) bool { return reflect.PointerTo(t).Implements(customType) }
 
@@ -148,7 +154,7 @@ func newField(member reflect.StructField, tag string) Field {
 	}
 	options := map[string]*bool{
 		"required": &field.Required, "secret": &field.Secret, "path": &field.Path,
-		"image": &field.Image, "verbatim": &field.Verbatim,
+		"inside": &field.Inside, "image": &field.Image, "verbatim": &field.Verbatim,
 	}
 	for _, word := range words[1:] {
 		option, ok := options[word]

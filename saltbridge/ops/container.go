@@ -24,7 +24,15 @@ func (a *runContainerArgs) Validate() error {
 	if err := sortRetcodes(a.SuccessRetcodes); err != nil {
 		return err
 	}
-	return a.check()
+	if err := a.check(); err != nil {
+		return err
+	}
+	for _, one := range a.Collect {
+		if mount := a.memoryMountOf(one.Source); mount != "" {
+			return fmt.Errorf("collect: %s is gone when the container exits, since %s is in memory", one.Source, mount)
+		}
+	}
+	return nil
 }
 
 func containerOps(h *Host) []*op.Operation {

@@ -24,7 +24,7 @@ type ContainerArgs struct {
 	Environment environmentArg `arg:"environment" help:"Variables, on top of the image's."`
 	User        wordArg        `arg:"user" help:"The user to run as: a name or number, with an optional :GROUP."`
 	GroupAdd    []wordArg      `arg:"group_add" help:"More groups for that user."`
-	WorkingDir  string         `arg:"working_dir,path" help:"The command's working directory."`
+	WorkingDir  string         `arg:"working_dir,path,inside" help:"The command's working directory."`
 	Hostname    string         `arg:"hostname" help:"The container's host name."`
 	Labels      pairsArg       `arg:"labels" help:"The container's labels, beside saltbridge's own."`
 
@@ -46,7 +46,7 @@ type ContainerArgs struct {
 	Sysctls     pairsArg `arg:"sysctls" help:"Kernel settings of the container's own namespaces."`
 
 	MemLimit     config.Size `arg:"mem_limit" help:"The most memory it may use, as in 512m."`
-	MemswapLimit config.Size `arg:"memswap_limit" help:"The most memory and swap together."`
+	MemswapLimit swapArg     `arg:"memswap_limit" help:"The most memory and swap together; -1 allows any amount of swap."`
 	ShmSize      config.Size `arg:"shm_size" help:"The size of /dev/shm."`
 	CPUShares    int64       `arg:"cpu_shares" help:"Its weight when CPUs are scarce; 1024 is normal."`
 	CpusetCPUs   wordArg     `arg:"cpuset_cpus" help:"The CPUs it may use, as in 0-3."`
@@ -89,6 +89,23 @@ func (a *ContainerArgs) check() error {
 		}
 	}
 	return nil
+}
+
+// memoryMountOf returns the mount that holds a path, if that ends with the container.
+func (a *ContainerArgs) memoryMountOf(name string) string {
+	inMemory := []string{"/dev", "/proc", "/sys"}
+	for target := range a.Tmpfs {
+		inMemory = append(inMemory, path.Clean(target))
+	}
+	for ; name != "/"; name = path.Dir(name) {
+		if slices.ContainsFunc(a.Binds, func(bind mountArg) bool { return bind.Target == name }) {
+			break
+		}
+		if slices.Contains(inMemory, name) {
+			return name
+		}
+	}
+	return ""
 }
 
 func (a *ContainerArgs) spec() container.Spec {

@@ -56,13 +56,13 @@ type containerJob struct {
 func (h *Host) newContainerJob(call *op.Call, facts containerFacts) *containerJob {
 	job := &containerJob{containerFacts: facts, host: h, call: call}
 	job.runner = container.Runner{
-		Run:       &job.Run,
-		Save:      func() error { return call.Record(&job.containerFacts) },
-		Harvest:   job.harvest,
-		HandsOver: op.ShuttingDown,
+		Run:        &job.Run,
+		Save:       func() error { return call.Record(&job.containerFacts) },
+		Harvest:    job.harvest,
+		HandsOver:  op.ShuttingDown,
 		Unfinished: call.KeepDeadline,
-		Progress:  func(message string) { call.Progress(op.Progress{Message: message}) },
-		Strays:    container.Strays(filepath.Join(h.Config.StateDir, "strays", string(facts.Runtime))),
+		Progress:   func(message string) { call.Progress(op.Progress{Message: message}) },
+		Strays:     container.Strays(filepath.Join(h.Config.StateDir, "strays", string(facts.Runtime))),
 	}
 	return job
 }

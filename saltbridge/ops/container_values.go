@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"saltbridge/saltbridge/config"
 	"saltbridge/saltbridge/container"
 	"saltbridge/saltbridge/op"
 )
@@ -33,7 +34,9 @@ type pairsArg map[string]string
 func (*pairsArg) ArgType() string { return "map, or list of KEY[=value]" }
 
 func (p *pairsArg) DecodeArg(value any) (err error) {
-	*p, err = decodePairs(value, "=")
+	if err = op.CheckSingle(value); err == nil {
+		*p, err = decodePairs(value, "=")
+	}
 	return err
 }
 
@@ -92,6 +95,19 @@ func (h *hostsArg) DecodeArg(value any) error {
 		}
 	}
 	return nil
+}
+
+// swapArg is a size, or -1 for no limit.
+type swapArg config.Size
+
+func (*swapArg) ArgType() string { return "size, or -1" }
+
+func (s *swapArg) DecodeArg(value any) error {
+	if strings.TrimSpace(fmt.Sprint(value)) == "-1" {
+		*s = -1
+		return nil
+	}
+	return (*config.Size)(s).DecodeArg(value)
 }
 
 type deviceArg struct{ container.Device }

@@ -25,7 +25,7 @@ type podArgs struct {
 	Override        op.Document    `arg:"pod_spec_override" help:"A partial Pod, merged into the default one: maps merge, lists replace."`
 	HostPaths       []mountArg     `arg:"host_paths" help:"Paths of the node to mount in the first container; the option ro makes one read-only."`
 	Tools           []podTool      `arg:"tools" help:"Init containers that fill tools_mount, in this order. Identical entries merge; different ones with one name are an error."`
-	ToolsMount      string         `arg:"tools_mount,path" default:"/tools" help:"Where every container finds the tools."`
+	ToolsMount      string         `arg:"tools_mount,path,inside" default:"/tools" help:"Where every container finds the tools."`
 	Pull            string         `arg:"pull" enum:"missing=IfNotPresent|always|never" help:"When the kubelet pulls the images. When unset: the override's policy, then missing."`
 	Auth            *RegistryAuth  `arg:"auth" json:"-" help:"A login, kept in a pull secret for as long as the pod exists. Unless it names a registry, it serves only that of image."`
 	SuccessRetcodes []int          `arg:"success_retcodes" default:"0" help:"The exit codes of the first container that count as success."`
@@ -36,7 +36,7 @@ type podArgs struct {
 type podTool struct {
 	Name    string     `arg:"name,required" help:"The tool's name; with source, that of its file."`
 	Image   string     `arg:"image,image" help:"The tool's image. When unset: the first container's."`
-	Source  string     `arg:"source,path" help:"A path in the image, which its own cp copies."`
+	Source  string     `arg:"source,path,inside" help:"A path in the image, which its own cp copies."`
 	Command commandArg `arg:"command" help:"Run this in place of the copy."`
 }
 

@@ -57,6 +57,9 @@ type environmentArg map[string]string
 func (*environmentArg) ArgType() string { return "map of text, or list of KEY=value" }
 
 func (e *environmentArg) DecodeArg(value any) error {
+	if err := op.CheckSingle(value); err != nil {
+		return err
+	}
 	*e = environmentArg{}
 	for i, item := range listOf(value) {
 		entries, ok := item.(map[string]any)

@@ -44,6 +44,14 @@ func TestEnvironmentArgSpellingsAgree(t *testing.T) {
 	}
 }
 
+func TestACommaStaysTextWhereItCannotBeginAnEntry(t *testing.T) {
+	var got processArgsSample
+	err := op.DecodeValue(map[string]any{"command": "cut -d,/ a,b=c", "environment": []any{"A=1,B=2"}, "binds": "/a:/b:ro,z"}, &got)
+	if err != nil || got.Command[2] != "a,b=c" || got.Environment["A"] != "1,B=2" || got.Binds[0].Label != "z" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestProcessArgsNameTheFault(t *testing.T) {
 	for want, raw := range map[string]map[string]any{
 		`"command[1]": want text, got the number 3; quote it`: {"command": []any{"sleep", int64(3)}},
@@ -54,6 +62,8 @@ func TestProcessArgsNameTheFault(t *testing.T) {
 		"entry 2 is neither":                                  {"environment": []any{"A=b", "987654"}},
 		"A is given twice":                                    {"environment": []any{"A=b", "A=987654"}},
 		"a space after each colon":                            {"environment": map[string]any{"PIN:987654": nil}},
+		`"environment": a comma`:                              {"environment": "A=1,B=987654"},
+		`"binds": a comma`:                                    {"binds": "/p, /q"},
 		"name is empty":                                       {"environment": "=987654"},
 		`"binds[1]": cannot read "b"`:                         {"binds": []any{"/a", "b"}},
 	} {

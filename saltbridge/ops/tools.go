@@ -51,7 +51,7 @@ type installToolsArgs struct {
 	Name       string     `arg:"name,required,path" help:"The directory to fill."`
 	Tools      []hostTool `arg:"tools,required" help:"What goes into it. Identical entries merge; different ones with one name are an error."`
 	Image      string     `arg:"image,image" help:"The image of each tool that names none."`
-	ToolsMount string     `arg:"tools_mount,path" help:"Where a command sees the directory, which starts out empty for it. When unset: at name."`
+	ToolsMount string     `arg:"tools_mount,path,inside" help:"Where a command sees the directory, which starts out empty for it. When unset: at name."`
 	FileArgs
 	ImageArgs
 	RuntimeArgs
@@ -136,6 +136,8 @@ func (h *Host) planTools(ctx context.Context, call *op.Call, args *installToolsA
 		})
 	}
 	for _, command := range commands {
+		// What is left over is known only when every command has run.
+		request.Clean = request.Clean && command.output != nil
 		set := command.files(style, request.Entries)
 		sets, request.Entries = append(sets, set), append(request.Entries, set.entries...)
 		tools = append(tools, map[string]string{"name": command.Name, "image": set.origin.Image, "digest": set.origin.Digest})

@@ -17,6 +17,11 @@ def layout(short_tmp):
     return images.Image([images.file("tool", "one")]).write_layout(short_tmp / "layout")
 
 
+def test_a_path_in_a_container_is_not_taken_from_the_callers_folder(daemon, layout, short_tmp):
+    done = daemon.cli("run_container", "x", "image=oci:layout", "working_dir=app", "--test", cwd=short_tmp)
+    assert '"working_dir": want an absolute path' in done.stdout + done.stderr
+
+
 def test_json_dry_run_and_paths_relative_to_the_caller(daemon, layout, short_tmp):
     def extract(*flags):
         done = daemon.cli(

@@ -60,6 +60,11 @@ def test_one_missing_path_fails_the_run_and_nothing_is_collected(sh, tmp_path):
     assert tree(tmp_path) == {}
 
 
+def test_a_bind_inside_a_tmpfs_is_collected(sh, tmp_path):
+    done = sh("printf a >/t/b/a", tmpfs="/t", binds=f"{tmp_path}/b:/t/b", collect={"/t/b/a": tmp_path / "a"})
+    assert (done.result, (tmp_path / "a").read_text()) == (True, "a")
+
+
 def test_a_failed_run_is_collected_only_on_request(sh, tmp_path):
     for wanted, expected in (False, {}), (True, {"f": "644 half"}):
         done = sh("printf half >/f; exit 1", collect={"/f": tmp_path / "f"}, collect_on_failure=wanted)

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from rig.engines import IMAGE
 from rig.process import run, wait_until
 
 

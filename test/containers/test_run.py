@@ -80,6 +80,25 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
     ]
 
 
+def test_dockers_other_spellings_are_read(sh):
+    done = sh(
+        "grep -E '^(NoNewPrivs|Seccomp):' /proc/self/status | xargs",
+        security_opt=["no-new-privileges:true", "seccomp:unconfined"],
+        mem_limit="64m",
+        memswap_limit=-1,
+    )
+    assert done.data.get("stdout", done.comment) == "NoNewPrivs: 1 Seccomp: 0\n"
+
+
+def test_a_volume_of_a_read_only_container_is_writable_and_has_its_files(sh, engine, tmp_path):
+    entries = [images.directory("data", uid=1000), images.file("data/seed", "seed")]
+    image = engine.server.load("registry.test/volume:1", images.busybox(entries, Volumes={"/data": {}}))
+    collect = {"/data/copy": tmp_path / "copy"}
+    done = sh("cp /data/seed /data/copy", image=image, user=1000, read_only=True, collect=collect)
+    assert done.result is True, done
+    assert (tmp_path / "copy").read_text() == "seed"
+
+
 def test_host_namespaces_are_shared_only_on_request(sh, netns):
     script = "readlink /proc/self/ns/net; readlink /proc/self/ns/pid; readlink /proc/self/ns/ipc"
     hosts = set(netns.run(["sh", "-c", script]).stdout.split())
@@ -130,6 +149,8 @@ def test_bad_arguments_are_refused_in_a_dry_run_too(sh, engine):
         ({"binds": "/a:/x:O"}, "not supported"),
         ({"environment": {"V": 1.3}}, "quote it"),
         ({"collect": "/out"}, "one on the host"),
+        ({"collect": "/tmp/a:/b", "tmpfs": "/tmp/"}, "/tmp is in memory"),
+        ({"collect": "/dev/shm:/b"}, "/dev is in memory"),
         ({"success_retcodes": [256]}, "0 to 255"),
         ({"tmpfs": "/run:size=1m"}, "{/run: size=1m}"),
         ({"stop_signal": "SIGNOPE"}, "not a signal"),

@@ -35,6 +35,16 @@ def test_commands_and_sources_converge_together(daemon, engine, tmp_path):
     assert set(install(image=newer).changes) == {f"{folder}/lib/a", f"{folder}/lib/b"}
 
 
+def test_a_dry_run_predicts_no_removal_of_what_a_command_may_write_again(daemon, tmp_path):
+    def install(script, **args):
+        tools = [shell("a", script)]
+        return daemon.ok("install_tools", tmp_path, image=IMAGE, tools=tools, tools_mount="/out", **args)
+
+    install("touch /out/a /out/kept /out/dropped")
+    assert list(install("touch /out/a /out/kept", clean=True, test=True).changes) == [f"{tmp_path}/a"]
+    assert list(install("touch /out/a /out/kept", clean=True).changes) == [f"{tmp_path}/dropped"]
+
+
 def test_a_command_that_fails_or_writes_nothing_or_clashes_installs_nothing(daemon, tmp_path):
     for script, cause in [
         ("touch /out/half; echo broke >&2; exit 3", "code 3\nstderr ends:\nbroke"),

@@ -46,7 +46,9 @@ def test_files_from_a_deleted_layout_or_archive_need_the_pinned_reference(daemon
     staged = daemon.ok("stage", files={"image": reference, "source": "/small"})
     shutil.rmtree(folder)
     assert daemon.call("extract", tmp_path / "small", image=reference, source="/small").code == "not_found"
-    daemon.ok("extract", tmp_path / "small", image=staged.data["images"][reference]["pinned"], source="/small")
+    daemon.ok(
+        "extract", tmp_path / "small", image=staged.data["images"][reference]["pinned"], source="/small"
+    )
     assert (tmp_path / "small").read_text() == "small"
 
 
