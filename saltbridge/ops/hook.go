@@ -28,7 +28,7 @@ func (a *HookNameArgs) Validate() (err error) {
 type hookArgs struct {
 	HookNameArgs
 	Command     commandArg     `arg:"command" help:"The program and its arguments. No shell reads them."`
-	Container   op.Document    `arg:"container" help:"A container to run instead: a map of the arguments of run_container."`
+	Container   op.Document    `arg:"container,image" help:"A container to run instead: a map of the arguments of run_container."`
 	Manifest    string         `arg:"manifest" help:"A unit file to install instead, or the lines of its [Service] section."`
 	Environment environmentArg `arg:"environment" help:"Variables for a command or a manifest. Only root can read them."`
 	After       unitsArg       `arg:"after" help:"Units that start first. When unset: network-online.target."`
@@ -37,6 +37,10 @@ type hookArgs struct {
 	Requires    unitsArg       `arg:"requires" help:"Units that start first, and without which it does not run."`
 	RequiredBy  unitsArg       `arg:"required_by" help:"Units that must not start unless it succeeded."`
 	RunTimeout  time.Duration  `arg:"run_timeout" default:"5m" help:"How long one run may take, at boot too."`
+	Registries  pillarLogins   `arg:"registries" json:"-" help:"Logins by registry, for a container's image. Salt fills this in from the pillar docker-registries."`
+
+	// containerLogins is taken out of Container, which is stored.
+	containerLogins map[string]any
 }
 
 func (a *hookArgs) Validate() error {
@@ -54,6 +58,7 @@ func (a *hookArgs) Validate() error {
 	case a.RunTimeout < time.Millisecond:
 		return errors.New("argument \"run_timeout\": must be more than zero")
 	}
+	a.Container, a.containerLogins = withoutLogins(a.Container)
 	return a.HookNameArgs.Validate()
 }
 
@@ -127,12 +132,16 @@ func (h *Host) planInstallHook(ctx context.Context, call *op.Call, args *hookArg
 		Unit: args.Name, Command: args.Command, Manifest: args.Manifest, Environment: args.Environment, TimeLimit: args.RunTimeout,
 		Order: systemd.Order{After: args.After, Wants: args.Wants, Before: args.Before, Requires: args.Requires, RequiredBy: args.RequiredBy},
 	}
+	job := hookJob{call: call, force: args.Force, rerun: call.Triggered}
 	if args.Container != nil {
-		if err := h.runContainerIn(&hook, args.Container); err != nil {
+		container, err := h.runContainerIn(&hook, args)
+		if err != nil {
 			return nil, err
 		}
+		job.beforeRun = func(ctx context.Context) error { return h.pullWithLogin(ctx, call, container) }
 	}
 	return planWithSystemd(ctx, func(manager *systemd.Manager) (*op.Plan, error) {
-		return hookJob{call: call, hooks: h.hooks(manager), force: args.Force, rerun: call.Triggered}.plan(ctx, hook)
+		job.hooks = h.hooks(manager)
+		return job.plan(ctx, hook)
 	})
 }

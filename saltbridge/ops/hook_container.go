@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/registry"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/systemd"
 )
@@ -27,26 +29,60 @@ type hookContainer struct {
 // removed before systemd kills the process that removes it.
 const containerStopTime = time.Minute
 
+// withoutLogins splits the arguments of run_container.
+func withoutLogins(container op.Document) (rest op.Document, logins map[string]any) {
+	rest, logins = maps.Clone(container), map[string]any{}
+	for _, key := range []string{"auth", "registries"} {
+		if rest[key] != nil {
+			logins[key] = rest[key]
+		}
+		delete(rest, key)
+	}
+	return rest, logins
+}
+
 // runContainerIn makes the hook's command run a container, without a daemon.
-func (h *Host) runContainerIn(hook *systemd.Hook, container op.Document) error {
-	label := strings.TrimSuffix(hook.Unit, ".service")
-	args := map[string]any{"name": label}
-	maps.Copy(args, container)
-	if args["timeout"] != nil {
-		return op.Errorf(op.BadArgument, "argument \"container\": its timeout is the hook's run_timeout")
+// It returns the container's arguments, with the logins that the hook lacks.
+func (h *Host) runContainerIn(hook *systemd.Hook, args *hookArgs) (*runContainerArgs, error) {
+	stored := map[string]any{"name": strings.TrimSuffix(hook.Unit, ".service")}
+	maps.Copy(stored, args.Container)
+	if stored["timeout"] != nil {
+		return nil, op.Errorf(op.BadArgument, "argument \"container\": its timeout is the hook's run_timeout")
 	}
-	if _, err := h.catalogue["run_container"].Decode(args); err != nil {
-		return fmt.Errorf("in container: %w", err)
+	whole := maps.Clone(stored)
+	maps.Copy(whole, args.containerLogins)
+	delete(whole, "timeout")
+	container := &runContainerArgs{PlaceArgs: PlaceArgs{PullArgs: PullArgs{AuthArgs: AuthArgs{Registries: args.Registries}}}}
+	if err := op.DecodeValue(whole, container); err != nil {
+		return nil, op.Errorf(op.BadArgument, "in container: %w", err)
 	}
-	input, err := json.Marshal(hookContainer{Format: hookContainerFormat, Args: args})
+	if container.Auth != nil && image.Pull(container.Pull) == image.PullAlways {
+		return nil, op.Errorf(op.BadArgument, "in container: auth is not stored, so pull: always needs the login in Docker's config.json instead")
+	}
+	input, err := json.Marshal(hookContainer{Format: hookContainerFormat, Args: stored})
 	if err != nil {
-		return op.Errorf(op.BadArgument, "argument \"container\": %w", err)
+		return nil, op.Errorf(op.BadArgument, "argument \"container\": %w", err)
 	}
 	hook.Input, hook.Environment = string(input), map[string]string{"DOCKER_HOST": h.Config.DockerHost}
 	hook.Runtimes = []string{"containerd.service", "docker.service"}
 	hook.Command, err = h.localCommand("run_hook_container", configFlag(), "name="+hook.Unit, "timeout="+op.FormatDuration(hook.TimeLimit))
 	hook.TimeLimit += containerStopTime
-	return err
+	return container, err
+}
+
+// pullWithLogin puts the image in its runtime, if the hook's own run would
+// lack the login for that.
+func (h *Host) pullWithLogin(ctx context.Context, call *op.Call, container *runContainerArgs) error {
+	pull := h.catalogue["pull"]
+	query, err := container.imageQuery(call, container.Image)
+	if _, known := query.Auth.ByRegistry[registry.HostOf(query.Reference.Registry)]; err != nil || !known && query.Auth.Given == nil {
+		return codedBy(pull, err)
+	}
+	plan, err := h.planPull(ctx, call, &pullImageArgs{Name: container.Image, PlaceArgs: container.PlaceArgs})
+	if err == nil && plan.Apply != nil {
+		_, err = plan.Apply(ctx)
+	}
+	return codedBy(pull, err)
 }
 
 type hookContainerArgs struct {

@@ -24,6 +24,8 @@ type hookJob struct {
 	hooks systemd.Hooks
 	// force takes over a foreign unit, and rerun runs a hook that has succeeded.
 	force, rerun bool
+	// beforeRun, if set, prepares for a run before anything is written.
+	beforeRun func(context.Context) error
 }
 
 // hookFacts lets Recover learn how a run ended, and never repeat it.
@@ -83,6 +85,11 @@ func (j hookJob) plan(ctx context.Context, hook systemd.Hook) (*op.Plan, error) 
 }
 
 func (j hookJob) apply(ctx context.Context, plan *systemd.HookPlan) (op.Result, error) {
+	if plan.Run && j.beforeRun != nil {
+		if err := j.beforeRun(ctx); err != nil {
+			return op.Result{}, err
+		}
+	}
 	facts := hookFacts{Unit: plan.Unit, Changes: hookChanges(plan)}
 	var launch *systemd.Launch
 	err := plan.Install(ctx)

@@ -69,7 +69,8 @@ func redirectOps(h *Host) []*op.Operation {
 		op.Declare(op.Spec[redirectArgs]{
 			Info: op.Info{
 				Function: "add_redirect", State: "redirect_present", Kind: op.State, Timeout: 5 * time.Minute,
-				Codes: unitCodes, Redelivers: true,
+				// At boot a runtime may require the rule, whatever the disk holds.
+				Codes: unitCodes, Redelivers: true, RunsOnFullDisk: true,
 				Help: "Send the pods' connections to one address and port to a proxy on the host.\n\n" +
 					"This is the DNAT rule that a credentials proxy such as kiam needs. There is exactly one rule for the " +
 					"label, and a change leaves no moment without one. The rule outlives the daemon, and a hook puts it " +

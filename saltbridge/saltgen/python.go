@@ -30,8 +30,12 @@ func forwarded(operation *op.Operation) string {
 func imagePaths(operation *op.Operation) string {
 	var paths []string
 	for _, row := range rows(operation.Fields) {
+		path := strings.ReplaceAll(row.Name, "[]", "")
+		if row.IsDocument() {
+			path += ".image"
+		}
 		if row.Image {
-			paths = append(paths, strconv.Quote(strings.ReplaceAll(row.Name, "[]", "")))
+			paths = append(paths, strconv.Quote(path))
 		}
 	}
 	return "[" + strings.Join(paths, ", ") + "]"

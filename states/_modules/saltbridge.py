@@ -1156,6 +1156,7 @@ def install_hook(
     requires: Any = None,
     required_by: Any = None,
     run_timeout: Any = None,
+    registries: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -1210,6 +1211,10 @@ def install_hook(
     run_timeout (duration, default 5m)
         How long one run may take, at boot too.
 
+    registries (map from registry to {username, password})
+        Logins by registry, for a container's image. Salt fills this in from the pillar
+        docker-registries.
+
     timeout (duration, default 10m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1238,9 +1243,10 @@ def install_hook(
         "requires": requires,
         "required_by": required_by,
         "run_timeout": run_timeout,
+        "registries": registries,
         "timeout": timeout,
     }
-    return _call("install_hook", [], declared, dict(kwargs, test=test, bg=bg))
+    return _call("install_hook", ["container.image"], declared, dict(kwargs, test=test, bg=bg))
 
 
 def install_tools(
@@ -2061,6 +2067,10 @@ def rollback(
     The state is meant for onfail. It takes back only a change that was made in the
     same Salt run, so an unrelated failure never downgrades a healthy node.
 
+    Give the state that installs the destination an ID other than its path, and use
+    that ID in requisites. Salt also matches them by name, so a requisite on the path
+    would include this state and form a cycle.
+
     Arguments:
 
     name (text, required)
@@ -2385,8 +2395,8 @@ def run_container(
     mem_limit (size)
         The most memory it may use, as in 512m.
 
-    memswap_limit (size)
-        The most memory and swap together.
+    memswap_limit (size, or -1)
+        The most memory and swap together; -1 allows any amount of swap.
 
     shm_size (size)
         The size of /dev/shm.
@@ -2708,8 +2718,9 @@ def stage(
     Fetch files from images into the cache, touching no destination.
 
     A later `extract` of the same image and source is a local copy, and works with the
-    registry gone. The data gives each image's digest, and a reference pinned to it, in a
-    dry run too.
+    registry gone. A layout or archive must stay, unless the `extract` names the pinned
+    reference. The data gives each image's digest, and a reference pinned to it, in a dry
+    run too.
 
     Arguments:
 

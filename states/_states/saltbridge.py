@@ -936,6 +936,7 @@ def hook_installed(
     requires: Any = None,
     required_by: Any = None,
     run_timeout: Any = None,
+    registries: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
@@ -988,6 +989,10 @@ def hook_installed(
     run_timeout (duration, default 5m)
         How long one run may take, at boot too.
 
+    registries (map from registry to {username, password})
+        Logins by registry, for a container's image. Salt fills this in from the pillar
+        docker-registries.
+
     timeout (duration, default 10m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1014,9 +1019,10 @@ def hook_installed(
         "requires": requires,
         "required_by": required_by,
         "run_timeout": run_timeout,
+        "registries": registries,
         "timeout": timeout,
     }
-    return _apply("install_hook", [], declared, kwargs)
+    return _apply("install_hook", ["container.image"], declared, kwargs)
 
 
 def tools_installed(
@@ -1343,6 +1349,10 @@ def rolled_back(
     The state is meant for onfail. It takes back only a change that was made in the
     same Salt run, so an unrelated failure never downgrades a healthy node.
 
+    Give the state that installs the destination an ID other than its path, and use
+    that ID in requisites. Salt also matches them by name, so a requisite on the path
+    would include this state and form a cycle.
+
     Arguments:
 
     name (text, required)
@@ -1359,7 +1369,7 @@ def rolled_back(
           saltbridge.rolled_back:
             - name: /usr/bin/hyperkube
             - onfail:
-              - saltbridge: kubelet
+              - saltbridge: kubelet service
     """
     declared = {
         "name": name,
@@ -1659,8 +1669,8 @@ def container_completed(
     mem_limit (size)
         The most memory it may use, as in 512m.
 
-    memswap_limit (size)
-        The most memory and swap together.
+    memswap_limit (size, or -1)
+        The most memory and swap together; -1 allows any amount of swap.
 
     shm_size (size)
         The size of /dev/shm.
@@ -1940,8 +1950,9 @@ def staged(
     Fetch files from images into the cache, touching no destination.
 
     A later `extract` of the same image and source is a local copy, and works with the
-    registry gone. The data gives each image's digest, and a reference pinned to it, in a
-    dry run too.
+    registry gone. A layout or archive must stay, unless the `extract` names the pinned
+    reference. The data gives each image's digest, and a reference pinned to it, in a dry
+    run too.
 
     Arguments:
 

@@ -264,6 +264,12 @@ def test_the_journal_of_a_killed_upgrade_holds_for_as_long_as_the_old_kubelet_ru
     site.node.sh(f"rm -r /srv/pillar {JOURNAL}")
 
 
+def test_saltbridge_stays_while_a_hook_calls_it(site):
+    assert site.apply("saltbridge.clean").failed
+    assert site.exists("/usr/bin/saltbridge")
+    assert site.node.unit("saltbridge.socket", "ActiveState") == "active"
+
+
 def test_clean_removes_what_was_installed(site):
     site.node.write("/opt/cni/bin/packaged", "not ours")
     assert not site.apply("kube_node.clean,saltbridge.clean").failed

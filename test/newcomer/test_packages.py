@@ -48,6 +48,12 @@ def test_the_life_of_the_deb(host, downloads):
     assert "did not start" in host.run(["dpkg", "--install", deb]).stderr
     assert "mistyped" in host.run(["saltbridge", "doctor"], check=False).stderr
 
+    host.sh("rm /etc/saltbridge/config.yaml")
+    host.sh("saltbridge add_redirect proxy destination=198.51.100.254 --local")
+    refused = host.run(["dpkg", "--remove", "saltbridge"], check=False)
+    assert refused.returncode and "saltbridge-redirect-proxy.service" in refused.stderr
+    host.sh("saltbridge remove_redirect proxy --local")
+
     host.run(["dpkg", "--remove", "saltbridge"])
     assert host.unit("saltbridge.socket", "ActiveState") == "inactive"
     assert host.path("/var/lib/saltbridge").is_dir()

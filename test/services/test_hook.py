@@ -1,8 +1,12 @@
+import json
+
 import pytest
 
 from rig import images
 from rig.contract import check_contract
 from rig.process import unique
+from rig.registry import Registry
+from rig.salt import Minion
 from rig.units import count_lines
 
 AWKWARD = ['a "b" c', "it's", "%n 100%", "$HOME ${HOME} $$", "one\ntwo\\", ";", "", "\t\r\x01é\\n", "# `id` "]
@@ -229,3 +233,33 @@ def test_a_container_runs_after_its_runtime_and_without_the_daemon(host, client,
         "install_hook", hook.name, container={**container, "command": "sh -c 'echo no$((7)); exit 3'"}
     )
     assert failed.code == "exit_status" and "no7" in failed.comment
+
+
+def test_a_containers_image_follows_pillar_and_its_login_is_not_stored(host, client, hook, lan, short_tmp):
+    with Registry(lan, tls=True, password=True, host=lan.address) as private:
+        host.trust(private.ca)
+        host.sh("systemctl restart saltbridge")
+        host.start_containerd()
+        login = {"username": private.username, "password": private.password}
+        container = {"runtime": "containerd", "command": ["sh", "-c", f"echo >>{hook.log}"], "binds": "/srv"}
+
+        def stored():
+            return host.run(["grep", "-rlF", private.password, "/var/lib/saltbridge"], check=False).stdout
+
+        image = private.push("given:1", images.busybox([images.file("a", "a")]))
+        given = {**container, "image": image, "auth": login}
+        client.ok("install_hook", hook.name, container=given)
+        assert (hook.runs, stored()) == (1, "")
+        refused = client.call("install_hook", hook.name, container={**given, "pull": "always"})
+        assert "auth is not stored" in refused.comment
+
+        private.push("mirror/hook:1", images.busybox([images.file("b", "b")]))
+        args = [{"name": hook.name}, {"container": {**container, "image": "127.0.0.1:9/up/hook:1"}}]
+        pillar = {
+            "docker-registries": {private.address: login},
+            "saltbridge": {"rewrite": {"127.0.0.1:9/up": f"{private.address}/mirror"}},
+        }
+        sls = "#!json\n" + json.dumps({"hook": {"saltbridge.hook_installed": args}})
+        state = Minion(short_tmp, host.socket).apply(sls, pillar=pillar)["hook"]
+        assert state["result"] is True, state
+        assert (hook.runs, stored()) == (2, "")

@@ -163,6 +163,23 @@ def test_bad_arguments(client, args):
     assert client.call("add_redirect", "proxy", **{"destination": DESTINATION, **args}).code == "bad_argument"
 
 
+def test_the_hook_puts_the_rule_back_on_a_full_disk(host):
+    local = "--local --state-dir /srv/small/state"
+    host.sh(f"""
+        mkdir -p /srv/small; mount -t tmpfs -o size=24m tmpfs /srv/small
+        saltbridge add_redirect proxy destination={DESTINATION} {local}
+    """)
+    expected = rules(host)
+    # The first run spends the reserved space, and the second has none.
+    for _ in range(2):
+        host.sh(f"""
+            cat /dev/zero >>/srv/small/fill || true
+            iptables -t nat -F PREROUTING; systemctl restart {HOOK}
+        """)
+        assert rules(host) == expected != []
+    host.sh(f"rm /srv/small/fill; saltbridge remove_redirect proxy {local}; umount /srv/small")
+
+
 def test_after_a_reboot_with_another_address(host, client):
     host.start_containerd()
     add(client, required_by="containerd")
