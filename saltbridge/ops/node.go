@@ -65,7 +65,7 @@ counts as ready for up to a minute after its kubelet has died.`,
 		op.Declare(op.Spec[KubeArgs]{
 			Info: op.Info{
 				Function: "list_nodes", Kind: op.Query, Timeout: 30 * time.Second,
-				Help: "List the cluster's nodes.\n\nThe data's `nodes` maps each name to what `node_status` says of that node.",
+				Help: "List the cluster's nodes.\n\nThe data's `nodes` maps each name to what `node_status` says of that node, without `server_version`.",
 			},
 			Plan: h.planListNodes,
 		}),

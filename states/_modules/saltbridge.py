@@ -1544,7 +1544,8 @@ def list_nodes(
     """
     List the cluster's nodes.
 
-    The data's `nodes` maps each name to what `node_status` says of that node.
+    The data's `nodes` maps each name to what `node_status` says of that node, without
+    `server_version`.
 
     Arguments:
 

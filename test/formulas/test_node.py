@@ -251,11 +251,11 @@ def test_an_upgrade_asks_the_kubelet_for_the_nodes_name_and_drops_salts_keywords
 
 
 def test_the_journal_of_a_killed_upgrade_holds_for_as_long_as_the_old_kubelet_runs(site):
-    file = {"image": site.registry.push("kubeadm:1", images.Image([images.file("kubeadm", "program")]))}
-    site.set_pillar({"files": {"kubeadm": {**file, "name": "/opt/kubeadm"}}})
+    image = site.registry.push("kubeadm:1", images.Image([images.file("kubeadm", "program")]))
+    site.set_pillar({"files": {"kubeadm": {"name": "/opt/kubeadm"}}})
 
     def noted(version):
-        site.call("begin", "node", "{}", "[]", version, "False")
+        site.call("begin", "node", json.dumps({"kubernetes_kubeadm_image": image}), "[]", version, "False")
         return [file["args"] for file in json.loads(site.node.path(JOURNAL).read_text())["files"]]
 
     (args,) = noted("v1.33.4")
@@ -265,7 +265,8 @@ def test_the_journal_of_a_killed_upgrade_holds_for_as_long_as_the_old_kubelet_ru
 
 
 def test_saltbridge_stays_while_a_hook_calls_it(site):
-    assert site.apply("saltbridge.clean").failed
+    refusal = site.apply("saltbridge.clean")["no hook calls saltbridge"]
+    assert refusal["result"] is False and "saltbridge-redirect-agent.service" in refusal["changes"]["stdout"]
     assert site.exists("/usr/bin/saltbridge")
     assert site.node.unit("saltbridge.socket", "ActiveState") == "active"
 

@@ -25,8 +25,11 @@ def test_the_list_of_nodes_says_of_each_what_its_status_does(bare):
     nodes = [bare.bare_node(), bare.bare_node()]
     bare.daemon.ok("cordon", nodes[0])
     listed = bare.daemon.ok("list_nodes").data["nodes"]
-    assert [listed[node] for node in nodes] == [bare.daemon.ok("node_status", node).data for node in nodes]
-    assert listed[nodes[0]] != listed[nodes[1]]
+    assert [listed[node]["unschedulable"] for node in nodes] == [True, False]
+    for node in nodes:
+        status = bare.daemon.ok("node_status", node).data
+        del status["server_version"]
+        assert listed[node] == status
 
 
 @pytest.mark.parametrize("before", ["nothing", "ours", "ours, on a node without managedFields"])
