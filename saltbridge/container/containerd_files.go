@@ -106,6 +106,10 @@ func (c *containerdEngine) withVolumes(run *Run, volumes map[string]struct{}) oc
 			target := filepath.Join("/", volume)
 			resolved, err := resolveLinks(target, view{root: root}.readLink)
 			needsCopy := err == nil && s.Root.Readonly
+			if needsCopy {
+				target = resolved
+				respellBelow(root, target, s.Mounts)
+			}
 			if !needsCopy && !errors.Is(err, fs.ErrNotExist) || slices.ContainsFunc(s.Mounts, func(m specs.Mount) bool { return m.Destination == target }) {
 				continue
 			}
@@ -114,14 +118,27 @@ func (c *containerdEngine) withVolumes(run *Run, volumes map[string]struct{}) oc
 				return err
 			}
 			if needsCopy {
-				if err := copyVolume(root, resolved, source); err != nil {
+				if err := copyVolume(root, target, source); err != nil {
 					return fmt.Errorf("cannot copy the volume %s: %w", target, err)
 				}
-				target = resolved
 			}
 			s.Mounts = append(s.Mounts, specs.Mount{Type: "bind", Source: source, Destination: target, Options: []string{"rbind", "rprivate"}})
 		}
 		return nil
+	}
+}
+
+// respellBelow takes the links out of each destination that leads into dir, so
+// that a mount at dir is seen to be the same, or to come first.
+func respellBelow(root *os.Root, dir string, mounts []specs.Mount) {
+	for i, mount := range mounts {
+		resolved, err := resolveLinks(mount.Destination, func(name string) (string, error) {
+			target, _ := root.Readlink("." + name) // What is missing is made by the runtime.
+			return target, nil
+		})
+		if err == nil && filepath.IsLocal(relative(dir, resolved)) {
+			mounts[i].Destination = resolved
+		}
 	}
 }
 

@@ -29,7 +29,7 @@ type ContainerArgs struct {
 	Labels      pairsArg       `arg:"labels" help:"The container's labels, beside saltbridge's own."`
 
 	Binds    []mountArg  `arg:"binds" help:"Host paths to mount. Options are ro, rw, z, Z and a propagation such as rslave. A missing source is made as a directory."`
-	Tmpfs    pairsArg    `arg:"tmpfs" help:"Paths to mount in memory, each with its mount options."`
+	Tmpfs    tmpfsArg    `arg:"tmpfs" help:"Paths to mount in memory, each with its mount options."`
 	Devices  []deviceArg `arg:"devices" help:"Host devices to pass on."`
 	ReadOnly bool        `arg:"read_only" help:"Make the image's files read-only."`
 

@@ -40,6 +40,18 @@ func (p *pairsArg) DecodeArg(value any) (err error) {
 	return err
 }
 
+// tmpfsArg is a pairsArg whose values are options, which commas separate.
+type tmpfsArg map[string]string
+
+func (*tmpfsArg) ArgType() string { return "map, or list of PATH[=options]" }
+
+func (t *tmpfsArg) DecodeArg(value any) error {
+	if text, ok := value.(string); ok && !strings.Contains(strings.ReplaceAll(text, " ", ""), ",/") {
+		value = []any{text}
+	}
+	return (*pairsArg)(t).DecodeArg(value)
+}
+
 func decodePairs(value any, separator string) (map[string]string, error) {
 	pairs := map[string]string{}
 	for _, item := range listOf(value) {

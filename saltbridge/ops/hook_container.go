@@ -56,9 +56,6 @@ func (h *Host) runContainerIn(hook *systemd.Hook, args *hookArgs) (*runContainer
 	if err := op.DecodeValue(whole, container); err != nil {
 		return nil, op.Errorf(op.BadArgument, "in container: %w", err)
 	}
-	if container.Auth != nil && image.Pull(container.Pull) == image.PullAlways {
-		return nil, op.Errorf(op.BadArgument, "in container: auth is not stored, so pull: always needs the login in Docker's config.json instead")
-	}
 	input, err := json.Marshal(hookContainer{Format: hookContainerFormat, Args: stored})
 	if err != nil {
 		return nil, op.Errorf(op.BadArgument, "argument \"container\": %w", err)
@@ -78,9 +75,18 @@ func (h *Host) pullWithLogin(ctx context.Context, call *op.Call, container *runC
 	if _, known := query.Auth.ByRegistry[registry.HostOf(query.Reference.Registry)]; err != nil || !known && query.Auth.Given == nil {
 		return codedBy(pull, err)
 	}
-	plan, err := h.planPull(ctx, call, &pullImageArgs{Name: container.Image, PlaceArgs: container.PlaceArgs})
+	args := &pullImageArgs{Name: container.Image, PlaceArgs: container.PlaceArgs}
+	// Such a hook asks the registry at each boot, so it must manage by itself.
+	alone := image.Pull(args.Pull) == image.PullAlways
+	if alone {
+		args.AuthArgs = AuthArgs{}
+	}
+	plan, err := h.planPull(ctx, call, args)
 	if err == nil && plan.Apply != nil {
 		_, err = plan.Apply(ctx)
+	}
+	if err != nil && alone {
+		err = fmt.Errorf("%w; a hook's login is not stored, so with pull: always it must be in Docker's config.json", err)
 	}
 	return codedBy(pull, err)
 }

@@ -2352,7 +2352,7 @@ def run_container(
         Host paths to mount. Options are ro, rw, z, Z and a propagation such as rslave. A
         missing source is made as a directory.
 
-    tmpfs (map, or list of KEY[=value])
+    tmpfs (map, or list of PATH[=options])
         Paths to mount in memory, each with its mount options.
 
     devices (list of src[:dest][:rwm])

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 from rig import images
 from rig.engines import IMAGE
 
@@ -60,7 +62,7 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
         hostname="box",
         binds=[f"{tmp_path}/file:/f", f"{tmp_path}/made:/ro:ro"],
         read_only=True,
-        tmpfs={"/scratch": "mode=1777"},
+        tmpfs="/scratch=rw,mode=1777",
         shm_size="2m",
         devices="/dev/zero:/dev/nothing:r",
         extra_hosts=["peer:192.0.2.7"],
@@ -97,6 +99,14 @@ def test_a_volume_of_a_read_only_container_is_writable_and_has_its_files(sh, eng
     done = sh("cp /data/seed /data/copy", image=image, user=1000, read_only=True, collect=collect)
     assert done.result is True, done
     assert (tmp_path / "copy").read_text() == "seed"
+
+
+@pytest.mark.parametrize("target", ["/srv/a/data", "/data", "/srv/a/data/new", "/data/new"])
+def test_a_volume_behind_a_link_hides_no_bind(sh, engine, tmp_path, target):
+    entries = [*map(images.directory, ["srv", "srv/a", "srv/a/data"]), images.symlink("data", "/srv/a/data")]
+    image = engine.server.load("registry.test/linked:1", images.busybox(entries, Volumes={"/data": {}}))
+    done = sh(f"echo x >{target}/out", image=image, read_only=True, binds=f"{tmp_path}:{target}")
+    assert (done.result, os.listdir(tmp_path)) == (True, ["out"]), done
 
 
 def test_host_namespaces_are_shared_only_on_request(sh, netns):
@@ -153,6 +163,7 @@ def test_bad_arguments_are_refused_in_a_dry_run_too(sh, engine):
         ({"collect": "/dev/shm:/b"}, "/dev is in memory"),
         ({"success_retcodes": [256]}, "0 to 255"),
         ({"tmpfs": "/run:size=1m"}, "{/run: size=1m}"),
+        ({"tmpfs": "/run,/tmp"}, "write a list"),
         ({"stop_signal": "SIGNOPE"}, "not a signal"),
         ({"extra_hosts": ["peer"]}, "IP address"),
     ]

@@ -251,7 +251,7 @@ def test_a_containers_image_follows_pillar_and_its_login_is_not_stored(host, cli
         client.ok("install_hook", hook.name, container=given)
         assert (hook.runs, stored()) == (1, "")
         refused = client.call("install_hook", hook.name, container={**given, "pull": "always"})
-        assert "auth is not stored" in refused.comment
+        assert (refused.changes, "login is not stored" in refused.comment) == ({}, True), refused
 
         private.push("mirror/hook:1", images.busybox([images.file("b", "b")]))
         args = [{"name": hook.name}, {"container": {**container, "image": "127.0.0.1:9/up/hook:1"}}]
