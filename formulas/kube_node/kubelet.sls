@@ -7,6 +7,8 @@ include:
 
 {%- if node.kubelet %}
 {{ checked(node, 'kubelet', 'kubelet service', 'saltbridge.kubelet_ready') }}
+{%- endif %}
+{%- if node.kubelet and 'kubelet' not in node.deferred %}
 {%-   if programs %}
     - require:
 {%-     for label in programs %}

@@ -367,6 +367,13 @@ def test_calicoctl_is_compared_with_the_cluster_only_after_the_last_node(site):
     assert site.did("uncordon", "calico_health")[-2:] == ["ctl1 uncordon cmp3", "ctl1 calico_health"]
 
 
+def test_a_calicoctl_from_other_pillar_is_compared_too(site):
+    survey = site.minions._survey
+    site.minions._survey = lambda *words, **args: {**survey(*words, **args), "pending": {"calicoctl": "/c"}}
+    site.upgrade()
+    assert site.minions.skipped[-2:] == [["client"], []]
+
+
 def test_a_failed_node_gets_its_old_calico_back_and_a_kubelet_even_if_that_fails(site):
     site.minions.failing = {("ctl1", "install"), ("ctl1", "install as before")}
     comment = site.upgrade(overrides={**NEW, **CALICO})["comment"]
@@ -391,6 +398,12 @@ def test_a_slot_that_does_not_compile_is_found_before_any_drain(site, minion, sl
     site.minions.failing = {(minion, f"compile {slot}")}
     assert site.upgrade(test=test)["comment"].startswith(f'{minion} failed at "preflight: {slot}"')
     assert not site.did("stage", "drain")
+
+
+def test_the_default_slot_is_compiled_only_with_exclusions(site):
+    for exclude, compiled in ([], False), ([{"id": "kube_node birdcl"}], True):
+        site.upgrade(test=True, slots={}, exclude=exclude)
+        assert bool(site.did("compile kube_node")) == compiled
 
 
 def test_a_migration_that_would_leave_something_on_calico_2_is_refused(site):
@@ -464,6 +477,13 @@ def test_nodes_of_one_architecture_must_agree_about_a_tag_that_they_install_from
     assert not site.did("stage", "drain")
     site.minions.architectures = {"cmp3": "aarch64"}
     assert site.upgrade()["result"] is True
+
+
+def test_a_tag_that_moves_before_every_node_has_staged_it_stops_the_rollout(site):
+    tags = site.minions.tags = {"ctl1": {"cni:1": "a"}, "cmp3": {"cni:1": "a"}}
+    site.minions._stage = lambda *_, **__: tags.update(cmp3={"cni:1": "b"})
+    assert "cni:1 is a on ctl1, but b on cmp3" in site.upgrade()["comment"]
+    assert site.did("stage") and not site.did("drain")
 
 
 def test_a_file_that_holds_other_pillar_is_not_overwritten(site):

@@ -78,7 +78,10 @@ class Fleet:
     def compile(self, minion: str, slot: Slot, pillar: dict[str, Any]) -> None:
         """Fail if Salt would not begin these states. None of them is called."""
         args = {"mods": ",".join(slot.sls), "exclude": slot.exclude, "pillar": pillar}
-        self._states(minion, "state.sls", {**args, "test": True, "mock": True})
+        for state in self._states(minion, "state.sls", {**args, "test": True, "mock": True}):
+            # Salt 3008 refuses such a run as a whole; 3006 fails the state when its turn comes.
+            if state["result"] is False and "requisites were not found" in str(state.get("comment")):
+                raise UpgradeError(f"{state['id']}: {state['comment']}")
 
     def run_states(self, minion: str, function: str, args: dict[str, Any], changes: dict[str, Any]) -> None:
         # A minion may be configured to make every run a dry run.

@@ -59,6 +59,14 @@ def assess(cluster: Cluster) -> None:
         node.reasons = _reasons(cluster, node)
 
 
+def check_staged_tags(cluster: Cluster) -> None:
+    """A tag may have moved since preflight. Staging has fixed what it means on each node."""
+    if any(node.survey["tags"] for node in cluster.updated):
+        with cluster.report.step(FLEET, "compare the staged images"):
+            survey(cluster)
+            _check_tags(cluster)
+
+
 def prove_pillar_is_read(cluster: Cluster) -> None:
     """Show that each node reads the file of saved overrides, and that no other pillar wins over it."""
     minions, saved = [node.minion for node in cluster.updated], cluster.saved

@@ -25,7 +25,7 @@ def _rehearse_node(cluster: Cluster, node: Node) -> None:
     own = ["first_control", "addon_manager", "addons"] if node.role == "control" else []
     for name in filter(slots.__contains__, ["before_drain", *INSTALLING_SLOTS, *own]):
         # The survey has been through all that kube_node is made from.
-        if slots[name].sls != DEFAULT_INSTALL:
+        if slots[name].sls != DEFAULT_INSTALL or slots[name].exclude:
             with cluster.report.step(node.minion, f"preflight: {name}"):
                 cluster.fleet.compile(node.minion, slots[name], cluster.pillar(node, cluster.pinned))
     if args := node.survey["calico_health"]:

@@ -51,6 +51,7 @@ def _carry_out(cluster: Cluster, migration: Migration | None) -> None:
             changes.update(
                 {minion: answer["changes"] for minion, answer in answers.items() if answer["changes"]}
             )
+        preflight.check_staged_tags(cluster)
     if migration:
         migration.run()
         with report.step(FLEET, "survey"):
@@ -102,7 +103,8 @@ def _check_calicoctl(cluster: Cluster) -> None:
     """Make the check that each node's own had to leave out."""
     node = cluster.updated[0]
     args = node.survey["calico_health"]
-    if cluster.calico_overrides and args and not args.get("checks"):
+    changed = cluster.calico_overrides or any("calicoctl" in one.survey["pending"] for one in cluster.updated)
+    if changed and args and not args.get("checks"):
         cluster.call(node, "Calico's health, with calicoctl", "saltbridge.calico_health", **args)
 
 
