@@ -54,7 +54,8 @@ func deepMerge(base, override any) any {
 
 var booleanWords = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
 
-var pullPolicyWords = map[string]corev1.PullPolicy{
+// PullPolicies maps each spelling, in lower case, to its policy.
+var PullPolicies = map[string]corev1.PullPolicy{
 	"always": corev1.PullAlways, "never": corev1.PullNever, "missing": corev1.PullIfNotPresent, "ifnotpresent": corev1.PullIfNotPresent,
 }
 
@@ -102,7 +103,7 @@ func readText(text, key string, t reflect.Type) (value any, ok bool) {
 	case t.Kind() == reflect.Bool:
 		value, ok = booleanWords[strings.ToLower(text)]
 	case t == reflect.TypeFor[corev1.PullPolicy]():
-		value, ok = pullPolicyWords[strings.ToLower(text)]
+		value, ok = PullPolicies[strings.ToLower(text)]
 	case key == "image" && t.Kind() == reflect.String:
 		return strings.TrimPrefix(text, "docker://"), true
 	case isInteger && (key == "mode" || key == "defaultMode"):

@@ -52,7 +52,8 @@ func (h *Host) runContainerIn(hook *systemd.Hook, args *hookArgs) (*runContainer
 	whole := maps.Clone(stored)
 	maps.Copy(whole, args.containerLogins)
 	delete(whole, "timeout")
-	container := &runContainerArgs{PlaceArgs: PlaceArgs{PullArgs: PullArgs{AuthArgs: AuthArgs{Registries: args.Registries}}}}
+	container := &runContainerArgs{}
+	container.Registries = args.Registries
 	if err := op.DecodeValue(whole, container); err != nil {
 		return nil, op.Errorf(op.BadArgument, "in container: %w", err)
 	}
@@ -72,8 +73,11 @@ func (h *Host) runContainerIn(hook *systemd.Hook, args *hookArgs) (*runContainer
 func (h *Host) pullWithLogin(ctx context.Context, call *op.Call, container *runContainerArgs) error {
 	pull := h.catalogue["pull"]
 	query, err := container.imageQuery(call, container.Image)
-	if _, known := query.Auth.ByRegistry[registry.HostOf(query.Reference.Registry)]; err != nil || !known && query.Auth.Given == nil {
+	if err != nil {
 		return codedBy(pull, err)
+	}
+	if _, known := query.Auth.ByRegistry[registry.HostOf(query.Reference.Registry)]; !known && query.Auth.Given == nil {
+		return nil
 	}
 	args := &pullImageArgs{Name: container.Image, PlaceArgs: container.PlaceArgs}
 	// Such a hook asks the registry at each boot, so it must manage by itself.

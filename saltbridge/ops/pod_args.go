@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"saltbridge/saltbridge/image"
@@ -95,11 +94,9 @@ func (s podImageSpellings) first(text string) (string, error) {
 	return s[reference], nil
 }
 
-var podPullPolicies = map[string]corev1.PullPolicy{"missing": corev1.PullIfNotPresent, "always": corev1.PullAlways, "never": corev1.PullNever}
-
 func (a *podArgs) shape() kube.PodShape {
 	shape := kube.PodShape{
-		Override: a.Override, Image: a.Image, PullPolicy: podPullPolicies[a.Pull],
+		Override: a.Override, Image: a.Image, PullPolicy: kube.PullPolicies[a.Pull],
 		Command: a.Command, Args: a.Args, Environment: a.Environment, ToolsMount: a.ToolsMount,
 	}
 	for _, hostPath := range a.HostPaths {

@@ -109,7 +109,7 @@ func (j *serviceJob) survey(ctx context.Context) (*serviceSurvey, error) {
 	for _, path := range s.inspection.Absent {
 		s.warnings = append(s.warnings, fmt.Sprintf("%s, in restart_on, does not exist", path))
 	}
-	if process, found := kubeletProcessOf(status); j.kubelet != nil && found && s.inspection.Binary == "" {
+	if process, found := kubeletProcessOf(status); j.kubelet != nil && found && process.PID != status.MainPID && s.inspection.Binary == "" {
 		// A wrapper may stay the main process.
 		s.inspection.Binary = systemd.ReplacedBinary(process.PID)
 	}
