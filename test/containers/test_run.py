@@ -62,7 +62,7 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
         hostname="box",
         binds=[f"{tmp_path}/file:/f", f"{tmp_path}/made:/ro:ro"],
         read_only=True,
-        tmpfs="/scratch=rw,mode=1777",
+        tmpfs={"/scratch": "mode=1777"},
         shm_size="2m",
         devices="/dev/zero:/dev/nothing:r",
         extra_hosts=["peer:192.0.2.7"],
@@ -80,6 +80,11 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
         f"CapBnd: 0000000000001000 NoNewPrivs: 1 Seccomp: 2 Cpus_allowed_list: {cpu}",
         *["4242", "0"],
     ]
+
+
+def test_a_tmpfs_with_several_options_is_one_entry(sh):
+    done = sh("stat -c %a /scratch", tmpfs="/scratch=rw,mode=1733")
+    assert done.data.get("stdout", done.comment) == "1733\n"
 
 
 def test_dockers_other_spellings_are_read(sh):
