@@ -11,7 +11,7 @@ from pathlib import Path
 from rig import images
 from rig.cluster import COMPUTE, CONTROL, NODES, PODS, Cluster, cordoned
 from rig.kubernetes import NEW, OLD, program
-from rig.node import KUBECONFIG
+from rig.node import ADMIN_KUBECONFIG
 from rig.process import unique, wait_until
 
 ROUNDS = 2
@@ -31,7 +31,7 @@ def ours_without_stable_for(cluster, image):
 
 
 def by_hand(cluster, image, pull_first=False):
-    settings = {"nodes": COMPUTE, "version": cluster.versions[NEW], "kubeconfig": KUBECONFIG}
+    settings = {"nodes": COMPUTE, "version": cluster.versions[NEW], "kubeconfig": ADMIN_KUBECONFIG}
     pillar = {"by_hand": {**settings, "image": image, "pull_first": pull_first}}
     return cluster.master.orchestrate("by_hand", pillar).values()
 

@@ -12,7 +12,7 @@ import yaml
 from rig.cluster import COMPUTE, CONTROL, MINIONS, Cluster
 from rig.kubernetes import NEW, OLD, program
 from rig.master import by_id
-from rig.node import KUBECONFIG
+from rig.node import ADMIN_KUBECONFIG
 from rig.process import REPOSITORY, run
 from rig.salt import SERIES
 
@@ -71,7 +71,7 @@ def cluster():
 
 def upgrade(cluster, version):
     example = yaml.safe_load((REPOSITORY / "formulas/kube_upgrade/kubeadm/pillar.example").read_text())
-    own = {"kubeconfig": KUBECONFIG, "overrides": {"kubernetes_version": version}}
+    own = {"kubeconfig": ADMIN_KUBECONFIG, "overrides": {"kubernetes_version": version}}
     return cluster.upgrade(**{**example["kube_upgrade"], **own})
 
 

@@ -9,7 +9,7 @@ from rig import images
 from rig.kubernetes import NEW, OLD, Kubernetes, program
 from rig.master import Master, by_id
 from rig.netns import Lan
-from rig.node import KUBECONFIG, Node
+from rig.node import ADMIN_KUBECONFIG, KUBECONFIG, Node
 from rig.process import REPOSITORY, Server, needs, run, wait_until
 from rig.registry import Registry
 from rig.salt import SERIES
@@ -56,6 +56,7 @@ class Cluster(Server):
         self.master = enter(Master(self.lan, self._series, roots=[REPOSITORY / "test/cluster/site"]))
         self.nodes = {name: enter(Node(self.lan, name, salt=self._series)) for name in MINIONS}
         self.kubernetes = enter(ControlPlaneOnNode(self.nodes[CONTROL]))
+        self.nodes[CONTROL].issue_admin_credentials(self.kubernetes)
         for node in self.nodes.values():
             node.trust(self.registry.ca)
             node.start_kubelet(self.kubernetes, OLD, wait=False)
@@ -78,9 +79,8 @@ class Cluster(Server):
         self.saved = pillar / "kube_upgrade_saved.sls"
         self.saved.touch()
         self.set_pillar_top()
-        (pillar / "targets.sls").write_text(
-            json.dumps({"kube_upgrade": {"control": CONTROL, "compute": "cmp*"}})
-        )
+        targets = {"control": CONTROL, "compute": "cmp*", "kubeconfig": ADMIN_KUBECONFIG}
+        (pillar / "targets.sls").write_text(json.dumps({"kube_upgrade": targets}))
         self.set_pillar()
 
     def overrides(self, series):

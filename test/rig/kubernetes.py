@@ -56,7 +56,8 @@ class Kubernetes(Server):
             f"--tls-private-key-file={self._serving.key}",
             f"--client-ca-file={self.authority.cert}",
             f"--token-auth-file={self.folder}/tokens.csv",
-            "--authorization-mode=RBAC",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={self._serving.key}",
             f"--service-account-signing-key-file={self._serving.key}",
@@ -91,8 +92,17 @@ class Kubernetes(Server):
                 name, self.netns.command([program(name, self.version), *common, *flags]), graceful=False
             )
 
+    def kubelet_certificate(self, node_name):
+        """Returns the certificate and key of that node's kubelet, in one PEM text."""
+        pair = self.authority.issue(f"system:node:{node_name}", group="system:nodes")
+        return pair.cert.read_text() + pair.key.read_text()
+
     def write_kubeconfig(self, path, user):
-        """Writes a kubeconfig for `user`, such as {"token": ...}."""
+        path.write_text(self.kubeconfig_text(user))
+        return path
+
+    def kubeconfig_text(self, user):
+        """Returns a kubeconfig for `user`, such as {"token": ...}."""
         trusted = base64.b64encode(self.authority.cert.read_bytes()).decode()
         config = {
             "apiVersion": "v1",
@@ -104,8 +114,7 @@ class Kubernetes(Server):
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
             "current-context": "test",
         }
-        path.write_text(json.dumps(config))
-        return path
+        return json.dumps(config)
 
     def request(self, path, method="GET", body=None):
         """Returns the raw response. A PATCH is a JSON merge patch."""

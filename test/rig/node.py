@@ -11,6 +11,8 @@ from rig.machine import Machine
 from rig.process import REPOSITORY, TOOLS, needs, wait_until
 
 KUBECONFIG = "/etc/kubernetes/kubelet.conf"
+ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
+KUBELET_CERTIFICATE = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 KUBELET_SETTINGS = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
@@ -98,7 +100,7 @@ class Node(Machine):
         self.write("/usr/bin/kubelet", Path(program("kubelet", version)), 0o755)
 
     def start_kubelet(self, kubernetes, version=NEW, *, wait=True):
-        """Joins a control plane on the same Lan, as an administrator whose kubeconfig is at KUBECONFIG."""
+        """Joins a control plane on the same Lan, with a kubelet's own rights, which are in KUBECONFIG."""
         self.install_kubelet(version)
         self.prepare_kubelet(kubernetes)
         self._enable("kubelet")
@@ -108,11 +110,21 @@ class Node(Machine):
     def prepare_kubelet(self, kubernetes, command="/usr/bin/kubelet"):
         """Gives the node all that a kubelet needs, apart from the program."""
         self.start_containerd()
-        self.write(KUBECONFIG, kubernetes.kubeconfig, 0o600)
+        self.issue_kubelet_credentials(kubernetes)
         self.write("/etc/kubernetes/kubelet.yaml", json.dumps(KUBELET_SETTINGS))
         self.path(KUBELET_SETTINGS["staticPodPath"]).mkdir(exist_ok=True)
         unit = KUBELET_UNIT.format(command=command, kubeconfig=KUBECONFIG, address=self.address)
         self.write("/etc/systemd/system/kubelet.service", unit)
+
+    def issue_kubelet_credentials(self, kubernetes, node_name=None):
+        """Writes KUBECONFIG as kubeadm leaves it. It is good only for a node of that name."""
+        self.write(KUBELET_CERTIFICATE, kubernetes.kubelet_certificate(node_name or self.name), 0o600)
+        user = {"client-certificate": KUBELET_CERTIFICATE, "client-key": KUBELET_CERTIFICATE}
+        self.write(KUBECONFIG, kubernetes.kubeconfig_text(user), 0o600)
+
+    def issue_admin_credentials(self, kubernetes):
+        """Writes ADMIN_KUBECONFIG, which only a control node has."""
+        self.write(ADMIN_KUBECONFIG, kubernetes.kubeconfig, 0o600)
 
     def wait_until_ready(self, kubernetes):
         def ready():

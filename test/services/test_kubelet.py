@@ -111,15 +111,19 @@ def start_with(host, cluster, kubelet):
     yield override
     host.sh(f"systemctl stop kubelet; rm -r {folder}; systemctl daemon-reload")
     cluster.request("/api/v1/nodes/renamed", "DELETE")
+    host.issue_kubelet_credentials(cluster)
 
 
-def test_the_name_and_health_endpoint_are_the_kubelets_own(host, client, start_with):
+def test_the_name_and_health_endpoint_are_the_kubelets_own(host, client, cluster, start_with):
+    host.issue_kubelet_credentials(cluster, "renamed")
     start_with("{kubelet} $NAME", "Environment=NAME=--hostname-override=Renamed")
     host.write(SETTINGS, json.dumps({**KUBELET_SETTINGS, "healthzPort": 10299}))
     assert client.ok("restart_kubelet", "kubelet", stable_for=0).data["node"] == "renamed"
+    host.write("/root/admin.conf", cluster.kubeconfig)
     for args, missing in (
         ({"health_url": "http://127.0.0.1:10248/healthz"}, "10248"),
-        ({"node": "Absent"}, "node absent is not registered"),
+        ({"node": "Absent"}, "only its own Node object"),
+        ({"node": "Absent", "kubeconfig": "/root/admin.conf"}, "node absent is not registered"),
     ):
         pending = client.begin("ensure_kubelet", "kubelet", **args)
         pending.wait_for_progress(missing)
