@@ -76,7 +76,9 @@ def test_every_example_state_passes_a_dry_run_or_fails_only_for_what_the_node_la
 
 
 def test_the_rollback_example_restores_the_file_when_the_kubelet_fails(tutored):
-    [example] = [text for page, text in example_states() if page.name == "rollback.md" and "rolled_back" in text]
+    [example] = [
+        text for page, text in example_states() if page.name == "rollback.md" and "rolled_back" in text
+    ]
     tutored.write("/srv/salt/upgrade.sls", example)
     tutored.write("/usr/bin/hyperkube", "old")
     tutored.write("/root/new.tar", images.Image([images.file("hyperkube", "new")]).archive("hyperkube:2"))
