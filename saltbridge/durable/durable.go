@@ -38,6 +38,9 @@ func WriteJSON(path string, record any) error {
 // ErrNewerFormat marks a record that a later release wrote.
 var ErrNewerFormat = errors.New("it was written by a newer saltbridge; upgrade this one")
 
+// ErrDamaged marks a record that is cut short, or is no such record at all.
+var ErrDamaged = errors.New("it is damaged")
+
 // ReadJSON reads a record whose "format" is at most newest.
 func ReadJSON(path string, newest int, record any) error {
 	content, err := os.ReadFile(path)
@@ -49,7 +52,7 @@ func ReadJSON(path string, newest int, record any) error {
 		return fmt.Errorf("cannot read %s, of format %d: %w", path, header.Format, ErrNewerFormat)
 	}
 	if err := json.Unmarshal(content, record); err != nil {
-		return fmt.Errorf("cannot read %s: %w", path, err)
+		return fmt.Errorf("cannot read %s: %w: %w", path, ErrDamaged, err)
 	}
 	return nil
 }

@@ -18,6 +18,9 @@ type Call struct {
 	StateID string
 	// RunID is the same for all states of one Salt run; it is empty outside one.
 	RunID string
+	// Unreported names the earlier jobs of the calling state whose changes no
+	// caller has acknowledged. A success reports those changes too.
+	Unreported []string
 	// Triggered is true when a watch or listen of the calling state fired.
 	// An operation that starts something anew, for whatever reason, sets
 	// "started" to true in its data, so that a later listen does not repeat it.

@@ -43,6 +43,9 @@ var (
 	// ErrNotStopped marks a failure after which the work may go on, so that a
 	// cancel does not report success.
 	ErrNotStopped = errors.New("it may still be running")
+	// ErrNotYet is Recover's word that it must wait for something, however long
+	// that takes. The job stays open, and Recover is called again.
+	ErrNotYet = errors.New("the job cannot be settled yet")
 	// ErrInterrupted is Recover's word that the outcome cannot be learned.
 	ErrInterrupted = &Error{Code: Interrupted, Err: errors.New("the job was interrupted and its outcome is unknown; it was not repeated")}
 )

@@ -2,9 +2,6 @@
 package statedir
 
 import (
-	"crypto/rand"
-	"encoding/hex"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -14,11 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"saltbridge/saltbridge/durable"
-)
-
-const (
-	identityFile   = "identity.json"
-	identityFormat = 1
 )
 
 // Dir is an open state folder.
@@ -69,12 +61,7 @@ func open(path string) (*Dir, error) {
 	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
 		return nil, err
 	}
-	dir, identity := &Dir{Path: path}, filepath.Join(path, identityFile)
-	if err := durable.ReadJSON(identity, identityFormat, dir); !errors.Is(err, fs.ErrNotExist) {
-		return dir, err
-	}
-	dir.Format, dir.ID, dir.Key = identityFormat, hex.EncodeToString(random(8)), random(32)
-	return dir, durable.WriteJSON(identity, dir)
+	return identify(path)
 }
 
 // servesOthers tells a slip such as /var/lib, which must not be made private,
@@ -83,10 +70,4 @@ func servesOthers(path string) bool {
 	entries, _ := os.ReadDir(path) // it has just been opened
 	return !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == identityFile }) &&
 		slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.IsDir() && entry.Name() != "lost+found" })
-}
-
-func random(size int) []byte {
-	bytes := make([]byte, size)
-	_, _ = rand.Read(bytes) // documented never to fail
-	return bytes
 }
