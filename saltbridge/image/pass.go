@@ -98,7 +98,15 @@ func (v *layeredView) fromCacheOrSource(ctx context.Context, layer int, read fun
 		v.lease.store.log.Warn("dropping a damaged layer from the cache", "layer", descriptor.Digest, "error", err)
 		_ = os.Remove(blobPath) // a good copy would replace it anyway
 	}
+	for {
+		err := v.fromSource(ctx, descriptor, blobPath, read)
+		if !errors.Is(err, ErrCorrupt) || v.content.Reject == nil || !v.content.Reject(descriptor, err) {
+			return err
+		}
+	}
+}
 
+func (v *layeredView) fromSource(ctx context.Context, descriptor Layer, blobPath string, read func(stream io.Reader, blob *os.File) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := v.content.OpenLayer(ctx, descriptor)

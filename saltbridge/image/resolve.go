@@ -65,6 +65,9 @@ func (s *Store) resolveNamed(ctx context.Context, request Request) (entry tableE
 		(request.Via == ViaAuto || request.Via == ViaRegistry && known.From == ViaRegistry) {
 		return *known, true, nil
 	}
+	if known != nil && known.From == ViaRegistry {
+		request.Known = &known.Identity
+	}
 	if entry, err = s.ask(ctx, request); err != nil {
 		return entry, false, err
 	}

@@ -52,6 +52,11 @@ type Query struct {
 	// Progress may be nil in a Request; a source always gets one. It is called
 	// often and from any goroutine.
 	Progress func(Progress)
+	// Warn, if set, hears of trouble that the source got around.
+	Warn func(string)
+	// Known, if set, is what the host has under the reference. A registry whose
+	// tag has that digest gives it back, and reads no manifest.
+	Known *Identity
 }
 
 // Progress is one report. Done and Total count bytes; Total may be zero.
@@ -87,6 +92,9 @@ type Content struct {
 	// OpenLayer gives the stream as stored. The store checks its size and
 	// digest; resuming a broken download is the source's job.
 	OpenLayer func(ctx context.Context, layer Layer) (io.ReadCloser, error)
+	// Reject, if set, is told that the layer last opened was corrupt. It reports
+	// whether to open it again, since another server may have a sound copy.
+	Reject func(layer Layer, cause error) bool
 	// Remote makes the store keep each layer that it reads.
 	Remote bool
 

@@ -38,7 +38,7 @@ func (e *Engine) run(ctx context.Context, job *job, request *op.Request) {
 		e.reserve.spendIfLow()
 	}
 	e.supervise(ctx, job, scrubber, release, func() (op.Result, error) {
-		return e.planAndApply(ctx, job, request, call)
+		return withWarnings(call, func() (op.Result, error) { return e.planAndApply(ctx, job, request, call) })
 	})
 }
 

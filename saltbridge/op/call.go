@@ -28,6 +28,9 @@ type Call struct {
 	// Progress reports to whoever waits. It never blocks, may be called often
 	// and from any goroutine.
 	Progress func(Progress)
+	// Warn adds a warning to the result, from any goroutine, for code that has
+	// no Result at hand. It is nil where nobody would hear it.
+	Warn func(string)
 	// Record durably replaces the job's facts: what Recover needs to adopt or
 	// undo the work. Call it from Apply, before acting. Facts are encoded as
 	// JSON, and must hold no secret.

@@ -76,7 +76,7 @@ func (h *Host) pullWithLogin(ctx context.Context, call *op.Call, container *runC
 	if err != nil {
 		return codedBy(pull, err)
 	}
-	if _, known := query.Auth.ByRegistry[registry.HostOf(query.Reference.Registry)]; !known && query.Auth.Given == nil {
+	if !registry.HasLogin(query) {
 		return nil
 	}
 	args := &pullImageArgs{Name: container.Image, PlaceArgs: container.PlaceArgs}

@@ -70,7 +70,7 @@ func (a *PullArgs) imageQuery(call *op.Call, reference string) (image.Query, err
 		}
 		call.Progress(report)
 	}
-	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progress}, nil
+	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progress, Warn: call.Warn}, nil
 }
 
 // resolveImage says which image the reference means under these arguments.

@@ -56,7 +56,7 @@ func brokenDownload(s *server, cause error) *failure {
 }
 
 // OpenLayer streams a blob, and resumes where a download broke or stalled. The
-// caller checks the digest.
+// caller checks the digest, and calls Reject if it is wrong.
 func (r *Repository) OpenLayer(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
 	return &download{ctx: ctx, repository: r, layer: layer}, nil
 }
@@ -85,6 +85,9 @@ func (d *download) Read(p []byte) (n int, err error) {
 		}
 	}
 	err = d.repository.try(d.ctx, d.repository.servers, func(s *server) *failure {
+		if failed := d.repository.damage.foundAt(s, d.layer.Digest); failed != nil {
+			return failed
+		}
 		if failed := d.connect(s); failed != nil {
 			return failed
 		}
@@ -92,6 +95,7 @@ func (d *download) Read(p []byte) (n int, err error) {
 		if n, err = d.readBody(p); n == 0 {
 			return brokenDownload(s, fmt.Errorf("after %d of %d bytes: %w", d.offset, d.layer.Size, err))
 		}
+		d.repository.damage.noteSender(s, d.layer.Digest, d.offset == int64(n))
 		return nil
 	})
 	return n, err

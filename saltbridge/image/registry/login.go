@@ -59,9 +59,23 @@ func (l Login) Scrub(text string) string {
 	return text
 }
 
-// Login returns the login for the registry that an image names: the call's, or
-// else the one that Docker has stored.
-func (s *Settings) Login(ctx context.Context, host string, auth image.Auth) (Login, error) {
+// Login returns the first login for the query's repository.
+func (s *Settings) Login(ctx context.Context, query image.Query) (Login, error) {
+	return s.login(ctx, query.Reference.Registry, query.Auth)
+}
+
+// WithLogins calls pull with the login for the query's repository.
+func (s *Settings) WithLogins(ctx context.Context, query image.Query, pull func(login Login, unreadable error) error) error {
+	return pull(s.Login(ctx, query))
+}
+
+// HasLogin reports whether the call itself brings a login for the query's repository.
+func HasLogin(query image.Query) bool {
+	_, known := query.Auth.ByRegistry[HostOf(query.Reference.Registry)]
+	return known || query.Auth.Given != nil
+}
+
+func (s *Settings) login(ctx context.Context, host string, auth image.Auth) (Login, error) {
 	if auth.Given != nil {
 		return Login{Credentials: *auth.Given, Origin: "the argument auth"}, nil
 	}

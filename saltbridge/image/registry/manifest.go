@@ -102,7 +102,17 @@ func (r *Repository) Fetch(ctx context.Context, descriptor ocispec.Descriptor, i
 		_, data, err := r.manifest(ctx, r.servers, descriptor.Digest.String(), descriptor.Digest)
 		return data, err
 	}
-	blob, err := r.OpenLayer(ctx, image.Layer{Digest: descriptor.Digest, Size: descriptor.Size})
+	for {
+		before := r.Rejections()
+		data, err := r.readBlob(ctx, image.Layer{Digest: descriptor.Digest, Size: descriptor.Size})
+		if err == nil || r.Rejections() == before {
+			return data, err
+		}
+	}
+}
+
+func (r *Repository) readBlob(ctx context.Context, layer image.Layer) ([]byte, error) {
+	blob, err := r.OpenCheckedLayer(ctx, layer)
 	if err != nil {
 		return nil, err
 	}

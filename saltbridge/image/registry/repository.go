@@ -18,6 +18,7 @@ type Repository struct {
 	settings *Settings
 	query    image.Query
 	servers  []*server
+	damage   damage
 }
 
 // Repository prepares to read the query's repository. It sends no request.
@@ -65,6 +66,7 @@ func (r *Repository) try(ctx context.Context, servers []*server, attempt func(*s
 			}
 			failed := attempt(s)
 			if failed == nil {
+				r.warnOfDamage(failures)
 				return nil
 			}
 			if ctx.Err() != nil {

@@ -20,6 +20,8 @@ type Settings struct {
 	CertDirs []string
 	// DockerConfig is the path of Docker's config.json.
 	DockerConfig string
+	// Manifests spares the registry requests for what the host already has.
+	Manifests Manifests
 	// Proxy picks the proxy for an address; nil means that there is none.
 	Proxy func(*url.URL) (*url.URL, error)
 	// Retries is how often a request that makes no progress is repeated.

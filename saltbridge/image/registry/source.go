@@ -67,7 +67,7 @@ func (s *Source) Open(ctx context.Context, query image.Query, identity image.Ide
 			return nil, err
 		}
 	}
-	return &image.Content{Layers: identity.Layers, OpenLayer: repository.OpenLayer, Remote: true, Close: repository.Close}, nil
+	return &image.Content{Layers: identity.Layers, OpenLayer: repository.OpenLayer, Reject: repository.Reject, Remote: true, Close: repository.Close}, nil
 }
 
 func (r *Repository) identifyAs(ctx context.Context, id, root digest.Digest) (image.Identity, error) {

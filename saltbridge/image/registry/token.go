@@ -38,10 +38,10 @@ func (s *server) logIn(ctx context.Context, challenges http.Header, refused stri
 
 func (s *server) findLogin(ctx context.Context) (Login, error) {
 	if s.isRegistry() {
-		return s.settings.Login(ctx, s.registry, s.auth)
+		return s.settings.login(ctx, s.registry, s.auth)
 	}
 	// The registry's own login is not for its mirrors.
-	return s.settings.Login(ctx, s.root.Host, image.Auth{ByRegistry: s.auth.ByRegistry})
+	return s.settings.login(ctx, s.root.Host, image.Auth{ByRegistry: s.auth.ByRegistry})
 }
 
 func (s *server) answer(ctx context.Context, challenges []auth.Challenge, login Login) (string, *failure) {

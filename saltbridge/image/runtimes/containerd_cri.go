@@ -15,6 +15,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/registry"
 )
 
 // kubeletNamespace is the only one that CRI serves.
@@ -129,18 +130,19 @@ func (c *Containerd) pullItself(ctx context.Context, query image.Query) error {
 		return image.Errorf(image.ErrUnavailable, "containerd pulls for itself only through CRI: in the namespace %s, and for this host's platform", kubeletNamespace)
 	}
 	ref := query.Reference.Canonical()
-	request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: ref.String()}}
-	login, unreadable := c.options.Registry.Login(ctx, ref.Registry, query.Auth)
-	switch {
-	case login.IdentityToken != "":
-		request.Auth = &cri.AuthConfig{IdentityToken: login.IdentityToken}
-	case !login.Anonymous():
-		request.Auth = &cri.AuthConfig{Username: login.Username, Password: login.Password, RegistryToken: login.RegistryToken}
-	}
 	stop := reportDownloads(ctx, client, query)
 	defer stop()
-	_, err = cri.NewImageServiceClient(connection(client)).PullImage(ctx, request)
-	return pullFailure(ctx, c.Name(), err, login, unreadable)
+	return c.options.Registry.WithLogins(ctx, query, func(login registry.Login, unreadable error) error {
+		request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: ref.String()}}
+		switch {
+		case login.IdentityToken != "":
+			request.Auth = &cri.AuthConfig{IdentityToken: login.IdentityToken}
+		case !login.Anonymous():
+			request.Auth = &cri.AuthConfig{Username: login.Username, Password: login.Password, RegistryToken: login.RegistryToken}
+		}
+		_, err := cri.NewImageServiceClient(connection(client)).PullImage(ctx, request)
+		return pullFailure(ctx, c.Name(), err, login, unreadable)
+	})
 }
 
 // reportDownloads reports all downloads in the namespace, since CRI tells

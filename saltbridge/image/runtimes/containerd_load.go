@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
@@ -12,6 +14,7 @@ import (
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
 	chain "github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -44,6 +47,9 @@ func (c *Containerd) load(ctx context.Context, query image.Query, from *origin) 
 		containerd.WithResolver(originResolver{from}), containerd.WithPlatformMatcher(platforms.Only(query.Platform)),
 		containerd.WithPullLabels(labelsToKeep(ctx, client, pinned)), containerd.WithMaxConcurrentDownloads(parallelDownloads),
 		containerd.WithPullUnpack, containerd.WithPullSnapshotter(snapshotter))
+	if errdefs.IsFailedPrecondition(err) || err != nil && from.damagedLayers() > 0 {
+		dropUnfinished(ctx, client, from.Layers)
+	}
 	if errdefs.IsFailedPrecondition(err) {
 		return image.Errorf(image.ErrCorrupt, "%w", err)
 	}
@@ -51,6 +57,32 @@ func (c *Containerd) load(ctx context.Context, query image.Query, from *origin) 
 		return err
 	}
 	return setName(ctx, client, query.Reference.String(), from.root)
+}
+
+// dropUnfinished discards what containerd has received of the layers. It would
+// resume from those bytes, damaged or not.
+func dropUnfinished(ctx context.Context, client *containerd.Client, layers []image.Layer) {
+	downloads, _ := client.ContentStore().ListStatuses(ctx) // What stays fails its digest, and is dropped then.
+	for _, download := range downloads {
+		if slices.ContainsFunc(layers, func(layer image.Layer) bool { return strings.HasSuffix(download.Ref, layer.Digest.String()) }) {
+			_ = client.ContentStore().Abort(ctx, download.Ref)
+		}
+	}
+}
+
+// storedManifest returns an index or manifest from the content store, or nil.
+func (c *Containerd) storedManifest(ctx context.Context, wanted digest.Digest) []byte {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	client, err := c.Connect(ctx)
+	if err != nil {
+		return nil
+	}
+	if info, err := client.ContentStore().Info(ctx, wanted); err != nil || info.Size > image.MaxManifestBytes {
+		return nil
+	}
+	data, _ := content.ReadBlob(ctx, client.ContentStore(), ocispec.Descriptor{Digest: wanted}) // The registry is asked instead.
+	return data
 }
 
 // labelsToKeep returns a name's labels, such as the one that pins it against the kubelet's collector.

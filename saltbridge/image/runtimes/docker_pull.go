@@ -20,14 +20,15 @@ func (d *Docker) pullItself(ctx context.Context, query image.Query) error {
 		return err
 	}
 	ref := query.Reference.Canonical()
-	login, unreadable := d.options.Registry.Login(ctx, ref.Registry, query.Auth)
-	options := dockerimage.PullOptions{Platform: image.FormatPlatform(query.Platform), RegistryAuth: encodeLogin(login, ref)}
-	messages, err := engine.ImagePull(ctx, ref.String(), options)
-	if err == nil {
-		defer messages.Close()
-		err = followMessages(messages, "pulling "+ref.String(), query.Progress)
-	}
-	return pullFailure(ctx, d.Name(), err, login, unreadable)
+	return d.options.Registry.WithLogins(ctx, query, func(login registry.Login, unreadable error) error {
+		options := dockerimage.PullOptions{Platform: image.FormatPlatform(query.Platform), RegistryAuth: encodeLogin(login, ref)}
+		messages, err := engine.ImagePull(ctx, ref.String(), options)
+		if err == nil {
+			defer messages.Close()
+			err = followMessages(messages, "pulling "+ref.String(), query.Progress)
+		}
+		return pullFailure(ctx, d.Name(), err, login, unreadable)
+	})
 }
 
 // isCurrent has the engine ask the registry whether the tag still means the held image.
@@ -37,8 +38,11 @@ func (d *Docker) isCurrent(ctx context.Context, query image.Query, held image.Id
 		return false
 	}
 	ref := query.Reference
-	login, _ := d.options.Registry.Login(ctx, ref.Registry, query.Auth) // The pull that follows reports it.
-	remote, err := engine.DistributionInspect(ctx, ref.String(), encodeLogin(login, ref))
+	var remote dockerregistry.DistributionInspect
+	err = d.options.Registry.WithLogins(ctx, query, func(login registry.Login, unreadable error) (err error) {
+		remote, err = engine.DistributionInspect(ctx, ref.String(), encodeLogin(login, ref))
+		return pullFailure(ctx, d.Name(), err, login, unreadable)
+	})
 	if err != nil {
 		return false
 	}

@@ -25,6 +25,8 @@ type origin struct {
 	documents map[digest.Digest][]byte
 	openLayer func(context.Context, image.Layer) (io.ReadCloser, error)
 	close     func()
+	// repository is nil for an image from a file.
+	repository *registry.Repository
 
 	progress func(image.Progress)
 	copied   atomic.Int64
@@ -35,7 +37,8 @@ func registryOrigin(ctx context.Context, source *registry.Source, query image.Qu
 	if err != nil {
 		return nil, err
 	}
-	o := &origin{name: query.Reference, openLayer: repository.OpenLayer, close: func() { repository.Close() }, progress: query.Progress}
+	o := &origin{name: query.Reference, repository: repository, progress: query.Progress}
+	o.openLayer, o.close = repository.OpenCheckedLayer, func() { repository.Close() }
 	root, data, err := repository.Root(ctx)
 	if err == nil {
 		o.root, o.documents = root, map[digest.Digest][]byte{root.Digest: data}
@@ -104,6 +107,25 @@ func (o *origin) readDocuments(ctx context.Context, platform image.Platform, fet
 		return image.Errorf(image.ErrCorrupt, "got a configuration with the digest %s, want %s", actual, o.ID)
 	}
 	return err
+}
+
+// loadInto starts again after a damaged layer, which the next server then sends.
+func (o *origin) loadInto(ctx context.Context, runtime Runtime, target image.Query) error {
+	for {
+		before := o.damagedLayers()
+		err := runtime.load(ctx, target, o)
+		if err == nil || ctx.Err() != nil || o.damagedLayers() == before {
+			return err
+		}
+		o.copied.Store(0)
+	}
+}
+
+func (o *origin) damagedLayers() int {
+	if o.repository == nil {
+		return 0
+	}
+	return o.repository.Rejections()
 }
 
 // open returns a document or a layer. The runtime checks the digests of layers.

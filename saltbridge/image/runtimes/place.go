@@ -60,7 +60,9 @@ func (p *Placement) planPull(ctx context.Context, pull image.Pull) error {
 	case pull == image.PullNever:
 		return image.Errorf(image.ErrNotFound, "it is not there for %s, and pull is never", image.FormatPlatform(p.source.Platform))
 	}
-	remote, err := p.set.options.Registry.Resolve(ctx, p.source)
+	query := p.source
+	query.Known = p.Old
+	remote, err := p.set.options.Registry.Resolve(ctx, query)
 	switch {
 	case err == nil:
 		p.New, p.Fetches = &remote, p.Old == nil || !sameImage(*p.Old, remote)
@@ -78,7 +80,7 @@ func (p *Placement) planPull(ctx context.Context, pull image.Pull) error {
 
 // runtimeMayHaveLogin holds for containerd, whose own configuration can have logins.
 func (p *Placement) runtimeMayHaveLogin(ctx context.Context) bool {
-	login, err := p.set.options.Registry.Login(ctx, p.Name.Registry, p.source.Auth)
+	login, err := p.set.options.Registry.Login(ctx, p.source)
 	return err == nil && login.Anonymous() && p.Runtime.Name() == image.ViaContainerd
 }
 
@@ -186,7 +188,7 @@ func (p *Placement) copy(ctx context.Context) error {
 		return err
 	}
 	defer from.close()
-	if err := p.Runtime.load(ctx, p.target(), from); err != nil {
+	if err := from.loadInto(ctx, p.Runtime, p.target()); err != nil {
 		return err
 	}
 	held, err := p.Runtime.held(ctx, p.target())

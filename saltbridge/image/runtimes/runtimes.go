@@ -60,7 +60,11 @@ type Set struct {
 
 // New contacts nothing.
 func New(options Options) *Set {
-	return &Set{Docker: &Docker{options: options}, Containerd: &Containerd{options: options}, options: options}
+	set := &Set{Docker: &Docker{options: options}, Containerd: &Containerd{options: options}, options: options}
+	if options.Registry != nil {
+		options.Registry.Manifests.Elsewhere = set.Containerd.storedManifest
+	}
+	return set
 }
 
 // Sources gives the image store its sources.
