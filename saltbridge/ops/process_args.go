@@ -4,13 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
 
 	"saltbridge/saltbridge/container"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/run"
 )
 
 // commandArg is a program and its arguments. A list is taken as it is; text
@@ -36,27 +39,54 @@ func (c *commandArg) DecodeArg(value any) error {
 }
 
 func splitCommandText(text string) ([]string, error) {
-	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
-	words, err := shellquote.Split(strings.TrimSpace(text))
+	text = strings.TrimSpace(strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n"))
+	words, err := shellquote.Split(text)
 	if err != nil {
 		return nil, fmt.Errorf("cannot split the text into words: %w", err)
 	}
-	// Passed on as a word, an operator would make half a command look like a success.
-	for _, operator := range []string{"&&", "||", "|", ";", ">", ">>", "<", "2>&1"} {
-		if slices.Contains(words, operator) && slices.Contains(strings.Fields(text), operator) {
-			return nil, fmt.Errorf("no shell reads this text, so %s would be a plain word; write sh -c '…', or quote it", operator)
-		}
+	// Passed on in a word, an operator would make half a command look like a success.
+	// The text is not shown, since it may hold a password.
+	if operator := shellOperator.FindString(quotedText.ReplaceAllStringFunc(text, blankOut)); operator != "" {
+		return nil, fmt.Errorf("no shell reads this text, so %s would not take effect; write sh -c '…' or [sh, -c, …] to have a shell run it, "+
+			"or put quotes around what is meant as plain text", describeOperator(operator))
 	}
 	return words, nil
+}
+
+var (
+	quotedText = regexp.MustCompile(`(?s)\\.|'[^']*'|"(?:[^"\\]|\\.)*"`)
+	// shellOperator finds what ends, joins, redirects or substitutes a command, or begins a comment.
+	shellOperator = regexp.MustCompile("[;&|<>]+|[\n\r`]|\\$\\(|(?:^|[ \t])#(?:[ \t]|$)")
+)
+
+// blankOut leaves a plain word in the place of quoted text, and nothing of a continued line's break.
+func blankOut(quoted string) string {
+	if quoted == "\\\n" {
+		return ""
+	}
+	return "x"
+}
+
+func describeOperator(operator string) string {
+	if operator = strings.TrimSpace(operator); operator == "" {
+		return "the line break"
+	}
+	return strconv.Quote(operator)
 }
 
 // environmentArg holds variables. Its errors never show a value, which may be
 // a secret.
 type environmentArg map[string]string
 
-func (*environmentArg) ArgType() string { return "map of text, or list of KEY=value" }
+func (*environmentArg) ArgType() string { return "map of text, list of KEY=value, or env file's text" }
 
-func (e *environmentArg) DecodeArg(value any) error {
+func (e *environmentArg) DecodeArg(value any) (err error) {
+	if text, ok := value.(string); ok && strings.ContainsAny(text, "\r\n") {
+		if *e, err = run.ParseEnvFile(text); err != nil {
+			return fmt.Errorf("cannot read the text as an env file: %w", err)
+		}
+		return nil
+	}
 	if err := op.CheckSingle(value); err != nil {
 		return err
 	}
@@ -64,6 +94,9 @@ func (e *environmentArg) DecodeArg(value any) error {
 	for i, item := range listOf(value) {
 		entries, ok := item.(map[string]any)
 		if text, isText := item.(string); isText {
+			if looksLikeEnvFile(text) {
+				return fmt.Errorf("entry %d has several lines of KEY=value; give the lines without the list, or write a map if they are one value", i+1)
+			}
 			var name, content string
 			name, content, ok = strings.Cut(text, "=")
 			entries = map[string]any{name: content}
@@ -78,6 +111,12 @@ func (e *environmentArg) DecodeArg(value any) error {
 		}
 	}
 	return nil
+}
+
+// looksLikeEnvFile tells several variables from one whose value has several lines.
+func looksLikeEnvFile(text string) bool {
+	variables, err := run.ParseEnvFile(text)
+	return err == nil && len(variables) > 1
 }
 
 func (e environmentArg) set(name string, value any) error {

@@ -31,10 +31,38 @@ func TestCommandArg(t *testing.T) {
 	}
 }
 
+func TestShellSyntaxInCommandTextIsRefused(t *testing.T) {
+	for _, text := range []string{
+		"a\nb", "a\r\nb\r\n", "a\rb", "a;b", "a ;", "a&&b", "a||b", "a|b", "a &", "a >file", "a>>file", "a 2>/dev/null", "a &>file",
+		"a <file", "a <<END", "a $(b)", "a `b`", "a # b", "a '&&' && b", `a "b";c`, `a \\;b`, "a \\\nb\nc",
+	} {
+		err := new(commandArg).DecodeArg("run --password=987654 " + text)
+		if err == nil || !strings.Contains(err.Error(), "sh -c '") || strings.Contains(err.Error(), "987654") {
+			t.Errorf("%q gave %v", text, err)
+		}
+	}
+	for _, text := range []string{`find -exec a {} \;`, "sh -c 'a\nb'", `sh -c "a \"b\" >$(c)"`, "get 'http://h/?a&b'", "a#b '#' c", "a\n\n"} {
+		if err := new(commandArg).DecodeArg(text); err != nil {
+			t.Errorf("%q gave %v", text, err)
+		}
+	}
+}
+
+func TestAValueOfSeveralLinesStaysOneValue(t *testing.T) {
+	const key = "-----BEGIN-----\nYQ==\n-----END-----\n"
+	for _, value := range []any{[]any{"KEY=" + key}, map[string]any{"KEY": key}, "KEY='" + key + "'"} {
+		var got environmentArg
+		if err := got.DecodeArg(value); err != nil || !slices.Equal(got.pairs(), []string{"KEY=" + key}) {
+			t.Errorf("%q gave %q, %v", value, got, err)
+		}
+	}
+}
+
 func TestEnvironmentArgSpellingsAgree(t *testing.T) {
 	for _, value := range []any{
 		map[string]any{"B": "", "A": " x=y "},
 		[]any{"B=", "A= x=y "},
+		"\ufeff# settings\r\nB=\r\n\r\nexport A=' x=y '\r\n",
 		[]any{map[string]any{"A": " x=y "}, "B=", map[string]any{" B ": ""}},
 	} {
 		var got environmentArg
@@ -64,6 +92,8 @@ func TestProcessArgsNameTheFault(t *testing.T) {
 		"a space after each colon":                            {"environment": map[string]any{"PIN:987654": nil}},
 		`"environment": a comma`:                              {"environment": "A=1,B=987654"},
 		`"binds": a comma`:                                    {"binds": "/p, /q"},
+		"line 2 is not KEY=value":                             {"environment": "A=1\n987654"},
+		"entry 1 has several lines":                           {"environment": []any{"A=1\nB=987654\n"}},
 		"name is empty":                                       {"environment": "=987654"},
 		`"binds[1]": cannot read "b"`:                         {"binds": []any{"/a", "b"}},
 	} {

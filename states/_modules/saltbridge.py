@@ -1188,7 +1188,7 @@ def install_hook(
     manifest (text)
         A unit file to install instead, or the lines of its [Service] section.
 
-    environment (map of text, or list of KEY=value)
+    environment (map of text, list of KEY=value, or env file's text)
         Variables for a command or a manifest. Only root can read them.
 
     after (list of units)
@@ -2149,7 +2149,7 @@ def run_conformance(
     skip (text)
         A regular expression for specs to leave out.
 
-    environment (map of text, or list of KEY=value)
+    environment (map of text, list of KEY=value, or env file's text)
         More variables for the image, such as E2E_PARALLEL.
 
     results_dir (text)
@@ -2330,7 +2330,7 @@ def run_container(
     entrypoint (text or list of text)
         Replaces the image's entry point, and drops its command. An empty list clears it.
 
-    environment (map of text, or list of KEY=value)
+    environment (map of text, list of KEY=value, or env file's text)
         Variables, on top of the image's.
 
     user (text or integer)
@@ -2600,7 +2600,7 @@ def run_pod(
     args (text or list of text)
         The entry point's arguments.
 
-    environment (map of text, or list of KEY=value)
+    environment (map of text, list of KEY=value, or env file's text)
         Variables of the first container, beside those of the override.
 
     namespace (text)

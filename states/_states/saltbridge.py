@@ -966,7 +966,7 @@ def hook_installed(
     manifest (text)
         A unit file to install instead, or the lines of its [Service] section.
 
-    environment (map of text, or list of KEY=value)
+    environment (map of text, list of KEY=value, or env file's text)
         Variables for a command or a manifest. Only root can read them.
 
     after (list of units)
@@ -1426,7 +1426,7 @@ def conformance_passed(
     skip (text)
         A regular expression for specs to leave out.
 
-    environment (map of text, or list of KEY=value)
+    environment (map of text, list of KEY=value, or env file's text)
         More variables for the image, such as E2E_PARALLEL.
 
     results_dir (text)
@@ -1603,7 +1603,7 @@ def container_completed(
     entrypoint (text or list of text)
         Replaces the image's entry point, and drops its command. An empty list clears it.
 
-    environment (map of text, or list of KEY=value)
+    environment (map of text, list of KEY=value, or env file's text)
         Variables, on top of the image's.
 
     user (text or integer)
@@ -1831,7 +1831,7 @@ def pod_completed(
     args (text or list of text)
         The entry point's arguments.
 
-    environment (map of text, or list of KEY=value)
+    environment (map of text, list of KEY=value, or env file's text)
         Variables of the first container, beside those of the override.
 
     namespace (text)
