@@ -19,15 +19,16 @@ var keyword = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9_-]*)=`)
 func parseWords(operation *op.Operation, words []string, flags *callFlags) (map[string]any, error) {
 	args := map[string]any{}
 	switches := map[string]*bool{"test": &flags.test, "bg": &flags.async}
-	for _, word := range words {
+	// A faulty word is not shown, since it may be a password or a piece of one.
+	for i, word := range words {
 		if !utf8.ValidString(word) {
-			return nil, fmt.Errorf("the word %q is not UTF-8", word)
+			return nil, fmt.Errorf("word %d after %s is not UTF-8", i+1, operation.Function)
 		}
 		key, text := "name", word
 		if match := keyword.FindStringSubmatch(word); match != nil {
 			key, text = match[1], word[len(match[0]):]
 		} else if _, takesName := operation.Field(key); !takesName || args[key] != nil {
-			return nil, fmt.Errorf("unexpected word %q; arguments are written key=value", word)
+			return nil, fmt.Errorf("word %d after %s is not written key=value; quote a value that holds spaces", i+1, operation.Function)
 		}
 		if _, twice := args[key]; twice {
 			return nil, fmt.Errorf("argument %q is given twice; a list is written %s=[a, b]", key, key)

@@ -30,7 +30,7 @@ func TestErrorsNameTheLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"socket: /s\n\nstatedir: /x":        `line 3: unknown key "statedir"; did you mean "state_dir"?`,
 		"# hello\r\nmax_jobs: many\r\n":     `line 2: key "max_jobs": want an integer, got "many"`,
-		"socket: /a\nsocket: /b":            `line 2: mapping key "socket" already defined`,
+		"socket: /a\nsocket: /b":            `line 2: the key is already defined, at line 1`,
 		"max_jobs: 0":                       `must be at least 1`,
 		"socket: /s\n\tstate_dir: /x":       `line 2`,
 		"- socket: /s":                      `want a map`,

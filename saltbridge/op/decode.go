@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/scalar"
 )
 
 // decoder fills typed values from what msgpack or YAML gave.
@@ -47,16 +49,9 @@ func at(where string, cause error) error {
 	// A Custom type that used DecodeValue knows only the end of the path.
 	var inner *argumentError
 	if errors.As(cause, &inner) {
-		return &argumentError{where: joinPath(where, inner.where), cause: inner.cause}
+		return &argumentError{where: scalar.JoinPath(where, inner.where), cause: inner.cause}
 	}
 	return &argumentError{where: where, cause: cause}
-}
-
-func joinPath(where, name string) string {
-	if where == "" || name == "" || strings.HasPrefix(name, "[") {
-		return where + name
-	}
-	return where + "." + name
 }
 
 // DecodeValue reads value into what target points to, by the rules for
@@ -69,17 +64,22 @@ func DecodeValue(value, target any) error {
 // MapAdvice is for a map whose faulty key may hold a secret, and is not shown.
 const MapAdvice = "put a space after each colon, and quote values"
 
+var plainName = regexp.MustCompile(`^[\pL\pN_. -]{0,200}$`)
+
 func checkKeys(where string, raw map[string]any, fields []Field) error {
 	for _, key := range slices.Sorted(maps.Keys(raw)) {
 		if _, ok := findField(fields, key); ok {
 			continue
 		}
 		suggestion := suggest(key, namesOf(fields))
+		// YAML makes a key of "password:text", and of what follows a comma in a password.
+		if !plainName.MatchString(key) {
+			return at(where, fmt.Errorf("a key is not a plain name; %s", MapAdvice))
+		}
 		if where != "" && slices.ContainsFunc(fields, func(f Field) bool { return f.Secret }) {
-			// YAML makes a key of "password:text", and of what follows a comma in a password.
 			return at(where, fmt.Errorf("has a key that is not among %s (%s)%s", strings.Join(namesOf(fields), ", "), MapAdvice, suggestion))
 		}
-		return at(joinPath(where, key), unknownError{suggestion})
+		return at(scalar.JoinPath(where, key), unknownError{suggestion})
 	}
 	return nil
 }
@@ -89,7 +89,7 @@ func (d *decoder) members(where string, fields []Field, raw map[string]any, targ
 		return err
 	}
 	for _, field := range fields {
-		if err := d.field(joinPath(where, field.Name), field, raw[field.Name], target.FieldByIndex(field.index)); err != nil {
+		if err := d.field(scalar.JoinPath(where, field.Name), field, raw[field.Name], target.FieldByIndex(field.index)); err != nil {
 			return err
 		}
 	}
@@ -129,7 +129,8 @@ func (d *decoder) value(where string, field Field, raw any, target reflect.Value
 		return d.list(where, field, raw, target)
 	case t.Kind() == reflect.Map, t.Kind() == reflect.Struct:
 		entries, ok := raw.(map[string]any)
-		if !ok {
+		// A map whose keys are all commented out is null.
+		if !ok && raw != nil {
 			// Not shown, since "user:password" is a likely mistake for a login.
 			return at(where, fmt.Errorf("want a map%s", keysHint(t)))
 		}
@@ -183,7 +184,11 @@ func (d *decoder) table(where string, field Field, entries map[string]any, targe
 	target.Set(reflect.MakeMapWithSize(target.Type(), len(entries)))
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
 		item := reflect.New(target.Type().Elem()).Elem()
-		if err := d.value(joinPath(where, key), field, entries[key], item); err != nil {
+		if entries[key] == nil && item.Kind() == reflect.String {
+			// The key is not shown: it may be what followed a comma in a password.
+			return at(where, errors.New("a key has no value; "+MapAdvice))
+		}
+		if err := d.value(scalar.JoinPath(where, key), field, entries[key], item); err != nil {
 			return err
 		}
 		target.SetMapIndex(reflect.ValueOf(key), item)

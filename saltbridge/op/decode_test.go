@@ -125,6 +125,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		{"override", "a: 1\n---\nb: 2", `more than one document`},
 		{"override", "a: 1\na: 2", `already defined`},
 		{"override", `{"a": 1, "a": 2}`, `already defined`},
+		{"labels", map[string]any{"a": "b", "c": nil}, `argument "labels": a key has no value`},
+		{"probe", map[string]any{"port:80": nil}, `argument "probe": a key is not a plain name`},
 		{"source", "/a,/b", `write a list`},
 	} {
 		_, err := decodeOne(test.key, test.value)
@@ -203,7 +205,7 @@ func FuzzArguments(f *testing.F) {
 			if err == nil {
 				_, err = decodeOne(field.Name, value)
 			}
-			if err != nil && CodeOf(err) != BadArgument {
+			if err != nil && CodeOf(err) != BadArgument && CodeOf(err) != LimitExceeded {
 				t.Errorf("%s=%q: %v", field.Name, text, err)
 			}
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"saltbridge/saltbridge/scalar"
 )
 
 // Field is one argument, declared by a struct field with these tags:
@@ -186,16 +188,7 @@ func timeoutField(fallback time.Duration) Field {
 }
 
 // FormatDuration writes a duration as one would type it: "5m", not "5m0s".
-func FormatDuration(d time.Duration) string {
-	text := d.String()
-	if strings.HasSuffix(text, "m0s") {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if strings.HasSuffix(text, "h0m") {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return text
-}
+func FormatDuration(d time.Duration) string { return scalar.FormatDuration(d) }
 
 func findField(fields []Field, name string) (Field, bool) {
 	i := slices.IndexFunc(fields, func(f Field) bool { return f.Name == name })

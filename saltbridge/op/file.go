@@ -5,25 +5,26 @@ import (
 	"fmt"
 	"reflect"
 
-	"gopkg.in/yaml.v3"
+	"saltbridge/saltbridge/scalar"
 )
 
 // DecodeFile reads YAML text into a struct that is tagged like arguments, so
 // that a file is as strict and as forgiving as a call. Errors name the line.
 func DecodeFile(text string, target any) error {
-	root, value, err := parseYAML(text, true)
+	document, err := scalar.ParseYAML(text)
 	if err != nil {
 		return err
 	}
-	if value == nil {
-		value = map[string]any{}
+	value, err := document.TextValue()
+	if err != nil {
+		return err
 	}
 	err = DecodeValue(value, target)
 	var bad *argumentError
 	if !errors.As(err, &bad) {
 		return err
 	}
-	if line := lineOf(root, "", bad.where); bad.where != "" && line > 0 {
+	if line := document.Line(bad.where); line > 0 {
 		return fmt.Errorf("line %d: %s", line, bad.describe("key"))
 	}
 	return errors.New(bad.describe("key"))
@@ -31,25 +32,3 @@ func DecodeFile(text string, target any) error {
 
 // FieldsOf lists the keys of a tagged struct.
 func FieldsOf[T any]() []Field { return fieldsOf(reflect.TypeFor[T]()) }
-
-func lineOf(node *yaml.Node, here, wanted string) int {
-	for i, child := range node.Content {
-		path, line := here, child.Line
-		switch {
-		case node.Kind == yaml.SequenceNode:
-			path = fmt.Sprintf("%s[%d]", here, i)
-		case node.Kind == yaml.MappingNode && i%2 == 0:
-			continue
-		case node.Kind == yaml.MappingNode:
-			key := node.Content[i-1]
-			path, line = joinPath(here, key.Value), key.Line
-		}
-		if path == wanted {
-			return line
-		}
-		if line := lineOf(child, path, wanted); line > 0 {
-			return line
-		}
-	}
-	return 0
-}

@@ -2,13 +2,13 @@ package op
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"time"
+
+	"saltbridge/saltbridge/scalar"
 )
 
 // Request is an operation with its arguments decoded.
@@ -28,15 +28,28 @@ type Request struct {
 func (o *Operation) Decode(raw map[string]any) (*Request, error) {
 	request := &Request{Operation: o}
 	if err := request.decode(raw); err != nil {
-		return nil, &Error{Code: BadArgument, Err: err}
+		return nil, refusal(err)
 	}
 	return request, nil
+}
+
+// refusal gives its code to a fault in the arguments.
+func refusal(err error) error {
+	if errors.Is(err, scalar.ErrLimit) {
+		return &Error{Code: LimitExceeded, Err: err}
+	}
+	return &Error{Code: BadArgument, Err: err}
 }
 
 func (r *Request) decode(raw map[string]any) error {
 	var d decoder
 	if err := checkKeys("", raw, r.Fields); err != nil {
 		return err
+	}
+	for _, field := range r.Fields {
+		if err := scalar.CheckWidth(raw[field.Name]); err != nil {
+			return at(field.Name, err)
+		}
 	}
 	last := len(r.Fields) - 1
 	timeout := r.Fields[last]
@@ -68,15 +81,4 @@ func (r *Request) NoteTrigger(call *Call) error { return r.noteTrigger(call, r.a
 // Plan inspects.
 func (r *Request) Plan(ctx context.Context, call *Call) (*Plan, error) {
 	return r.plan(ctx, call, r.args)
-}
-
-// Fingerprint is the same for requests that mean the same, whatever their
-// timeouts. It covers exported fields, secret ones too, so it is only stored
-// under a key; see the job package.
-func (r *Request) Fingerprint() (string, error) {
-	hash := sha256.New()
-	if err := json.NewEncoder(hash).Encode([]any{r.Function, r.args}); err != nil {
-		return "", Errorf(BadArgument, "cannot fingerprint the arguments: %w", err)
-	}
-	return hex.EncodeToString(hash.Sum(nil)), nil
 }

@@ -80,7 +80,7 @@ func (r *valueReader) read(depth int) (any, error) {
 	value, err := r.decoder.DecodeInterfaceLoose()
 	if unsigned, ok := value.(uint64); ok {
 		if unsigned > math.MaxInt64 {
-			return nil, fmt.Errorf("the integer %d is too large", unsigned)
+			return nil, errors.New("an integer is too large; quote it")
 		}
 		return int64(unsigned), err
 	}
@@ -132,7 +132,8 @@ func (r *valueReader) readMap(depth int) (any, error) {
 		}
 		name, ok := key.(string)
 		if !ok {
-			return nil, op.Errorf(op.BadArgument, "the map key %.40s is not text; quote it", fmt.Sprint(key))
+			// The key is not shown: it may be what followed a comma in a password.
+			return nil, op.Errorf(op.BadArgument, "a map key is not text; quote it, and any value that holds a comma")
 		}
 		if entries[name], err = r.read(depth + 1); err != nil {
 			return nil, err
