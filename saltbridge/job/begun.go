@@ -8,7 +8,9 @@ import (
 	"saltbridge/saltbridge/durable"
 )
 
-const begunFormat = 1
+// begunFormat 1 has a fingerprint that cannot be made again, so it stands for
+// any request of its state: a change is better reported than lost.
+const begunFormat = 2
 
 // begun holds the changes that a state's job may have made before it died.
 // Once the same request has converged, one of the two jobs has made them.
@@ -31,7 +33,7 @@ func (e *Engine) withBegun(r *record, use func(path string, entry *begun) error)
 	if err := durable.ReadJSON(path, begunFormat, entry); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if entry.Fingerprint != r.realFingerprint() {
+	if entry.Format != 1 && entry.Fingerprint != r.realFingerprint() {
 		entry = nil
 	}
 	return use(path, entry)

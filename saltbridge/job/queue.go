@@ -12,6 +12,9 @@ import (
 // held one of them, and for a slot.
 func (e *Engine) takeTurn(ctx context.Context, job *job, call *op.Call) (release func(), err error) {
 	r := job.snapshot()
+	if err := e.awaitPossibleTwins(ctx, r, call); err != nil {
+		return nil, err
+	}
 	var unlock func()
 	for {
 		if unlock, err = e.takeLocks(ctx, r, call); err != nil {

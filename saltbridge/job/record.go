@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-const recordFormat = 1
+// recordFormat 1 differs only in its fingerprint; see format1.go.
+const recordFormat = 2
 
 // record is what is stored of a job. It holds no argument but the name.
 type record struct {

@@ -109,7 +109,7 @@ func TestStoredFormats(t *testing.T) {
 	for id, text := range map[string]string{
 		"first": `{"format":1,"id":"first","function":"set","name":"a","fingerprint":"f","pid":1,"started":"2026-01-01T00:00:00Z",` +
 			`"deadline":"2026-01-01T00:01:00Z","finished":"2026-01-01T00:00:02Z","outcome":{"result":true,"changes":{"n":9007199254740993},"comment":"c","data":{}}}`,
-		"newer": `{"format":2,"id":"newer"}`,
+		"newer": `{"format":99,"id":"newer"}`,
 	} {
 		if err := os.WriteFile(p.store.path(finishedDir, id), []byte(text), 0o600); err != nil {
 			t.Fatal(err)

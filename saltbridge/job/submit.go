@@ -134,7 +134,7 @@ func (e *Engine) known(r record, request *op.Request) (*job, error) {
 	}
 	if job != nil {
 		existing := job.snapshot()
-		if existing.Fingerprint != r.Fingerprint {
+		if !r.isRequest(existing) {
 			return nil, op.Errorf(op.Conflict, "job %s exists with other arguments; use a new id", r.ID)
 		}
 		if !existing.Undone {
