@@ -24,6 +24,7 @@ type machine struct {
 
 func newMachine(version string) *machine {
 	m := &machine{host: &ops.Host{Version: version}}
+	m.host.NameOfJob = func(id string) (string, string) { return m.engine.NameOf(id) }
 	m.catalogue = ops.Catalogue(m.host)
 	m.catalogue.Add(job.Operations(func() *job.Engine { return m.engine })...)
 	return m

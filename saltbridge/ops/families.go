@@ -17,6 +17,7 @@ var families = []func(*Host) []*op.Operation{
 	// Containers.
 	containerOps,
 	conformanceOps,
+	onceOps,
 
 	// Kubernetes.
 	nodeOps,

@@ -20,6 +20,8 @@ type Host struct {
 	// Key is the state folder's secret, for fingerprints that are stored.
 	Key []byte
 	Log *slog.Logger
+	// NameOfJob looks a job up in the history.
+	NameOfJob func(id string) (function, name string)
 	// DaemonError is why the command line, running "doctor" itself, reached no daemon.
 	DaemonError error
 

@@ -1,72 +1,183 @@
 package ops
 
 import (
+	"context"
+	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
-	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
 )
 
-func (h *Host) containerOnce() container.Once {
-	return container.Once{Dir: filepath.Join(h.Config.StateDir, "once"), Key: h.Key}
+// OnceArgs is embedded by operations whose run can be skipped.
+type OnceArgs struct {
+	Once    bool    `arg:"once" help:"Skip the run if the last success under this name had the same arguments and image. A watch runs it again."`
+	OnceKey wordArg `arg:"once_key" help:"Skip the run if the last success under this name had this key, such as a schema's version, whatever else has changed. It implies once."`
 }
 
-// onceGuard lets an earlier success stand for a run, unless a watch has fired
-// since. It is nil for a call without the argument once.
-type onceGuard struct {
-	store          container.Once
-	call           *op.Call
-	function, name string
+func (a *OnceArgs) isOnce() bool { return a.Once || a.OnceKey != "" }
+
+// onceFunctions are the operations that embed OnceArgs.
+var onceFunctions = []string{"run_container", "run_conformance", "run_pod"}
+
+func onceLock(function, name string) string { return strings.TrimPrefix(function, "run_") + ":" + name }
+
+func (h *Host) onceStore() once.Store {
+	return once.Store{Dir: filepath.Join(h.Config.StateDir, "once"), Key: h.Key, NameOf: h.NameOfJob}
 }
 
-func (h *Host) onceGuard(call *op.Call, function, name string, once bool) *onceGuard {
-	if !once {
+// guard is nil for a call that runs every time.
+func (a *OnceArgs) guard(store once.Store, call *op.Call, function, name string) *once.Guard {
+	if !a.isOnce() {
 		return nil
 	}
-	return &onceGuard{store: h.containerOnce(), call: call, function: function, name: name}
-}
-
-// caller names the state. A run's own token would not do for a debt, since it
-// takes an engine or a registry to learn the image.
-func (g *onceGuard) caller() (string, error) {
-	return g.store.Token(g.function, g.name, g.call.StateID)
+	return &once.Guard{
+		Store: store, Job: call.JobID, Triggered: call.Triggered, DryRun: call.Test,
+		Run: once.Run{Function: function, Name: name, Key: string(a.OnceKey), StateID: call.StateID, RunID: call.RunID},
+	}
 }
 
 // noteTrigger is Spec.NoteTrigger.
-func (g *onceGuard) noteTrigger() error {
-	if g == nil {
+func noteTrigger(guard *once.Guard) error {
+	if guard == nil {
 		return nil
 	}
-	caller, err := g.caller()
-	if err != nil {
-		return err
-	}
-	return g.store.Owe(caller, g.call.JobID)
+	return guard.NoteTrigger()
 }
 
-// standing returns the success that makes the run needless, or nil.
-func (g *onceGuard) standing(token string) (*container.Success, error) {
-	caller, err := g.caller()
-	if err != nil || g.call.Triggered {
-		return nil, err
+// workOf returns the arguments that say what a run does, for its digest. The
+// rest say how its image is fetched and how it is stopped. The image counts by
+// its content, which the caller adds.
+func workOf(args any) map[string]any {
+	work := op.Canonical(args)
+	for _, name := range []string{
+		"name", "once", "once_key", "once_scope", "image", "repository", "pull", "platform", "via", "runtime",
+		"kubeconfig", "context", "stop_signal", "stop_timeout",
+	} {
+		delete(work, name)
 	}
-	if owed, err := g.store.Owed(caller); owed || err != nil {
-		return nil, err
-	}
-	return g.store.Lookup(token)
+	return work
 }
 
-// begin comes just before the run, which stays due until it has succeeded.
-func (g *onceGuard) begin(token string) error {
-	if g == nil {
-		return nil
+// describeStanding is the comment of a run that is skipped.
+func describeStanding(last *once.Record, byKey bool) string {
+	same := "these arguments and this image"
+	if byKey {
+		same = fmt.Sprintf("the key %q", last.Key)
 	}
-	caller, err := g.caller()
-	if err != nil {
-		return err
+	return fmt.Sprintf("Already succeeded with %s, as %s at %s.", same, last.Job, last.Finished.Format(time.RFC3339))
+}
+
+type listOnceArgs struct {
+	Name string `arg:"name" help:"List only the records under this name."`
+}
+
+type forgetOnceArgs struct {
+	Name     string `arg:"name,required" help:"The run's name."`
+	Function string `arg:"function" enum:"run_container=container_completed|run_conformance=conformance_passed|run_pod=pod_completed" help:"Whose record to forget. It is needed only when several functions have one under this name."`
+}
+
+func (a *forgetOnceArgs) functions() []string {
+	if a.Function != "" {
+		return []string{a.Function}
 	}
-	if err := g.store.Forget(token); err != nil {
-		return err
+	return onceFunctions
+}
+
+func onceOps(h *Host) []*op.Operation {
+	return []*op.Operation{
+		op.Declare(op.Spec[listOnceArgs]{
+			Info: op.Info{
+				Function: "list_once", Kind: op.Query, Timeout: time.Minute,
+				Help: "List the runs that `once` would skip.\n\n" +
+					"The data has `records`: the last success under each name, with its `function`, `job`, `finished`, `image` " +
+					"and `key`. One that is `due` runs again at the next call.",
+			},
+			Plan: func(_ context.Context, _ *op.Call, args *listOnceArgs) (*op.Plan, error) {
+				return &op.Plan{Result: listOnce(h.onceStore(), args.Name)}, nil
+			},
+		}),
+		op.Declare(op.Spec[forgetOnceArgs]{
+			Info: op.Info{
+				Function: "forget_once", Kind: op.Action, Timeout: time.Minute, Example: "migrate",
+				Help: "Forget a run's last success, so that its next call runs it again.\n\n" +
+					"It fails if there is no record under the name, and waits for a run of that name that is in progress.",
+			},
+			Locks: func(args *forgetOnceArgs) (locks []string) {
+				for _, function := range args.functions() {
+					locks = append(locks, onceLock(function, args.Name))
+				}
+				return locks
+			},
+			Plan: func(_ context.Context, _ *op.Call, args *forgetOnceArgs) (*op.Plan, error) {
+				return planForgetOnce(h.onceStore(), args)
+			},
+		}),
 	}
-	return g.store.Settle(caller)
+}
+
+// onceRow is a record as users see it.
+type onceRow struct {
+	Name     string    `json:"name"`
+	Function string    `json:"function"`
+	Scope    string    `json:"scope,omitempty"`
+	Key      string    `json:"key,omitempty"`
+	Image    string    `json:"image,omitempty"`
+	Job      string    `json:"job,omitempty"`
+	Finished time.Time `json:"finished,omitzero"`
+	Due      bool      `json:"due,omitempty"`
+}
+
+func onceRowOf(r once.Record) onceRow {
+	return onceRow{Name: r.Name, Function: r.Function, Scope: r.Scope, Key: r.Key, Image: r.Image, Job: r.Job, Finished: r.Finished, Due: r.Due}
+}
+
+func listOnce(store once.Store, name string) op.Result {
+	records, unreadable := store.List()
+	rows := []onceRow{}
+	for _, record := range records {
+		if name == "" || record.Name == name {
+			rows = append(rows, onceRowOf(record))
+		}
+	}
+	result := op.Result{Comment: fmt.Sprintf("Records: %d.", len(rows)), Data: map[string]any{"records": rows}}
+	for _, err := range unreadable {
+		result.Warnings = append(result.Warnings, err.Error())
+	}
+	return result
+}
+
+func planForgetOnce(store once.Store, args *forgetOnceArgs) (*op.Plan, error) {
+	var named, nameless []*once.Removal
+	for _, function := range args.functions() {
+		if removal := store.PlanRemoval(function, args.Name); len(removal.Records) > 0 {
+			named = append(named, removal)
+		} else if removal.Nameless {
+			nameless = append(nameless, removal)
+		}
+	}
+	change := op.Change{Old: "any success that was recorded without its name"}
+	switch {
+	case len(named) > 1:
+		return nil, op.Errorf(op.Conflict, "both %s and %s have a record named %q; choose one with function=", named[0].Function, named[1].Function, args.Name)
+	case len(named) == 1:
+		change.Old, nameless = onceRowOf(named[0].Records[len(named[0].Records)-1]), nil
+	case len(nameless) == 0:
+		return nil, op.Errorf(op.NotFound, "there is no record named %q; `saltbridge list_once` lists them", args.Name)
+	}
+	changes := map[string]any{args.Name: change}
+	return &op.Plan{
+		Result: op.Result{Changes: changes, Comment: fmt.Sprintf("Would forget %s.", args.Name)},
+		Apply: func(context.Context) (op.Result, error) {
+			for _, removal := range slices.Concat(named, nameless) {
+				if err := removal.Apply(); err != nil {
+					return op.Result{}, err
+				}
+			}
+			return op.Result{Changes: changes, Comment: fmt.Sprintf("Forgot %s; its next call runs it.", args.Name)}, nil
+		},
+	}, nil
 }

@@ -1143,6 +1143,52 @@ def extract(
     return _call("extract", ["image"], declared, dict(kwargs, test=test, bg=bg))
 
 
+def forget_once(
+    name: Any = None,
+    function: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Forget a run's last success, so that its next call runs it again.
+
+    It fails if there is no record under the name, and waits for a run of that name that is
+    in progress.
+
+    Arguments:
+
+    name (text, required)
+        The run's name.
+
+    function (one of run_container, run_conformance, run_pod)
+        Whose record to forget. It is needed only when several functions have one under this
+        name.
+
+    timeout (duration, default 1m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.forget_once migrate
+    """
+    declared = {
+        "name": name,
+        "function": function,
+        "timeout": timeout,
+    }
+    return _call("forget_once", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def install_hook(
     name: Any = None,
     force: Any = None,
@@ -1576,6 +1622,46 @@ def list_nodes(
         "timeout": timeout,
     }
     return _call("list_nodes", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def list_once(
+    name: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    List the runs that `once` would skip.
+
+    The data has `records`: the last success under each name, with its `function`, `job`,
+    `finished`, `image` and `key`. One that is `due` runs again at the next call.
+
+    Arguments:
+
+    name (text)
+        List only the records under this name.
+
+    timeout (duration, default 1m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.list_once
+    """
+    declared = {
+        "name": name,
+        "timeout": timeout,
+    }
+    return _call("list_once", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def node_status(
