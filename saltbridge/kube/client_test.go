@@ -115,7 +115,7 @@ func TestAnOutageIsNamedWhenTheContextEnds(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	client.OnOutage = func(error) { cancel() }
 	_, err := client.Node(ctx, "n")
-	wantError(t, err, "context canceled; the API server's last answer: the server is currently unable")
+	wantError(t, err, "cannot read node n: the API server's last answer: the server is currently unable")
 }
 
 func TestAwaitListsAfreshWhenTheWatchExpires(t *testing.T) {

@@ -86,10 +86,7 @@ func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, p
 	if err == nil {
 		return d.report, nil
 	}
-	if len(d.report.Left) > 0 {
-		err = fmt.Errorf("%w; still there: %s", err, strings.Join(d.report.Left, "; "))
-	}
-	return d.report, fmt.Errorf("cannot drain node %s: %w", node, err)
+	return d.report, fmt.Errorf("cannot drain node %s: %w", node, withRemainder(err, "still there", d.report.Left))
 }
 
 // watchCordon gives up quietly for a user who may not list nodes, whose drain

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -64,11 +65,33 @@ func pause(ctx context.Context, interval time.Duration) bool {
 	}
 }
 
+// cutShort is the end of a context, in words that say what had not happened.
+type cutShort struct {
+	cause   error
+	missing string
+}
+
+func (e cutShort) Error() string { return e.missing }
+func (e cutShort) Unwrap() error { return e.cause }
+
 func endedDuring(ctx context.Context, outage error) error {
 	if outage == nil {
-		return ctx.Err()
+		return cutShort{ctx.Err(), "no answer had come from the API server"}
 	}
-	return fmt.Errorf("%w; the API server's last answer: %s", ctx.Err(), outage.Error())
+	return cutShort{ctx.Err(), "the API server's last answer: " + outage.Error()}
+}
+
+// withRemainder adds to the error that ended a wait what was still awaited,
+// which takes the place of a context's own words.
+func withRemainder(err error, heading string, remainder []string) error {
+	if len(remainder) == 0 {
+		return err
+	}
+	text := heading + ": " + strings.Join(remainder, "; ")
+	if errors.Unwrap(err) == nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)) {
+		return cutShort{err, text}
+	}
+	return fmt.Errorf("%w; %s", err, text)
 }
 
 // isOutage tells the errors that a restart of the API server explains.

@@ -42,8 +42,9 @@ func drainOp(h *Host) *op.Operation {
 
 Evictions respect disruption budgets, and the switches are those of kubectl
 drain. If a pod needs a switch that is not set, nothing is changed. At the
-deadline the call fails, names each pod that is left and why, and leaves the
-node cordoned. A dry run lists the pods that would be evicted.`,
+deadline the call fails, and names each pod that is left and why. A drain that
+fails leaves the node cordoned, and says how to undo that. A dry run lists the
+pods that would be evicted.`,
 			Example:      "worker-1 ignore_daemonsets=true timeout=15m",
 			StateExample: "worker-1:\n  saltbridge.node_drained:\n    - ignore_daemonsets: true\n    - delete_emptydir_data: true\n    - timeout: 15m\n",
 		},
@@ -67,10 +68,10 @@ func (h *Host) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*
 		return nil, err
 	}
 	survey, err := client.SurveyDrain(ctx, node.Name, args.options())
-	if err != nil {
-		return nil, kubeError(err)
-	}
 	plan := &op.Plan{Result: nodeResult(node)}
+	if err != nil {
+		return plan, stillCordoned(kubeError(err), node, args.Owner, args.KubeArgs)
+	}
 	if !node.Cordoned {
 		plan.Changes = cordonChange(true)
 	}
@@ -87,13 +88,13 @@ func (h *Host) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*
 		}
 		facts.Deadline, _ = ctx.Deadline()
 		if err := call.Record(facts); err != nil {
-			return op.Result{}, err
+			return nodeResult(node), stillCordoned(err, node, args.Owner, args.KubeArgs)
 		}
 		result, err := applyCordon(ctx, client, node, args.Owner)
-		if err != nil {
-			return result, err
+		if err == nil {
+			result, err = facts.evict(ctx, call, client, result, nil)
 		}
-		return facts.evict(ctx, call, client, result, nil)
+		return facts.failed(ctx, client, args.KubeArgs, result, err)
 	}
 	return plan, nil
 }

@@ -45,24 +45,33 @@ func (h *Host) recoverDrain(ctx context.Context, call *op.Call, recorded op.Fact
 	if err := recorded.Decode(&facts); err != nil {
 		return op.Result{}, err
 	}
-	client, node, err := h.readNode(ctx, call, NodeArgs{Node: facts.Node, KubeArgs: KubeArgs(facts.Target)})
-	if err != nil {
+	cluster := KubeArgs(facts.Target)
+	client, node, err := h.readNode(ctx, call, NodeArgs{Node: facts.Node, KubeArgs: cluster})
+	switch {
+	case errors.Is(err, kube.ErrUnknownNode):
 		return op.Result{}, err
-	}
-	if !node.Cordoned {
+	case err != nil:
+		return op.Result{}, facts.mayStillBeCordoned(err, cluster)
+	case !node.Cordoned:
 		return op.Result{}, op.ErrUndone
 	}
+	result, err := facts.resume(ctx, call, client, node)
+	return facts.failed(ctx, client, cluster, result, err)
+}
+
+// resume goes on with an interrupted drain, whose node is still cordoned.
+func (f drainFacts) resume(ctx context.Context, call *op.Call, client *kube.Client, node kube.Node) (op.Result, error) {
 	result := nodeResult(node)
-	if facts.Cordons && node.CordonOwner == facts.Owner {
+	if f.Cordons && node.CordonOwner == f.Owner {
 		result.Changes = cordonChange(true)
 	}
-	survey, err := client.SurveyDrain(ctx, node.Name, facts.Options)
+	survey, err := client.SurveyDrain(ctx, node.Name, f.Options)
 	if err != nil && !errors.Is(err, kube.ErrUndrainable) {
 		return result, kubeError(err)
 	}
-	earlier := slices.DeleteFunc(facts.Evict, func(pod string) bool { return slices.Contains(survey.Evict, pod) })
+	earlier := slices.DeleteFunc(f.Evict, func(pod string) bool { return slices.Contains(survey.Evict, pod) })
 	// A daemon that was down for days must not evict what has come since.
-	if err == nil && len(survey.Evict) > 0 && time.Now().After(facts.Deadline) {
+	if err == nil && len(survey.Evict) > 0 && time.Now().After(f.Deadline) {
 		err = op.Errorf(op.Timeout, "cannot drain node %s: its time ran out while the job was interrupted; still there: %s",
 			node.Name, strings.Join(slices.Concat(survey.Evict, survey.Terminating), ", "))
 	}
@@ -73,7 +82,7 @@ func (h *Host) recoverDrain(ctx context.Context, call *op.Call, recorded op.Fact
 	if len(survey.Evict) > 0 {
 		call.KeepDeadline()
 	}
-	return facts.evict(ctx, call, client, result, earlier)
+	return f.evict(ctx, call, client, result, earlier)
 }
 
 func addDrainedPods(result *op.Result, evicted []string, staying map[string]string) {

@@ -87,8 +87,9 @@ keeps its owner.`,
 				Function: "uncordon", State: "node_uncordoned", Kind: op.State, Timeout: 2 * time.Minute,
 				Help: `Lift the cordon that the same owner put on a node.
 
-Anyone else's cordon stays unless forced. The call then succeeds with a warning
-and no changes, so that an upgrade leaves such a node as it found it.`,
+Anyone else's cordon stays unless forced. The function then fails, since the
+node takes no pods. The state, which asks that its owner has no cordon there,
+succeeds with a warning, so that an upgrade leaves such a node as it found it.`,
 				Example:      "worker-1 owner=disk-swap",
 				StateExample: "worker-1:\n  saltbridge.node_uncordoned:\n    - owner: disk-swap\n",
 			},
@@ -123,13 +124,17 @@ func nodeData(node kube.Node) map[string]any {
 }
 
 func describeCordon(node kube.Node) string {
-	switch {
-	case !node.Cordoned:
+	if !node.Cordoned {
 		return "not cordoned"
-	case node.CordonOwner == "":
-		return "cordoned by someone other than saltbridge"
 	}
-	return fmt.Sprintf("cordoned for the owner %q", node.CordonOwner)
+	return "cordoned " + cordonOwnership(node)
+}
+
+func cordonOwnership(node kube.Node) string {
+	if node.CordonOwner == "" {
+		return "by someone other than saltbridge"
+	}
+	return fmt.Sprintf("for the owner %q", node.CordonOwner)
 }
 
 func cordonChange(cordoned bool) map[string]any {
@@ -207,7 +212,8 @@ func (h *Host) planUncordon(ctx context.Context, call *op.Call, args *uncordonAr
 		return nil, err
 	}
 	if !node.MayUncordon(args.Owner, args.Force) {
-		return &op.Plan{Result: uncordonResult(node, args.Owner)}, nil
+		result, err := uncordonResult(call, node, args.Owner)
+		return &op.Plan{Result: result}, err
 	}
 	return &op.Plan{
 		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned.", node.Name), Data: nodeData(node)},
@@ -217,19 +223,25 @@ func (h *Host) planUncordon(ctx context.Context, call *op.Call, args *uncordonAr
 			if err != nil {
 				return op.Result{}, kubeError(err)
 			}
-			result := uncordonResult(after, args.Owner)
+			result, err := uncordonResult(call, after, args.Owner)
 			if !after.Cordoned {
 				result.Changes = cordonChange(false)
 			}
-			return result, nil
+			return result, err
 		},
 	}, nil
 }
 
-func uncordonResult(node kube.Node, owner string) op.Result {
+// uncordonResult makes someone else's cordon a function's failure, and a state's warning.
+func uncordonResult(call *op.Call, node kube.Node, owner string) (op.Result, error) {
 	result := nodeResult(node)
-	if node.Cordoned {
-		result.Warnings = []string{fmt.Sprintf("Node %s stays cordoned: the cordon does not belong to the owner %q; force lifts it", node.Name, owner)}
+	if !node.Cordoned {
+		return result, nil
 	}
-	return result
+	cause := fmt.Sprintf("stays cordoned %s: the cordon does not belong to the owner %q; force lifts it", cordonOwnership(node), owner)
+	if call.StateID == "" {
+		return result, op.Errorf(op.Refused, "node %s %s", node.Name, cause)
+	}
+	result.Warnings = []string{fmt.Sprintf("Node %s %s", node.Name, cause)}
+	return result, nil
 }

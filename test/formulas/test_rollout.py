@@ -70,7 +70,8 @@ def test_a_failure_stops_after_its_wave_and_the_next_run_carries_on(site):
 def test_a_node_left_cordoned_goes_first_and_an_administrators_cordon_stays(site):
     site.minions.cordons = {"cmp3": "kube_upgrade", "cmp1": None}
     assert site.upgrade(test=True)["changes"]["cmp1"]["steps"][-1] == "leave its cordon"
-    site.upgrade()
+    result = site.upgrade()
+    assert result["result"] is True and "node cmp1 stays cordoned" in result["warnings"]
     # The add-ons may need the node that is out of service.
     assert site.did("drain cmp", "wait_rollout") == [
         *("ctl1 drain cmp3", "ctl1 wait_rollout", "ctl1 drain cmp1", "ctl1 drain cmp2")

@@ -43,9 +43,13 @@ def test_an_administrators_cordon_stays_unless_forced(bare, before):
     bare.server.kubectl("cordon", node)
 
     for fun in "cordon", "drain", "uncordon":
-        result = bare.daemon.ok(fun, node)
+        result = bare.daemon.ok(fun, node, envelope={"state": node})
         assert (result.changes, result.data["cordon_owner"]) == ({}, None)
     assert "force lifts it" in result.warnings[0]
+    for test in True, False:
+        refused = bare.daemon.call("uncordon", node, test=test)
+        assert (refused.result, refused.code, refused.changes) == (False, "refused", {})
+        assert refused.data["unschedulable"] and "force lifts it" in refused.comment
     assert cordoned(bare.server, node)
 
     assert bare.daemon.ok("uncordon", node, force=True).changes
@@ -63,7 +67,8 @@ def test_a_cordon_is_known_after_a_restart_and_on_other_minions(bare, short_tmp)
     assert bare.daemon.ok("uncordon", node, owner="upgrade", test=True).changes
 
     assert bare.daemon.ok("cordon", node, owner="repair").data["cordon_owner"] == "upgrade"
-    assert bare.daemon.ok("uncordon", node, owner="repair").changes == {}
+    script = bare.daemon.cli("uncordon", node, "owner=repair")
+    assert script.returncode == 1 and 'for the owner "upgrade"' in script.stdout + script.stderr
     with Daemon(short_tmp / "other", prefix=bare.server.netns.prefix) as other:
         assert other.ok("uncordon", node, owner="upgrade", kubeconfig=bare.server.kubeconfig).changes
     assert not cordoned(bare.server, node)

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 
 import pytest
 
@@ -21,6 +22,13 @@ def user_who_may(space, folder, verbs):
     user = space.server.write_kubeconfig(folder / "user", {"token": space.server.token, "as": space.name})
     wait_until(lambda: space.daemon.call("node_status", "absent", kubeconfig=user).code == "not_found")
     return user
+
+
+def undo_command(result):
+    """Returns the words after saltbridge, in the command that a failed drain gives."""
+    assert result.result is False and "still cordoned" in result.comment, result
+    assert "context deadline" not in result.comment and "context canceled" not in result.comment, result
+    return shlex.split(re.search("`saltbridge (.*)`", result.comment)[1])
 
 
 def test_a_drain_blocks_until_a_slow_pod_is_gone(live, worker, gate):
@@ -149,6 +157,27 @@ def test_disable_eviction_bypasses_a_budget(bare):
     assert bare.daemon.ok("drain", node, grace_period=0, disable_eviction=True).changes == {"evicted": [pod]}
 
 
+def test_each_failed_drain_says_how_to_undo_its_cordon(bare):
+    node, owner = bare.bare_node(), "disk swap"
+    bare.place_pod("slow", node)
+    drain = bare.daemon.begin("drain", node, owner=owner)
+    drain.wait_for_progress("terminating")
+    bare.daemon.ok("cancel", drain.id)
+    failures = [drain.result(), bare.daemon.call("drain", node, owner=owner, timeout=2)]
+    bare.place_pod("lone", node, None)
+    failures.append(bare.daemon.call("drain", node, owner="another"))
+    assert [failure.code for failure in failures] == ["canceled", "timeout", "refused"]
+    for failure in failures:
+        assert undo_command(failure) == ["uncordon", node, f"owner={owner}"]
+        assert failure.data["unschedulable"] is True
+
+    assert bare.daemon.cli(*undo_command(failures[-1])).returncode == 0
+    assert not cordoned(bare.server, node)
+    assert "cordoned" not in bare.daemon.call("drain", node).comment
+    set_cordon(bare.server, node, True)
+    assert undo_command(bare.daemon.call("drain", node)) == ["uncordon", node, "force=true"]
+
+
 def test_a_dead_nodes_pod_can_be_given_up_on(bare):
     node = bare.bare_node()
     pod = bare.place_pod("stuck", node)
@@ -192,6 +221,7 @@ def test_a_drain_evicts_nothing_once_the_cordon_is_lifted(bare, short_tmp, may_w
         bare.place_pod("scheduled", node)
     result = drain.result(timeout=60)
     assert result.result is False and "someone uncordoned it" in result.comment
+    assert "still cordoned" not in result.comment and result.data["unschedulable"] is False
     assert (result.changes["evicted"], bare.terminating()) == ([first], {"first"})
 
 
@@ -226,8 +256,12 @@ def test_a_drain_is_not_taken_up_again_when_it_is_no_longer_wanted(bare, meanwhi
     drain.close()
     bare.place_pod("later", node)
     bare.daemon.start()
-    assert bare.daemon.call("wait", drain.id).code == ("timeout" if meanwhile == "expired" else "interrupted")
+    result = bare.daemon.call("wait", drain.id)
+    assert result.code == ("timeout" if meanwhile == "expired" else "interrupted")
     assert bare.terminating() == {"first"}
+    if meanwhile == "expired":
+        assert bare.daemon.cli(*undo_command(result)).returncode == 0
+    assert not cordoned(bare.server, node)
 
 
 def test_waits_outlast_restarts_of_the_api_server_and_the_daemon(bare):
@@ -263,3 +297,4 @@ def test_a_user_who_may_not_evict_is_told_so(bare, short_tmp):
     result = bare.daemon.call("drain", node, kubeconfig=reader)
     assert (result.code, result.changes) == ("denied", {}), json.dumps(result)
     assert f"cannot evict {pod}" in result.comment
+    assert undo_command(result) == ["uncordon", node, "force=true", f"kubeconfig={reader}"]

@@ -8,8 +8,8 @@ MINIONS = ["ctl1", "ctl2", "cmp1", "cmp2", "cmp3"]
 class Minions:
     """`calls` lists (minion, what) in order. A pair in `failing` fails once."""
 
-    def __init__(self, error, saved):
-        self.error, self._saved = error, saved
+    def __init__(self, error, refusal, saved):
+        self.error, self._refusal, self._saved = error, refusal, saved
         self.calls, self.failing, self.installed = [], set(), set()
         self.server, self.kubelets = "v1.33.4", dict.fromkeys(MINIONS, "v1.33.4")
         self.cordons, self.busy, self.phase = {}, set(), "not started"
@@ -93,8 +93,9 @@ class Minions:
             self.cordons.setdefault(name, owner)
 
     def _uncordon(self, _, name, owner):
-        if self.cordons.get(name) == owner:
-            del self.cordons[name]
+        if self.cordons.get(name, owner) != owner:
+            raise self._refusal({"code": "refused", "comment": f"node {name} stays cordoned"})
+        self.cordons.pop(name, None)
 
     def _restart_kubelet(self, minion, version, **_):
         self.kubelets[minion] = "v" + (version or self.kubelets[minion]).lstrip("v")
@@ -128,7 +129,7 @@ class Site:
         self._opts = {"pillar_roots": {"base": [folder]}, "cachedir": folder}
         self.path = folder / "kube_upgrade_saved.sls"
         self.path.touch()
-        self.minions = Minions(self._error, self.path)
+        self.minions = Minions(self._error, self._package.fleet.RefusalError, self.path)
 
     def open_saved(self):
         return self._package.saved.SavedOverrides(None, self._opts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .cluster import NODE_JOURNAL, OWNER, Cluster, Node
+from .fleet import RefusalError
 from .report import UpgradeError
 from .settings import DEFAULT_INSTALL, INSTALLING_SLOTS
 
@@ -62,7 +63,13 @@ def _uncordons(cluster: Cluster, node: Node) -> bool:
 def _operate(cluster: Cluster, node: Node, function: str, **args: Any) -> None:
     with cluster.report.step(node.minion, function) as changes:
         args = {**cluster.settings.cluster, **args, "name": node.name, "owner": OWNER}
-        answer = cluster.fleet.call(cluster.operator_of(node), f"saltbridge.{function}", **args)
+        try:
+            answer = cluster.fleet.call(cluster.operator_of(node), f"saltbridge.{function}", **args)
+        except RefusalError as error:
+            if (function, error.code) != ("uncordon", "refused"):
+                raise
+            # The cordon is someone else's, so the node is left as it was found.
+            answer = {"changes": {}, "warnings": [str(error)]}
         changes.update(answer["changes"])
         cluster.report.warnings += answer.get("warnings", [])
 
