@@ -14,6 +14,8 @@ import (
 	"sync"
 
 	"github.com/go-logr/logr"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -150,4 +152,16 @@ func (c *Client) ServerVersion(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("cannot read the API server's version: %w", err)
 	}
 	return info.GitVersion, nil
+}
+
+// May asks once whether the user may do something to every object of a resource.
+func (c *Client) May(ctx context.Context, verb, resource, subresource string) (bool, error) {
+	question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Resource: resource, Subresource: subresource},
+	}}
+	answer, err := c.API.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
+	if err != nil && ctx.Err() != nil {
+		return false, endedDuring(ctx, nil)
+	}
+	return err == nil && answer.Status.Allowed, err
 }

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-	authorizationv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
@@ -123,18 +121,22 @@ func (h *Host) examineKubeconfig(ctx context.Context) finding {
 	if err != nil {
 		return findingProblem(err, set)
 	}
-	// Anyone may ask for the server's version; this takes a login.
-	question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "create", Resource: "pods", Subresource: "eviction"},
-	}}
-	answer, err := client.API.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
+	// Anyone may ask for the server's version; these questions take a login.
+	evicts, err := client.May(ctx, "create", "pods", "eviction")
+	var readsAllNodes bool
+	if err == nil {
+		readsAllNodes, err = client.May(ctx, "get", "nodes", "")
+	}
+	server := client.Config.Host
 	switch {
 	case op.CodeOf(kubeError(err)) == op.Denied:
-		return findingProblem(fmt.Sprintf("%s refuses the login in %s: %v", client.Config.Host, client.Kubeconfig, err), "renew its credentials, or %s", set)
+		return findingProblem(fmt.Sprintf("%s refuses the login in %s: %v", server, client.Kubeconfig, err), "renew its credentials, or %s", set)
 	case err != nil:
 		return findingProblem(fmt.Sprintf("cannot reach the server in %s: %v", client.Kubeconfig, err), "check that the API server runs, or %s", set)
-	case !answer.Status.Allowed:
-		return findingOK("%s logs in at %s, and may not drain nodes", client.Kubeconfig, client.Config.Host)
+	case !evicts:
+		return findingOK("%s logs in at %s, and may not drain nodes", client.Kubeconfig, server)
+	case !readsAllNodes:
+		return findingOK("%s logs in at %s, and may not drain every node; a kubelet may drain its own", client.Kubeconfig, server)
 	}
-	return findingOK("%s logs in at %s", client.Kubeconfig, client.Config.Host)
+	return findingOK("%s logs in at %s", client.Kubeconfig, server)
 }

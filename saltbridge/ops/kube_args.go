@@ -35,6 +35,9 @@ func kubeError(err error) error {
 	switch {
 	case apierrors.IsNotFound(err), errors.Is(err, kube.ErrNoKubeconfig):
 		code = op.NotFound
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), `User "system:node:`):
+		return op.Errorf(op.Denied, "%w. This kubeconfig is a kubelet's, which is good only for its own node; "+
+			"give another with the argument kubeconfig, or make the call on a control node", err)
 	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
 		code = op.Denied
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
