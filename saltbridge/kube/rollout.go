@@ -1,154 +1,199 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/api/equality"
 )
 
-// ErrNoWorkload says that a workload does not exist, or that none matches.
-var ErrNoWorkload = errors.New("found no")
+// ErrNoWorkload says that a namespace has no workload, and that none has come.
+var ErrNoWorkload = errors.New("found no Deployment, DaemonSet or StatefulSet")
 
-// Rollouts selects workloads in one namespace: the named ones, or without
-// names all that match the label selector.
+// Rollouts says what to wait for in one namespace: the named workloads, or
+// without names all that match the label selector.
 type Rollouts struct {
 	Namespace string
 	Workloads []Workload
 	Selector  string
+	// NameMayBeLabel says that the one name in Workloads may be no workload's.
+	// If none of that name comes within ChangeTimeout, all are awaited.
+	NameMayBeLabel bool
+	// Image, if set, is what each workload must run.
+	Image Image
+	// ExpectChange says that a change may be on its way to the API server.
+	ExpectChange bool
+	// ChangeTimeout is how long a change that may never come is waited for.
+	ChangeTimeout time.Duration
 }
 
-// rolloutWatch is one list and watch.
-type rolloutWatch struct {
-	// Workload has no name when all of a kind are watched.
-	Workload
-	listed   bool
-	statuses []RolloutStatus
+// RolloutReport is the state of a wait.
+type RolloutReport struct {
+	Statuses []RolloutStatus
+	// Pending says what is still awaited. The wait is over when it is empty.
+	Pending []string
+	// Absent is the part of Pending that does not exist.
+	Absent []string
+	// WholeNamespace says that the statuses are those of all its workloads.
+	WholeNamespace bool
+	// Unchanged lists the workloads for which an expected change did not come.
+	Unchanged []string
 }
 
-// AwaitRollouts calls enough with the status of all the workloads, at once and
-// after each change, until it returns true. It returns the last statuses. It
-// fails early when there is no workload, or when one is stuck.
-func (c *Client) AwaitRollouts(ctx context.Context, which Rollouts, enough func([]RolloutStatus) bool) ([]RolloutStatus, error) {
-	watches := which.watches()
-	running, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	var (
-		mu       sync.Mutex
-		workers  sync.WaitGroup
-		statuses []RolloutStatus
-		failure  error
-	)
-	for _, watch := range watches {
-		workers.Go(func() {
-			err := c.watchRollouts(running, which, watch.Workload, func(seen []RolloutStatus) {
-				mu.Lock()
-				defer mu.Unlock()
-				watch.listed, watch.statuses = true, seen
-				if running.Err() != nil || slices.ContainsFunc(watches, func(w *rolloutWatch) bool { return !w.listed }) {
-					return
-				}
-				var err error
-				if statuses, err = which.gather(watches); err == nil && enough(statuses) {
-					err = errFinished
-				}
-				if err != nil {
-					failure = err
-					end(err)
-				}
-			})
-			mu.Lock()
-			defer mu.Unlock()
-			if failure == nil {
-				failure = err
-				end(err)
-			}
-		})
-	}
-	workers.Wait()
-	if errors.Is(failure, errFinished) {
-		return statuses, nil
-	}
-	if unfinished := Unfinished(statuses); len(unfinished) > 0 && ctx.Err() != nil {
-		failure = fmt.Errorf("%w; unfinished: %s", failure, strings.Join(unfinished, "; "))
-	}
-	return statuses, fmt.Errorf("cannot see the rollout finish in namespace %s: %w", which.Namespace, failure)
+// RolloutWait is one wait. Its clocks start at its first look at the workloads.
+type RolloutWait struct {
+	client *Client
+	which  Rollouts
+
+	// original is nil until the first look, and then has each spec as it was.
+	original map[Workload]any
+	// changesDue is when ChangeTimeout runs out.
+	changesDue time.Time
+	stalls     stalls
 }
 
-// Unfinished names each workload that has not rolled out, with what is missing.
-func Unfinished(statuses []RolloutStatus) []string {
-	var unfinished []string
-	for _, status := range statuses {
-		if status.Missing != "" {
-			unfinished = append(unfinished, fmt.Sprintf("%s (%s)", status.Workload, status.Missing))
+// NewRolloutWait sends no request.
+func (c *Client) NewRolloutWait(which Rollouts) *RolloutWait {
+	return &RolloutWait{client: c, which: which}
+}
+
+// Survey reports how things stand, and does not wait.
+func (w *RolloutWait) Survey(ctx context.Context) (RolloutReport, error) {
+	return w.follow(ctx, func(RolloutReport) bool { return true })
+}
+
+// Await returns when all the workloads have rolled out, or one is stuck. With
+// an error it still reports what it saw last.
+func (w *RolloutWait) Await(ctx context.Context, progress func(RolloutReport)) (RolloutReport, error) {
+	return w.follow(ctx, func(report RolloutReport) bool {
+		if len(report.Pending) > 0 {
+			progress(report)
 		}
-	}
-	return unfinished
-}
-
-func (r Rollouts) watches() []*rolloutWatch {
-	workloads := r.Workloads
-	if len(workloads) == 0 {
-		workloads = []Workload{{Kind: kindDaemonSet}, {Kind: kindDeployment}, {Kind: kindStatefulSet}}
-	}
-	watches := make([]*rolloutWatch, len(workloads))
-	for i, workload := range workloads {
-		watches[i] = &rolloutWatch{Workload: workload}
-	}
-	return watches
-}
-
-func (r Rollouts) gather(watches []*rolloutWatch) ([]RolloutStatus, error) {
-	var statuses []RolloutStatus
-	for _, watch := range watches {
-		if watch.Name != "" && len(watch.statuses) == 0 {
-			return nil, fmt.Errorf("%w %s", ErrNoWorkload, watch.Workload)
-		}
-		statuses = append(statuses, watch.statuses...)
-	}
-	for _, status := range statuses {
-		if status.stuck {
-			return statuses, fmt.Errorf("%s (%s): %w", status.Workload, status.Missing, ErrRolloutStuck)
-		}
-	}
-	switch {
-	case len(statuses) > 0:
-		return statuses, nil
-	case r.Selector != "":
-		return nil, fmt.Errorf("%w Deployment, DaemonSet or StatefulSet with the labels %q", ErrNoWorkload, r.Selector)
-	}
-	return nil, fmt.Errorf("%w Deployment, DaemonSet or StatefulSet", ErrNoWorkload)
-}
-
-func (c *Client) watchRollouts(ctx context.Context, which Rollouts, workload Workload, see func([]RolloutStatus)) error {
-	match := metav1.ListOptions{LabelSelector: which.Selector}
-	if workload.Name != "" {
-		match = byName(workload.Name)
-	}
-	switch apps := c.API.AppsV1(); workload.Kind {
-	case kindDaemonSet:
-		return watchStatuses(ctx, c, apps.DaemonSets(which.Namespace), match, daemonSetStatus, see)
-	case kindDeployment:
-		return watchStatuses(ctx, c, apps.Deployments(which.Namespace), match, deploymentStatus, see)
-	default:
-		return watchStatuses(ctx, c, apps.StatefulSets(which.Namespace), match, statefulSetStatus, see)
-	}
-}
-
-func watchStatuses[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource watchable[L], match metav1.ListOptions,
-	statusOf func(T) RolloutStatus, see func([]RolloutStatus),
-) error {
-	return await(ctx, c, resource, match, func(objects []T) (bool, error) {
-		statuses := make([]RolloutStatus, len(objects))
-		for i, object := range objects {
-			statuses[i] = statusOf(object)
-		}
-		see(statuses)
-		return false, nil
+		return len(report.Pending) == 0
 	})
+}
+
+func (w *RolloutWait) follow(ctx context.Context, enough func(RolloutReport) bool) (report RolloutReport, err error) {
+	watch := w.client.watchWorkloads(ctx, w.which.Namespace, w.which.Selector, w.which.sources())
+	defer watch.stop()
+	// Besides a change, the end of a wait for one or of a stall may decide.
+	clock := time.NewTicker(retryInterval)
+	defer clock.Stop()
+	for err == nil {
+		select {
+		case err = <-watch.failed:
+			err = withRemainder(err, "unfinished", report.Pending)
+			continue
+		case <-watch.changed:
+		case <-clock.C:
+		}
+		seen, complete := watch.latest()
+		if !complete {
+			continue
+		}
+		if report, err = w.judge(ctx, seen, time.Now()); err == nil && enough(report) {
+			return report, nil
+		}
+	}
+	return report, fmt.Errorf("cannot see the rollout finish in namespace %s: %w", w.which.Namespace, err)
+}
+
+// sources lists the watches that the wait needs.
+func (r Rollouts) sources() []Workload {
+	named := r.Workloads
+	if len(named) == 0 || r.NameMayBeLabel {
+		named = []Workload{{}}
+	}
+	var sources []Workload
+	for _, workload := range named {
+		for _, kind := range workloadKinds {
+			source := Workload{Kind: kind, Name: workload.Name}
+			if cmp.Or(workload.Kind, kind) == kind && !slices.Contains(sources, source) {
+				sources = append(sources, source)
+			}
+		}
+	}
+	return sources
+}
+
+func (w *RolloutWait) judge(ctx context.Context, seen []RolloutStatus, now time.Time) (RolloutReport, error) {
+	if w.original == nil {
+		w.begin(ctx, seen, now)
+	}
+	changesMayCome := now.Before(w.changesDue)
+	report := w.which.choose(seen, changesMayCome)
+	if report.WholeNamespace && len(report.Statuses) == 0 && !changesMayCome {
+		return report, ErrNoWorkload
+	}
+	report.Pending = slices.Clone(report.Absent)
+	var stuck error
+	for i := range report.Statuses {
+		status := &report.Statuses[i]
+		unchanged := w.which.ExpectChange && equality.Semantic.DeepEqual(w.original[status.Workload], status.spec)
+		switch {
+		case !w.which.Image.isAmong(status.images):
+			status.Missing = fmt.Sprintf("it has the image %s, not %s", strings.Join(status.images, " and "), w.which.Image)
+			status.stalled = nil
+		case unchanged && changesMayCome:
+			status.Missing = "a watch has fired, and no new generation has come yet"
+			status.stalled = nil
+		case unchanged:
+			report.Unchanged = append(report.Unchanged, status.String())
+		}
+		if w.stalls.isFinal(ctx, w.client, *status, now) {
+			stuck = fmt.Errorf("%s (%s): %w", status.Workload, status.Missing, ErrRolloutStuck)
+		} else if status.stalled != nil {
+			status.Missing += "; its controller says that " + ErrRolloutStuck.Error()
+		}
+		if status.Missing != "" {
+			report.Pending = append(report.Pending, fmt.Sprintf("%s (%s)", status.Workload, status.Missing))
+		}
+	}
+	return report, stuck
+}
+
+func (w *RolloutWait) begin(ctx context.Context, seen []RolloutStatus, now time.Time) {
+	w.original, w.stalls = map[Workload]any{}, stalls{}
+	for _, status := range seen {
+		w.original[status.Workload] = status.spec
+	}
+	// A change that never comes must not make the call time out.
+	timeout := w.which.ChangeTimeout
+	if deadline, limited := ctx.Deadline(); limited {
+		timeout = min(timeout, deadline.Sub(now)/2)
+	}
+	w.changesDue = now.Add(timeout)
+}
+
+// choose picks the workloads that are meant, and names those that are absent.
+func (r Rollouts) choose(seen []RolloutStatus, changesMayCome bool) RolloutReport {
+	var report RolloutReport
+	for _, named := range r.Workloads {
+		if !slices.ContainsFunc(seen, func(status RolloutStatus) bool { return named.means(status.Workload) }) {
+			report.Absent = append(report.Absent, named.describe()+" (it does not exist)")
+		}
+	}
+	isLabel := r.NameMayBeLabel && len(report.Absent) > 0 && !changesMayCome
+	if len(r.Workloads) > 0 && !isLabel {
+		for _, status := range seen {
+			if slices.ContainsFunc(r.Workloads, func(named Workload) bool { return named.means(status.Workload) }) {
+				report.Statuses = append(report.Statuses, status)
+			}
+		}
+		return report
+	}
+	report = RolloutReport{Statuses: seen, WholeNamespace: r.Selector == ""}
+	switch {
+	case len(seen) > 0:
+	case r.Selector != "":
+		report.Absent = []string{fmt.Sprintf("a workload with the labels %q (none exists)", r.Selector)}
+	default:
+		report.Absent = []string{"any workload (none exists)"}
+	}
+	return report
 }

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -10,9 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// ErrRolloutStuck says that a Deployment has passed its progress deadline.
-var ErrRolloutStuck = errors.New("it has exceeded its progress deadline")
-
 // The kinds of workload that roll out.
 const (
 	kindDaemonSet   = "daemonset"
@@ -20,15 +16,33 @@ const (
 	kindStatefulSet = "statefulset"
 )
 
-// Workload is a Deployment, DaemonSet or StatefulSet.
+var workloadKinds = []string{kindDaemonSet, kindDeployment, kindStatefulSet}
+
+// Workload is a Deployment, DaemonSet or StatefulSet. Without a kind it stands
+// for every one of that name.
 type Workload struct{ Kind, Name string }
 
-func (w Workload) String() string { return w.Kind + "/" + w.Name }
+func (w Workload) String() string { return strings.TrimPrefix(w.Kind+"/"+w.Name, "/") }
 
-// ParseWorkload reads "kind/name", with the kind in any of kubectl's spellings.
+func (w Workload) describe() string {
+	if w.Kind == "" {
+		return "a workload named " + w.Name
+	}
+	return w.String()
+}
+
+func (w Workload) means(other Workload) bool {
+	return w.Name == other.Name && (w.Kind == "" || w.Kind == other.Kind)
+}
+
+// ParseWorkload reads a name, or "kind/name" with the kind in any of kubectl's
+// spellings.
 func ParseWorkload(text string) (Workload, error) {
-	kind, name, _ := strings.Cut(text, "/")
-	workload := Workload{Name: strings.TrimSpace(strings.TrimSuffix(name, "/"))}
+	kind, name, hasKind := strings.Cut(text, "/")
+	if !hasKind {
+		kind, name = "", text
+	}
+	workload := Workload{Name: strings.ToLower(strings.TrimSpace(strings.TrimSuffix(name, "/")))}
 	kind = strings.ToLower(strings.TrimSpace(kind))
 	switch strings.TrimSuffix(strings.TrimSuffix(kind, ".apps"), ".v1") {
 	case kindDeployment, "deployments", "deploy":
@@ -38,8 +52,8 @@ func ParseWorkload(text string) (Workload, error) {
 	case kindStatefulSet, "statefulsets", "sts":
 		workload.Kind = kindStatefulSet
 	}
-	if workload.Kind == "" || len(validation.IsDNS1123Subdomain(workload.Name)) > 0 {
-		return Workload{}, fmt.Errorf("want deployment/NAME, daemonset/NAME or statefulset/NAME, got %q", text)
+	if hasKind && workload.Kind == "" || len(validation.IsDNS1123Subdomain(workload.Name)) > 0 {
+		return Workload{}, fmt.Errorf("want deployment/NAME, daemonset/NAME, statefulset/NAME or a workload's name, got %q", text)
 	}
 	return workload, nil
 }
@@ -50,7 +64,12 @@ type RolloutStatus struct {
 	// Missing says what is still to happen; it is empty once the current
 	// generation has rolled out.
 	Missing string
-	stuck   bool
+
+	images []string
+	// spec leaves out the number of replicas, which an autoscaler changes at any time.
+	spec any
+	// stalled is set for a Deployment that is said to have passed its deadline.
+	stalled *appsv1.Deployment
 }
 
 // podCounts is what the three kinds have in common.
@@ -97,17 +116,19 @@ func deploymentStatus(d *appsv1.Deployment) RolloutStatus {
 	if d.Spec.Paused {
 		counts.hint = "; it is paused"
 	}
-	status := counts.status(kindDeployment, d)
+	status, spec := counts.status(kindDeployment, d), d.Spec
+	spec.Replicas = nil
+	status.spec, status.images = spec, imagesOf(spec.Template.Spec)
 	if status.Missing == "" || d.Status.ObservedGeneration < d.Generation {
 		return status
 	}
 	for _, condition := range d.Status.Conditions {
-		switch {
-		case condition.Type == appsv1.DeploymentProgressing && condition.Reason == "ProgressDeadlineExceeded":
-			status.stuck = true
-		case condition.Type == appsv1.DeploymentReplicaFailure:
+		if condition.Type == appsv1.DeploymentReplicaFailure {
 			status.Missing += "; " + condition.Message
 		}
+	}
+	if stallCondition(d) != nil {
+		status.stalled = d
 	}
 	return status
 }
@@ -121,7 +142,9 @@ func daemonSetStatus(d *appsv1.DaemonSet) RolloutStatus {
 	if d.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {
 		counts.hint = onDeleteHint
 	}
-	return counts.status(kindDaemonSet, d)
+	status := counts.status(kindDaemonSet, d)
+	status.spec, status.images = d.Spec, imagesOf(d.Spec.Template.Spec)
+	return status
 }
 
 func statefulSetStatus(s *appsv1.StatefulSet) RolloutStatus {
@@ -140,5 +163,8 @@ func statefulSetStatus(s *appsv1.StatefulSet) RolloutStatus {
 	if s.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType {
 		counts.hint = onDeleteHint
 	}
-	return counts.status(kindStatefulSet, s)
+	status, spec := counts.status(kindStatefulSet, s), s.Spec
+	spec.Replicas = nil
+	status.spec, status.images = spec, imagesOf(spec.Template.Spec)
+	return status
 }

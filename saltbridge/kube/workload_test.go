@@ -19,7 +19,7 @@ func checkStatuses[T any](t *testing.T, statusOf func(*T) RolloutStatus, cases m
 	t.Helper()
 	for text, want := range cases {
 		status := statusOf(fromYAML[T](t, text))
-		if status.stuck {
+		if status.stalled != nil {
 			status.Missing += " (stuck)"
 		}
 		if status.Missing != want {
@@ -61,9 +61,10 @@ func TestStatefulSetStatus(t *testing.T) {
 func TestParseWorkload(t *testing.T) {
 	for text, want := range map[string]string{
 		"deploy/web": "deployment/web", " Deployment.apps / web ": "deployment/web", "ds/a.b/": "daemonset/a.b",
-		"statefulsets.v1.apps/db": "statefulset/db", "web": "/", "pod/web": "/", "sts/": "/", "sts/a/b": "/",
+		"statefulsets.v1.apps/db": "statefulset/db", "Web": "web",
+		"pod/web": "", "sts/": "", "sts/a/b": "", "/web": "", "a_b": "", "a,b": "",
 	} {
-		if got, err := ParseWorkload(text); got.String() != want || (err != nil) != (want == "/") {
+		if got, err := ParseWorkload(text); got.String() != want || (err != nil) != (want == "") {
 			t.Errorf("%q: got %s, %v; want %s", text, got, err, want)
 		}
 	}

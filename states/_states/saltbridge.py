@@ -546,8 +546,9 @@ def node_drained(
 
     Evictions respect disruption budgets, and the switches are those of kubectl
     drain. If a pod needs a switch that is not set, nothing is changed. At the
-    deadline the call fails, names each pod that is left and why, and leaves the
-    node cordoned. A dry run lists the pods that would be evicted.
+    deadline the call fails, and names each pod that is left and why. A drain that
+    fails leaves the node cordoned, and says how to undo that. A dry run lists the
+    pods that would be evicted.
 
     Arguments:
 
@@ -2043,8 +2044,9 @@ def node_uncordoned(
     """
     Lift the cordon that the same owner put on a node.
 
-    Anyone else's cordon stays unless forced. The call then succeeds with a warning
-    and no changes, so that an upgrade leaves such a node as it found it.
+    Anyone else's cordon stays unless forced. The function then fails, since the
+    node takes no pods. The state, which asks that its owner has no cordon there,
+    succeeds with a warning, so that an upgrade leaves such a node as it found it.
 
     Arguments:
 
@@ -2095,6 +2097,8 @@ def rollout_finished(
     workloads: Any = None,
     namespace: Any = None,
     selector: Any = None,
+    image: Any = None,
+    change_timeout: Any = None,
     kubeconfig: Any = None,
     context: Any = None,
     timeout: Any = None,
@@ -2104,25 +2108,34 @@ def rollout_finished(
     Wait until Deployments, DaemonSets or StatefulSets have rolled out.
 
     A workload has rolled out when its controller has seen its current generation,
-    and all its pods are updated and available. The call changes nothing. It fails
-    at once if nothing matches, or if a Deployment has exceeded its progress
+    and all its pods are updated and available. A workload that does not exist yet
+    is waited for, and so is a new generation after a watch has fired. The call
+    changes nothing. It fails early if a Deployment stays past its progress
     deadline. A dry run does not wait.
 
     Arguments:
 
     name (text)
-        A workload, as in daemonset/calico-node; or a label, when the other arguments say
-        what to wait for.
+        A workload, as in daemonset/calico-node or calico-node; or a label of several words,
+        when the other arguments say what to wait for.
 
     workloads (list of text)
-        Several workloads, each as kind/name.
+        Several workloads, each as kind/name or by its name alone.
 
     namespace (text)
-        Where to look. When unset: the context's namespace. With a label for a name and
-        nothing else, all its workloads are awaited.
+        Where to look. When unset: the context's namespace. With no workload and no
+        selector, all its workloads are awaited.
 
     selector (label selector, or map of labels)
         Wait for every Deployment, DaemonSet and StatefulSet that matches.
+
+    image (text)
+        Also wait until each workload runs this image, in one of its containers.
+
+    change_timeout (duration, default 20s)
+        How long to wait for a change that may never come: a new generation after a watch
+        has fired, or the first workload of an empty namespace. At most half of timeout is
+        spent on it.
 
     kubeconfig (text)
         The kubeconfig file. When unset: the daemon's, then the usual places on a node.
@@ -2147,6 +2160,8 @@ def rollout_finished(
         "workloads": workloads,
         "namespace": namespace,
         "selector": selector,
+        "image": image,
+        "change_timeout": change_timeout,
         "kubeconfig": kubeconfig,
         "context": context,
         "timeout": timeout,

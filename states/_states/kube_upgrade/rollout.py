@@ -115,7 +115,8 @@ def _run_conformance(cluster: Cluster, moment: str) -> None:
 
 def _await_rollouts(cluster: Cluster) -> None:
     asked = cluster.settings.rollouts
-    for args in [{"namespace": "kube-system"}] if asked is None else asked:
+    # By default nothing is expected there, so an empty namespace is not waited for.
+    for args in [{"namespace": "kube-system", "change_timeout": 0}] if asked is None else asked:
         with cluster.report.step(cluster.first.minion, "rollout_finished"):
             try:
                 cluster.fleet.call(
