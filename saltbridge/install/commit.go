@@ -125,12 +125,7 @@ func (t *transaction) publishStep(i int) error {
 		return t.disk.replace(t.stagedPath(i), s.Path)
 	}
 	if s.Old != nil {
-		if err := t.disk.move(s.Path, t.asidePath(i)); err != nil {
-			return pathError("remove", s.Path, err)
-		}
-	}
-	if s.Old.is(Dir) {
-		if err := t.checkHoldsOnlyTemporaries(i); err != nil {
+		if err := t.setAside(i); err != nil {
 			return err
 		}
 	}
@@ -138,18 +133,6 @@ func (t *transaction) publishStep(i int) error {
 		return nil
 	}
 	return t.disk.move(t.stagedPath(i), s.Path)
-}
-
-// checkHoldsOnlyTemporaries saves a file that another program put into a
-// directory just before that was set aside.
-func (t *transaction) checkHoldsOnlyTemporaries(i int) error {
-	names, err := list(t.asidePath(i))
-	for _, name := range names {
-		if !t.isTemporary(name) {
-			return failf(ErrConflict, "%s appeared while its directory was being removed", filepath.Join(t.steps[i].Path, name))
-		}
-	}
-	return err
 }
 
 // verify checks what the renames left, and stamps the receipts with it.

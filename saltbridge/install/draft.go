@@ -97,6 +97,11 @@ type place struct {
 
 func (p place) record(r *receipt) { p.ledger.set(p.path, r) }
 
+// installed reports whether p still holds what an install wrote there.
+func (p place) installed() bool {
+	return p.receipt != nil && !p.receipt.Adopted && p.receipt.sameContent(p.now.state())
+}
+
 func (d *draft) visit(ctx context.Context, path string) (place, error) {
 	ledger, err := d.ledger(filepath.Dir(path))
 	if err != nil {

@@ -65,6 +65,10 @@ func (t *transaction) undoStep(i int) error {
 			return err
 		}
 	}
+	if s.Old.is(Dir) && now != nil && !published {
+		// The directory may have been caught while it was emptied.
+		return ignoreAbsent(t.moveTemporaries(t.asidePath(i), s.Path))
+	}
 	if s.Old == nil || now != nil && !published {
 		return nil
 	}

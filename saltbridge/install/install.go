@@ -97,13 +97,17 @@ type Entry struct {
 // Request says what a destination should hold.
 type Request struct {
 	// Destination is absolute. Links in its parents are followed, and missing
-	// parents are made.
+	// parents are made. If it ends in a slash, its own link to a directory is
+	// followed too.
 	Destination string
 	// Entries begin with "."; a directory precedes what it holds.
 	Entries []Entry
 	// Owner is whom the receipts name.
 	Owner string
-	// Clean removes what Owner installed below Destination and no longer wants.
+	// OwnerChosen says that the user named Owner. It then never succeeds another.
+	OwnerChosen bool
+	// Clean removes what Owner installed below Destination and no longer wants,
+	// also under a name that held an earlier version.
 	Clean bool
 	// RunID is recorded with the change, for PlanRollback.
 	RunID string

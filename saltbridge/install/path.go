@@ -11,6 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// danglingLink is a refusal that ends when the link's target is made.
+type danglingLink struct{ error }
+
+func (d danglingLink) Unwrap() []error { return []error{d.error, fs.ErrNotExist} }
+
 // resolve follows the links in as much of path as exists.
 func resolve(path string) (string, error) {
 	resolved, err := filepath.EvalSymlinks(path)
@@ -18,7 +23,7 @@ func resolve(path string) (string, error) {
 		return resolved, pathError("resolve", path, err)
 	}
 	if target, err := os.Readlink(path); err == nil {
-		return "", failf(ErrRefused, "%s is a link to %s, which does not exist", path, target)
+		return "", danglingLink{failf(ErrRefused, "%s is a link to %s, which does not exist", path, target)}
 	}
 	return resolveParent(path)
 }
@@ -53,13 +58,14 @@ const dirFlags = unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC
 // after planning cannot lead a write elsewhere.
 func openDir(path string) (int, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: dirFlags, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENAMETOOLONG) {
 		return walkToDir(path)
 	}
 	return fd, err
 }
 
-// walkToDir is openDir for kernels before 5.6, and for older seccomp filters.
+// walkToDir is openDir for kernels before 5.6, for older seccomp filters, and
+// for a path that a temporary name takes past PATH_MAX.
 func walkToDir(path string) (int, error) {
 	fd, err := unix.Open("/", dirFlags, 0)
 	for name := range strings.SplitSeq(path, "/") {

@@ -31,10 +31,11 @@ type Hooks struct {
 
 func (p *Plan) inspect(ctx context.Context) error {
 	d, err := p.redraft(ctx, newInspector())
-	if err == nil {
-		p.adopt(d)
+	if err != nil {
+		return err
 	}
-	return err
+	p.adopt(d)
+	return d.checkSteps()
 }
 
 func (p *Plan) redraft(ctx context.Context, inspector *inspector) (*draft, error) {

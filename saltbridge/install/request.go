@@ -2,7 +2,6 @@ package install
 
 import (
 	"context"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,9 @@ import (
 // Plan compares a request with the host. It writes nothing, and reads no file
 // that is unchanged since its receipt.
 func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
+	if err := checkLength(request.Destination); err != nil {
+		return nil, err
+	}
 	root, err := in.resolveDestination(request.Destination)
 	if err != nil {
 		return nil, err
@@ -21,12 +23,15 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{in: in, written: request.Destination, intent: intent{Destination: root, RunID: request.RunID, Owner: request.Owner}}
+	plan := &Plan{in: in, written: filepath.Clean(request.Destination), intent: intent{Destination: root, RunID: request.RunID, Owner: request.Owner}}
 	plan.fill = func(ctx context.Context, d *draft) error {
 		w := wish{draft: d, Request: &request, root: root, wanted: wanted}
 		return w.fill(ctx)
 	}
-	return plan, plan.inspect(ctx)
+	if err := plan.inspect(ctx); err != nil {
+		return nil, err
+	}
+	return plan, plan.draft.checkRoom()
 }
 
 func (in *Installer) resolveDestination(destination string) (string, error) {
@@ -34,6 +39,9 @@ func (in *Installer) resolveDestination(destination string) (string, error) {
 		return "", failf(ErrInvalid, "the destination %q is not an absolute path", destination)
 	}
 	root, err := resolveParent(filepath.Clean(destination))
+	if err == nil && strings.HasSuffix(destination, "/") && leadsToDir(root) {
+		root, err = resolve(root)
+	}
 	switch {
 	case err != nil:
 		return "", err
@@ -43,6 +51,11 @@ func (in *Installer) resolveDestination(destination string) (string, error) {
 		return "", failf(ErrRefused, "%s is where the installer keeps its own records", in.dir)
 	}
 	return root, nil
+}
+
+func leadsToDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 // index checks the entries, and maps their paths to their kinds.
@@ -106,13 +119,19 @@ type wish struct {
 	*Request
 	root   string
 	wanted map[string]Kind
+	// leftovers are the unwanted files that other owners may have left behind.
+	leftovers []leftover
 }
 
 func (w *wish) fill(ctx context.Context) error {
 	if w.Clean {
+		if err := w.succeedEarlierVersions(); err != nil {
+			return err
+		}
 		if err := w.clean(ctx, "."); err != nil {
 			return err
 		}
+		w.warnOfLeftovers()
 	}
 	for i := range w.Entries {
 		if err := w.place(ctx, &w.Entries[i]); err != nil {
@@ -124,21 +143,19 @@ func (w *wish) fill(ctx context.Context) error {
 
 func (w *wish) place(ctx context.Context, entry *Entry) error {
 	path := filepath.Join(w.root, entry.Path)
-	if within(path, w.in.dir) {
-		return failf(ErrRefused, "%s is where the installer keeps its own records", w.in.dir)
+	if err := w.checkPath(path, entry); err != nil {
+		return err
 	}
 	p, err := w.visit(ctx, path)
 	if err != nil {
 		return err
 	}
-	want, now, isRoot := entry.want(), p.now.state(), entry.Path == "."
-	if err := w.checkReplaceable(p, want, isRoot); err != nil {
-		return err
-	}
-	// The destination, and directories that others made or share, keep their
-	// mode and owner.
-	settled := now.equal(want) || now.is(Dir) && want.is(Dir) && (isRoot || !p.receipt.madeFor(w.Owner))
+	want, isRoot := entry.want(), entry.Path == "."
+	settled := w.serves(p, want)
 	if !settled {
+		if err := w.checkReplaceable(p, want); err != nil {
+			return err
+		}
 		if err := w.put(ctx, p, want, content{open: entry.Open, origin: entry.Origin}); err != nil {
 			return err
 		}
@@ -156,38 +173,19 @@ func (w *wish) place(ctx context.Context, entry *Entry) error {
 	return nil
 }
 
-// checkReplaceable refuses what is more likely a slip than a wish.
-func (w *wish) checkReplaceable(p place, want *State, isRoot bool) error {
-	now, ours := p.now.state(), p.receipt.madeFor(w.Owner)
-	switch {
-	case now.is(Dir) && !want.is(Dir) && !ours:
-		return failf(ErrRefused, "%s is a directory, where a %s is wanted; a destination for one file includes the file's name", p.path, want.Kind)
-	case isRoot && now.is(File) && want.is(Dir) && !ours:
-		return failf(ErrRefused, "%s is a file, where a directory is wanted", p.path)
-	case isRoot && now.is(Symlink):
-		return w.checkLink(p.path)
+// serves reports whether what is at p can stay as it is.
+func (w *wish) serves(p place, want *State) bool {
+	switch now := p.now.state(); {
+	case now.equal(want):
+		return true
+	case now.is(Dir) && want.is(Dir):
+		// The destination, and directories that others made, share or mounted,
+		// keep their mode and owner.
+		return p.path == w.root || !p.receipt.madeFor(w.Owner) || isMountPoint(p.path)
+	case now.is(Symlink) && want.is(Symlink):
+		return !p.installed() && w.isSystems(p.path) && leadsToSameDir(p.path, want.Target)
 	}
-	return nil
-}
-
-// layoutDirs hold the links that the system itself is found through, such as
-// /bin, /usr/sbin and /var/run.
-var layoutDirs = []string{"/", "/usr", "/usr/local", "/var"}
-
-// checkLink judges the replacing of a link, which hides all that it leads to.
-func (w *wish) checkLink(path string) error {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return nil
-	}
-	target, err := resolve(path)
-	if err != nil {
-		return err
-	}
-	if slices.Contains(layoutDirs, filepath.Dir(path)) {
-		return failf(ErrRefused, "%s is a link to the directory %s, and replacing it would break the host; name that directory, or remove the link", path, target)
-	}
-	w.warnf("replacing the link %s hides the files of %s; to install beside them, keep the link or roll it back, and name that directory", path, target)
-	return nil
+	return false
 }
 
 func (w *wish) receiptFor(p place, entry *Entry, settled bool) *receipt {
@@ -208,63 +206,4 @@ func (w *wish) receiptFor(p place, entry *Entry, settled bool) *receipt {
 	next.Claims = append(next.Claims, mine)
 	slices.SortFunc(next.Claims, func(a, b claim) int { return strings.Compare(a.Owner, b.Owner) })
 	return next
-}
-
-// clean gives up the owner's unwanted claims below dir, deepest first.
-func (w *wish) clean(ctx context.Context, dir string) error {
-	ledger, err := w.ledger(filepath.Join(w.root, dir))
-	if err != nil {
-		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(ledger.Receipts)) {
-		path, r := filepath.Join(dir, name), ledger.Receipts[name]
-		if r.Kind == Dir {
-			if err := w.clean(ctx, path); err != nil {
-				return err
-			}
-		}
-		if w.wanted[path] == "" && r.claimedBy(w.Owner) {
-			if err := w.giveUp(ctx, filepath.Join(w.root, path)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (w *wish) giveUp(ctx context.Context, path string) error {
-	p, err := w.visit(ctx, path)
-	if err != nil {
-		return err
-	}
-	if p.receipt.Adopted && len(p.receipt.Claims) == 1 {
-		p.record(nil)
-		return nil
-	}
-	return w.withdraw(p, w.Owner, &p.receipt.State)
-}
-
-// withdraw ends an owner's claim, and removes the path unless somebody else
-// wants it, has changed it, or keeps files in it.
-func (d *draft) withdraw(p place, owner string, installed *State) error {
-	if others := p.receipt.others(owner); len(others) > 0 {
-		shared := *p.receipt
-		shared.Claims = others
-		p.record(&shared)
-		return nil
-	}
-	p.record(nil)
-	switch {
-	case p.now == nil:
-		return nil
-	case !p.now.sameContent(installed):
-		d.warnf("%s was changed after it was installed, so it was left in place", p.path)
-		return nil
-	case p.now.Kind == Dir:
-		if emptied, err := d.emptied(p.path); !emptied || err != nil {
-			return err
-		}
-	}
-	d.remove(p)
-	return nil
 }

@@ -33,8 +33,10 @@ const (
 // Installer manages files with the records in one folder. It holds nothing in
 // memory: any number of them, in any process, may share the folder.
 type Installer struct {
-	dir  string
-	disk disk
+	dir string
+	// stateDir holds dir and saltbridge's other records. Nothing is installed in it.
+	stateDir string
+	disk     disk
 }
 
 // New makes nothing: the folder appears with the first change.
@@ -47,7 +49,11 @@ func New(dir string) (*Installer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Installer{dir: resolved, disk: disk{workers: 8}}, nil
+	stateDir, err := resolve(filepath.Dir(absolute))
+	if err != nil {
+		return nil, err
+	}
+	return &Installer{dir: resolved, stateDir: stateDir, disk: disk{workers: 8}}, nil
 }
 
 func (in *Installer) path(elements ...string) string {

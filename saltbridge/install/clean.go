@@ -1,0 +1,76 @@
+package install
+
+import (
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+)
+
+// clean gives up the owner's unwanted claims below dir, deepest first.
+func (w *wish) clean(ctx context.Context, dir string) error {
+	ledger, err := w.ledger(filepath.Join(w.root, dir))
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(ledger.Receipts)) {
+		path, r := filepath.Join(dir, name), ledger.Receipts[name]
+		if r.Kind == Dir {
+			if err := w.clean(ctx, path); err != nil {
+				return err
+			}
+		}
+		if w.wanted[path] != "" {
+			continue
+		}
+		if r.claimedBy(w.Owner) {
+			if err := w.giveUp(ctx, filepath.Join(w.root, path)); err != nil {
+				return err
+			}
+		}
+		if err := w.noteLeftover(filepath.Join(w.root, path), ledger.Receipts[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *wish) giveUp(ctx context.Context, path string) error {
+	p, err := w.visit(ctx, path)
+	if err != nil {
+		return err
+	}
+	if p.receipt.Adopted && len(p.receipt.Claims) == 1 {
+		p.record(nil)
+		return nil
+	}
+	return w.withdraw(p, w.Owner, &p.receipt.State)
+}
+
+// withdraw ends an owner's claim, and removes the path unless somebody else
+// wants it, has changed it, or keeps files in it.
+func (d *draft) withdraw(p place, owner string, installed *State) error {
+	if others := p.receipt.others(owner); len(others) > 0 {
+		shared := *p.receipt
+		shared.Claims = others
+		p.record(&shared)
+		return nil
+	}
+	p.record(nil)
+	switch {
+	case p.now == nil:
+		return nil
+	case !p.now.sameContent(installed):
+		d.warnf("%s was changed after it was installed, so it was left in place", p.path)
+		return nil
+	case isMountPoint(p.path):
+		d.warnf("%s is a mount point, so it was left in place", p.path)
+		return nil
+	case p.now.Kind == Dir:
+		if emptied, err := d.emptied(p.path); !emptied || err != nil {
+			return err
+		}
+	}
+	d.remove(p)
+	return nil
+}

@@ -1,0 +1,151 @@
+package install
+
+import (
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// An owner is often a state's ID, and an ID often holds a version. Each upgrade
+// then has a new owner, for whom the old files are somebody else's.
+
+var (
+	// version matches what stands for one in an ID: 1.2.3-rc1, v2, a number by itself, or a hash.
+	version = regexp.MustCompile(`(?i)[0-9a-f]{7,}|(v?\d+\.\d+|(\b|_)v?\d+)([-+._]?(alpha|beta|rc)?\.?\d+)*`)
+	// dottedVersion is for the path of an archive, where a lone number may tell programs apart.
+	dottedVersion = regexp.MustCompile(`\d+(\.\d+)+`)
+	tagAndDigest  = regexp.MustCompile(`(:[\w.-]+)?(@\w+:\w+)?$`)
+)
+
+func differInVersion(a, b string) bool {
+	return a != b && version.ReplaceAllString(a, "\x00") == version.ReplaceAllString(b, "\x00")
+}
+
+// repository is the same for all versions of an image.
+func (o *Origin) repository() string {
+	return dottedVersion.ReplaceAllString(tagAndDigest.ReplaceAllString(o.Image, ""), "")
+}
+
+// succeedEarlierVersions gives the owner the claims of its predecessors.
+func (w *wish) succeedEarlierVersions() error {
+	if w.OwnerChosen {
+		return nil
+	}
+	predecessors, err := w.predecessors()
+	if err != nil || len(predecessors) == 0 {
+		return err
+	}
+	return w.inherit(w.root, predecessors)
+}
+
+// predecessors finds the owners that have this one's name but for a version,
+// and hold a wanted file in another version from the same repository. The two
+// cannot both be in use, as owners with similar names alone could.
+func (w *wish) predecessors() (map[string]bool, error) {
+	found := map[string]bool{}
+	for i := range w.Entries {
+		entry := &w.Entries[i]
+		if entry.Kind == Dir || entry.Origin == nil {
+			continue
+		}
+		path := filepath.Join(w.root, entry.Path)
+		ledger, err := w.ledger(filepath.Dir(path))
+		if err != nil {
+			return nil, err
+		}
+		r := ledger.get(path)
+		if r == nil || r.sameContent(&entry.State) {
+			continue
+		}
+		for _, c := range r.Claims {
+			if !found[c.Owner] && differInVersion(c.Owner, w.Owner) && c.repository() == entry.Origin.repository() {
+				found[c.Owner] = true
+			}
+		}
+	}
+	return found, nil
+}
+
+// inherit rewrites the receipts at and below path.
+func (w *wish) inherit(path string, predecessors map[string]bool) error {
+	above, err := w.ledger(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	r := above.get(path)
+	if r != nil {
+		above.set(path, r.handedOver(predecessors, w.Owner))
+	}
+	if path != w.root && r.Kind != Dir {
+		return nil
+	}
+	inside, err := w.ledger(path)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(inside.Receipts)) {
+		if err := w.inherit(filepath.Join(path, name), predecessors); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *receipt) handedOver(from map[string]bool, to string) *receipt {
+	next := *r
+	next.Claims = slices.Clone(r.Claims)
+	for i := range next.Claims {
+		if from[next.Claims[i].Owner] {
+			next.Claims[i].Owner = to
+		}
+	}
+	slices.SortStableFunc(next.Claims, func(a, b claim) int { return strings.Compare(a.Owner, b.Owner) })
+	next.Claims = slices.CompactFunc(next.Claims, func(a, b claim) bool { return a.Owner == b.Owner })
+	return &next
+}
+
+// leftover is a file that clean must leave to an owner who may be gone.
+type leftover struct{ owner, path string }
+
+// noteLeftover judges an unwanted path by its receipt, which may be nil.
+func (w *wish) noteLeftover(path string, r *receipt) error {
+	if r == nil || r.Kind == Dir || r.Adopted || len(r.Claims) == 0 {
+		return nil
+	}
+	if slices.ContainsFunc(r.Claims, func(c claim) bool { return !w.maySucceed(c) }) {
+		return nil
+	}
+	stat, err := lstat(path)
+	if stat != nil {
+		w.leftovers = append(w.leftovers, leftover{owner: r.Claims[0].Owner, path: path})
+	}
+	return err
+}
+
+// maySucceed reports whether a claim looks like this owner's under an earlier
+// name: the name is similar, or it is for another version of the same source.
+func (w *wish) maySucceed(c claim) bool {
+	if differInVersion(c.Owner, w.Owner) {
+		return true
+	}
+	origin := w.Entries[len(w.Entries)-1].Origin
+	return origin != nil && origin.Source == c.Source && origin.Digest != c.Digest && origin.repository() == c.repository()
+}
+
+func (w *wish) warnOfLeftovers() {
+	const mostNamed = 20
+	byOwner := map[string][]string{}
+	for _, left := range w.leftovers {
+		byOwner[left.owner] = append(byOwner[left.owner], left.path)
+	}
+	for _, owner := range slices.Sorted(maps.Keys(byOwner)) {
+		paths := byOwner[owner]
+		named := strings.Join(paths[:min(len(paths), mostNamed)], ", ")
+		if len(paths) > mostNamed {
+			named += " and more, which inventory lists"
+		}
+		w.warnf("clean left the files of the owner %q: %s; if that is an earlier name of this state, set owner to it, or remove them", owner, named)
+	}
+}
