@@ -4,17 +4,16 @@ import (
 	"context"
 	"time"
 
-	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/op"
 )
 
 type extractArgs struct {
-	Name       string     `arg:"name,required,path" help:"The destination: the file itself, or the directory that receives a directory's contents."`
-	Image      string     `arg:"image,required,image" help:"The image: a name, oci:PATH[:TAG] or docker-archive:PATH."`
-	Source     []string   `arg:"source,required" help:"The file or directory in the image. Of several, the first that exists is taken."`
-	Include    []string   `arg:"include" help:"Of a directory, take only what these globs match."`
-	Exclude    []string   `arg:"exclude" help:"Of a directory, leave out what these globs match."`
-	SourceHash sourceHash `arg:"source_hash" help:"The SHA-256 that the source must have. On a mismatch nothing is installed."`
+	Name       destination `arg:"name,required,path" help:"The destination: the file itself, or the directory that receives a directory's contents. With a slash at its end it is always a directory, and one file keeps its name there."`
+	Image      string      `arg:"image,required,image" help:"The image: a name, oci:PATH[:TAG] or docker-archive:PATH."`
+	Source     []string    `arg:"source,required" help:"The file or directory in the image. Of several, the first that exists is taken."`
+	Include    globList    `arg:"include" help:"Of a directory, take only what these globs match."`
+	Exclude    globList    `arg:"exclude" help:"Of a directory, leave out what these globs match."`
+	SourceHash sourceHash  `arg:"source_hash" help:"The SHA-256 that the source must have. On a mismatch nothing is installed."`
 	FileArgs
 	ImageArgs
 }
@@ -39,14 +38,14 @@ and the image's digest. A new image with the same bytes is no change.`,
     - source: [/usr/bin/calicoctl, /calicoctl]
     - mode: '0751'`,
 		},
-		Locks:   func(args *extractArgs) []string { return destinationLocks(args.Name) },
+		Locks:   func(args *extractArgs) []string { return destinationLocks(args.Name.path()) },
 		Plan:    h.planExtract,
 		Recover: h.recoverInstall,
 	})}
 }
 
 func (h *Host) planExtract(ctx context.Context, call *op.Call, args *extractArgs) (*op.Plan, error) {
-	style, err := args.style(ctx)
+	style, err := args.style(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -54,13 +53,16 @@ func (h *Host) planExtract(ctx context.Context, call *op.Call, args *extractArgs
 	if err != nil {
 		return nil, err
 	}
-	selection := image.Selection{Sources: args.Source, Include: args.Include, Exclude: args.Exclude}
-	set, err := imageFiles(ctx, from, selection, style, args.SourceHash)
+	tree, err := selectTree(ctx, from, selectionOf(args.Source, args.Include, args.Exclude), args.Name.path())
+	if err != nil {
+		return nil, err
+	}
+	set, err := imageFiles(from, tree, style, args.SourceHash)
 	if err != nil {
 		return nil, err
 	}
 	request := args.request(call, args.Name)
-	request.Entries = set.entries
+	request.Entries = args.Name.hold(set.entries, style)
 	data := map[string]any{"image": set.origin.Image, "digest": set.origin.Digest, "source": set.origin.Source}
-	return h.planInstall(ctx, call, request, fileSets{set}, installReport(args.Name, " from "+args.Image, data))
+	return h.planInstall(ctx, call, request, fileSets{set}, installReport(args.Name, " from "+args.Image, data, style))
 }

@@ -90,6 +90,10 @@ func (d accountDatabase) nameOf(id string) string {
 // accountNames remembers names for the length of one report.
 type accountNames map[[2]string]string
 
+func (n accountNames) set(database accountDatabase, id int, name string) {
+	n[[2]string{database.name, strconv.Itoa(id)}] = name
+}
+
 func (n accountNames) of(database accountDatabase, id int) string {
 	key := [2]string{database.name, strconv.Itoa(id)}
 	if n[key] == "" {

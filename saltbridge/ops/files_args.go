@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"math"
 	"os"
 	"strings"
 
@@ -29,15 +30,38 @@ type fileStyle struct {
 	preserve bool
 	// uid and gid are -1 when they were not given.
 	uid, gid int
+	// awaited names the accounts that a dry run expects of an earlier state.
+	awaited accountNames
+	// warnings has one for each of those.
+	warnings []string
 }
 
-func (a *FileArgs) style(ctx context.Context) (fileStyle, error) {
-	uid, err := a.User.id(ctx, userDatabase)
-	if err != nil {
+func (a *FileArgs) style(ctx context.Context, call *op.Call) (style fileStyle, err error) {
+	style = fileStyle{mode: a.Mode, preserve: a.Preserve, awaited: accountNames{}}
+	if style.uid, err = style.lookUp(ctx, call, a.User, userDatabase); err != nil {
 		return fileStyle{}, err
 	}
-	gid, err := a.Group.id(ctx, groupDatabase)
-	return fileStyle{mode: a.Mode, preserve: a.Preserve, uid: uid, gid: gid}, err
+	style.gid, err = style.lookUp(ctx, call, a.Group, groupDatabase)
+	return style, err
+}
+
+// awaitedID stands in a dry run for the number of an account that is yet to be made.
+const awaitedID = math.MaxInt32
+
+func (s *fileStyle) lookUp(ctx context.Context, call *op.Call, name account, database accountDatabase) (int, error) {
+	id, err := name.id(ctx, database)
+	if err == nil || !call.Foresees() || op.CodeOf(err) != op.NotFound {
+		return id, err
+	}
+	s.awaited.set(database, awaitedID, string(name))
+	s.warnings = append(s.warnings, err.Error()+"; an earlier state must create it")
+	return awaitedID, nil
+}
+
+// directory is the entry of a destination that no directory in an image stands for.
+func (s fileStyle) directory() install.Entry {
+	plain := fileStyle{uid: s.uid, gid: s.gid}
+	return install.Entry{Path: ".", State: plain.state(image.Entry{Path: ".", Type: image.Dir})}
 }
 
 // state is what an entry becomes on this host.
@@ -70,10 +94,10 @@ func (s fileStyle) state(entry image.Entry) install.State {
 
 var installKinds = map[image.Type]install.Kind{image.File: install.File, image.Dir: install.Dir, image.Symlink: install.Symlink}
 
-func (a *FileArgs) request(call *op.Call, destination string) install.Request {
+func (a *FileArgs) request(call *op.Call, to destination) install.Request {
 	return install.Request{
-		Destination: destination, Clean: a.Clean, RunID: call.RunID,
-		Owner: cmp.Or(a.Owner, call.StateID, destination),
+		Destination: string(to), Clean: a.Clean, RunID: call.RunID,
+		Owner: cmp.Or(a.Owner, call.StateID, to.path()), OwnerChosen: a.Owner != "",
 	}
 }
 

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"saltbridge/saltbridge/install"
@@ -22,14 +23,21 @@ type fileReport struct {
 	done, pending, same, from string
 	data                      map[string]any
 	warnings                  []string
+	// awaited is fileStyle's.
+	awaited accountNames
 }
 
-func installReport(destination, from string, data map[string]any) fileReport {
-	return fileReport{destination: destination, done: "Installed", pending: "Would install", same: "is up to date", from: from, data: data}
+func installReport(to destination, from string, data map[string]any, style fileStyle) fileReport {
+	return fileReport{
+		destination: to.path(), done: "Installed", pending: "Would install", same: "is up to date", from: from,
+		data: data, warnings: style.warnings, awaited: style.awaited,
+	}
 }
 
 func (r fileReport) result(outcome install.Outcome, applied bool) op.Result {
-	result := op.Result{Changes: fileChanges(outcome.Changes), Data: r.data, Warnings: slices.Concat(r.warnings, outcome.Warnings)}
+	names := accountNames{}
+	maps.Copy(names, r.awaited)
+	result := op.Result{Changes: names.changes(outcome.Changes), Data: r.data, Warnings: slices.Concat(r.warnings, outcome.Warnings)}
 	if extra := len(result.Warnings) - maxFileWarnings; extra > 0 {
 		result.Warnings = append(result.Warnings[:maxFileWarnings], fmt.Sprintf("and %d more warnings", extra))
 	}
@@ -50,17 +58,18 @@ func (r fileReport) result(outcome install.Outcome, applied bool) op.Result {
 	return result
 }
 
-func fileChanges(changes []install.Change) map[string]any {
+func fileChanges(changes []install.Change) map[string]any { return accountNames{}.changes(changes) }
+
+func (n accountNames) changes(changes []install.Change) map[string]any {
 	listed := changes[:min(len(changes), maxListedFileChanges)]
 	described := make(map[string]any, len(listed))
-	names := accountNames{}
 	for _, change := range listed {
 		var entry op.Change
 		if change.Old != nil {
-			entry.Old = names.describe(change.Old, nil)
+			entry.Old = n.describe(change.Old, nil)
 		}
 		if change.New != nil {
-			entry.New = names.describe(change.New, change.Origin)
+			entry.New = n.describe(change.New, change.Origin)
 		}
 		described[change.Path] = entry
 	}

@@ -72,12 +72,8 @@ func (sets fileSets) fetchFor(ctx context.Context, changes []install.Change) err
 	return group.Wait()
 }
 
-// imageFiles lists a selection. Its first entry is ".", a file or a directory.
-func imageFiles(ctx context.Context, from *image.Image, selection image.Selection, style fileStyle, pin sourceHash) (*fileSet, error) {
-	tree, err := from.Select(ctx, selection)
-	if err != nil {
-		return nil, err
-	}
+// imageFiles takes over a tree. Its first entry is ".", a file or a directory.
+func imageFiles(from *image.Image, tree *image.Tree, style fileStyle, pin sourceHash) (*fileSet, error) {
 	if pin != "" {
 		if actual := hashOfTree(tree); actual != pin {
 			tree.Close()

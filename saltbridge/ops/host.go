@@ -38,6 +38,9 @@ func Catalogue(host *Host) op.Catalogue {
 	for _, family := range families {
 		catalogue.Add(family(host)...)
 	}
+	for _, operation := range catalogue {
+		operation.Foresee(mayBeProvided)
+	}
 	host.catalogue = catalogue
 	return catalogue
 }

@@ -25,12 +25,12 @@ type stageArgs struct {
 type stagedFile struct {
 	Image   string   `arg:"image,required,image" help:"The image."`
 	Source  []string `arg:"source,required" help:"A file or directory in the image; of several, the first that exists."`
-	Include []string `arg:"include" help:"For a directory: take only what matches one of these globs."`
-	Exclude []string `arg:"exclude" help:"For a directory: leave out what matches one of these globs."`
+	Include globList `arg:"include" help:"For a directory: take only what matches one of these globs."`
+	Exclude globList `arg:"exclude" help:"For a directory: leave out what matches one of these globs."`
 }
 
 func (f stagedFile) selection() image.Selection {
-	return image.Selection{Sources: f.Source, Include: f.Include, Exclude: f.Exclude}
+	return selectionOf(f.Source, f.Include, f.Exclude)
 }
 
 // Validate refuses a mistake in any entry before the first download.
@@ -83,7 +83,7 @@ func (h *Host) planStage(ctx context.Context, call *op.Call, args *stageArgs) (*
 		return nil, err
 	}
 	err = stageEach(ctx, len(s.files), func(ctx context.Context, i int) (err error) {
-		s.trees[i], err = s.images[s.files[i].Image].Select(ctx, s.files[i].selection())
+		s.trees[i], err = selectTree(ctx, s.images[s.files[i].Image], s.files[i].selection(), "")
 		return err
 	})
 	if err == nil {

@@ -48,10 +48,10 @@ func (t *hostTool) Validate() error {
 func (t *hostTool) selection() image.Selection { return image.Selection{Sources: t.Source} }
 
 type installToolsArgs struct {
-	Name       string     `arg:"name,required,path" help:"The directory to fill."`
-	Tools      []hostTool `arg:"tools,required" help:"What goes into it. Identical entries merge; different ones with one name are an error."`
-	Image      string     `arg:"image,image" help:"The image of each tool that names none."`
-	ToolsMount string     `arg:"tools_mount,path,inside" help:"Where a command sees the directory, which starts out empty for it. When unset: at name."`
+	Name       destination `arg:"name,required,path" help:"The directory to fill."`
+	Tools      []hostTool  `arg:"tools,required" help:"What goes into it. Identical entries merge; different ones with one name are an error."`
+	Image      string      `arg:"image,image" help:"The image of each tool that names none."`
+	ToolsMount string      `arg:"tools_mount,path,inside" help:"Where a command sees the directory, which starts out empty for it. When unset: at name."`
 	FileArgs
 	ImageArgs
 	RuntimeArgs
@@ -94,7 +94,7 @@ changes.`,
       - {name: calicoctl, source: /calicoctl}
       - {name: birdcl, image: 'calico/node:v3.1.3', source: /bin/birdcl}`,
 		},
-		Locks:   func(args *installToolsArgs) []string { return destinationLocks(args.Name) },
+		Locks:   func(args *installToolsArgs) []string { return destinationLocks(args.Name.path()) },
 		Plan:    h.planInstallTools,
 		Recover: h.recoverTools,
 	})}
@@ -110,14 +110,14 @@ func (h *Host) planInstallTools(ctx context.Context, call *op.Call, args *instal
 	replan := func(ctx context.Context) (*op.Plan, error) { return h.planTools(ctx, call, &copied, commands) }
 	plan, err := replan(ctx)
 	if err == nil {
-		afterToolCommands(call, args.Name, commands, plan, replan)
+		afterToolCommands(call, args.Name.path(), commands, plan, replan)
 	}
 	return plan, err
 }
 
 // planTools plans args.Tools, which all have a source, and what the commands have written.
 func (h *Host) planTools(ctx context.Context, call *op.Call, args *installToolsArgs, commands []*toolCommand) (*op.Plan, error) {
-	style, err := args.style(ctx)
+	style, err := args.style(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -126,8 +126,7 @@ func (h *Host) planTools(ctx context.Context, call *op.Call, args *installToolsA
 		return nil, err
 	}
 	request := args.request(call, args.Name)
-	directory := fileStyle{uid: style.uid, gid: style.gid}.state(image.Entry{Path: ".", Type: image.Dir})
-	request.Entries = []install.Entry{{Path: ".", State: directory}}
+	request.Entries = []install.Entry{style.directory()}
 	var tools []map[string]string
 	for i, set := range sets {
 		request.Entries = append(request.Entries, set.entries...)
@@ -142,7 +141,7 @@ func (h *Host) planTools(ctx context.Context, call *op.Call, args *installToolsA
 		sets, request.Entries = append(sets, set), append(request.Entries, set.entries...)
 		tools = append(tools, map[string]string{"name": command.Name, "image": set.origin.Image, "digest": set.origin.Digest})
 	}
-	return h.planInstall(ctx, call, request, sets, installReport(args.Name, "", map[string]any{"tools": tools}))
+	return h.planInstall(ctx, call, request, sets, installReport(args.Name, "", map[string]any{"tools": tools}, style))
 }
 
 // gatherTools returns one set for each tool, with paths inside the directory.
@@ -191,7 +190,11 @@ func (h *Host) resolveToolImage(ctx context.Context, call *op.Call, args *instal
 
 func (t *hostTool) files(ctx context.Context, from *image.Image, style fileStyle) (*fileSet, error) {
 	style.mode = t.Mode
-	set, err := imageFiles(ctx, from, t.selection(), style, t.SourceHash)
+	tree, err := from.Select(ctx, t.selection())
+	if err != nil {
+		return nil, err
+	}
+	set, err := imageFiles(from, tree, style, t.SourceHash)
 	if err != nil {
 		return nil, err
 	}

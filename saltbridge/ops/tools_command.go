@@ -53,8 +53,8 @@ func (h *Host) checkToolCommands(ctx context.Context, call *op.Call, args *insta
 		if tool.Command == nil {
 			continue
 		}
-		key := fmt.Sprintf("%x", sha256.Sum256([]byte(filepath.Join(args.Name, tool.Name))))
-		task := &toolTask{Mount: cmp.Or(args.ToolsMount, args.Name), KeepDir: filepath.Join(h.Config.StateDir, "tools", key)}
+		key := fmt.Sprintf("%x", sha256.Sum256([]byte(filepath.Join(args.Name.path(), tool.Name))))
+		task := &toolTask{Mount: cmp.Or(args.ToolsMount, args.Name.path()), KeepDir: filepath.Join(h.Config.StateDir, "tools", key)}
 		launch, err := h.checkContainer(ctx, call, containerOrder{
 			image: tool.Image, place: PlaceArgs{RuntimeArgs: args.RuntimeArgs, PullArgs: args.PullArgs}, task: task,
 			spec:    container.Spec{Entrypoint: tool.Command},

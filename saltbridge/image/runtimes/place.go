@@ -58,7 +58,7 @@ func (p *Placement) planPull(ctx context.Context, pull image.Pull) error {
 	case p.Old != nil && (pull != image.PullAlways || p.Name.Digest != ""):
 		return nil
 	case pull == image.PullNever:
-		return image.Errorf(image.ErrNotFound, "it is not there for %s, and pull is never", image.FormatPlatform(p.source.Platform))
+		return image.Errorf(image.ErrNotHeld, "it is not there for %s, and pull is never", image.FormatPlatform(p.source.Platform))
 	}
 	query := p.source
 	query.Known = p.Old

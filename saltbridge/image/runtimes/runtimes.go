@@ -124,7 +124,7 @@ func unreachable(ctx context.Context, runtime, address string, cause error) erro
 	case errors.Is(cause, context.DeadlineExceeded):
 		return image.Errorf(image.ErrUnavailable, "%s at %s did not answer within %v", runtime, address, answerTimeout)
 	}
-	return image.Errorf(image.ErrUnavailable, "cannot reach %s at %s: %v", runtime, address, cause)
+	return image.Errorf(image.ErrNoRuntime, "cannot reach %s at %s: %v", runtime, address, cause)
 }
 
 // sameImage also holds when Docker keeps its images in containerd, and so

@@ -1,0 +1,28 @@
+package ops
+
+import (
+	"errors"
+	"io/fs"
+	"os/exec"
+	"slices"
+
+	"saltbridge/saltbridge/calico/datastore"
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/netfilter"
+)
+
+// providedByStates are the failures that an earlier Salt state could prevent.
+// What a registry or an image lacks is not among them: a dry run is there to
+// find a mistyped tag or path.
+var providedByStates = []error{
+	fs.ErrNotExist, exec.ErrNotFound,
+	image.ErrNoRuntime, image.ErrNotHeld,
+	kube.ErrNoKubeconfig, kube.ErrUnknownNode, kube.ErrNoWorkload,
+	netfilter.ErrNoIptables, netfilter.ErrNoAddress,
+	datastore.ErrNotConfigured, datastore.ErrNoData,
+}
+
+func mayBeProvided(err error) bool {
+	return slices.ContainsFunc(providedByStates, func(missing error) bool { return errors.Is(err, missing) })
+}
