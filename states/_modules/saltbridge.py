@@ -1038,7 +1038,8 @@ def extract(
 
     name (text, required)
         The destination: the file itself, or the directory that receives a directory's
-        contents.
+        contents. With a slash at its end it is always a directory, and one file keeps its
+        name there.
 
     image (text, required)
         The image: a name, oci:PATH[:TAG] or docker-archive:PATH.

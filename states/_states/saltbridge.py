@@ -820,7 +820,8 @@ def extracted(
 
     name (text, required)
         The destination: the file itself, or the directory that receives a directory's
-        contents.
+        contents. With a slash at its end it is always a directory, and one file keeps its
+        name there.
 
     image (text, required)
         The image: a name, oci:PATH[:TAG] or docker-archive:PATH.
