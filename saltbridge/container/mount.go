@@ -10,14 +10,14 @@ import (
 
 // Mount makes a path of the host visible in a container.
 type Mount struct {
-	Source   string
-	Target   string
-	ReadOnly bool
+	Source   string `json:"source,omitempty"`
+	Target   string `json:"target,omitempty"`
+	ReadOnly bool   `json:"read_only,omitempty"`
 	// Label is "z" or "Z" to relabel the source for SELinux, or "O" for the
 	// overlay that AWX's lists may ask for.
-	Label string
+	Label string `json:"label,omitempty"`
 	// Propagation is empty, or a kernel mode such as "rslave".
-	Propagation string
+	Propagation string `json:"propagation,omitempty"`
 }
 
 var propagations = []string{"private", "rprivate", "shared", "rshared", "slave", "rslave"}

@@ -39,9 +39,10 @@ type Spec struct {
 
 // Device gives the container one of the host's devices.
 type Device struct {
-	Source, Target string
+	Source string `json:"source"`
+	Target string `json:"target"`
 	// Access holds some of the letters r, w and m.
-	Access string
+	Access string `json:"access"`
 }
 
 // ParseDevice reads src[:dest][:access].

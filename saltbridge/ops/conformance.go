@@ -16,6 +16,7 @@ import (
 	"saltbridge/saltbridge/conformance"
 	"saltbridge/saltbridge/container"
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
 )
 
@@ -29,7 +30,7 @@ type runConformanceArgs struct {
 	ResultsDir  string         `arg:"results_dir,path" help:"Where the log and the results are saved, after a failure too. When unset: with the job's record."`
 	Binds       []mountArg     `arg:"binds" help:"More host paths to mount, such as a credential plugin that the kubeconfig calls."`
 	NetworkMode string         `arg:"network_mode" default:"host" help:"The container's network."`
-	Once        bool           `arg:"once" help:"Skip the run if the same arguments and image have passed against this server before. A watch runs it again."`
+	OnceArgs
 	KubeArgs
 	PlaceArgs
 }
@@ -79,12 +80,12 @@ The run has the guarantees of run_container.`,
 		},
 		Locks: func(args *runConformanceArgs) []string {
 			if args.ResultsDir != "" {
-				return append(destinationLocks(args.ResultsDir), "conformance:"+args.Name)
+				return append(destinationLocks(args.ResultsDir), onceLock("run_conformance", args.Name))
 			}
-			return []string{"conformance:" + args.Name}
+			return []string{onceLock("run_conformance", args.Name)}
 		},
 		NoteTrigger: func(call *op.Call, args *runConformanceArgs) error {
-			return h.conformanceGuard(call, args).noteTrigger()
+			return noteTrigger(h.conformanceGuard(call, args))
 		},
 		Plan: h.planConformance,
 		Recover: func(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
@@ -93,8 +94,8 @@ The run has the guarantees of run_container.`,
 	})}
 }
 
-func (h *Host) conformanceGuard(call *op.Call, args *runConformanceArgs) *onceGuard {
-	return h.onceGuard(call, "run_conformance", args.Name, args.Once)
+func (h *Host) conformanceGuard(call *op.Call, args *runConformanceArgs) *once.Guard {
+	return args.guard(h.onceStore(), call, "run_conformance", args.Name)
 }
 
 func (h *Host) planConformance(ctx context.Context, call *op.Call, args *runConformanceArgs) (*op.Plan, error) {
@@ -118,7 +119,12 @@ func (h *Host) planConformance(ctx context.Context, call *op.Call, args *runConf
 	} else if args.Image == "" || args.KubeArgs != (KubeArgs{}) || op.CodeOf(err) != op.NotFound {
 		return nil, err
 	}
-	order.once, order.onceParts = h.conformanceGuard(call, args), []any{task, server}
+	if guard := h.conformanceGuard(call, args); guard != nil {
+		guard.Run.Scope = server
+		order.once = &containerOnce{Guard: guard, work: workOf(args), format1: func(imageID string) once.Format1 {
+			return once.Format1{Token: order.once.format1Token(order.spec, imageID, task.format1(), server)}
+		}}
+	}
 	return h.planContainer(ctx, call, order)
 }
 

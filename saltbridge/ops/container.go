@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
 )
 
@@ -15,7 +16,7 @@ type runContainerArgs struct {
 	SuccessRetcodes  []int      `arg:"success_retcodes" default:"0" help:"The exit codes that mean success. Any other fails, 0 too."`
 	Collect          collectArg `arg:"collect" help:"Files or directories to copy to the host after a success, each atomically. A directory's contents land in the host path."`
 	CollectOnFailure bool       `arg:"collect_on_failure" help:"Collect after a failure or a timeout too."`
-	Once             bool       `arg:"once" help:"Skip the run if the same arguments and image have succeeded before. A watch runs it again."`
+	OnceArgs
 	ContainerArgs
 	PlaceArgs
 }
@@ -56,12 +57,12 @@ or the daemon, and is never started twice.`,
     - once: true`,
 		},
 		Locks: func(args *runContainerArgs) []string {
-			if args.Once {
-				return append(args.Collect.locks(), "container:"+args.Name)
+			if args.isOnce() {
+				return append(args.Collect.locks(), onceLock("run_container", args.Name))
 			}
 			return args.Collect.locks()
 		},
-		NoteTrigger: func(call *op.Call, args *runContainerArgs) error { return h.containerGuard(call, args).noteTrigger() },
+		NoteTrigger: func(call *op.Call, args *runContainerArgs) error { return noteTrigger(h.containerGuard(call, args)) },
 		Plan:        h.planRunContainer,
 		Recover: func(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
 			return h.recoverContainer(ctx, call, facts, &commandTask{})
@@ -69,17 +70,22 @@ or the daemon, and is never started twice.`,
 	})}
 }
 
-func (h *Host) containerGuard(call *op.Call, args *runContainerArgs) *onceGuard {
-	return h.onceGuard(call, "run_container", args.Name, args.Once)
+func (h *Host) containerGuard(call *op.Call, args *runContainerArgs) *once.Guard {
+	return args.guard(h.onceStore(), call, "run_container", args.Name)
 }
 
 func (h *Host) planRunContainer(ctx context.Context, call *op.Call, args *runContainerArgs) (*op.Plan, error) {
 	task := &commandTask{SuccessCodes: args.SuccessRetcodes, Collect: args.Collect, CollectOnFailure: args.CollectOnFailure}
-	return h.planContainer(ctx, call, containerOrder{
+	order := containerOrder{
 		image: args.Image, place: args.PlaceArgs, spec: args.spec(), task: task,
 		stop: containerStop{signal: string(args.StopSignal), grace: args.StopTimeout},
-		once: h.containerGuard(call, args), onceParts: []any{task},
-	})
+	}
+	if guard := h.containerGuard(call, args); guard != nil {
+		order.once = &containerOnce{Guard: guard, work: workOf(args), format1: func(imageID string) once.Format1 {
+			return once.Format1{Token: order.once.format1Token(order.spec, imageID, task.format1())}
+		}}
+	}
+	return h.planContainer(ctx, call, order)
 }
 
 // commandTask judges a run by its exit code.

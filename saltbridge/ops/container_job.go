@@ -10,6 +10,7 @@ import (
 
 	"saltbridge/saltbridge/container"
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
 )
 
@@ -33,9 +34,10 @@ type containerFacts struct {
 	Runtime image.Via     `json:"runtime"`
 	Image   string        `json:"image"`
 	Digest  string        `json:"digest"`
-	// Once is the token under which a success is remembered, if it is.
-	Once string        `json:"once,omitempty"`
-	Task containerTask `json:"task"`
+	// Once is what a success is remembered as, if it is. A job of format 1 has OnceToken instead.
+	Once      *once.Run     `json:"once_run,omitempty"`
+	OnceToken string        `json:"once,omitempty"`
+	Task      containerTask `json:"task"`
 	// Collecting holds the changes that a harvest was about to make, which its
 	// repeat after a crash would no longer find.
 	Collecting map[string]any `json:"collecting,omitempty"`
@@ -82,9 +84,7 @@ func (h *Host) recoverContainer(ctx context.Context, call *op.Call, recorded op.
 func (j *containerJob) harvest(ctx context.Context) {
 	var err error
 	j.Result, err = j.Task.harvest(ctx, j)
-	if err == nil && j.Once != "" {
-		err = j.host.containerOnce().Remember(j.Once, j.call.JobID)
-	}
+	err = errors.Join(err, j.recordOnce(err))
 	if err != nil {
 		j.Failure, j.Code = err.Error(), (&op.Operation{Info: op.Info{Codes: containerCodes}}).CodeOf(err)
 	}

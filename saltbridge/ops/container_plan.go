@@ -12,6 +12,7 @@ import (
 	"saltbridge/saltbridge/container"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/runtimes"
+	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
 )
 
@@ -25,9 +26,8 @@ type containerOrder struct {
 	task containerTask
 	// prepare, if set, may add to the spec what lies in the run's directory.
 	prepare func(dir string, spec *container.Spec) error
-	// With once, an earlier success of the same spec, image and onceParts is enough.
-	once      *onceGuard
-	onceParts []any
+	// once is nil for a container that runs on every call.
+	once *containerOnce
 }
 
 // containerStop is how a container is ended at a timeout or a cancel.
@@ -66,13 +66,8 @@ func (h *Host) checkContainer(ctx context.Context, call *op.Call, order containe
 	return launch, err
 }
 
-// token names the run by its spec and image, but not by where the image came from.
-func (l *containerLaunch) token(held image.Identity, parts []any) (string, error) {
-	return l.host.containerOnce().Token(append([]any{l.spec, held.ID}, parts...)...)
-}
-
 // run takes the container from an image that the runtime holds to its removal.
-func (l *containerLaunch) run(ctx context.Context, call *op.Call, held image.Identity, onceToken string) (op.Result, error) {
+func (l *containerLaunch) run(ctx context.Context, call *op.Call, held image.Identity, onceRun *once.Run) (op.Result, error) {
 	dir, err := call.KeepDir()
 	if err != nil {
 		return op.Result{}, fmt.Errorf("cannot make room for the log: %w", err)
@@ -83,7 +78,7 @@ func (l *containerLaunch) run(ctx context.Context, call *op.Call, held image.Ide
 			StopSignal: l.stop.signal, StopTimeout: l.stop.grace,
 		},
 		Runtime: l.placement.Runtime.Name(), Image: l.placement.Name.String(), Digest: held.Digest.String(),
-		Once: onceToken, Task: l.task,
+		Once: onceRun, Task: l.task,
 	}
 	spec := l.spec
 	spec.Image, spec.Platform = facts.Image, l.platform
@@ -101,12 +96,15 @@ func (l *containerLaunch) run(ctx context.Context, call *op.Call, held image.Ide
 }
 
 func (h *Host) planContainer(ctx context.Context, call *op.Call, order containerOrder) (*op.Plan, error) {
+	if skip, err := order.once.byKey(); skip != nil || err != nil {
+		return skip, err
+	}
 	launch, err := h.checkContainer(ctx, call, order)
 	if err != nil {
 		return nil, err
 	}
 	if expected := launch.placement.New; expected != nil {
-		if _, skip, err := launch.consultOnce(*expected); skip != nil || err != nil {
+		if skip, err := order.once.byImage(launch.placement.Name.String(), *expected); skip != nil || err != nil {
 			return skip, err
 		}
 	}
@@ -125,37 +123,20 @@ func (h *Host) planContainer(ctx context.Context, call *op.Call, order container
 		if err != nil {
 			return op.Result{}, err
 		}
-		token, skip, err := launch.consultOnce(held)
-		if skip != nil {
-			return skip.Result, nil
-		}
-		if err == nil {
-			err = order.once.begin(token)
-		}
+		skip, err := order.once.byImage(name, held)
 		if err != nil {
 			return op.Result{}, err
 		}
-		return launch.run(ctx, call, held, token)
+		if skip != nil {
+			return skip.Result, nil
+		}
+		onceRun, err := order.once.begin()
+		if err != nil {
+			return op.Result{}, err
+		}
+		return launch.run(ctx, call, held, onceRun)
 	}
 	return plan, nil
-}
-
-// consultOnce returns the run's token, and a plan if the run is to be skipped.
-func (l *containerLaunch) consultOnce(held image.Identity) (token string, skip *op.Plan, err error) {
-	if l.once == nil {
-		return "", nil, nil
-	}
-	if token, err = l.token(held, append([]any{l.once.function, l.once.name}, l.onceParts...)); err != nil {
-		return "", nil, err
-	}
-	success, err := l.once.standing(token)
-	if success == nil {
-		return token, nil, err
-	}
-	return token, &op.Plan{Result: op.Result{
-		Comment: fmt.Sprintf("Already succeeded with these arguments and this image, as %s at %s.", success.Job, success.Finished.Format(time.RFC3339)),
-		Data:    map[string]any{"image": l.placement.Name.String(), "digest": held.Digest, "succeeded_as": success.Job},
-	}}, nil
 }
 
 func scratchIn(dir string) string { return filepath.Join(dir, "results") }

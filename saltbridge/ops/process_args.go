@@ -125,8 +125,9 @@ func (e environmentArg) set(name string, value any) error {
 	switch {
 	case name == "" || strings.ContainsAny(name, "= \t\r\n\x00"):
 		return errors.New("a variable's name is empty, or holds a space or =")
-	case value == nil && strings.Contains(name, ":"):
-		return errors.New("a variable has no value; " + op.MapAdvice)
+	case value == nil:
+		// The name is not shown: it may be what followed a comma in a password.
+		return errors.New("a variable has no value; check that its pillar key is set, " + op.MapAdvice)
 	case !isText:
 		return fmt.Errorf("want text for %s; quote it, since YAML changes unquoted values such as 1.30, 010 and no", name)
 	case strings.ContainsRune(text, 0):

@@ -75,9 +75,10 @@ func (h *Host) checkToolCommands(ctx context.Context, call *op.Call, args *insta
 
 func (c *toolCommand) findOutput(held image.Identity) (err error) {
 	c.held = held
-	if c.task.Token, err = c.launch.token(held, []any{c.task.Mount}); err == nil {
-		c.output, err = container.Kept(c.task.KeepDir, c.task.Token)
-	}
+	// The token is stored with the output, so its parts and their key never change.
+	command := map[string]any{"Entrypoint": []string(c.Command)}
+	c.task.Token = c.launch.host.onceStore().Digest(command, held.ID.String(), c.task.Mount)
+	c.output, err = container.Kept(c.task.KeepDir, c.task.Token)
 	return err
 }
 
@@ -171,7 +172,7 @@ func (c *toolCommand) run(ctx context.Context, call *op.Call) error {
 	if err != nil || c.output != nil {
 		return err
 	}
-	if _, err := c.launch.run(ctx, call, held, ""); err != nil {
+	if _, err := c.launch.run(ctx, call, held, nil); err != nil {
 		return err
 	}
 	if err = c.findOutput(held); err == nil && c.output == nil {

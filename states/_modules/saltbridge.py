@@ -2198,6 +2198,7 @@ def run_conformance(
     binds: Any = None,
     network_mode: Any = None,
     once: Any = None,
+    once_key: Any = None,
     kubeconfig: Any = None,
     context: Any = None,
     runtime: Any = None,
@@ -2251,8 +2252,12 @@ def run_conformance(
         The container's network.
 
     once (boolean)
-        Skip the run if the same arguments and image have passed against this server before.
-        A watch runs it again.
+        Skip the run if the last success under this name had the same arguments and image. A
+        watch runs it again.
+
+    once_key (text or integer)
+        Skip the run if the last success under this name had this key, such as a schema's
+        version, whatever else has changed. It implies once.
 
     kubeconfig (text)
         The kubeconfig file. When unset: the daemon's, then the usual places on a node.
@@ -2320,6 +2325,7 @@ def run_conformance(
         "binds": binds,
         "network_mode": network_mode,
         "once": once,
+        "once_key": once_key,
         "kubeconfig": kubeconfig,
         "context": context,
         "runtime": runtime,
@@ -2340,6 +2346,7 @@ def run_container(
     collect: Any = None,
     collect_on_failure: Any = None,
     once: Any = None,
+    once_key: Any = None,
     command: Any = None,
     entrypoint: Any = None,
     environment: Any = None,
@@ -2408,8 +2415,12 @@ def run_container(
         Collect after a failure or a timeout too.
 
     once (boolean)
-        Skip the run if the same arguments and image have succeeded before. A watch runs it
-        again.
+        Skip the run if the last success under this name had the same arguments and image. A
+        watch runs it again.
+
+    once_key (text or integer)
+        Skip the run if the last success under this name had this key, such as a schema's
+        version, whatever else has changed. It implies once.
 
     command (text or list of text)
         The command, or the entry point's arguments. A list is passed as it is; text is
@@ -2561,6 +2572,7 @@ def run_container(
         "collect": collect,
         "collect_on_failure": collect_on_failure,
         "once": once,
+        "once_key": once_key,
         "command": command,
         "entrypoint": entrypoint,
         "environment": environment,
