@@ -11,16 +11,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
-	"github.com/go-logr/logr"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
+
+	"saltbridge/saltbridge/kube/kubeconfig"
 )
 
 // ErrNoKubeconfig says that no kubeconfig was named, and none was found.
@@ -38,7 +36,8 @@ type Target struct {
 // Client is a connection to one cluster.
 type Client struct {
 	API kubernetes.Interface
-	// Config serves to build other clients; its Host names the cluster.
+	// Config is as the kubeconfig has it. Its Host identifies the cluster, but
+	// may hold a password: show Server. Other clients need kubeconfig.Prepare.
 	Config *rest.Config
 	// Target is what was read, with the defaults filled in.
 	Target
@@ -46,15 +45,13 @@ type Client struct {
 	Namespace string
 	// OnOutage, if set, hears of each failed attempt that will be repeated.
 	OnOutage func(error)
-}
 
-// Whatever client-go logs it also returns as an error, and stderr is the CLI's.
-var silenceClientGo = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
+	prepared *rest.Config
+}
 
 // Connect reads the kubeconfig, and sends no request. Unlike kubectl it never
 // falls back to localhost:8080 or to a pod's service account.
 func Connect(target Target) (*Client, error) {
-	silenceClientGo()
 	paths, err := findKubeconfig(target.Kubeconfig, usualKubeconfigs())
 	if err != nil {
 		return nil, err
@@ -67,36 +64,24 @@ func Connect(target Target) (*Client, error) {
 }
 
 func (c *Client) configure(paths []string, contextName string) error {
-	rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
-	file, err := rules.Load()
+	chosen, err := kubeconfig.Load(paths, contextName)
 	if err != nil {
 		return err
 	}
-	contextName = cmp.Or(contextName, file.CurrentContext)
-	if contextName == "" {
-		return errors.New("it has no current context; name one with the argument context")
-	}
-	if file.Contexts[contextName] == nil {
-		return fmt.Errorf("it has no context %q", contextName)
-	}
-	if cluster := file.Clusters[file.Contexts[contextName].Cluster]; cluster == nil || cluster.Server == "" {
-		return fmt.Errorf("its context %q names no server", contextName)
-	}
-	c.Context = contextName
-	loader := clientcmd.NewNonInteractiveClientConfig(*file, contextName, &clientcmd.ConfigOverrides{}, nil)
-	if c.Config, err = loader.ClientConfig(); err != nil {
-		return err
-	}
-	if c.Namespace, _, err = loader.Namespace(); err != nil {
+	c.Context, c.Namespace, c.Config = chosen.Name, chosen.Namespace, chosen.Config
+	if c.prepared, err = kubeconfig.Prepare(c.Config); err != nil {
 		return err
 	}
 	// At the default of 5 a second, evicting a full node would take 20 s.
-	c.Config.QPS, c.Config.Burst = 100, 300
-	c.Config.UserAgent = "saltbridge"
-	c.Config.WarningHandler = rest.NoWarnings{}
-	c.API, err = kubernetes.NewForConfig(c.Config)
+	c.prepared.QPS, c.prepared.Burst = 100, 300
+	c.prepared.UserAgent = "saltbridge"
+	c.prepared.WarningHandler = rest.NoWarnings{}
+	c.API, err = kubernetes.NewForConfig(c.prepared)
 	return err
 }
+
+// Server is the API server's URL, without any login.
+func (c *Client) Server() string { return c.prepared.Host }
 
 // usualKubeconfigs lists an administrator's files before the kubelet's, which
 // may do less.
@@ -115,6 +100,9 @@ func usualKubeconfigs() []string {
 }
 
 func findKubeconfig(named string, usual []string) ([]string, error) {
+	if strings.ContainsAny(named, "\n{") {
+		return nil, errors.New("kubeconfig takes the path of a file, not its content")
+	}
 	candidates := usual
 	if named != "" {
 		candidates = filepath.SplitList(named)
@@ -161,7 +149,7 @@ func (c *Client) May(ctx context.Context, verb, resource, subresource string) (b
 	}}
 	answer, err := c.API.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
 	if err != nil && ctx.Err() != nil {
-		return false, endedDuring(ctx, nil)
+		return false, endedDuring(ctx, err, nil)
 	}
 	return err == nil && answer.Status.Allowed, err
 }

@@ -71,6 +71,13 @@ func TestConnectChoosesTheContext(t *testing.T) {
 	wantError(t, err, "names no server")
 }
 
+func TestAKubeconfigsContentIsNotQuotedAsItsPath(t *testing.T) {
+	_, err := Connect(Target{Kubeconfig: "users:\n- user: {token: hunter2}"})
+	if err == nil || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got the error %v", err)
+	}
+}
+
 func TestFindKubeconfig(t *testing.T) {
 	first, second, absent := writeKubeconfig(t, ""), writeKubeconfig(t, ""), filepath.Join(t.TempDir(), "absent")
 	for _, c := range []struct {

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"saltbridge/saltbridge/kube/kubeconfig"
 )
 
 const (
@@ -48,6 +50,9 @@ type pulse struct{ status, lease time.Time }
 // Check asks the API server once; its error says what is missing. The first
 // call must come after any earlier kubelet process has ended.
 func (h *Heartbeat) Check(ctx context.Context) error {
+	if err := kubeconfig.LogIn(ctx, h.Client.prepared); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	// The lease first, so that the status is no older than what vouches for it.

@@ -13,6 +13,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"saltbridge/saltbridge/kube/kubeconfig"
 )
 
 // retryInterval bounds how late a wait notices that the API server is back.
@@ -30,7 +32,7 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 		case err == nil:
 			return nil
 		case ctx.Err() != nil:
-			return endedDuring(ctx, outage)
+			return endedDuring(ctx, err, outage)
 		case apierrors.IsForbidden(err) && !wasReady:
 			// A server that is starting forbids everything until it has read
 			// its roles, so only a ready server's refusal is final.
@@ -45,7 +47,7 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 			c.OnOutage(err)
 		}
 		if !pause(ctx, retryInterval) {
-			return endedDuring(ctx, outage)
+			return endedDuring(ctx, nil, outage)
 		}
 	}
 }
@@ -74,8 +76,13 @@ type cutShort struct {
 func (e cutShort) Error() string { return e.missing }
 func (e cutShort) Unwrap() error { return e.cause }
 
-func endedDuring(ctx context.Context, outage error) error {
-	if outage == nil {
+// endedDuring describes the end of ctx, by the attempt that it broke off and
+// the last outage before that. Either may be nil.
+func endedDuring(ctx context.Context, brokenOff, outage error) error {
+	switch {
+	case errors.Is(brokenOff, kubeconfig.ErrPlugin):
+		return cutShort{errors.Join(ctx.Err(), brokenOff), brokenOff.Error()}
+	case outage == nil:
 		return cutShort{ctx.Err(), "no answer had come from the API server"}
 	}
 	return cutShort{ctx.Err(), "the API server's last answer: " + outage.Error()}

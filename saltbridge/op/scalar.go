@@ -60,6 +60,9 @@ func (f Field) readText(raw any) (string, error) {
 	switch {
 	case text == "":
 		return "", errors.New("must not be empty")
+	case f.Path && !filepath.IsAbs(text) && strings.ContainsAny(text, "\n{"):
+		// It may be the content of a file with secrets, such as a kubeconfig.
+		return "", errors.New("want an absolute path, got what looks like a file's content or a template")
 	case f.Path && !filepath.IsAbs(text):
 		return "", fmt.Errorf("want an absolute path, got %q", text)
 	case f.Path:

@@ -13,6 +13,7 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/kubeconfig"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/systemd"
 )
@@ -127,10 +128,12 @@ func (h *Host) examineKubeconfig(ctx context.Context) finding {
 	if err == nil {
 		readsAllNodes, err = client.May(ctx, "get", "nodes", "")
 	}
-	server := client.Config.Host
+	server := client.Server()
 	switch {
 	case op.CodeOf(kubeError(err)) == op.Denied:
 		return findingProblem(fmt.Sprintf("%s refuses the login in %s: %v", server, client.Kubeconfig, err), "renew its credentials, or %s", set)
+	case errors.Is(err, kubeconfig.ErrPlugin):
+		return findingProblem(fmt.Sprintf("cannot log in with %s: %v", client.Kubeconfig, err), "repair the plugin, or %s", set)
 	case err != nil:
 		return findingProblem(fmt.Sprintf("cannot reach the server in %s: %v", client.Kubeconfig, err), "check that the API server runs, or %s", set)
 	case !evicts:

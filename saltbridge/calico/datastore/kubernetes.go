@@ -11,10 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/kubeconfig"
 )
 
 // Calico keeps its resources in the first group, or from 3.32 on in either.
@@ -70,7 +70,10 @@ func (c *Config) openKubernetes() (kubeResources, error) {
 	if calico.IsYes(c.settings["k8sInsecureSkipTLSVerify"]) {
 		config.Insecure, config.CAFile, config.CAData = true, "", nil
 	}
-	client, err := discovery.NewDiscoveryClientForConfig(config)
+	var client *discovery.DiscoveryClient
+	if config, err = kubeconfig.Prepare(config); err == nil {
+		client, err = discovery.NewDiscoveryClientForConfig(config)
+	}
 	if err != nil {
 		return kubeResources{}, fmt.Errorf("cannot use the Kubernetes settings of %s: %w", c.Source, err)
 	}
@@ -81,12 +84,11 @@ func (c *Config) baseRESTConfig() (*rest.Config, error) {
 	inline := c.settings["kubeconfigInline"]
 	switch {
 	case c.cluster.Kubeconfig == "" && inline != "":
-		config, err := clientcmd.RESTConfigFromKubeConfig([]byte(inline))
+		chosen, err := kubeconfig.Parse(inline, "")
 		if err != nil {
-			// The parser's words could quote a token.
-			return nil, errors.New("cannot use kubeconfigInline: it is not a complete kubeconfig")
+			return nil, fmt.Errorf("cannot use kubeconfigInline: %w", err)
 		}
-		return config, nil
+		return chosen.Config, nil
 	case c.cluster.Kubeconfig == "" && c.settings["k8sAPIEndpoint"] != "":
 		return &rest.Config{}, nil
 	}
