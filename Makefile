@@ -11,6 +11,8 @@ VENV := $(TOOLS)/python/bin
 GO_BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 GOLANGCI_LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.45.2
+# test/release opens what this commit stores.
+RELEASE := 4567a62
 
 # Building, linting and generating share one build cache only with equal flags.
 export CGO_ENABLED := 0
@@ -74,7 +76,7 @@ lint: build $(TOOLS)/bin/golangci-lint $(TOOLS)/python/installed ## Lint, check 
 	$(VENV)/mypy states/_modules demo
 	$(VENV)/mypy states/_states
 
-tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm) ## Fetch what the tests run into .tools
+tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm release/saltbridge) ## Fetch what the tests run into .tools
 	@test "$$(id -u)" != 0 || test/tools/kubernetes.sh $(TOOLS)
 
 $(TOOLS)/python/installed: test/tools/requirements.txt
@@ -87,6 +89,9 @@ $(TOOLS)/salt-3008/installed:
 
 $(TOOLS)/salt-3006/installed:
 	test/tools/salt.sh 3006 $(@D) || echo "Salt 3006 does not install with this Python; its tests will be skipped"
+
+$(TOOLS)/release/saltbridge:
+	test/tools/release.sh $(RELEASE) $(@D)
 
 # Building it takes minutes, so a package is preferred.
 $(TOOLS)/bin/golangci-lint:

@@ -1,0 +1,87 @@
+"""Jobs, unreported changes, receipts, kept copies, the tag table and the cache."""
+
+from rig.images import Image, file, symlink
+from rig.process import unique
+
+
+def version(number):
+    return Image(
+        [file("app/bin/tool", f"tool {number}"), file("app/conf", "same"), symlink("app/link", "conf")]
+    )
+
+
+def converged(result):
+    return (result.result, result.changes, result.warnings or []) == (True, {}, [])
+
+
+def test_installs_stay_converged_and_roll_back(daemon, registry, short_tmp):
+    name = unique("app")
+    one, two = (registry.push(f"{name}:{number}", version(number)) for number in (1, 2))
+    folder, single = short_tmp / "app", short_tmp / "tool"
+
+    def install(image, **options):
+        return [
+            daemon.ok(
+                "extract",
+                folder,
+                image=image,
+                source="/app",
+                clean=True,
+                envelope={"state": "app"},
+                **options,
+            ),
+            daemon.ok("extract", single, image=image, source="/app/bin/tool", mode="0750", **options),
+        ]
+
+    install(one)
+    install(two)
+    inventory = daemon.ok("inventory").data["files"]
+    requests = len(registry.requests())
+    daemon.upgrade()
+
+    assert all(map(converged, install(two, test=True) + install(two)))
+    listed = daemon.ok("inventory").data["files"]
+    for path, entry in inventory.items():
+        assert entry.items() <= listed[path].items()
+    for destination in folder, single:
+        daemon.ok("rollback", destination)
+    assert [(folder / "bin/tool").read_text(), single.read_text()] == ["tool 1", "tool 1"]
+    assert all(map(converged, install(one)))
+    assert len(registry.requests()) == requests
+
+
+def test_clean_removes_what_the_release_installed(daemon, registry, short_tmp):
+    name, folder = unique("app"), short_tmp / "app"
+    args = {"source": "/app", "clean": True, "envelope": {"state": "app"}}
+    daemon.ok("extract", folder, image=registry.push(f"{name}:1", version(1)), **args)
+    (folder / "local").write_text("not ours")
+    daemon.upgrade()
+    daemon.ok("extract", folder, image=registry.push(f"{name}:2", Image([file("app/conf", "same")])), **args)
+    assert sorted(path.name for path in folder.iterdir()) == ["conf", "local"]
+
+
+def test_staged_files_and_tags_need_no_registry(daemon, registry, short_tmp):
+    name = f"{unique('app')}:stable"
+    image = registry.push(name, version(1))
+    daemon.ok("stage", image, source="/app/bin/tool")
+    registry.push(name, version(2))
+    requests = len(registry.requests())
+    daemon.upgrade()
+    assert converged(daemon.ok("stage", image, source="/app/bin/tool"))
+    daemon.ok("extract", short_tmp / "tool", image=image, source="/app/bin/tool")
+    assert (short_tmp / "tool").read_text() == "tool 1"
+    assert len(registry.requests()) == requests
+
+
+def test_jobs_and_unreported_changes_are_still_there(daemon, registry, short_tmp):
+    args = {"image": registry.push(unique("app") + ":1", version(1)), "source": "/app/conf"}
+    pending = daemon.begin("extract", short_tmp / "conf", **args)
+    lost = pending.result(ack=False)
+    failed = daemon.call("extract", short_tmp / "other", **args | {"source": "/missing"})
+    daemon.upgrade()
+
+    assert {lost.id, failed.id} <= {row["id"] for row in daemon.ok("jobs").data["jobs"]}
+    assert daemon.call("wait", failed.id).comment == failed.comment
+    assert daemon.resend(pending).result(ack=False).changes == lost.changes != {}
+    assert daemon.ok("extract", short_tmp / "conf", **args).changes == lost.changes
+    assert converged(daemon.ok("extract", short_tmp / "conf", **args))
