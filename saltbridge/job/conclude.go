@@ -21,6 +21,10 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 		e.Log.Info("left a job for the next daemon", "job", r.ID, "function", r.Function)
 		return
 	}
+	if errors.Is(end.err, op.ErrNotYet) && !errors.Is(context.Cause(ctx), errCanceled) {
+		e.postpone(job, end.err)
+		return
+	}
 	if errors.Is(end.err, op.ErrUndone) && len(r.AtRisk) > 0 {
 		end.Warnings = append(end.Warnings, untracked(e.bequeath(&r))...)
 	}
@@ -63,11 +67,7 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	job.update(func(current *record) { *current = r })
 	job.writing.Unlock()
 
-	if reports != "" {
-		e.mu.Lock()
-		e.lastReport[r.reportKey()] = job
-		e.mu.Unlock()
-	}
+	e.deliveries.expect(r.ID, &r)
 	e.announce(r, changed)
 }
 

@@ -23,6 +23,9 @@ type Options struct {
 	Log       *slog.Logger
 	// MaxJobs bounds the jobs that act at once, and History the finished ones.
 	MaxJobs, History int
+	// HandOver, if set, is called just before a state with this name reports the
+	// changes of call.Unreported, which from then on belong to call.RunID.
+	HandOver func(ctx context.Context, call *op.Call, name string) error
 }
 
 // Engine runs the jobs of one process. Several may share a state folder.
@@ -37,6 +40,8 @@ type Engine struct {
 	slots    chan struct{}
 	workers  sync.WaitGroup
 	trimming sync.Mutex
+
+	deliveries deliveries
 	// stopping ends when Stop is called.
 	stopping  context.Context
 	beginStop context.CancelFunc
@@ -49,11 +54,7 @@ type Engine struct {
 
 	mu      sync.Mutex // guards what follows
 	running map[string]*job
-	// recent holds finished jobs that the store cannot answer for.
-	recent      map[string]*job
-	recentOrder []*job
-	// lastReport holds, by report key, a job whose acknowledgement may be on its way.
-	lastReport map[string]*job
+	recent  recent
 }
 
 // Open prepares the engine. It starts nothing: see Recover.
@@ -64,8 +65,8 @@ func Open(options Options) (*Engine, error) {
 		reserve:    reserve(filepath.Join(options.Dir.Path, "reserve")),
 		slots:      make(chan struct{}, options.MaxJobs),
 		running:    map[string]*job{},
-		recent:     map[string]*job{},
-		lastReport: map[string]*job{},
+		recent:     recent{byID: map[string]*job{}},
+		deliveries: deliveries{byID: map[string]*delivery{}},
 
 		patrolInterval: 2 * time.Second,
 	}
@@ -128,7 +129,7 @@ func (e *Engine) inMemory(id string) *job {
 	if job := e.running[id]; job != nil {
 		return job
 	}
-	return e.recent[id]
+	return e.recent.byID[id]
 }
 
 func (e *Engine) isRunning(id string) bool {
@@ -154,7 +155,8 @@ func (e *Engine) lookup(id string) (*job, error) {
 	return newJob(*r), nil
 }
 
-// launch runs work for a job whose lock the caller has taken.
+// launch runs work for a job whose lock the caller has taken. With a zero
+// deadline, work sets its own.
 func (e *Engine) launch(job *job, unlock func(), deadline time.Time, work func(context.Context)) error {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	job.cancel = cancel
@@ -167,11 +169,14 @@ func (e *Engine) launch(job *job, unlock func(), deadline time.Time, work func(c
 	}
 	id := job.snapshot().ID
 	e.running[id] = job
-	delete(e.recent, id)
+	delete(e.recent.byID, id)
 	e.workers.Go(func() {
 		defer cancel(nil)
-		ctx, stop := context.WithDeadline(ctx, deadline)
-		defer stop()
+		if !deadline.IsZero() {
+			var stop context.CancelFunc
+			ctx, stop = context.WithDeadline(ctx, deadline)
+			defer stop()
+		}
 		work(ctx)
 		e.retire(job, unlock)
 	})
@@ -184,41 +189,23 @@ func (e *Engine) retire(job *job, unlock func()) {
 	stored := job.stored
 	job.writing.Unlock()
 
+	// A query or a dry run that is sent again is simply made again.
+	var remembered recentJob
+	if r.Outcome != nil && !stored && !r.Test && e.kindOf(r.Function) != op.Query {
+		remembered = weigh(job)
+	}
+
 	e.mu.Lock()
 	unlock()
 	delete(e.running, r.ID)
-	// A query or a dry run that is sent again is simply made again.
-	answersAgain := !r.Test && e.kindOf(r.Function) != op.Query || job.waitedFor.Load() != nil
-	if r.Outcome != nil && (!stored && answersAgain || r.Reports != "") {
-		e.remember(r.ID, job)
+	if remembered.job != nil {
+		e.recent.add(remembered, e.History)
 	}
 	e.mu.Unlock()
 	close(job.done)
 
-	if stored && e.trimming.TryLock() {
-		defer e.trimming.Unlock()
-		if err := e.store.trim(e.History, e.isRunning); err != nil {
-			e.Log.Warn("cannot trim the job history", "error", err)
-		}
-		e.reserve.fill()
-	}
-}
-
-// remember is called with mu held.
-func (e *Engine) remember(id string, job *job) {
-	e.recent[id] = job
-	e.recentOrder = append(e.recentOrder, job)
-	if len(e.recentOrder) <= e.History {
-		return
-	}
-	oldest := e.recentOrder[0]
-	e.recentOrder[0], e.recentOrder = nil, e.recentOrder[1:]
-	r := oldest.snapshot()
-	if e.recent[r.ID] == oldest {
-		delete(e.recent, r.ID)
-	}
-	if e.lastReport[r.reportKey()] == oldest {
-		delete(e.lastReport, r.reportKey())
+	if stored {
+		e.trimHistory()
 	}
 }
 

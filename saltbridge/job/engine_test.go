@@ -261,7 +261,7 @@ func TestOldJobsLoseTheirFilesPastTheBoundAtAnyDepth(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	expect(t, "the error", store.trim(10, func(string) bool { return false }), nil)
+	expect(t, "the error", store.trim(10, func(string) bool { return false }, nil), nil)
 	expect(t, "kept files", store.ids(keptDir), []string{"new"})
 	expect(t, "records", store.ids(finishedDir), []string{"new", "old"})
 }

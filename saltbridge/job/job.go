@@ -22,10 +22,9 @@ type job struct {
 	adopted bool
 	// acting is true from when the job has its locks and its slot.
 	acting atomic.Bool
-	// waitedFor is the job whose result a "wait" passed on.
-	waitedFor atomic.Pointer[job]
-	acked     chan struct{}
-	ackOnce   sync.Once
+	// overdue ends when recovery has to wait past the job's deadline. Its cause
+	// says for what. It is nil unless the job is adopted.
+	overdue context.Context
 
 	writing sync.Mutex // orders the writes of the record, and guards stored
 	stored  bool
@@ -38,7 +37,7 @@ type job struct {
 }
 
 func newJob(r record) *job {
-	j := &job{record: r, done: make(chan struct{}), acked: make(chan struct{}), progressed: make(chan struct{})}
+	j := &job{record: r, done: make(chan struct{}), progressed: make(chan struct{})}
 	if r.Outcome != nil {
 		close(j.done)
 	}

@@ -127,8 +127,8 @@ func (e *Engine) planWait(call *op.Call, id string) (*op.Plan, error) {
 		// What a dry run predicted must not pass for something that was done.
 		waiter.update(func(own *record) { own.Test = r.Test })
 		// A state's changes are owed to that state, so that its watchers fire.
-		if ended, _ := e.lookup(r.ID); r.StateID == "" && ended != nil {
-			waiter.waitedFor.Store(ended)
+		if r.StateID == "" {
+			e.deliveries.expect(call.JobID, &r)
 		}
 		outcome := r.Outcome
 		result := op.Result{Changes: outcome.Changes, Comment: outcome.Comment, Data: outcome.Data, Warnings: outcome.Warnings}

@@ -25,9 +25,8 @@ func (e *Engine) takeTurn(ctx context.Context, job *job, call *op.Call) (release
 			break
 		}
 		unlock()
-		call.Progressf("waiting for the interrupted %s to be settled", dead.snapshot().ID)
-		if _, err := e.await(ctx, dead, func(op.Progress) {}); err != nil {
-			return nil, fmt.Errorf("cannot settle the interrupted %s: %w", dead.snapshot().ID, err)
+		if err := e.awaitSettled(ctx, dead, call); err != nil {
+			return nil, err
 		}
 	}
 	defer func() { job.acting.Store(err == nil) }()
@@ -49,6 +48,23 @@ func (e *Engine) takeTurn(ctx context.Context, job *job, call *op.Call) (release
 		<-e.slots
 		unlock()
 	}, nil
+}
+
+// awaitSettled passes on what a dead job's recovery is waiting for.
+func (e *Engine) awaitSettled(ctx context.Context, dead *job, call *op.Call) error {
+	id, detail := dead.snapshot().ID, ""
+	call.Progressf("waiting for the interrupted %s to be settled", id)
+	_, err := e.await(ctx, dead, func(progress op.Progress) {
+		detail = ": " + progress.Message
+		call.Progressf("waiting for the interrupted %s to be settled%s", id, detail)
+	})
+	switch {
+	case err == nil:
+		return nil
+	case detail != "" && ctx.Err() != nil:
+		return fmt.Errorf("the interrupted %s comes first%s", id, detail)
+	}
+	return fmt.Errorf("cannot settle the interrupted %s: %w", id, err)
 }
 
 func (e *Engine) takeLocks(ctx context.Context, r record, call *op.Call) (release func(), err error) {

@@ -19,6 +19,9 @@ const leastRecoveryTime = 30 * time.Second
 // timeout or a cancel, since only it can stop its work.
 const lastTurnTime = 10 * time.Second
 
+// postponedPoll is how often a recovery that has to wait is tried.
+const postponedPoll = 500 * time.Millisecond
+
 // Recover adopts every job whose process has died, now and until Stop: a --local
 // call can die at any time. A daemon calls it at its start; any engine also
 // adopts the dead jobs that stand in a call's way.
@@ -26,6 +29,9 @@ func (e *Engine) Recover() {
 	e.store.sweep(finishedDir, jobLock, e.locks)
 	e.store.sweep(unreportedDir, reportLock, e.locks)
 	e.store.sweep(begunDir, reportLock, e.locks)
+	if err := e.forgetOrphanedOutput(); err != nil {
+		e.Log.Warn("cannot trim the job history", "error", err)
+	}
 	logged := map[string]bool{}
 	e.adoptAll(logged)
 	e.workers.Go(func() {
@@ -68,20 +74,43 @@ func (e *Engine) foreign() []*job {
 // await waits for a job, whichever process runs it, and adopts it if that
 // process dies.
 func (e *Engine) await(ctx context.Context, job *job, onProgress func(op.Progress)) (record, error) {
-	for r := job.snapshot(); job.cancel == nil && r.Outcome == nil; {
-		next, err := e.adopt(r.ID)
-		if err != nil {
-			return record{}, err
-		}
-		if next != nil {
-			job = next
-			break
-		}
-		if err := pollPause(ctx); err != nil {
-			return record{}, err
-		}
+	job, err := e.bringHere(ctx, job)
+	if err != nil {
+		return record{}, err
 	}
 	return job.wait(ctx, onProgress)
+}
+
+// awaitOwn is await for the job's own caller, who is answered at the job's
+// deadline even if its recovery has to wait longer.
+func (e *Engine) awaitOwn(ctx context.Context, job *job, onProgress func(op.Progress)) (record, error) {
+	job, err := e.bringHere(ctx, job)
+	if err != nil {
+		return record{}, err
+	}
+	if job.overdue != nil && job.snapshot().Outcome == nil {
+		var giveUp context.CancelCauseFunc
+		ctx, giveUp = context.WithCancelCause(ctx)
+		defer giveUp(nil)
+		defer context.AfterFunc(job.overdue, func() { giveUp(context.Cause(job.overdue)) })()
+	}
+	return job.wait(ctx, onProgress)
+}
+
+// bringHere returns the job once it has ended, or runs in this process.
+func (e *Engine) bringHere(ctx context.Context, job *job) (*job, error) {
+	r := job.snapshot()
+	if job.cancel != nil || r.Outcome != nil {
+		return job, nil
+	}
+	for {
+		if adopted, err := e.adopt(r.ID); adopted != nil || err != nil {
+			return adopted, err
+		}
+		if err := pollPause(ctx); err != nil {
+			return nil, err
+		}
+	}
 }
 
 func pollPause(ctx context.Context) error {
@@ -113,6 +142,9 @@ func (e *Engine) adopt(id string) (*job, error) {
 		case r == nil:
 			return nil, op.Errorf(op.NotFound, "job %s is no longer in the history", id)
 		}
+		if r.isDamaged() {
+			e.Log.Error("cannot recover a job", "job", id, "error", r.Outcome.Comment)
+		}
 		if err := e.store.file(id); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("cannot close the record of %s: %w", id, err)
 		}
@@ -122,9 +154,39 @@ func (e *Engine) adopt(id string) (*job, error) {
 	r.PID = os.Getpid()
 	job := newJob(*r)
 	job.adopted, job.stored = true, true
-	deadline := time.Now().Add(max(time.Until(r.Deadline), leastRecoveryTime))
+	var markOverdue context.CancelCauseFunc
+	job.overdue, markOverdue = context.WithCancelCause(context.Background())
 	e.Log.Info("recovering a job", "job", id, "function", r.Function, "name", r.Name)
-	return job, e.launch(job, unlock, deadline, func(ctx context.Context) { e.settle(ctx, job) })
+	return job, e.launch(job, unlock, time.Time{}, func(ctx context.Context) { e.settleWhenPossible(ctx, job, markOverdue) })
+}
+
+// settleWhenPossible tries again for as long as recovery answers op.ErrNotYet.
+// No deadline ends that, since the job's work would stay half done.
+func (e *Engine) settleWhenPossible(ctx context.Context, job *job, markOverdue context.CancelCauseFunc) {
+	deadline := job.snapshot().Deadline
+	for {
+		attempt, stop := context.WithTimeout(ctx, max(time.Until(deadline), leastRecoveryTime))
+		e.settle(attempt, job)
+		stop()
+		if job.snapshot().Outcome != nil || op.ShuttingDown(ctx) {
+			return
+		}
+		if reason, _ := job.latest(); time.Now().After(deadline) {
+			markOverdue(op.Errorf(op.Timeout, "timed out, and the job stays open: %s", reason.Message))
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(postponedPoll):
+		}
+	}
+}
+
+// postpone says why a job cannot be settled yet.
+func (e *Engine) postpone(job *job, reason error) {
+	if last, _ := job.latest(); last.Message != reason.Error() {
+		e.Log.Warn("postponed the recovery of a job", "job", job.snapshot().ID, "error", reason)
+		job.report(op.Progress{Message: reason.Error()})
+	}
 }
 
 // keepDeadline is op.Call.KeepDeadline.
@@ -159,6 +221,7 @@ func (e *Engine) settle(ctx context.Context, job *job) {
 		return
 	}
 	job.acting.Store(true)
+	call.Unreported = e.unreportedJobs(&r)
 	e.reserve.spendIfLow()
 	e.supervise(ctx, job, scrubber, release, func() (op.Result, error) {
 		switch {

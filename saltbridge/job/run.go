@@ -34,6 +34,7 @@ func (e *Engine) run(ctx context.Context, job *job, request *op.Request) {
 		e.conclude(ctx, job, scrubber, ending{err: err})
 		return
 	}
+	call.Unreported = e.unreportedJobs(new(job.snapshot()))
 	if request.RunsOnFullDisk && !call.Test {
 		e.reserve.spendIfLow()
 	}

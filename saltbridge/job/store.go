@@ -33,7 +33,10 @@ func (s store) path(folder, id string) string { return filepath.Join(s.dir, fold
 
 func (s store) read(folder, id string) (*record, error) {
 	var r record
-	if err := durable.ReadJSON(s.path(folder, id), recordFormat, &r); err != nil {
+	switch err := durable.ReadJSON(s.path(folder, id), recordFormat, &r); {
+	case errors.Is(err, durable.ErrDamaged), err == nil && r.ID == "":
+		return s.damaged(folder, id), nil
+	case err != nil:
 		return nil, err
 	}
 	if folder == finishedDir && r.Outcome == nil {
@@ -41,6 +44,22 @@ func (s store) read(folder, id string) (*record, error) {
 	}
 	return &r, nil
 }
+
+// damaged stands in for a record that cannot be read. It has an outcome, so it
+// is filed and leaves the history like any other.
+func (s store) damaged(folder, id string) *record {
+	path := s.path(folder, id)
+	r := &record{ID: id, Outcome: new(Failure(op.Errorf(op.Corrupt,
+		"the job's record %s is damaged, so its result is lost; check what it was to change, "+
+			"remove any container or pod that it left, and repeat the call with a new id", path)))}
+	if info, err := os.Lstat(path); err == nil {
+		r.Started, r.Finished = info.ModTime(), info.ModTime()
+	}
+	return r
+}
+
+// isDamaged reports whether the record came from store.damaged.
+func (r *record) isDamaged() bool { return r.Function == "" }
 
 // find returns nil for an unknown job.
 func (s store) find(id string) (*record, error) {
@@ -110,13 +129,14 @@ func (s store) newestFirst() []string {
 	return ids
 }
 
-// trim drops the oldest jobs, and what belongs to no job.
-func (s store) trim(limit int, running func(id string) bool) error {
+// trim drops the oldest jobs, and what belongs to no job. It calls leaving while
+// a job's record can still be read.
+func (s store) trim(limit int, running func(id string) bool, leaving func(id string) error) error {
 	var errs []error
 	var size int64
 	for i, id := range s.newestFirst() {
 		if i >= limit {
-			errs = append(errs, os.RemoveAll(s.path(finishedDir, id)))
+			errs = append(errs, leaving(id), os.RemoveAll(s.path(finishedDir, id)))
 			continue
 		}
 		if size += sizeOf(s.path(keptDir, id)); i > 0 && size > keptBytes && !running(id) {

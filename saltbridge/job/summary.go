@@ -65,11 +65,11 @@ func (e *Engine) summaries(limit int) []Summary {
 		add(job)
 	}
 	e.mu.Lock()
-	recent := slices.Clone(e.recentOrder)
+	recent := slices.Clone(e.recent.order)
 	e.mu.Unlock()
 	for _, job := range slices.Backward(recent) {
 		if r := job.snapshot(); r.Outcome.Failed() || r.Applying {
-			add(job)
+			add(job.job)
 		}
 	}
 	stored := e.store.newestFirst()

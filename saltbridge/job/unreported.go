@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
+	"slices"
 	"time"
 
 	"saltbridge/saltbridge/durable"
@@ -15,19 +15,35 @@ import (
 
 const (
 	unreportedFormat = 1
-	// ackGrace is how long a result that was just made is taken to be on its
-	// way, so that a call queued behind it does not report its changes too.
-	ackGrace = time.Second
 	// reportLockWait bounds the wait for a lock that is held for one write.
 	reportLockWait = 30 * time.Second
+	// maxEarlierJobs bounds unreported.Earlier, for a caller that never acknowledges.
+	maxEarlierJobs = 16
 )
 
 // unreported holds one state's changes until a caller acknowledges them.
 type unreported struct {
 	Format int `json:"format"`
-	// Job is the last job that added to the changes.
-	Job     string `json:"job"`
-	Changes Values `json:"changes"`
+	// Job is the last job that added to the changes, and Earlier those before it.
+	Job     string   `json:"job"`
+	Earlier []string `json:"earlier,omitempty"`
+	Changes Values   `json:"changes"`
+}
+
+func (u *unreported) jobs() []string {
+	if u == nil {
+		return nil
+	}
+	return append(slices.Clone(u.Earlier), u.Job)
+}
+
+// entry is one state's file in unreportedDir.
+type entry struct {
+	path string
+	// pending is nil when the file is missing or lost.
+	pending *unreported
+	// lost is true when the file is damaged, and the history cannot replace it.
+	lost bool
 }
 
 func (e *Engine) lockReports(key string) (release func(), err error) {
@@ -36,96 +52,127 @@ func (e *Engine) lockReports(key string) (release func(), err error) {
 	return e.locks.acquire(ctx, []string{reportLock(key)}, func(string) {})
 }
 
-// withUnreported calls use with the state's entry, or nil, under its lock.
-func (e *Engine) withUnreported(key string, use func(path string, pending *unreported) error) error {
+// withUnreported calls use with the state's entry, under its lock.
+func (e *Engine) withUnreported(key string, use func(*entry) error) error {
 	release, err := e.lockReports(key)
 	if err != nil {
 		return err
 	}
 	defer release()
-	path, pending := e.store.path(unreportedDir, key), &unreported{}
-	if err := durable.ReadJSON(path, unreportedFormat, pending); errors.Is(err, fs.ErrNotExist) {
-		pending = nil
-	} else if err != nil {
+	found := entry{path: e.store.path(unreportedDir, key), pending: &unreported{}}
+	switch err := durable.ReadJSON(found.path, unreportedFormat, found.pending); {
+	case errors.Is(err, fs.ErrNotExist):
+		found.pending = nil
+	case errors.Is(err, durable.ErrDamaged), err == nil && found.pending.Job == "":
+		found.pending = e.lastReported(key)
+		found.lost = found.pending == nil
+	case err != nil:
 		return err
 	}
-	return use(path, pending)
+	return use(&found)
+}
+
+// lastReported makes a state's entry again from the newest result that carried
+// it. It returns nil when the history has none.
+func (e *Engine) lastReported(key string) *unreported {
+	for _, id := range e.store.newestFirst() {
+		r, err := e.store.read(finishedDir, id)
+		if err == nil && r.reportKey() == key && r.Reports != "" {
+			return &unreported{Format: unreportedFormat, Job: r.Reports, Changes: r.Outcome.Changes}
+		}
+	}
+	return nil
+}
+
+// unreportedJobs is op.Call.Unreported.
+func (e *Engine) unreportedJobs(r *record) (jobs []string) {
+	if r.StateID == "" || !e.store.has(unreportedDir, r.reportKey()) {
+		return nil
+	}
+	// redeliver meets the same error, and reports it.
+	_ = e.withUnreported(r.reportKey(), func(entry *entry) error {
+		jobs = entry.pending.jobs()
+		return nil
+	})
+	return jobs
 }
 
 // redeliver stores the outcome's changes as unreported, and adds to it those
 // that were. It returns the job that an acknowledgement of it settles.
 func (e *Engine) redeliver(r *record, outcome *Outcome) (reports string, err error) {
 	key := r.reportKey()
-	e.awaitAck(key)
-	err = e.withUnreported(key, func(path string, pending *unreported) error {
-		next := unreported{Format: unreportedFormat, Job: r.ID, Changes: outcome.Changes}
-		fresh := len(outcome.Changes) > 0
-		switch {
-		case pending == nil && !fresh:
-			return nil
-		case pending != nil && !fresh:
-			next = *pending
-		case pending != nil && e.kindOf(r.Function) == op.Action:
-			next.Changes = mergeChanges(lastingChanges(pending.Changes), outcome.Changes)
-		case pending != nil:
-			next.Changes = mergeChanges(pending.Changes, outcome.Changes)
+	e.deliveries.await(key)
+	var told []string
+	err = e.withUnreported(key, func(entry *entry) error {
+		if err := entry.admitLoss(r, outcome); err != nil {
+			return err
 		}
+		pending, fresh := entry.pending, len(outcome.Changes) > 0
+		if pending == nil && !fresh {
+			return nil
+		}
+		next := e.extend(pending, r, outcome.Changes)
 		// Salt fires no watch on a failure, so earlier changes must outlive one.
 		if !outcome.Failed() || pending == nil {
 			outcome.Changes, reports = next.Changes, next.Job
 		}
 		if pending != nil && pending.Job != r.ID && !outcome.Failed() {
 			outcome.Comment += fmt.Sprintf("\nThe changes include those of %s, whose caller never got them.", pending.Job)
-			if r.Test {
-				outcome.Result = nil
-			}
-		}
-		if r.Test {
-			reports = ""
+			told = pending.jobs()
 		}
 		if r.Test || !fresh {
 			return nil
 		}
-		return durable.WriteJSON(path, next)
+		return durable.WriteJSON(entry.path, next)
 	})
-	return reports, err
+	if !r.Test {
+		return reports, errors.Join(err, e.handOver(r, told))
+	}
+	if len(told) > 0 {
+		outcome.Result = nil
+	}
+	return "", err
 }
 
-// awaitAck gives the caller of the state's last job a moment to acknowledge.
-func (e *Engine) awaitAck(key string) {
-	e.mu.Lock()
-	last := e.lastReport[key]
-	e.mu.Unlock()
-	if last == nil {
-		return
-	}
-	select {
-	case <-last.acked:
-	case <-time.After(time.Until(last.snapshot().Finished.Add(ackGrace))):
-	}
-}
-
-// Ack notes that the caller of a job has its result.
-func (e *Engine) Ack(id string) error {
-	job, err := e.lookup(canonicalID(id))
-	if job == nil {
-		return err
-	}
-	if waitedFor := job.waitedFor.Load(); waitedFor != nil {
-		job = waitedFor
-	}
-	r := job.snapshot()
-	if r.Reports == "" {
+// admitLoss says once that the entry is lost.
+func (e *entry) admitLoss(r *record, outcome *Outcome) error {
+	if !e.lost {
 		return nil
 	}
-	defer job.ackOnce.Do(func() { close(job.acked) })
-	return e.withUnreported(r.reportKey(), func(path string, pending *unreported) error {
-		if pending == nil || pending.Job != r.Reports {
-			return nil
-		}
-		// Unsynced: a lost acknowledgement only reports a change again.
-		return os.Remove(path)
-	})
+	outcome.Warnings = append(outcome.Warnings, fmt.Sprintf(
+		"%s was damaged, so an earlier change to %s was never reported; restart whatever watches it", e.path, r.Name))
+	if r.Test {
+		return nil
+	}
+	return durable.Remove(e.path)
+}
+
+// extend adds a job's changes to those that are pending, which may be nil.
+func (e *Engine) extend(pending *unreported, r *record, changes Values) *unreported {
+	next := &unreported{Format: unreportedFormat, Job: r.ID, Changes: changes}
+	switch {
+	case pending == nil:
+		return next
+	case len(changes) == 0:
+		return pending
+	case e.kindOf(r.Function) == op.Action:
+		next.Changes = mergeChanges(lastingChanges(pending.Changes), changes)
+	default:
+		next.Changes = mergeChanges(pending.Changes, changes)
+	}
+	earlier := pending.jobs()
+	next.Earlier = earlier[max(0, len(earlier)-maxEarlierJobs):]
+	return next
+}
+
+// handOver calls Options.HandOver, if r's run is told of the changes of other jobs.
+func (e *Engine) handOver(r *record, jobs []string) error {
+	if len(jobs) == 0 || r.RunID == "" || e.HandOver == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), reportLockWait)
+	defer cancel()
+	return e.HandOver(ctx, &op.Call{JobID: r.ID, StateID: r.StateID, RunID: r.RunID, Unreported: jobs}, r.Name)
 }
 
 // lastingChanges are those of an action that still hold after its next run: the
