@@ -36,7 +36,10 @@ func (m *machine) open(settings *config.Config, log *slog.Logger) error {
 		return err
 	}
 	m.host.Config, m.host.InstanceID, m.host.Key, m.host.Log = settings, dir.ID, dir.Key, log
-	m.engine, err = job.Open(job.Options{Dir: dir, Catalogue: m.catalogue, Log: log, MaxJobs: settings.MaxJobs, History: settings.JobHistory})
+	m.engine, err = job.Open(job.Options{
+		Dir: dir, Catalogue: m.catalogue, Log: log,
+		MaxJobs: settings.MaxJobs, History: settings.JobHistory, HandOver: m.host.HandOver,
+	})
 	return err
 }
 

@@ -15,7 +15,7 @@ func (w *wish) clean(ctx context.Context, dir string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(ledger.Receipts)) {
 		path, r := filepath.Join(dir, name), ledger.Receipts[name]
-		if r.Kind == Dir {
+		if r.Kind == Dir && !r.isDestination() {
 			if err := w.clean(ctx, path); err != nil {
 				return err
 			}

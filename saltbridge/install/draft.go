@@ -83,6 +83,9 @@ func (d *draft) ledger(dir string) (*ledger, error) {
 		return nil, err
 	}
 	loaded.Dir = dir
+	if loaded.damage != nil {
+		d.warnf("%s", loaded.loss())
+	}
 	d.ledgers[dir] = loaded
 	return loaded, nil
 }

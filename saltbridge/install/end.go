@@ -21,6 +21,9 @@ func (t *transaction) undo() error {
 			return err
 		}
 	}
+	if err := t.checkMounts(); err != nil {
+		return err
+	}
 	if t.journaled {
 		for i := range slices.Backward(t.steps) {
 			if err := t.undoStep(i); err != nil {
@@ -34,10 +37,10 @@ func (t *transaction) undo() error {
 	if err := t.sweep(); err != nil {
 		return err
 	}
-	if t.Undoes != "" {
-		// Staging gave the kept copies their privileges back.
-		steps, _, err := readJournal(filepath.Join(t.keptFolder(), journalFile))
-		if err := errors.Join(err, t.disarm(t.keptFolder(), steps)); err != nil {
+	// Staging gave the kept copies their privileges back.
+	for _, folder := range t.revertedFolders() {
+		c := &keptChange{folder: folder}
+		if err := errors.Join(c.load(), t.disarm(folder, c.steps)); err != nil {
 			return err
 		}
 	}
@@ -80,23 +83,23 @@ func (t *transaction) finish() error {
 	if err := t.enactLedgers(); err != nil {
 		return err
 	}
+	if err := t.checkMounts(); err != nil {
+		return err
+	}
 	if err := t.sweep(); err != nil {
 		return err
 	}
 	if err := t.in.forgetOldCommits(); err != nil {
 		return err
 	}
-	if t.keeps() || t.Undoes != "" {
-		// Without its intent, what remains of the folder is never taken for a change.
-		if err := errors.Join(t.disk.remove(filepath.Join(t.keptFolder(), intentFile)), t.disk.removeTree(t.keptFolder())); err != nil {
-			return err
-		}
-	}
 	if !t.keeps() {
-		if err := t.disk.sync(t.in.path(keptDir)); err != nil {
+		if err := t.markUndone(); err != nil {
 			return err
 		}
 		return t.discard()
+	}
+	if err := t.dropOutdated(); err != nil {
+		return err
 	}
 	if err := t.disarm(t.path(""), t.steps); err != nil {
 		return err
@@ -118,21 +121,22 @@ func (t *transaction) enactLedgers() error {
 		return err
 	}
 	for _, name := range names {
-		path := t.in.path(receiptsDir, strings.TrimPrefix(name, ledgerPrefix))
-		if err := t.disk.replace(t.path(name), path); err != nil {
+		if err := t.enactLedger(t.path(name), t.in.path(receiptsDir, strings.TrimPrefix(name, ledgerPrefix))); err != nil {
 			return err
-		}
-		if stat, _ := lstat(path); stat != nil && stat.Size == 0 {
-			if err := t.disk.remove(path); err != nil {
-				return err
-			}
 		}
 	}
 	return t.disk.sync(t.in.path(receiptsDir))
 }
 
-func (t *transaction) isTemporary(name string) bool {
-	return strings.HasPrefix(name, temporaryPrefix+t.ID)
+// enactLedger never puts an empty file in force, which would read as damage.
+func (t *transaction) enactLedger(staged, path string) error {
+	if stat, _ := lstat(staged); stat == nil || stat.Size > 0 {
+		return t.disk.replace(staged, path)
+	}
+	if err := t.disk.remove(path); err != nil {
+		return err
+	}
+	return t.disk.remove(staged)
 }
 
 // sweep removes the transaction's temporaries, durably.
@@ -160,7 +164,7 @@ func (t *transaction) sweep() error {
 // folder. The journal remembers them.
 func (t *transaction) disarm(folder string, steps []step) error {
 	for i := range steps {
-		if old := steps[i].Old; old.is(File) && (old.Mode&0o6000 != 0 || old.Capabilities != "") {
+		if old := steps[i].Old; old.is(File) && (old.privileged() || steps[i].released().privileged()) {
 			harmless := &State{Mode: old.Mode &^ 0o6000, UID: -1, GID: -1}
 			if err := ignoreAbsent(t.disk.setAttributesAt(filepath.Join(folder, keptName(i)), harmless)); err != nil {
 				return err
@@ -169,6 +173,8 @@ func (t *transaction) disarm(folder string, steps []step) error {
 	}
 	return nil
 }
+
+func (s *State) privileged() bool { return s.Mode&0o6000 != 0 || s.Capabilities != "" }
 
 // discard ends the transaction: without its intent, the rest is only litter.
 func (t *transaction) discard() error {

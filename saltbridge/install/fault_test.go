@@ -251,8 +251,9 @@ func (h *host) record(plan *Plan) []string {
 		return nil
 	}}
 	_, err := plan.Apply(h.Context(), Hooks{Begin: func(id string, _ Outcome) error {
-		short = strings.NewReplacer(h.in.path(pendingDir, id), "TX", temporaryPrefix+id, "tmp", id, "ID", h.root, "", h.state, "STATE",
-			key(h.path("bin")), "bin", key(h.path("bin/tool")), "tool")
+		kept := h.in.path(keptDir, key(h.path("bin/tool"))+"-"+plan.intent.Undoes)
+		short = strings.NewReplacer(kept, "KEPT", h.in.path(pendingDir, id), "TX", temporaryPrefix+id, "tmp", id, "ID", h.root, "", h.state, "STATE",
+			key(h.path("bin")), "bin")
 		return nil
 	}})
 	h.must(err)
@@ -281,7 +282,7 @@ func TestOrderOfSyncs(t *testing.T) {
 	h.inOrder(upgrade, "sync STATE/pending", "create /bin/tmp-0", "write /bin/tmp-0", "set the owner of /bin/tmp-0")
 	h.inOrder(upgrade, "link TX/0", "sync TX/0", "sync TX", "rename to /bin/tool")
 	h.inOrder(back, "sync STATE/pending", "link /bin/tmp-0", "set the owner of /bin/tmp-0")
-	h.inOrder(back, "sync STATE/committed", "remove STATE/kept/tool", "sync STATE/kept")
+	h.inOrder(back, "sync STATE/committed", "remove KEPT/0", "link KEPT/undone-ID", "sync KEPT", "remove TX/intent")
 	for _, steps := range [][]string{upgrade, back} {
 		h.inOrder(steps,
 			"write TX/intent", "sync TX/intent", "sync TX", "sync STATE/pending",

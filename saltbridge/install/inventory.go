@@ -2,12 +2,13 @@ package install
 
 import (
 	"context"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// Managed is one file or link that has a receipt.
+// Managed is one path that has a receipt.
 type Managed struct {
 	// Path is resolved.
 	Path   string
@@ -19,9 +20,9 @@ type Managed struct {
 	Now *State
 }
 
-// Inventory lists the managed files and links at or below a path, in order.
-// It writes nothing, and reads only the files that changed since their receipts.
-// A warning says that some may be missing.
+// Inventory lists the managed files and links at or below a path, and the
+// directories that have drifted, in order. It writes nothing, and reads only the
+// files that changed since their receipts. A warning says that some may be missing.
 func (in *Installer) Inventory(ctx context.Context, under string) (all []Managed, warnings []string, err error) {
 	itself, err := resolveParent(under)
 	if err != nil {
@@ -43,24 +44,36 @@ func (in *Installer) Inventory(ctx context.Context, under string) (all []Managed
 			return nil, nil, err
 		}
 		if ledger.damage != nil {
-			warnings = append(warnings, "one directory's files are not listed until their states run again: "+ledger.damage.Error())
+			warnings = append(warnings, fmt.Sprintf(
+				"one directory's files are not listed: %v; run its states again, or remove that file if there are none", ledger.damage))
 		}
 		for name, r := range ledger.Receipts {
 			path := filepath.Join(ledger.Dir, name)
-			if r.Kind == Dir || len(r.Claims) == 0 || path != itself && !within(path, below) {
+			if len(r.Claims) == 0 && !r.isDestination() || path != itself && !within(path, below) {
 				continue
 			}
 			now, err := inspector.look(ctx, path, r)
 			if err != nil {
 				return nil, nil, err
 			}
-			managed := Managed{Path: path, Origin: r.Claims[0].Origin, Installed: r.State, Now: now.state()}
-			for _, claim := range r.Claims {
-				managed.Owners = append(managed.Owners, claim.Owner)
+			if r.Kind != Dir || r.folderDrifted(path, now.state()) {
+				all = append(all, r.managed(path, now.state()))
 			}
-			all = append(all, managed)
 		}
 	}
 	slices.SortFunc(all, func(a, b Managed) int { return strings.Compare(a.Path, b.Path) })
 	return all, warnings, nil
+}
+
+func (r *receipt) managed(path string, now *State) Managed {
+	managed := Managed{Path: path, Installed: r.State, Now: now}
+	if r.isDestination() {
+		managed.Owners = []string{r.Maker}
+		return managed
+	}
+	managed.Origin = r.Claims[0].Origin
+	for _, claim := range r.Claims {
+		managed.Owners = append(managed.Owners, claim.Owner)
+	}
+	return managed
 }

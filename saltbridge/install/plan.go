@@ -102,12 +102,10 @@ func (a *application) unlock() {
 }
 
 func (a *application) attempt(ctx context.Context) error {
-	if a.intent.Undoes != "" {
-		if err := a.in.disk.remove(a.in.path(keptDir, key(a.intent.Destination), reserveFile)); err != nil {
-			return err
-		}
-	}
 	t := a.in.newTransaction(a.intent, a.draft.steps)
+	if err := t.spendReserves(); err != nil {
+		return err
+	}
 	if a.hooks.Begin != nil {
 		if err := a.hooks.Begin(t.ID, a.Outcome); err != nil {
 			return err

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // randomTree draws from few names, so that successive trees collide in every way.
@@ -70,6 +72,7 @@ func TestRandomHistories(t *testing.T) {
 					undone = nil
 					continue
 				}
+				released := before
 				if strings.HasPrefix(before["bin/a"], "file") && random.IntN(2) == 0 {
 					h.must(os.Chmod(h.path("bin/a"), 0o600))
 					before = h.tree()
@@ -84,11 +87,14 @@ func TestRandomHistories(t *testing.T) {
 				h.must(h.in.Settle(h.Context(), h.path("bin")))
 				if !h.committed(id) {
 					h.holds(before)
+					if !maps.Equal(before, released) {
+						h.must(unix.Chmod(h.path("bin/a"), entryOf("", released["bin/a"]).Mode))
+					}
 					continue
 				}
 				h.holds(after)
-				if !maps.Equal(before, after) {
-					undone = before
+				if !maps.Equal(released, after) {
+					undone = released
 				}
 			}
 		})

@@ -2,6 +2,7 @@ package install
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -64,6 +65,9 @@ type receipt struct {
 	// Adopted is true when the path was found as wanted, and never written.
 	Adopted bool    `json:"adopted,omitempty"`
 	Claims  []claim `json:"claims"`
+	// Maker is the owner whose install made the directory as its destination.
+	// Such a receipt has no claims and counts as adopted, so clean leaves it alone.
+	Maker string `json:"maker,omitempty"`
 }
 
 // others returns the claims that are not the owner's.
@@ -88,7 +92,8 @@ func (r *receipt) equal(other *receipt) bool {
 	if r == nil || other == nil {
 		return r == other
 	}
-	return r.State == other.State && r.Stamp == other.Stamp && r.Adopted == other.Adopted && slices.Equal(r.Claims, other.Claims)
+	return r.State == other.State && r.Stamp == other.Stamp && r.Adopted == other.Adopted &&
+		r.Maker == other.Maker && slices.Equal(r.Claims, other.Claims)
 }
 
 // ledger holds the receipts of one resolved directory, by name. Destinations
@@ -103,12 +108,13 @@ type ledger struct {
 	damage error
 }
 
-// readLedger takes a damaged ledger as empty: its files are then hashed again.
+// readLedger takes a damaged ledger as empty: its files are then hashed again,
+// and the next commit replaces it.
 func readLedger(path string) (*ledger, error) {
 	var found ledger
 	_, err := readRecord(path, &found)
 	if errors.Is(err, ErrCorrupt) {
-		found, err = ledger{damage: err}, nil
+		found, err = ledger{damage: err, changed: true}, nil
 	}
 	if found.Receipts == nil {
 		found.Receipts = map[string]*receipt{}
@@ -117,6 +123,12 @@ func readLedger(path string) (*ledger, error) {
 		return r == nil || name == "." || !filepath.IsLocal(name) || filepath.Base(name) != name
 	})
 	return &found, err
+}
+
+// loss says what follows from the ledger's damage.
+func (l *ledger) loss() string {
+	return fmt.Sprintf("the receipts of %s are lost (%v); what was installed there earlier counts as found, "+
+		"so clean will not remove it: remove by hand what is not wanted", l.Dir, l.damage)
 }
 
 // set replaces a receipt, or drops it when r is nil.

@@ -23,7 +23,8 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{in: in, written: filepath.Clean(request.Destination), intent: intent{Destination: root, RunID: request.RunID, Owner: request.Owner}}
+	written := filepath.Clean(request.Destination)
+	plan := &Plan{in: in, written: written, intent: intent{Destination: root, Written: written, RunID: request.RunID, Owner: request.Owner}}
 	plan.fill = func(ctx context.Context, d *draft) error {
 		w := wish{draft: d, Request: &request, root: root, wanted: wanted}
 		return w.fill(ctx)
@@ -150,6 +151,7 @@ func (w *wish) place(ctx context.Context, entry *Entry) error {
 	if err != nil {
 		return err
 	}
+	entry = folderEntry(p, entry, w.Owner)
 	want, isRoot := entry.want(), entry.Path == "."
 	settled := w.serves(p, want)
 	if !settled {
@@ -161,9 +163,7 @@ func (w *wish) place(ctx context.Context, entry *Entry) error {
 		}
 	}
 	if isRoot && want.is(Dir) {
-		if !settled {
-			p.record(nil)
-		}
+		p.record(destinationReceipt(p, want, w.Owner))
 		return nil
 	}
 	if settled && want.is(File) && (p.receipt == nil || p.receipt.Stamp != p.now.stamp) {
@@ -178,10 +178,6 @@ func (w *wish) serves(p place, want *State) bool {
 	switch now := p.now.state(); {
 	case now.equal(want):
 		return true
-	case now.is(Dir) && want.is(Dir):
-		// The destination, and directories that others made, share or mounted,
-		// keep their mode and owner.
-		return p.path == w.root || !p.receipt.madeFor(w.Owner) || isMountPoint(p.path)
 	case now.is(Symlink) && want.is(Symlink):
 		return !p.installed() && w.isSystems(p.path) && leadsToSameDir(p.path, want.Target)
 	}

@@ -1,140 +1,247 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
-var (
-	// ErrNoChange means that the destination has no change to take back.
-	ErrNoChange = errors.New("no change is recorded")
-	// ErrOtherRun means that the last change belongs to another run.
-	ErrOtherRun = errors.New("the last change was not made in this run")
-)
-
-// PlanRollback plans to take back the last change to a destination, from the
-// kept copies. A rollback is not itself a change that can be taken back. With
-// a runID, only a change made with that RunID counts.
-func (in *Installer) PlanRollback(ctx context.Context, destination, runID string) (*Plan, error) {
-	root, err := in.resolveDestination(destination)
-	if err != nil {
+// PlanRollback plans to take back, from the kept copies, the last release at
+// and below a path. With a runID it takes back what that run changed there, and
+// nothing else. Neither a rollback nor a repair of drift can be taken back.
+func (in *Installer) PlanRollback(ctx context.Context, path, runID string) (*Plan, error) {
+	if !filepath.IsAbs(path) {
+		return nil, failf(ErrInvalid, "%q is not an absolute path", path)
+	}
+	r := &reversal{in: in, named: scope{written: filepath.Clean(path)}, runID: runID}
+	var err error
+	if r.named.path, err = resolveParent(r.named.written); err != nil {
 		return nil, err
 	}
-	r := reversal{folder: in.path(keptDir, key(root)), verified: map[int]bool{}}
-	if r.intent, err = r.readIntent(); err != nil {
+	if r.selection, err = in.selectChanges(r.named, runID); err != nil {
 		return nil, err
 	}
-	if runID != "" && runID != r.RunID {
-		return nil, ErrOtherRun
-	}
-	var found bool
-	if r.steps, found, err = readJournal(filepath.Join(r.folder, journalFile)); err != nil {
+	if err := r.compose(); err != nil {
 		return nil, err
-	} else if !found {
-		return nil, failf(ErrCorrupt, "the journal of the last change is missing from %s", r.folder)
 	}
-	plan := &Plan{in: in, written: destination, intent: intent{Destination: root, Undoes: r.ID}, fill: r.fill}
+	purpose := intent{Destination: r.path, Written: r.written, Undoes: r.changes[len(r.changes)-1].ID, Reverts: r.folderNames()}
+	plan := &Plan{in: in, written: path, intent: purpose, fill: r.fill}
 	return plan, plan.inspect(ctx)
 }
 
-// reversal drafts the way back from a recorded change.
+// reversal drafts the way back from recorded changes.
 type reversal struct {
-	intent
-	folder   string
-	steps    []step
-	verified map[int]bool
+	selection
+	in    *Installer
+	named scope
+	runID string
+	// spans are sorted by path, so a directory precedes what it holds.
+	spans []*span
+	// owners are those who made the changes.
+	owners map[string]bool
 }
 
-func (r *reversal) readIntent() (intent, error) {
-	var recorded intent
-	found, err := readRecord(filepath.Join(r.folder, intentFile), &recorded)
-	if err == nil && !found {
-		err = ErrNoChange
-	}
-	return recorded, err
+// span is what the changes together did to one path.
+type span struct {
+	path string
+	// before is what comes back, and after what was installed. Either may be nil.
+	before, after *State
+	// receipt and kept are the receipt and the copy from before the first change.
+	receipt  *receipt
+	kept     string
+	verified bool
 }
 
-func (r *reversal) fill(ctx context.Context, d *draft) error {
-	if last, err := r.readIntent(); err != nil || last.ID != r.ID {
-		return errors.Join(err, failf(ErrConflict, "%s was changed again meanwhile", r.Destination))
+// compose joins the steps that are still to be taken back.
+func (r *reversal) compose() error {
+	spans := map[string]*span{}
+	r.owners = map[string]bool{}
+	for _, c := range r.changes {
+		if c.damage != nil {
+			return failf(ErrCorrupt, "the record of the change to %s is lost: %w; install the version that you want instead", c.Destination, c.damage)
+		}
+		r.owners[c.Owner] = true
+		for _, i := range r.stepsToRevert(c) {
+			s := &c.steps[i]
+			if spans[s.Path] == nil {
+				spans[s.Path] = &span{path: s.Path, before: s.released(), receipt: s.Receipt, kept: c.path(keptName(i))}
+			}
+			spans[s.Path].after = s.New
+		}
 	}
-	var restored []int
-	for i, s := range slices.Backward(r.steps) {
-		if s.Old != nil {
-			restored = append(restored, i)
-			continue
+	if len(spans) == 0 {
+		return failure{errors.New("the last change is already rolled back"), ErrNoChange}
+	}
+	r.spans = slices.SortedFunc(maps.Values(spans), func(a, b *span) int { return cmp.Compare(a.path, b.path) })
+	return r.checkMounted()
+}
+
+// stepsToRevert adds, to the steps in the scope, the removed directories above
+// it, which come back with their own modes.
+func (r *reversal) stepsToRevert(c *keptChange) []int {
+	var inScope, above []int
+	for i := range c.steps {
+		switch s := &c.steps[i]; {
+		case s.repairs() || c.isUndone(s.Path):
+		case r.covers(c, s.Path):
+			inScope = append(inScope, i)
+		case s.New == nil && s.Old.is(Dir) && within(r.path, s.Path):
+			above = append(above, i)
 		}
-		p, err := d.visit(ctx, s.Path)
-		if err == nil {
-			err = d.withdraw(p, r.Owner, s.New)
-		}
-		if err != nil {
+	}
+	if len(inScope) == 0 {
+		return nil
+	}
+	return append(inScope, above...)
+}
+
+// released is what the step replaced, without any drift of its attributes.
+func (s *step) released() *State {
+	if s.Receipt != nil && s.Receipt.sameContent(s.Old) {
+		return &s.Receipt.State
+	}
+	return s.Old
+}
+
+// checkMounted keeps the old files from being restored into an empty mount point.
+func (r *reversal) checkMounted() error {
+	for _, s := range r.spans {
+		if stat, err := lstat(s.path); stat != nil && s.after != nil || err != nil {
 			return err
 		}
 	}
-	// Shorter paths first puts each directory before what it holds.
-	slices.SortStableFunc(restored, func(a, b int) int { return len(r.steps[a].Path) - len(r.steps[b].Path) })
-	for _, i := range restored {
-		if err := r.restore(ctx, d, i); err != nil {
-			return err
+	for _, c := range r.changes {
+		if err := c.checkMounts(); err != nil {
+			return fmt.Errorf("%w; mount it first", err)
 		}
 	}
 	return nil
 }
 
-func (r *reversal) restore(ctx context.Context, d *draft, i int) error {
-	s := &r.steps[i]
-	p, err := d.visit(ctx, s.Path)
+func (r *reversal) fill(ctx context.Context, d *draft) error {
+	if now, err := r.in.selectChanges(r.named, r.runID); err != nil || !r.same(now) {
+		return failf(ErrConflict, "%s was changed again meanwhile", r.path)
+	}
+	for _, doubt := range r.doubts {
+		d.warnf("an earlier change below %s stays, since its record is lost: %v", r.path, doubt)
+	}
+	for _, s := range slices.Backward(r.spans) {
+		if s.before == nil && s.after != nil {
+			if err := r.remove(ctx, d, s); err != nil {
+				return err
+			}
+		}
+	}
+	for _, s := range r.spans {
+		if s.before != nil {
+			if err := r.restore(ctx, d, s); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// strangers returns the claims of those who made none of the changes.
+func (r *reversal) strangers(p place) []claim {
+	if p.receipt == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.receipt.Claims), func(c claim) bool { return r.owners[c.Owner] })
+}
+
+func (r *reversal) remove(ctx context.Context, d *draft, s *span) error {
+	p, err := d.visit(ctx, s.path)
+	if err != nil {
+		return err
+	}
+	if s.receipt != nil && !s.after.is(Dir) {
+		d.warnf("%s was missing before the change, so there is no earlier version to restore", s.path)
+	}
+	if p.receipt != nil {
+		remaining := *p.receipt
+		remaining.Claims = r.strangers(p)
+		// Whoever else wants what this run added came to want it in this run.
+		if r.runID != "" && remaining.sameContent(s.after) {
+			remaining.Claims = nil
+		}
+		if len(remaining.Claims) > 0 && remaining.Kind != Dir {
+			d.warnf("%s is also wanted by %q, so it was left in place", s.path, remaining.Claims[0].Owner)
+		}
+		p.receipt = &remaining
+	}
+	return d.withdraw(p, "", s.after)
+}
+
+func (r *reversal) restore(ctx context.Context, d *draft, s *span) error {
+	p, err := d.visit(ctx, s.path)
 	if err != nil {
 		return err
 	}
 	now := p.now.state()
-	if now.equal(s.Old) {
-		p.record(s.Receipt)
+	if now.equal(s.before) {
+		p.record(s.receipt)
 		return nil
 	}
-	if others := p.receipt.others(r.Owner); len(others) > 0 && !p.receipt.sameContent(s.New) && !p.receipt.sameContent(s.Old) {
-		return failf(ErrConflict, "%s has since been installed by %q", s.Path, others[0].Owner)
+	if by := r.replacedBy(p, s); by != "" {
+		return failf(ErrConflict, "%s has since been installed by %q; roll that back first", s.path, by)
 	}
-	if now != nil && !now.sameContent(s.New) && !now.sameContent(s.Old) {
-		d.warnf("%s was changed after it was installed; that version is not kept", s.Path)
+	if now != nil && !now.sameContent(s.after) && !now.sameContent(s.before) {
+		d.warnf("%s was changed after it was installed; that version is not kept", s.path)
 	}
-	from, err := r.keptContent(ctx, i)
+	if s.receipt != nil && !s.receipt.sameContent(s.before) {
+		d.warnf("%s had been edited before the change replaced it, and only that version was kept", s.path)
+	}
+	from, err := s.keptContent(ctx)
 	if err != nil {
 		return err
 	}
-	p.record(s.Receipt)
-	return d.put(ctx, p, s.Old, from)
+	p.record(s.receipt)
+	return d.put(ctx, p, s.before, from)
+}
+
+// replacedBy names the owner of a later install at the path, if there was one.
+func (r *reversal) replacedBy(p place, s *span) string {
+	if p.receipt == nil || p.receipt.sameContent(s.after) || p.receipt.sameContent(s.before) {
+		return ""
+	}
+	if strangers := r.strangers(p); len(strangers) > 0 {
+		return strangers[0].Owner
+	}
+	if len(p.receipt.Claims) > 0 && !p.receipt.Adopted {
+		return p.receipt.Claims[0].Owner
+	}
+	return ""
 }
 
 // keptContent hashes a kept copy once: whoever had the file open when it was
 // replaced could still write to it.
-func (r *reversal) keptContent(ctx context.Context, i int) (content, error) {
-	s := &r.steps[i]
+func (s *span) keptContent(ctx context.Context) (content, error) {
 	var from content
-	if s.Receipt != nil && s.Receipt.sameContent(s.Old) && len(s.Receipt.Claims) > 0 {
-		from.origin = &s.Receipt.Claims[0].Origin
+	if s.receipt != nil && s.receipt.sameContent(s.before) && len(s.receipt.Claims) > 0 {
+		from.origin = &s.receipt.Claims[0].Origin
 	}
-	if !s.Old.is(File) {
+	if !s.before.is(File) {
 		return from, nil
 	}
-	path := filepath.Join(r.folder, keptName(i))
-	if !r.verified[i] {
-		kept, err := readFile(ctx, path)
+	if !s.verified {
+		kept, err := readFile(ctx, s.kept)
 		if ignoreAbsent(err) != nil {
 			return from, err
 		}
-		if !kept.state().sameContent(s.Old) {
-			return from, failf(ErrCorrupt, "the kept copy of %s is missing or damaged", s.Path)
+		if !kept.state().sameContent(s.before) {
+			return from, failf(ErrCorrupt, "%s, the kept copy of %s, is missing or damaged; install the version that you want instead", s.kept, s.path)
 		}
-		r.verified[i] = true
+		s.verified = true
 	}
-	from.kept = path
-	from.open = func(context.Context) (io.ReadCloser, error) { return open(path, unix.O_RDONLY) }
+	from.kept = s.kept
+	from.open = func(context.Context) (io.ReadCloser, error) { return open(s.kept, unix.O_RDONLY) }
 	return from, nil
 }

@@ -76,7 +76,10 @@ func TestRollbackSparesWhatOthersDidSince(t *testing.T) {
 	h.put(tree{"bin/edited": "file 755 by hand"})
 	outcome := h.rollback("bin")
 	h.changed(outcome, "bin/mine")
-	h.warned(outcome, "left in place")
+	h.equal("warnings", []string{
+		h.path("bin/shared") + ` is also wanted by "other", so it was left in place`,
+		h.path("bin/edited") + " was changed after it was installed, so it was left in place",
+	}, outcome.Warnings)
 
 	h.install("bin", "me", tree{"edited": "file 755 e"})
 	h.install("bin/edited", "other", file("later"))

@@ -20,13 +20,32 @@ func (in *Installer) Settle(ctx context.Context, destination string) error {
 	}
 	root, err := resolveParent(destination)
 	if err != nil {
-		return err
+		// A link on the way may lead to the very filesystem that is missing.
+		root = destination
 	}
 	lock, err := in.lock(ctx, root)
 	if err != nil {
 		return err
 	}
 	return lock.Close()
+}
+
+// CanSettle fails with ErrUnmounted while the transaction that Hooks.Begin
+// named has to wait for its filesystem.
+func (in *Installer) CanSettle(id string) error {
+	t := &transaction{intent: intent{ID: id}, in: in}
+	if found, _ := readRecord(t.path(intentFile), &t.intent); !found {
+		return nil // settle has nothing to wait for, or says why it cannot read it
+	}
+	return t.explain(t.checkMounts())
+}
+
+// explain adds the way out to the absence of a filesystem.
+func (t *transaction) explain(err error) error {
+	if errors.Is(err, ErrUnmounted) {
+		return fmt.Errorf("%w; mount it as it was, or if it is gone for good, remove %s", err, t.path(""))
+	}
+	return err
 }
 
 // Committed reports whether the transaction that Hooks.Begin named took effect.
@@ -58,39 +77,59 @@ func (in *Installer) settleAbandoned(destination string) error {
 			continue
 		}
 		t := &transaction{intent: intent{ID: id}, in: in, disk: &in.disk}
-		committed, err := t.settle()
+		committed, err := t.settle(destination)
 		ledgers, _ := t.stagedLedgers()
-		overlaps := within(destination, t.Destination) || within(t.Destination, destination)
-		if err != nil && (overlaps || committed && len(ledgers) > 0) {
-			return fmt.Errorf("cannot settle an interrupted change to %q: %w", t.Destination, err)
+		if err != nil && (t.concerns(destination) || committed && len(ledgers) > 0) {
+			return fmt.Errorf("cannot settle an interrupted change to %q: %w", t.Destination, t.explain(err))
 		}
 	}
 	return nil
 }
 
-// settle ends an abandoned transaction. One whose intent is missing or cut
-// short has either not begun or all but ended.
-func (t *transaction) settle() (committed bool, err error) {
+// concerns takes a transaction whose destination is unknown to concern any.
+func (t *transaction) concerns(destination string) bool {
+	return t.Destination == "" || within(destination, t.Destination) || within(t.Destination, destination)
+}
+
+// settle ends an abandoned transaction, on behalf of a call for the destination.
+func (t *transaction) settle(destination string) (committed bool, err error) {
 	var recorded intent
-	found, err := readRecord(t.path(intentFile), &recorded)
-	if err != nil && !errors.Is(err, ErrCorrupt) {
-		return false, err
+	found, intentErr := readRecord(t.path(intentFile), &recorded)
+	if intentErr != nil && !errors.Is(intentErr, ErrCorrupt) {
+		return false, intentErr
 	}
-	if !found {
+	if found {
+		recorded.ID = t.ID
+		t.intent = recorded
+	} else if intentErr == nil {
+		// It has either not begun or all but ended.
 		return false, t.discard()
 	}
-	recorded.ID = t.ID
-	t.intent = recorded
-	if t.steps, t.journaled, err = readJournal(t.path(journalFile)); err != nil {
-		return false, err
+	var journalErr error
+	t.steps, t.journaled, journalErr = readJournal(t.path(journalFile))
+	if journalErr != nil && !errors.Is(journalErr, ErrCorrupt) {
+		return false, journalErr
 	}
 	if committed, err = t.in.Committed(t.ID); err != nil {
 		return false, err
 	}
-	if committed {
-		return true, t.finish()
+	// A change whose journal is lost is kept all the same, so that a rollback says so.
+	t.isRelease = found && (journalErr != nil || isRelease(t.steps))
+	if !found {
+		t.Dirs = dirsOf(t.steps)
 	}
-	return false, t.undo()
+	switch {
+	case committed:
+		return true, t.finish()
+	case journalErr == nil:
+		return false, t.undo()
+	case !t.concerns(destination):
+		return false, nil // left for a call that will hear of it
+	}
+	if err := t.undo(); err != nil {
+		return false, err
+	}
+	return false, failf(ErrCorrupt, "%w; old and new files may be mixed: install it again, and restart what uses it", journalErr)
 }
 
 func readJournal(path string) ([]step, bool, error) {
@@ -102,5 +141,8 @@ func readJournal(path string) ([]step, bool, error) {
 			return nil, false, failf(ErrCorrupt, "cannot read %s: step %d makes no sense", path, i)
 		}
 	}
-	return recorded.Steps, found, err
+	if err != nil {
+		return nil, false, err
+	}
+	return recorded.Steps, found, nil
 }

@@ -26,7 +26,7 @@ const (
 	// committedDir has an empty file for each recent transaction that
 	// committed. Making that file is the commit.
 	committedDir = "committed"
-	// keptDir has, for each destination, the folder of its last change.
+	// keptDir has the folder of each change that can be taken back.
 	keptDir = "kept"
 )
 
@@ -37,6 +37,23 @@ type Installer struct {
 	// stateDir holds dir and saltbridge's other records. Nothing is installed in it.
 	stateDir string
 	disk     disk
+	caller   Caller
+}
+
+// Caller is recorded with each change, for HandOver.
+type Caller struct {
+	// Job names the call, and State the Salt state that makes it, if any.
+	Job, State string
+	// Unreported names the state's earlier jobs whose changes it has yet to
+	// report. Their kept copies outlast the caller's own change.
+	Unreported []string
+}
+
+// For returns an installer that acts for the caller.
+func (in *Installer) For(caller Caller) *Installer {
+	acting := *in
+	acting.caller = caller
+	return &acting
 }
 
 // New makes nothing: the folder appears with the first change.
@@ -132,6 +149,24 @@ func (d *disk) writeRecord(path string, value record) error {
 		return json.NewEncoder(file).Encode(value)
 	})
 	return errors.Join(err, file.Close())
+}
+
+// rewriteRecord replaces a file, durably.
+func (d *disk) rewriteRecord(path string, value record) error {
+	next := path + ".new"
+	if err := d.remove(next); err != nil {
+		return err
+	}
+	if err := d.writeRecord(next, value); err != nil {
+		return err
+	}
+	if err := d.sync(next); err != nil {
+		return err
+	}
+	if err := d.replace(next, path); err != nil {
+		return err
+	}
+	return d.sync(filepath.Dir(path))
 }
 
 // readRecord reports whether the file exists. A damaged one is ErrCorrupt.

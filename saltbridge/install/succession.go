@@ -78,7 +78,7 @@ func (w *wish) inherit(path string, predecessors map[string]bool) error {
 	if r != nil {
 		above.set(path, r.handedOver(predecessors, w.Owner))
 	}
-	if path != w.root && r.Kind != Dir {
+	if path != w.root && (r.Kind != Dir || r.isDestination()) {
 		return nil
 	}
 	inside, err := w.ledger(path)

@@ -35,12 +35,22 @@ type intent struct {
 	// ID sorts by time.
 	ID          string `json:"id"`
 	Destination string `json:"destination"`
-	Owner       string `json:"owner,omitempty"`
-	RunID       string `json:"run_id,omitempty"`
-	// Undoes is the transaction that a rollback takes back.
-	Undoes string `json:"undoes,omitempty"`
-	// Dirs are the existing directories whose entries change.
-	Dirs []string `json:"dirs"`
+	// Written is the destination before its links were resolved.
+	Written string `json:"written,omitempty"`
+	Owner   string `json:"owner,omitempty"`
+	// RunID is the run that made the change, or was handed it.
+	RunID string `json:"run_id,omitempty"`
+	// Job, State and Unreported are those of Caller.
+	Job        string   `json:"job,omitempty"`
+	State      string   `json:"state,omitempty"`
+	Unreported []string `json:"unreported,omitempty"`
+	// Undoes is the newest transaction that a rollback takes back, and Reverts
+	// names the kept folders of them all.
+	Undoes  string   `json:"undoes,omitempty"`
+	Reverts []string `json:"reverts,omitempty"`
+	// Dirs are the existing directories whose entries change, and Mounts their filesystems.
+	Dirs   []string `json:"dirs"`
+	Mounts []mount  `json:"mounts,omitempty"`
 }
 
 type journal struct {
@@ -58,29 +68,73 @@ type transaction struct {
 	alive *os.File
 	// journaled is true once a destination may have changed.
 	journaled bool
+	// isRelease is false when the steps only repair drift.
+	isRelease bool
 }
 
 func (in *Installer) newTransaction(purpose intent, steps []step) *transaction {
-	purpose.ID = fmt.Sprintf("%016x%s", time.Now().UnixNano(), strings.ToLower(rand.Text()[:8]))
+	purpose.ID = in.newID()
+	purpose.Job, purpose.State, purpose.Unreported = in.caller.Job, in.caller.State, in.caller.Unreported
+	purpose.Dirs = dirsOf(steps)
+	purpose.Mounts = mountsOf(purpose.Dirs)
+	return &transaction{intent: purpose, in: in, disk: &in.disk, steps: steps, isRelease: isRelease(steps)}
+}
+
+// newID sorts after that of each kept change, even if the clock was set back.
+func (in *Installer) newID() string {
+	const timeDigits = 16
+	moment := time.Now().UnixNano()
+	names, _ := list(in.path(keptDir)) // finish fails if it cannot be read
+	for _, name := range names {
+		if _, id, _ := strings.Cut(name, "-"); len(id) > timeDigits {
+			then, _ := strconv.ParseInt(id[:timeDigits], 16, 64)
+			moment = max(moment, then+1)
+		}
+	}
+	return fmt.Sprintf("%0*x%s", timeDigits, moment, strings.ToLower(rand.Text()[:8]))
+}
+
+func dirsOf(steps []step) []string {
 	dirs := map[string]bool{}
 	for i := range steps {
 		if steps[i].Top == i {
 			dirs[filepath.Dir(steps[i].Path)] = true
 		}
 	}
-	purpose.Dirs = slices.Sorted(maps.Keys(dirs))
-	return &transaction{intent: purpose, in: in, disk: &in.disk, steps: steps}
+	return slices.Sorted(maps.Keys(dirs))
 }
 
 func (t *transaction) path(name string) string { return t.in.path(pendingDir, t.ID, name) }
 
 func (t *transaction) marker() string { return t.in.path(committedDir, t.ID) }
 
-// keptFolder is where the last change to the destination is recorded.
-func (t *transaction) keptFolder() string { return t.in.path(keptDir, key(t.Destination)) }
+// keptFolder is where the transaction's folder goes, if it keeps.
+func (t *transaction) keptFolder() string { return t.in.path(keptDir, key(t.Destination)+"-"+t.ID) }
 
-// keeps is true when the transaction becomes the destination's last change.
-func (t *transaction) keeps() bool { return t.Undoes == "" && len(t.steps) > 0 }
+// keeps is true when the transaction can be taken back.
+func (t *transaction) keeps() bool { return t.Undoes == "" && t.isRelease }
+
+// revertedFolders are the kept folders of the changes that a rollback takes back.
+func (t *transaction) revertedFolders() []string {
+	if t.Undoes != "" && len(t.Reverts) == 0 {
+		return []string{t.in.path(keptDir, key(t.Destination))}
+	}
+	var folders []string
+	for _, name := range t.Reverts {
+		folders = append(folders, t.in.path(keptDir, filepath.Base(name)))
+	}
+	return folders
+}
+
+// spendReserves frees the space that was set aside for a rollback's records.
+func (t *transaction) spendReserves() error {
+	for _, folder := range t.revertedFolders() {
+		if err := t.disk.remove(filepath.Join(folder, reserveFile)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func keptName(step int) string { return strconv.Itoa(step) }
 

@@ -19,6 +19,8 @@ type begun struct {
 	Job         string `json:"job"`
 	Fingerprint string `json:"fingerprint"`
 	Changes     Values `json:"changes"`
+	// lost is true when the file is damaged.
+	lost bool
 }
 
 // withBegun calls use with the state's entry under its lock. The entry is nil
@@ -30,10 +32,12 @@ func (e *Engine) withBegun(r *record, use func(path string, entry *begun) error)
 	}
 	defer release()
 	path, entry := e.store.path(begunDir, r.reportKey()), &begun{}
-	if err := durable.ReadJSON(path, begunFormat, entry); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	switch err := durable.ReadJSON(path, begunFormat, entry); {
+	case errors.Is(err, durable.ErrDamaged):
+		entry = &begun{lost: true}
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
-	}
-	if entry.Format != 1 && entry.Fingerprint != r.realFingerprint() {
+	case entry.Format != 1 && entry.Fingerprint != r.realFingerprint():
 		entry = nil
 	}
 	return use(path, entry)
@@ -52,8 +56,12 @@ func (e *Engine) bequeath(r *record) error {
 
 // inherit adds to a success the changes that its dead forerunner had begun.
 func (e *Engine) inherit(r *record, outcome *Outcome) error {
-	return e.withBegun(r, func(_ string, entry *begun) error {
+	return e.withBegun(r, func(path string, entry *begun) error {
 		if entry == nil {
+			return nil
+		}
+		if entry.lost {
+			outcome.Warnings = append(outcome.Warnings, lostChange(path, r))
 			return nil
 		}
 		if len(outcome.Changes) == 0 {

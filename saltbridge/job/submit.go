@@ -63,7 +63,7 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 		case submission.Async && (!job.adopted || job.snapshot().Applying):
 			return e.detach(job), nil
 		}
-		await := e.await
+		await := e.awaitOwn
 		if submission.Attached && job.cancel != nil {
 			await = awaitAttached
 		}
@@ -91,6 +91,10 @@ func (e *Engine) detach(job *job) Outcome {
 		if err := e.save(job, func(*record) {}); err != nil && !e.rescues(job) {
 			job.cancel(err)
 			return Failure(err)
+		}
+		// One that ended first was not recorded when it retired.
+		if job.snapshot().Outcome != nil {
+			e.trimHistory()
 		}
 	}
 	id := job.snapshot().ID
@@ -134,7 +138,7 @@ func (e *Engine) known(r record, request *op.Request) (*job, error) {
 	}
 	if job != nil {
 		existing := job.snapshot()
-		if !r.isRequest(existing) {
+		if !existing.isDamaged() && !r.isRequest(existing) {
 			return nil, op.Errorf(op.Conflict, "job %s exists with other arguments; use a new id", r.ID)
 		}
 		if !existing.Undone {

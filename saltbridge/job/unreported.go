@@ -139,12 +139,15 @@ func (e *entry) admitLoss(r *record, outcome *Outcome) error {
 	if !e.lost {
 		return nil
 	}
-	outcome.Warnings = append(outcome.Warnings, fmt.Sprintf(
-		"%s was damaged, so an earlier change to %s was never reported; restart whatever watches it", e.path, r.Name))
+	outcome.Warnings = append(outcome.Warnings, lostChange(e.path, r))
 	if r.Test {
 		return nil
 	}
 	return durable.Remove(e.path)
+}
+
+func lostChange(path string, r *record) string {
+	return fmt.Sprintf("%s was damaged, so an earlier change to %s may never have been reported; restart whatever watches it", path, r.Name)
 }
 
 // extend adds a job's changes to those that are pending, which may be nil.

@@ -2,9 +2,11 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
+	"time"
 
 	"saltbridge/saltbridge/install"
 	"saltbridge/saltbridge/op"
@@ -13,10 +15,12 @@ import (
 // installCodes is Info.Codes for operations that install files.
 var installCodes = func() map[error]op.Code {
 	codes := map[error]op.Code{
-		install.ErrInvalid:  op.BadArgument,
-		install.ErrRefused:  op.Refused,
-		install.ErrConflict: op.Conflict,
-		install.ErrCorrupt:  op.Corrupt,
+		install.ErrInvalid:   op.BadArgument,
+		install.ErrRefused:   op.Refused,
+		install.ErrConflict:  op.Conflict,
+		install.ErrCorrupt:   op.Corrupt,
+		install.ErrNoChange:  op.NotFound,
+		install.ErrUnmounted: op.Unavailable,
 	}
 	maps.Copy(codes, imageCodes)
 	return codes
@@ -24,17 +28,44 @@ var installCodes = func() map[error]op.Code {
 
 func destinationLocks(destination string) []string { return []string{"path:" + destination} }
 
-func (h *Host) installer() (*install.Installer, error) {
-	return install.New(filepath.Join(h.Config.StateDir, "install"))
+// mountPoll is how often a filesystem that an interrupted change needs is looked for.
+const mountPoll = 500 * time.Millisecond
+
+func (h *Host) installer(call *op.Call) (*install.Installer, error) {
+	installer, err := install.New(filepath.Join(h.Config.StateDir, "install"))
+	if err != nil {
+		return nil, err
+	}
+	return installer.For(install.Caller{Job: call.JobID, State: call.StateID, Unreported: call.Unreported}), nil
 }
 
 // settledInstaller first clears what a dead process left, unless in a dry run.
 func (h *Host) settledInstaller(ctx context.Context, call *op.Call, destination string) (*install.Installer, error) {
-	installer, err := h.installer()
+	installer, err := h.installer(call)
 	if err != nil || call.Test {
 		return installer, err
 	}
-	return installer, installer.Settle(ctx, destination)
+	for {
+		err := installer.Settle(ctx, destination)
+		if !errors.Is(err, install.ErrUnmounted) {
+			return installer, err
+		}
+		call.Progressf("waiting: %v", err)
+		select {
+		case <-ctx.Done():
+			return installer, err
+		case <-time.After(mountPoll):
+		}
+	}
+}
+
+// HandOver is job.Options.HandOver.
+func (h *Host) HandOver(ctx context.Context, call *op.Call, name string) error {
+	installer, err := h.installer(call)
+	if err != nil {
+		return err
+	}
+	return installer.HandOver(ctx, name, call.RunID)
 }
 
 // planInstall plans a request whose entries come from the sets, which it takes
@@ -95,16 +126,33 @@ func (h *Host) recoverInstall(ctx context.Context, call *op.Call, recorded op.Fa
 	if err := recorded.Decode(&facts); err != nil {
 		return op.Result{}, err
 	}
-	installer, settleErr := h.settledInstaller(ctx, call, facts.Destination)
-	if installer == nil {
-		return op.Result{}, settleErr
+	installer, err := h.installer(call)
+	if err != nil {
+		return op.Result{}, err
 	}
 	committed, err := installer.Committed(facts.Transaction)
+	if err != nil {
+		return op.Result{}, err
+	}
+	if err := installer.CanSettle(facts.Transaction); errors.Is(err, install.ErrUnmounted) {
+		// The changes count if the job is canceled while it waits.
+		var made op.Result
+		if committed {
+			made.Changes = facts.Result.Changes
+		}
+		return made, fmt.Errorf("%w: %w", op.ErrNotYet, err)
+	}
+	settleErr := installer.Settle(ctx, facts.Destination)
+	// Another process may have been in the midst of undoing it.
+	committed, err = installer.Committed(facts.Transaction)
 	switch {
 	case err != nil:
 		return op.Result{}, err
 	case committed && settleErr != nil:
 		facts.Result.Warnings = append(facts.Result.Warnings, settleErr.Error())
+	case errors.Is(settleErr, install.ErrCorrupt):
+		// Any of them may have been made, and the next install will not find those.
+		return op.Result{Changes: facts.Result.Changes}, settleErr
 	case settleErr != nil:
 		return op.Result{}, settleErr
 	case !committed:

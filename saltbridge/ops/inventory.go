@@ -30,15 +30,16 @@ func inventoryOps(h *Host) []*op.Operation {
 
 The data's ` + "`files`" + ` maps each path, with links in its parents resolved, to what
 was installed there. For a file that has drifted, ` + "`drift`" + ` says how: missing,
-content, mode, user, group or capabilities.`,
+type, content, mode, user, group or capabilities. A directory is listed only
+when it has drifted.`,
 			Example: "/opt/cni/bin",
 		},
 		Plan: h.planInventory,
 	})}
 }
 
-func (h *Host) planInventory(ctx context.Context, _ *op.Call, args *inventoryArgs) (*op.Plan, error) {
-	installer, err := h.installer()
+func (h *Host) planInventory(ctx context.Context, call *op.Call, args *inventoryArgs) (*op.Plan, error) {
+	installer, err := h.installer(call)
 	if err != nil {
 		return nil, err
 	}
@@ -73,6 +74,7 @@ func fileDrift(installed install.State, now *install.State) []string {
 			drift = append(drift, what)
 		}
 	}
+	note("type", now.Kind != installed.Kind)
 	note("content", now.Kind != installed.Kind || now.SHA256 != installed.SHA256 || now.Target != installed.Target)
 	note("mode", now.Mode != installed.Mode)
 	note("user", now.UID != installed.UID)

@@ -11,7 +11,7 @@ import (
 )
 
 type rollbackArgs struct {
-	Name string `arg:"name,required,path" help:"The destination, as extract or install_tools was given it."`
+	Name string `arg:"name,required,path" help:"A destination, a directory above destinations, or a path inside one."`
 }
 
 func rollbackOps(h *Host) []*op.Operation {
@@ -19,13 +19,15 @@ func rollbackOps(h *Host) []*op.Operation {
 		Info: op.Info{
 			Function: "rollback", State: "rolled_back", Kind: op.State, Timeout: 5 * time.Minute,
 			Codes: installCodes, Redelivers: true, RunsOnFullDisk: true,
-			Help: `Restore what the last change to a destination replaced.
+			Help: `Restore what the last release at and below a path replaced.
 
-It needs no network and no image. Files that the change added are removed. A
-second call changes nothing.
+It needs no network and no image. Files that the release added are removed. A
+repair of drift is no release. The function fails when there is nothing to
+restore, as on a second call.
 
-The state is meant for onfail. It takes back only a change that was made in the
-same Salt run, so an unrelated failure never downgrades a healthy node.
+The state is meant for onfail. It takes back all that the same Salt run changed
+there, or reported for an earlier run, and nothing else. So an unrelated failure
+never downgrades a healthy node, and the state is then True.
 
 Give the state that installs the destination an ID other than its path, and use
 that ID in requisites. Salt also matches them by name, so a requisite on the path
@@ -52,12 +54,21 @@ func (h *Host) planRollback(ctx context.Context, call *op.Call, args *rollbackAr
 		return nil, err
 	}
 	plan, err := installer.PlanRollback(ctx, args.Name, call.RunID)
+	isState := call.StateID != ""
+	nothingThere := errors.Is(err, install.ErrNoChange) || errors.Is(err, install.ErrOtherRun)
 	switch {
-	case errors.Is(err, install.ErrNoChange), errors.Is(err, install.ErrOtherRun):
+	case nothingThere && isState:
 		return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Nothing to roll back at %s: %v", args.Name, err)}}, nil
+	case nothingThere:
+		return nil, op.Errorf(op.NotFound, "nothing to roll back at %s: %w; install the version that you want instead", args.Name, err)
 	case err != nil:
 		return nil, fmt.Errorf("cannot roll back %s: %w", args.Name, err)
 	}
-	report := fileReport{destination: args.Name, done: "Rolled back", pending: "Would roll back", same: "is already as it was before its last change"}
-	return filePlan(call, plan, nil, report), nil
+	report := fileReport{destination: args.Name, done: "Rolled back", pending: "Would roll back", same: "has nothing to restore or remove"}
+	planned := filePlan(call, plan, nil, report)
+	if len(plan.Changes) == 0 && !isState {
+		return planned, op.Errorf(op.NotFound,
+			"nothing to roll back at %s: each path is as it was, or has to stay; install the version that you want instead", args.Name)
+	}
+	return planned, nil
 }

@@ -1,0 +1,120 @@
+package install
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+)
+
+func (h *host) truncate(path string) {
+	h.Helper()
+	info, err := os.Stat(path)
+	h.must(err)
+	h.must(os.Truncate(path, info.Size()/2))
+}
+
+func TestADamagedKeptChangeIsNamedAndBlocksNothing(t *testing.T) {
+	for _, name := range []string{intentFile, journalFile, keptName(0)} {
+		h := newHost(t)
+		version := func(run string) { h.inRun(run, "me", "opt/bin", tree{"tool": "file 755 " + run}) }
+		h.install("other", "other", file("x"))
+		version("first")
+		version("second")
+		damaged, _ := filepath.Glob(h.in.path(keptDir, key(h.path("opt/bin"))+"*", name))
+		h.truncate(damaged[0])
+		for _, path := range []string{"opt", "opt/bin", "opt/bin/tool"} {
+			h.cannotRollBack("", path, ErrCorrupt, damaged[0])
+			h.cannotRollBack("second", path, ErrCorrupt, damaged[0])
+		}
+		h.changed(h.rollback("other"), "other")
+		version("third")
+		h.rollback("opt")
+		h.equal("opt/bin", tree{"tool": "file 755 second"}, h.read(h.path("opt/bin")))
+	}
+}
+
+func TestLostReceiptsAreNamedOnce(t *testing.T) {
+	for _, wanted := range []tree{{"a": "file 755 a"}, {}} {
+		h := newHost(t)
+		h.install("bin", "me", tree{"a": "file 755 a", "b": "file 755 b"})
+		path := h.in.path(receiptsDir, key(h.path("bin")))
+		h.truncate(path)
+		h.warned(h.install("bin", "me", wanted), path)
+		h.equal("the next call's warnings", []string(nil), h.install("bin", "me", wanted).Warnings)
+	}
+}
+
+// crashBefore applies a plan up to the first change of the path.
+func (h *host) crashBefore(plan *Plan, verb string, isPath func(string) bool) (id string) {
+	crashed := false
+	h.in.disk = disk{workers: 1, before: func(doing, path string) error {
+		if crashed = crashed || doing == verb && isPath(path); crashed {
+			return errors.New("crashed")
+		}
+		return nil
+	}}
+	_, _ = plan.Apply(h.Context(), Hooks{Begin: func(begun string, _ Outcome) error { id = begun; return nil }})
+	h.equal("crashed", true, crashed)
+	h.restart()
+	return id
+}
+
+var (
+	pairOne = tree{"a": "file 755 1", "b": "file 755 1"}
+	pairTwo = tree{"a": "file 755 2", "b": "file 755 2"}
+)
+
+// interruptUpgrade leaves an upgrade of bin between its renames, or just after its commit.
+func (h *host) interruptUpgrade(bin string, committed bool) (id string) {
+	h.install(bin, "me", pairOne)
+	next := h.path(bin + "/b")
+	if committed {
+		next = h.in.path(receiptsDir, key(h.path(bin)))
+	}
+	return h.crashBefore(h.plan(h.request(bin, "me", pairTwo)), "rename to", func(path string) bool { return path == next })
+}
+
+func TestAnInterruptedChangeWithADamagedRecord(t *testing.T) {
+	for _, name := range []string{intentFile, journalFile} {
+		for committed, want := range map[bool]tree{false: pairOne, true: pairTwo} {
+			h := newHost(t)
+			path := h.in.path(pendingDir, h.interruptUpgrade("bin", committed), name)
+			h.truncate(path)
+			h.must(h.in.Settle(h.Context(), h.path("elsewhere")))
+			if name == journalFile && !committed {
+				h.fails(h.in.Settle(h.Context(), h.path("bin")), ErrCorrupt, path)
+				h.install("bin", "me", want)
+			}
+			h.must(h.in.Settle(h.Context(), h.path("bin")))
+			h.equal("bin", want, h.read(h.path("bin")))
+			h.equal("drift", map[string]bool{}, h.drifted())
+		}
+	}
+}
+
+func TestRecoveryWaitsForTheFilesystem(t *testing.T) {
+	for committed, want := range map[bool]tree{false: pairOne, true: pairTwo} {
+		h := newHost(t)
+		id := h.interruptUpgrade("disk/bin", committed)
+		// The record says that this was a mount point. test/files mounts a real one.
+		var recorded intent
+		path := h.in.path(pendingDir, id, intentFile)
+		_, err := readRecord(path, &recorded)
+		h.must(err)
+		recorded.Mounts[0].Point = h.path("disk")
+		h.must(h.in.disk.rewriteRecord(path, &recorded))
+		h.must(os.Rename(h.path("disk"), h.path("away")))
+
+		h.fails(h.in.CanSettle(id), ErrUnmounted, filepath.Dir(path))
+		h.fails(h.in.Settle(h.Context(), h.path("disk/bin")), ErrUnmounted, h.path("disk"))
+		h.install("elsewhere", "me", file("x"))
+		pending, _ := list(h.in.path(pendingDir))
+		h.equal("pending", true, slices.Contains(pending, id))
+
+		h.must(os.Rename(h.path("away"), h.path("disk")))
+		h.must(h.in.Settle(h.Context(), h.path("disk/bin")))
+		h.equal("bin", want, h.read(h.path("disk/bin")))
+	}
+}
