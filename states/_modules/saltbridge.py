@@ -1467,7 +1467,8 @@ def inventory(
 
     The data's `files` maps each path, with links in its parents resolved, to what
     was installed there. For a file that has drifted, `drift` says how: missing,
-    content, mode, user, group or capabilities.
+    type, content, mode, user, group or capabilities. A directory is listed only
+    when it has drifted.
 
     Arguments:
 
@@ -2148,13 +2149,15 @@ def rollback(
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Restore what the last change to a destination replaced.
+    Restore what the last release at and below a path replaced.
 
-    It needs no network and no image. Files that the change added are removed. A
-    second call changes nothing.
+    It needs no network and no image. Files that the release added are removed. A
+    repair of drift is no release. The function fails when there is nothing to
+    restore, as on a second call.
 
-    The state is meant for onfail. It takes back only a change that was made in the
-    same Salt run, so an unrelated failure never downgrades a healthy node.
+    The state is meant for onfail. It takes back all that the same Salt run changed
+    there, or reported for an earlier run, and nothing else. So an unrelated failure
+    never downgrades a healthy node, and the state is then True.
 
     Give the state that installs the destination an ID other than its path, and use
     that ID in requisites. Salt also matches them by name, so a requisite on the path
@@ -2163,7 +2166,7 @@ def rollback(
     Arguments:
 
     name (text, required)
-        The destination, as extract or install_tools was given it.
+        A destination, a directory above destinations, or a path inside one.
 
     timeout (duration, default 5m)
         How long the whole call may take, in seconds or as in `5m`.

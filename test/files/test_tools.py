@@ -22,7 +22,7 @@ def test_tools_from_several_images(daemon, root, image):
 
     daemon.ok("install_tools", folder, tools=tools[0], clean=True, **args)
     assert contents(folder) == {"z-ctl": "ctl"}
-    check_contract(daemon, "rollback", folder, lambda: stamps(root))
+    daemon.ok("rollback", folder)
     assert contents(folder) == {"z-ctl": "ctl", "birdcl": "bird", "x": "x"}
 
 
