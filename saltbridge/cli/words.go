@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -82,8 +83,12 @@ func anchor(field op.Field, value any) any {
 
 func absolute(path string) string {
 	if trimmed := strings.TrimSpace(path); trimmed != "" && !filepath.IsAbs(trimmed) {
-		if resolved, err := filepath.Abs(trimmed); err == nil {
-			return resolved
+		if dir, err := os.Getwd(); err == nil {
+			if _, last := filepath.Split(trimmed); last == "" || last == "." || last == ".." {
+				// A destination that ends so is a directory.
+				return filepath.Join(dir, trimmed) + "/"
+			}
+			return filepath.Join(dir, trimmed)
 		}
 	}
 	return path

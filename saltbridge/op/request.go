@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"reflect"
 	"time"
 
@@ -68,6 +69,10 @@ func (r *Request) decode(raw map[string]any) error {
 	r.args, r.Secrets = args.Interface(), d.secrets
 	if name, ok := r.Field("name"); ok && name.goType.Kind() == reflect.String {
 		r.Name = args.Elem().FieldByIndex(name.index).String()
+		if name.Path && r.Name != "" {
+			// Records are found by it, so a destination's slash must not count.
+			r.Name = filepath.Clean(r.Name)
+		}
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/scalar"
 )
 
 // account is a user or a group, by name or by number.
@@ -21,7 +22,7 @@ func (*account) ArgType() string { return "name or number" }
 func (a *account) DecodeArg(value any) error {
 	switch value.(type) {
 	case string, int64:
-		*a = account(strings.TrimSpace(strings.TrimPrefix(fmt.Sprint(value), "\ufeff")))
+		*a = account(scalar.Trim(fmt.Sprint(value)))
 		return nil
 	}
 	return errors.New("want a name or a number")

@@ -12,6 +12,7 @@ import (
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/install"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/scalar"
 )
 
 // FileArgs is embedded by operations that install files.
@@ -108,7 +109,7 @@ func (*sourceHash) ArgType() string { return "text" }
 
 func (h *sourceHash) DecodeArg(value any) error {
 	text, _ := value.(string)
-	text = strings.ToLower(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")))
+	text = strings.ToLower(scalar.Trim(text))
 	for _, prefix := range []string{"sha256=", "sha256:"} {
 		text = strings.TrimPrefix(text, prefix)
 	}

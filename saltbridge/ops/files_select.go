@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/globs"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/scalar"
 )
 
 // globList is the argument include or exclude.
@@ -55,7 +55,7 @@ func decodeText(value any) (string, error) {
 	if err := op.DecodeValue(value, &text); err != nil {
 		return "", err
 	}
-	if text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")); text == "" {
+	if text = scalar.Trim(text); text == "" {
 		return "", errors.New("must not be empty")
 	}
 	return text, nil

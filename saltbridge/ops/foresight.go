@@ -10,6 +10,7 @@ import (
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/netfilter"
+	"saltbridge/saltbridge/systemd"
 )
 
 // providedByStates are the failures that an earlier Salt state could prevent.
@@ -20,6 +21,7 @@ var providedByStates = []error{
 	image.ErrNoRuntime, image.ErrNotHeld,
 	kube.ErrNoKubeconfig, kube.ErrUnknownNode, kube.ErrNoWorkload,
 	netfilter.ErrNoIptables, netfilter.ErrNoAddress,
+	systemd.ErrNoDependency,
 	datastore.ErrNotConfigured, datastore.ErrNoData,
 }
 

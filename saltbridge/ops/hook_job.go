@@ -66,7 +66,7 @@ func (j hookJob) plan(ctx context.Context, hook systemd.Hook) (*op.Plan, error) 
 	result := op.Result{Changes: hookChanges(plan), Comment: hookStanding(hook.Unit, plan.Skipped), Data: hookData(hook.Unit, false)}
 	if len(plan.Files) > 0 {
 		result.Warnings, err = systemd.Verify(ctx, hook.Unit, plan.Text)
-		if err != nil && foresees(j.call) && errors.Is(err, systemd.ErrNoProgram) {
+		if err != nil && j.call.Foresees() && errors.Is(err, systemd.ErrNoProgram) {
 			result.Warnings = []string{"an earlier state must install the hook's program, or: " + err.Error()}
 		} else if err != nil {
 			return nil, err

@@ -117,7 +117,7 @@ func (j *kubeletJob) guard(ctx context.Context, s *serviceSurvey) error {
 	client, clientErr := j.args.client(j.host, j.call, s.status)
 	// A kubelet that joins a cluster writes its kubeconfig after it starts.
 	mayAppear := errors.Is(clientErr, kube.ErrNoKubeconfig) || errors.Is(clientErr, fs.ErrNotExist)
-	if clientErr != nil && (!mayAppear || s.status.Running() && j.args.Kubeconfig != "" && !foresees(j.call)) {
+	if clientErr != nil && (!mayAppear || s.status.Running() && j.args.Kubeconfig != "" && !j.call.Foresees()) {
 		return clientErr
 	}
 	if !s.launches() && j.args.Version == "" {
@@ -163,7 +163,7 @@ func (j *kubeletJob) nextVersion(ctx context.Context, s *serviceSurvey) (string,
 		return version, nil
 	case unknown && (wanted != "" || j.args.APIServerMoves):
 		return wanted, nil
-	case foresees(j.call):
+	case j.call.Foresees():
 		if err == nil && !s.launches() {
 			s.restartFor = []string{"it is not at version " + wanted}
 		}

@@ -49,10 +49,6 @@ func (s *serviceSurvey) launchChange() map[string]any {
 	return nil
 }
 
-// foresees reports whether the call is a dry run of a Salt state. What it
-// misses may then be the work of an earlier state, which was only predicted.
-func foresees(call *op.Call) bool { return call.Test && call.StateID != "" }
-
 func (j *serviceJob) plan(ctx context.Context) (*op.Plan, error) {
 	return planWithSystemd(ctx, func(manager *systemd.Manager) (*op.Plan, error) {
 		j.manager = manager
@@ -95,7 +91,7 @@ func (j *serviceJob) survey(ctx context.Context) (*serviceSurvey, error) {
 	}
 	switch unusable := status.Usable(); {
 	case unusable == nil, s.reload:
-	case errors.Is(unusable, systemd.ErrNoUnit) && foresees(j.call):
+	case errors.Is(unusable, systemd.ErrNoUnit) && j.call.Foresees():
 		s.warnings = append(s.warnings, status.Unit+" does not exist yet; an earlier state must install it")
 	default:
 		return nil, unusable

@@ -6,12 +6,18 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
 
 // ErrNoProgram is the ErrBadHook of a unit whose program cannot be run.
 var ErrNoProgram = fmt.Errorf("%w", ErrBadHook)
+
+// ErrNoDependency is the ErrBadHook of a unit that requires one that is missing.
+var ErrNoDependency = fmt.Errorf("%w", ErrBadHook)
+
+var missingUnit = regexp.MustCompile(`Unit \S+ not found`)
 
 // Verify has systemd-analyze check a unit's text, together with the units that
 // it is ordered against. It returns remarks that are not faults.
@@ -46,8 +52,12 @@ func Verify(ctx context.Context, unit, text string) (remarks []string, err error
 		return remarks, nil
 	}
 	cause, findings := ErrBadHook, strings.Join(remarks, "\n")
-	if !faulty && strings.Contains(findings, "is not executable") {
+	switch {
+	case faulty:
+	case strings.Contains(findings, "is not executable"):
 		cause = ErrNoProgram
+	case missingUnit.MatchString(findings):
+		cause = ErrNoDependency
 	}
 	return nil, fmt.Errorf("cannot install %s: %w:\n%s", unit, cause, findings)
 }
