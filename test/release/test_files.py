@@ -63,11 +63,11 @@ def test_clean_removes_what_the_release_installed(daemon, registry, short_tmp):
 def test_staged_files_and_tags_need_no_registry(daemon, registry, short_tmp):
     name = f"{unique('app')}:stable"
     image = registry.push(name, version(1))
-    daemon.ok("stage", image, source="/app/bin/tool")
+    daemon.ok("stage", files=[{"image": image, "source": "/app/bin/tool"}])
     registry.push(name, version(2))
     requests = len(registry.requests())
     daemon.upgrade()
-    assert converged(daemon.ok("stage", image, source="/app/bin/tool"))
+    assert converged(daemon.ok("stage", files=[{"image": image, "source": "/app/bin/tool"}]))
     daemon.ok("extract", short_tmp / "tool", image=image, source="/app/bin/tool")
     assert (short_tmp / "tool").read_text() == "tool 1"
     assert len(registry.requests()) == requests
