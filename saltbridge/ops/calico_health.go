@@ -34,14 +34,14 @@ type calicoHealthArgs struct {
 	CalicoArgs
 	Checks      []string `arg:"checks" enum:"bgp|felix|datastore|system|client" help:"The checks to make; each must pass. When unset: those that apply to this node."`
 	Skip        []string `arg:"skip" enum:"bgp|felix|datastore|system|client" help:"Checks to leave out of those made by default. One that is asked for is still made."`
-	MinPeers    int      `arg:"min_peers" help:"The least number of established BGP peers, IPv4 and IPv6 together. Above zero it requires the bgp check."`
+	MinPeers    int      `arg:"min_peers" help:"The least number of established BGP peers, IPv4 and IPv6 together. Above zero it requires the bgp check. When unset: half of each address family's peers."`
 	Version     string   `arg:"version" help:"The cluster's version, as in v3.30.3, or its series, as in '3.30'. It requires the datastore check."`
 	BirdSocket  string   `arg:"bird_socket,path" help:"BIRD's control socket. When unset: bird.ctl in /var/run/calico, then in /var/run/bird."`
 	Bird6Socket string   `arg:"bird6_socket,path" help:"The IPv6 BIRD's control socket. When unset: bird6.ctl beside the other, if it is there."`
 	FelixURL    string   `arg:"felix_url" help:"Felix's readiness endpoint. When unset: http://localhost:9099/readiness, or what Felix's environment says."`
 	Calicoctl   string   `arg:"calicoctl,path" help:"The calicoctl program. When unset: the one on the daemon's PATH."`
 	MinKernel   string   `arg:"min_kernel" default:"3.10" help:"The oldest kernel that passes the system check."`
-	Modules     []string `arg:"modules" help:"The kernel modules that the system check requires. When unset: those of Felix's iptables rules."`
+	Modules     []string `arg:"modules" help:"The kernel modules that the system check requires. When unset: those of the data plane that Felix uses."`
 	KubeArgs
 }
 
@@ -172,5 +172,5 @@ func calicoReport(report health.Report) op.Result {
 	for check, finding := range report {
 		data[check] = finding.Facts
 	}
-	return op.Result{Comment: calicoVerdict(report) + ".\n" + report.String(), Data: data}
+	return op.Result{Comment: calicoVerdict(report) + ".\n" + report.String(), Data: data, Warnings: report.Warnings()}
 }

@@ -1,12 +1,16 @@
 """The bgp check, against real BIRDs in two namespaces."""
 
+import contextlib
+
 import pytest
 
 from rig.bird import Bird
+from rig.calico import write_config
 from rig.netns import Namespace
 from rig.process import wait_until
 
 A4, B4, A6, B6 = "192.0.2.10", "192.0.2.11", "2001:db8::10", "2001:db8::11"
+MESH = [f"192.0.2.{host}" for host in range(21, 31)]
 
 
 @pytest.fixture(scope="module")
@@ -15,6 +19,8 @@ def link():
         names = a.connect(f"{A4}/24", b, f"{B4}/24")
         for side, name, address in zip((a, b), names, (A6, B6), strict=True):
             side.ip("address", "add", f"{address}/64", "dev", name, "nodad")
+        for address in MESH:
+            b.ip("address", "add", f"{address}/24", "dev", names[1])
         yield a, b
 
 
@@ -54,4 +60,39 @@ def test_a_passive_peer_is_unhealthy_and_named(node, link):
         wait_until(lambda: peers(node, bird_socket=bird.socket)[0]["info"] == "Passive", "the protocol")
         failed = node.call("calico_health", checks="bgp", bird_socket=bird.socket, timeout=2)
     assert (failed.result, failed.code) == (False, "timeout")
-    assert f"bgp failed: 0 of 1 peers are established; {B4} is Passive" in failed.comment
+    assert "bgp failed: 0 of 1 peers are established" in failed.comment
+    assert f"{B4} is Passive" in failed.comment
+
+
+def test_one_machine_that_is_off_fails_no_other_node(node, link):
+    a, b = link
+    *running, off = MESH
+    with contextlib.ExitStack() as stack:
+        others = [stack.enter_context(Bird(b, address, A4, passive=True)) for address in running]
+        args = {"checks": "bgp", "bird_socket": stack.enter_context(Bird(a, A4, *MESH)).socket}
+        node.ok("calico_health", min_peers=9, **args)
+        for asked in {}, {"min_peers": 5}:
+            healthy = node.ok("calico_health", **args, **asked)
+            assert f"9 of 10 peers are established; {off} is" in healthy.comment
+            assert off in healthy.warnings[0]
+        assert not node.ok("calico_status", min_peers=10, **args).data["healthy"]
+
+        for other in others[:5]:
+            other.control("disable")
+        wait_until(lambda: "4 of 10" in node.ok("calico_status", **args).comment, "the sessions to end")
+        assert not node.ok("calico_status", **args).data["healthy"]
+
+
+def test_a_bird_without_peers_is_judged_by_the_mesh(node, link, store, short_tmp):
+    resources = "/calico/resources/v3/projectcalico.org/"
+    store.put_v3(resources + "clusterinformations/default", {"spec": {"datastoreReady": True}})
+    with Bird(link[0], A4) as bird:
+        args = {"config": write_config(short_tmp / "calicoctl.cfg", **store.spec), "bird_socket": bird.socket}
+        for key, spec, healthy in (
+            ("nodes/a", {"bgp": {"ipv4Address": f"{A4}/24"}}, True),
+            ("nodes/b", {"bgp": {"ipv4Address": f"{B4}/24"}}, False),
+            ("bgpconfigurations/default", {"nodeToNodeMeshEnabled": False}, True),
+        ):
+            store.put_v3(resources + key, {"spec": spec})
+            status = node.ok("calico_status", checks=["bgp", "datastore"], **args)
+            assert status.data["healthy"] == healthy, status.comment

@@ -22,7 +22,12 @@ type Cluster struct {
 	GUID        string `json:"cluster_guid"`
 	// Routing is nil for Calico 2, and where it may not be read.
 	Routing *Routing `json:"routing,omitempty"`
+	// Felix has each FelixConfiguration by its name, where those may be read.
+	Felix map[string]FelixSettings `json:"-"`
 }
+
+// FelixSettings choose the data plane.
+type FelixSettings struct{ NFTablesMode, IptablesBackend string }
 
 // Routing counts the resources that tell whether nodes need BGP.
 type Routing struct {
@@ -41,12 +46,21 @@ type resources interface {
 
 // resource has the fields that are read from any kind.
 type resource struct {
+	Metadata struct {
+		Name        string
+		Annotations map[string]string
+	}
 	Spec struct {
 		CalicoVersion, ClusterType, ClusterGUID string
 		DatastoreReady                          bool
 
 		CIDR, VXLANMode string
 		Disabled        bool
+
+		FelixSettings
+
+		NodeToNodeMeshEnabled *bool
+		BGP                   struct{ IPv4Address, IPv6Address, RouteReflectorClusterID string }
 	}
 }
 
@@ -139,6 +153,11 @@ func readResources(ctx context.Context, datastoreType string, store resources) (
 		return Cluster{}, err
 	}
 	cluster.Datastore, cluster.Routing = datastoreType, readRouting(ctx, store)
+	cluster.Felix = map[string]FelixSettings{}
+	configurations, _ := store.list(ctx, "felixconfigurations") // As for the routing.
+	for _, configuration := range configurations {
+		cluster.Felix[configuration.Metadata.Name] = configuration.Spec.FelixSettings
+	}
 	return cluster, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -92,6 +93,9 @@ func exists(path string) bool {
 }
 
 func (c *Config) resolve(search Search) (err error) {
+	if err := c.refuseMisplacedSecrets(); err != nil {
+		return err
+	}
 	if c.Endpoints, err = c.parseEndpoints(); err != nil {
 		return err
 	}
@@ -114,6 +118,23 @@ func (c *Config) resolve(search Search) (err error) {
 		return errors.New("etcdEndpoints is missing, and is the only way of finding etcd that is supported")
 	}
 	c.Type = cmp.Or(c.Type, Etcd)
+	return nil
+}
+
+// refuseMisplacedSecrets checks the settings that later errors will quote.
+func (c *Config) refuseMisplacedSecrets() error {
+	for _, key := range slices.Sorted(maps.Keys(c.settings)) {
+		value := c.settings[key]
+		isPath := strings.HasSuffix(key, "File") || key == "kubeconfig"
+		// A PEM block in base64 starts with the second.
+		isContent := strings.Contains(value, "-----BEGIN") || strings.HasPrefix(value, "LS0tLS1CRUdJT") || strings.ContainsAny(value, "\n{")
+		switch {
+		case isPath && isContent:
+			return fmt.Errorf("%s must be the path of a file, and not its content", key)
+		case key == "k8sAPIEndpoint" && strings.ContainsAny(value, "@?"):
+			return errors.New("k8sAPIEndpoint must be of the form https://HOST:PORT; give credentials in k8sAPIToken or a kubeconfig")
+		}
+	}
 	return nil
 }
 

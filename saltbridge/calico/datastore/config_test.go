@@ -50,6 +50,9 @@ func TestFilesAsPeopleWriteThem(t *testing.T) {
 		"UTF-16":          asUTF16(sample),
 		"trailing blanks": strings.ReplaceAll(sample, "\n", " \t\n"),
 		"blank lines":     "\n---\n" + strings.ReplaceAll(sample, "\n", "\n  \n"),
+		"closing marker":  sample + "---\n",
+		"comment, marker": "# Managed by Salt\n---\n" + sample + "...\n",
+		"empty first":     "---\n# Managed by Salt\n---\n" + sample + "---\n# The end\n",
 		"indented":        " " + strings.ReplaceAll(sample, "\n", "\n "),
 		"spaced colons":   strings.ReplaceAll(sample, ": ", " :   "),
 		"no-break spaces": strings.ReplaceAll(sample, " ", "\u00a0"),
@@ -85,23 +88,33 @@ func TestEachFormatHasItsDefaultType(t *testing.T) {
 
 func TestErrorsNameTheCauseAndNoPassword(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                                  "kind",
-		header + "  etcdPassword: *hunter2":                 "not YAML",
-		header + "  etcdPassword: \"hunter2":                "line 5",
-		header + "  etcdPassword: {hunter2}":                "line 5: etcdPassword must be text",
-		header + "  etcdPassword:hunter2":                   "line 5",
-		header + "  {etcdPassword:hunter2}":                 "space missing",
-		header + "etcdPassword: hunter2":                    "line 5: only apiVersion",
-		strings.Replace(sample, "spec:\n", "Specs:\n", 1):   "indent the settings under spec",
-		header + "  etcdEndpoint: http://a":                 `line 5: the key "etcdEndpoint" is unknown`,
-		header + "  etcdEndpoints: http://root:hunter2@a:1": "holds credentials",
-		header + "  etcdEndpoints: http://a:1,https://b:1":  "mix http and https",
-		header + "  etcdEndpoints: ftp://a":                 "endpoint 1",
-		header + "  datastoreType: etcdv3":                  "etcdEndpoints is missing",
-		header + "  datastoreType: consul":                  "datastoreType must be",
-		sample + "  etcdPassword: hunter2":                  "each key once",
-		sample + "  etcdpassword: hunter2":                  "given twice",
-		strings.Replace(sample, "org/v3", "org/v4", 1):      "apiVersion",
+		"":                                                    "kind",
+		header + "  etcdPassword: *hunter2":                   "quote it",
+		header + "  etcdPassword: \"hunter2":                  "line 5",
+		header + "  etcdPassword: {hunter2}":                  "line 5: etcdPassword must be text",
+		header + "  etcdPassword:hunter2":                     "line 4: spec must be a map",
+		header + "  {etcdPassword: abc,hunter2}":              "line 5: a key is unknown",
+		"{kind: CalicoAPIConfig, etcdPassword: abc,hunter2}":  "only apiVersion",
+		header + "  {etcdPassword: a,hunter2,hunter2}":        "line 5",
+		header + "  etcdPassword: !hunter2 [x]":               "line 5",
+		header + "  etcdEndpoints: http://root:1,hunter2@a:1": "holds credentials",
+		header + "  etcdEndpoints: [http://root:1/hunter2@a]": "holds credentials",
+		header + "  k8sAPIEndpoint: https://root:hunter2@a":   "k8sAPIEndpoint must be",
+		header + "  etcdKeyFile: -----BEGIN KEY----- hunter2": "etcdKeyFile must be the path",
+		header + "  kubeconfig: |\n    users:\n    - hunter2": "kubeconfig must be the path",
+		sample + "---\n" + sample:                             "more than one document",
+		header + "  {etcdPassword:hunter2}":                   "space missing",
+		header + "etcdPassword: hunter2":                      "line 5: only apiVersion",
+		strings.Replace(sample, "spec:\n", "Specs:\n", 1):     "indent the settings under spec",
+		header + "  etcdEndpoint: http://a":                   "line 5: a key is unknown; did you mean etcdEndpoints?",
+		header + "  etcdEndpoints: http://root:hunter2@a:1":   "holds credentials",
+		header + "  etcdEndpoints: http://a:1,https://b:1":    "mix http and https",
+		header + "  etcdEndpoints: ftp://a":                   "endpoint 1",
+		header + "  datastoreType: etcdv3":                    "etcdEndpoints is missing",
+		header + "  datastoreType: consul":                    "datastoreType must be",
+		sample + "  etcdPassword: hunter2":                    "line 9",
+		sample + "  etcdpassword: hunter2":                    "given twice",
+		strings.Replace(sample, "org/v3", "org/v4", 1):        "apiVersion",
 	} {
 		_, err := load(t, text)
 		if !errors.Is(err, ErrBadConfig) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
@@ -114,6 +127,19 @@ func TestAnInlineKubeconfigOverridesTheFilesOwn(t *testing.T) {
 	config, err := load(t, header+"  kubeconfig: /etc/kubeconfig\n  kubeconfigInline: text")
 	if err != nil || config.cluster.Kubeconfig != "" {
 		t.Errorf("got %+v, %v", config, err)
+	}
+}
+
+func TestAnInlineKubeconfigIsNotQuoted(t *testing.T) {
+	for _, cluster := range []string{`server: "https://root:hunter2@127.0.0.1:1"`, `server: "https://127.0.0.1:1", proxy-url: "htp://a:hunter2@b"`} {
+		inline := "{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {" + cluster + "}}]}"
+		config, err := load(t, header+"  kubeconfigInline: '"+inline+"'")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err = config.Read(t.Context()); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: got %v", cluster, err)
+		}
 	}
 }
 

@@ -1,43 +1,48 @@
 package datastore
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
-	"gopkg.in/yaml.v3"
+	"github.com/agnivade/levenshtein"
+
+	"saltbridge/saltbridge/scalar"
 )
 
-var (
-	lineNumber  = regexp.MustCompile(`line \d+`)
-	plainKey    = regexp.MustCompile(`^\w{1,40}$`)
-	beforeValue = regexp.MustCompile(`(?m)^[ \x{a0}]*(?:\w+[ \x{a0}]*:[ \x{a0}]*)?`)
-)
+var beforeValue = regexp.MustCompile(`(?m)^[ \x{a0}]*(?:\w+[ \x{a0}]*:[ \x{a0}]*)?`)
 
-// document is the top of calicoctl.cfg.
-type document struct {
-	APIVersion, Kind string
-	Spec             map[string]yaml.Node
-}
-
-// parseFile reads calicoctl.cfg in the v1 or the v3 format. Its errors quote
-// no value, and none of the YAML parser's words: either could be a password.
-func parseFile(text []byte) (map[string]string, error) {
-	file, err := parseDocument(text)
+// parseFile reads calicoctl.cfg in the v1 or the v3 format. Its errors quote no
+// value, and no unknown key: a comma in a password makes a key of what follows.
+func parseFile(content []byte) (map[string]string, error) {
+	// Text that was copied from a web page has no-break spaces.
+	text := beforeValue.ReplaceAllStringFunc(scalar.Text(content), func(start string) string {
+		return strings.ReplaceAll(start, "\u00a0", " ")
+	})
+	document, err := scalar.ParseYAML(text)
 	if err != nil {
 		return nil, err
 	}
-	if !strings.EqualFold(strings.TrimSpace(file.Kind), "CalicoAPIConfig") {
+	top, specKey, err := parseTop(document)
+	if err != nil {
+		return nil, err
+	}
+	if kind, _ := top["kind"].(string); !strings.EqualFold(strings.TrimSpace(kind), "CalicoAPIConfig") {
 		return nil, errors.New("its kind must be CalicoAPIConfig")
 	}
-	settings, err := parseSpec(file.Spec)
+	spec, isMap := top["spec"].(map[string]any)
+	if !isMap && top["spec"] != nil {
+		return nil, fmt.Errorf("line %d: spec must be a map; is a space missing after a colon below it?", document.Line(specKey))
+	}
+	settings, err := parseSpec(spec, func(name string) int { return document.Line(scalar.JoinPath(specKey, name)) })
 	if err != nil {
 		return nil, err
 	}
-	switch strings.TrimSpace(file.APIVersion) {
+	switch version, _ := top["apiversion"].(string); strings.TrimSpace(version) {
 	case "v1":
 		settings["datastoreType"] = cmp.Or(settings["datastoreType"], EtcdV2)
 	case "projectcalico.org/v3":
@@ -50,64 +55,74 @@ func parseFile(text []byte) (map[string]string, error) {
 	return settings, nil
 }
 
-func parseDocument(text []byte) (file document, err error) {
-	malformed := func(err error) error {
-		where := cmp.Or(lineNumber.FindString(err.Error()), "its start")
-		return fmt.Errorf("it is not YAML or JSON with apiVersion, kind and spec, each key once (near %s)", where)
+// parseTop gives the document's entries with their keys in lower case, and spec's key as it is written.
+func parseTop(document *scalar.YAML) (top map[string]any, specKey string, err error) {
+	value, err := document.TextValue()
+	if err != nil {
+		return nil, "", err
 	}
-	// Text that was copied from a web page has no-break spaces.
-	text = beforeValue.ReplaceAllFunc(bytes.TrimPrefix(text, []byte("\ufeff")), func(start []byte) []byte {
-		return bytes.ReplaceAll(start, []byte("\u00a0"), []byte(" "))
-	})
-	var top map[string]yaml.Node
-	if err := yaml.Unmarshal(text, &top); err != nil {
-		return file, malformed(err)
+	entries, isMap := value.(map[string]any)
+	if !isMap {
+		return nil, "", errors.New("it must be a map with apiVersion, kind and spec")
 	}
-	fields := map[string]any{"apiversion": &file.APIVersion, "kind": &file.Kind, "metadata": new(yaml.Node), "spec": &file.Spec}
-	for name, node := range top {
-		field := fields[strings.ToLower(name)]
+	top = map[string]any{}
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		key := strings.ToLower(name)
 		// Without its settings, the file would seem to name the Kubernetes datastore.
-		if field == nil {
-			return file, fmt.Errorf("near line %d: only apiVersion, kind, metadata and spec may be at the top, once each; indent the settings under spec", node.Line)
+		if _, repeated := top[key]; repeated || !slices.Contains([]string{"apiversion", "kind", "metadata", "spec"}, key) {
+			return nil, "", fmt.Errorf("line %d: only apiVersion, kind, metadata and spec may be at the top, once each; "+
+				"indent the settings under spec", document.Line(name))
 		}
-		delete(fields, strings.ToLower(name))
-		if err := node.Decode(field); err != nil {
-			return file, malformed(err)
+		if top[key] = entries[name]; key == "spec" {
+			specKey = name
 		}
 	}
-	return file, nil
+	return top, specKey, nil
 }
 
-func parseSpec(spec map[string]yaml.Node) (map[string]string, error) {
+func parseSpec(spec map[string]any, lineOf func(name string) int) (map[string]string, error) {
 	settings := map[string]string{}
-	for name, node := range spec {
-		key, known := knownKey(name)
+	for _, name := range slices.Sorted(maps.Keys(spec)) {
+		key, distance := nearestKey(name)
 		switch {
-		case !known && plainKey.MatchString(name):
-			return nil, fmt.Errorf("line %d: the key %q is unknown", node.Line, name)
-		case !known:
-			return nil, fmt.Errorf("line %d: the key is unknown; is a space missing after its colon?", node.Line)
+		case distance > maxSlip:
+			return nil, fmt.Errorf("line %d: a key is unknown; is a space missing after its colon, or does a value with a comma need quotes?", lineOf(name))
+		case distance > 0:
+			return nil, fmt.Errorf("line %d: a key is unknown; did you mean %s?", lineOf(name), key)
 		case settings[key] != "":
 			return nil, fmt.Errorf("%s is given twice", key)
 		}
-		var values []string
-		if node.Decode(&values) != nil || key != "etcdEndpoints" {
-			values = make([]string, 1)
-			if node.Decode(&values[0]) != nil {
-				return nil, fmt.Errorf("line %d: %s must be text; quote it", node.Line, key)
-			}
+		values, isList := spec[name].([]any)
+		if !isList || key != "etcdEndpoints" {
+			values = []any{spec[name]}
 		}
-		set(settings, key, strings.Join(values, ","))
+		var texts []string
+		for _, value := range values {
+			text, isText := value.(string)
+			if !isText && value != nil {
+				return nil, fmt.Errorf("line %d: %s must be text; quote it", lineOf(name), key)
+			}
+			texts = append(texts, text)
+		}
+		set(settings, key, strings.Join(texts, ","))
 	}
 	return settings, nil
 }
 
-// knownKey ignores case, as the JSON decoder behind calicoctl does.
-func knownKey(name string) (string, bool) {
-	for key := range variables {
-		if strings.EqualFold(key, strings.TrimSpace(name)) {
-			return key, true
+// maxSlip is how many letters a key may be off, for the right one to be suggested.
+const maxSlip = 2
+
+// nearestKey ignores case, as the JSON decoder behind calicoctl does.
+func nearestKey(name string) (nearest string, distance int) {
+	const longestKey = 40
+	name, distance = strings.ToLower(strings.TrimSpace(name)), maxSlip+1
+	if len(name) > longestKey {
+		return "", distance
+	}
+	for _, key := range slices.Sorted(maps.Keys(variables)) {
+		if d := levenshtein.ComputeDistance(strings.ToLower(key), name); d < distance {
+			nearest, distance = key, d
 		}
 	}
-	return "", false
+	return nearest, distance
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,34 +48,73 @@ func (r *round) checkBGP(ctx context.Context, withDatastore bool) Finding {
 		}
 		return found(Failed, nil, "%s; nothing shows that this node does without BGP", strings.Join(problems, "; "))
 	}
-	established, down := tally(slices.Concat(facts["ipv4"].Peers, facts["ipv6"].Peers))
-	summary := fmt.Sprintf("%d of %d peers are established", established, established+len(down))
-	if established < r.MinPeers {
-		summary += fmt.Sprintf(", want at least %d", r.MinPeers)
-	}
-	if len(down) > maxPeersNamed {
-		down = append(down[:maxPeersNamed], fmt.Sprintf("%d more are not established", len(down)-maxPeersNamed))
-	}
-	if problems = append(problems, down...); len(problems) > 0 || established < r.MinPeers {
-		return found(Failed, facts, "%s", strings.Join(append([]string{summary}, problems...), "; "))
-	}
-	return found(Passed, facts, "%s", summary)
+	return r.judgePeers(facts, problems, withDatastore)
 }
 
+// judgePeers tells this node's fault from another's. A machine that is off takes
+// one session from each node, while a node that is cut off loses most of its own.
+func (r *round) judgePeers(facts map[string]birdFacts, problems []string, withDatastore bool) Finding {
+	all := tally(slices.Concat(facts["ipv4"].Peers, facts["ipv6"].Peers))
+	summary := fmt.Sprintf("%d of %d peers are established", all.established, all.total())
+	enough := all.established >= r.MinPeers
+	if !enough {
+		summary += fmt.Sprintf(", want at least %d", r.MinPeers)
+	}
+	if r.MinPeers == 0 {
+		for _, family := range slices.Sorted(maps.Keys(facts)) {
+			if own := tally(facts[family].Peers); 2*own.established < own.total() {
+				enough = false
+				summary += ", want at least half of those for " + familyNames[family]
+			}
+		}
+		if all.total() == 0 && withDatastore && r.hasMesh() {
+			problems = append(problems, "BIRD has not been given the other nodes of the mesh")
+		}
+	}
+	detail := strings.Join(slices.Concat([]string{summary}, problems, nameSome(slices.Concat(all.restarting, all.down))), "; ")
+	if !enough || len(problems) > 0 || len(all.restarting) > 0 {
+		return found(Failed, facts, "%s", detail)
+	}
+	finding := found(Passed, facts, "%s", detail)
+	if len(all.down) > 0 {
+		finding.Warning = "Not every BGP peer is established: " + strings.Join(nameSome(all.down), "; ")
+	}
+	return finding
+}
+
+var familyNames = map[string]string{"ipv4": "IPv4", "ipv6": "IPv6"}
+
+func nameSome(peers []string) []string {
+	if len(peers) <= maxPeersNamed {
+		return peers
+	}
+	return append(slices.Clone(peers[:maxPeersNamed]), fmt.Sprintf("%d more are not established", len(peers)-maxPeersNamed))
+}
+
+// sessions counts the peers that are up, and describes the others.
+type sessions struct {
+	established int
+	// restarting are those that wait for this node's BIRD, and down the rest.
+	restarting, down []string
+}
+
+func (s sessions) total() int { return s.established + len(s.restarting) + len(s.down) }
+
 // tally leaves out workloads, whose sessions come and go with them.
-func tally(peers []bird.Peer) (established int, down []string) {
+func tally(peers []bird.Peer) (s sessions) {
 	for _, peer := range peers {
+		name := cmp.Or(peer.Address, peer.Name)
 		switch {
 		case peer.Type == bird.LocalWorkload:
 		case peer.Established:
-			established++
+			s.established++
 		case peer.Info == "Established":
-			down = append(down, fmt.Sprintf("%s is connected, but BIRD has not sent its routes (state %s)", cmp.Or(peer.Address, peer.Name), peer.State))
+			s.restarting = append(s.restarting, fmt.Sprintf("%s is connected, but BIRD has not sent its routes (state %s)", name, peer.State))
 		default:
-			down = append(down, fmt.Sprintf("%s is %s", cmp.Or(peer.Address, peer.Name), cmp.Or(peer.Info, peer.State)))
+			s.down = append(s.down, fmt.Sprintf("%s is %s", name, cmp.Or(peer.Info, peer.State)))
 		}
 	}
-	return established, down
+	return s
 }
 
 // birdSockets expects both families in one folder, unless both are named.

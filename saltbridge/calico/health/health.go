@@ -41,6 +41,8 @@ type Finding struct {
 	Verdict Verdict `json:"status"`
 	Detail  string  `json:"detail"`
 	Facts   any     `json:"-"`
+	// Warning is trouble elsewhere that a passing check saw.
+	Warning string `json:"-"`
 }
 
 func found(verdict Verdict, facts any, format string, args ...any) Finding {
@@ -57,6 +59,7 @@ type Node struct {
 	FelixURL    string
 	Calicoctl   string
 
+	// MinPeers is zero for half of each address family's peers.
 	MinPeers  int
 	Version   string
 	MinKernel string
@@ -73,6 +76,7 @@ type round struct {
 	config  func() (*datastore.Config, error)
 	cluster func() (datastore.Cluster, error)
 	felix   func() *felixProcess
+	hasMesh func() bool
 }
 
 // Inspect makes each of the checks once. One that does not apply to this node
@@ -93,11 +97,17 @@ func (n Node) Inspect(ctx context.Context, checks, required []string) Report {
 		}
 		return cluster, err
 	})
+	r.hasMesh = func() bool {
+		config, configErr := r.config()
+		cluster, err := r.cluster()
+		return configErr == nil && err == nil && config.HasMesh(ctx, cluster.Datastore)
+	}
+	withDatastore := slices.Contains(checks, Datastore)
 	probes := map[string]func(context.Context) Finding{
-		BGP:       func(ctx context.Context) Finding { return r.checkBGP(ctx, slices.Contains(checks, Datastore)) },
+		BGP:       func(ctx context.Context) Finding { return r.checkBGP(ctx, withDatastore) },
 		Felix:     r.checkFelix,
 		Datastore: r.checkDatastore,
-		System:    r.checkSystem,
+		System:    func(context.Context) Finding { return r.checkSystem(withDatastore) },
 		Client:    r.checkClient,
 	}
 	findings := make([]Finding, len(checks))

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"saltbridge/saltbridge/calico/bird"
 	"saltbridge/saltbridge/calico/datastore"
 )
 
@@ -79,13 +78,6 @@ func TestBGPIsLeftOutOnlyOnEvidence(t *testing.T) {
 func TestIPv6BIRDIsExpectedWithAnIPv6Pool(t *testing.T) {
 	cluster := &datastore.Cluster{Routing: &datastore.Routing{Pools: 1, IPv6BGPPools: 1}}
 	expect(t, "IPv6 pool", onHost(t, nil, cluster).checkBGP(t.Context(), true), Failed, "bird6.ctl")
-}
-
-func TestASessionWithoutRoutesIsDownAndAWorkloadDoesNotCount(t *testing.T) {
-	established, down := tally([]bird.Peer{{Name: "a", State: "wait", Info: "Established"}, {Type: bird.LocalWorkload}, {Established: true}})
-	if established != 1 || len(down) != 1 || !strings.Contains(down[0], "has not sent its routes (state wait)") {
-		t.Errorf("got %d established, and %q", established, down)
-	}
 }
 
 func TestWhichClientSuitsWhichCluster(t *testing.T) {
@@ -164,19 +156,8 @@ func TestModulesAreFoundWhereverTheKernelListsThem(t *testing.T) {
 	} {
 		r := onHost(t, map[string]string{"proc/sys/kernel/osrelease": "6.1.0-1\n", c.file: c.text}, nil)
 		r.Modules = []string{"xt_set"}
-		expect(t, c.file+" "+c.text, r.checkSystem(t.Context()), c.want, c.detail)
+		expect(t, c.file+" "+c.text, r.checkSystem(false), c.want, c.detail)
 	}
-}
-
-func TestOnlyIPv6ModuleIsOptional(t *testing.T) {
-	var list string
-	for module := range usualModules {
-		if module != ipv6Module {
-			list += "kernel/" + module + ".ko\n"
-		}
-	}
-	r := onHost(t, map[string]string{"proc/sys/kernel/osrelease": "6.1", "lib/modules/6.1/modules.builtin": list}, nil)
-	expect(t, "no ip6_tables", r.checkSystem(t.Context()), Passed, "except ip6_tables")
 }
 
 func TestARunWithoutAnyCheckIsNotHealthy(t *testing.T) {

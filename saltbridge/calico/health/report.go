@@ -21,6 +21,16 @@ func (r Report) Healthy() bool {
 	return len(r.With(Failed)) == 0 && len(r.With(Passed)) > 0
 }
 
+// Warnings lists the trouble that passing checks saw.
+func (r Report) Warnings() (warnings []string) {
+	for _, check := range r.With(Passed) {
+		if r[check].Warning != "" {
+			warnings = append(warnings, r[check].Warning)
+		}
+	}
+	return warnings
+}
+
 // String gives a line to each check, failures first.
 func (r Report) String() string {
 	var lines []string

@@ -3,7 +3,6 @@ package health
 import (
 	"cmp"
 	"compress/gzip"
-	"context"
 	"io"
 	"maps"
 	"os"
@@ -14,23 +13,22 @@ import (
 	"saltbridge/saltbridge/calico"
 )
 
-// usualModules are those that Felix's iptables rules need, with the kernel
-// option that builds each.
-var usualModules = map[string]string{
+// kernelOptions has the option that builds each module of the data planes.
+var kernelOptions = map[string]string{
 	"ip_set":               "IP_SET",
 	"ip_tables":            "IP_NF_IPTABLES",
+	"ip6_tables":           "IP6_NF_IPTABLES",
 	"ipt_rpfilter":         "IP_NF_MATCH_RPFILTER",
 	"nf_conntrack_netlink": "NF_CT_NETLINK",
+	"nf_tables":            "NF_TABLES",
+	"nft_compat":           "NFT_COMPAT",
+	"nft_ct":               "NFT_CT",
 	"xt_addrtype":          "NETFILTER_XT_MATCH_ADDRTYPE",
 	"xt_conntrack":         "NETFILTER_XT_MATCH_CONNTRACK",
 	"xt_mark":              "NETFILTER_XT_MARK",
 	"xt_multiport":         "NETFILTER_XT_MATCH_MULTIPORT",
 	"xt_set":               "NETFILTER_XT_SET",
-	ipv6Module:             "IP6_NF_IPTABLES",
 }
-
-// ipv6Module is reported, and not required unless it is asked for.
-const ipv6Module = "ip6_tables"
 
 // How a module is present.
 const (
@@ -43,9 +41,12 @@ const (
 type systemFacts struct {
 	Kernel  string            `json:"kernel"`
 	Modules map[string]string `json:"modules"`
+	// DataPlane is the one whose modules were found.
+	DataPlane string `json:"data_plane,omitempty"`
 }
 
-func (r *round) checkSystem(context.Context) Finding {
+// checkSystem may consult the datastore only when that is being checked too.
+func (r *round) checkSystem(withDatastore bool) Finding {
 	release := strings.TrimSpace(readText(r.Root, "proc/sys/kernel/osrelease"))
 	version, err := calico.ParseVersion(release)
 	if err != nil {
@@ -56,26 +57,34 @@ func (r *round) checkSystem(context.Context) Finding {
 		return found(Failed, facts, "the kernel is %s, want %s or later", release, r.MinKernel)
 	}
 	kernel := readKernel(r.Root, release)
-	wanted := r.Modules
-	if wanted == nil {
-		wanted = slices.Sorted(maps.Keys(usualModules))
+	planes := []dataPlane{{modules: r.Modules}}
+	if r.Modules == nil {
+		planes = r.dataPlanes(withDatastore)
 	}
-	var absent []string
-	for _, module := range wanted {
-		facts.Modules[module] = kernel.find(strings.ReplaceAll(module, "-", "_"))
-		if facts.Modules[module] == missing && (r.Modules != nil || module != ipv6Module) {
-			absent = append(absent, module)
+	var lacks []string
+	for _, plane := range planes {
+		suffix := ""
+		if plane.name != "" {
+			suffix = " for " + plane.name
 		}
+		states, absent := kernel.findAll(plane.modules)
+		if len(absent) > 0 {
+			maps.Copy(facts.Modules, states)
+			lacks = append(lacks, strings.Join(absent, ", ")+suffix)
+			continue
+		}
+		facts.Modules, facts.DataPlane = states, plane.name
+		if plane.ipv6Module != "" {
+			if states[plane.ipv6Module] = kernel.find(plane.ipv6Module); states[plane.ipv6Module] == missing {
+				suffix += ", except " + plane.ipv6Module + ", which IPv6 needs"
+			}
+		}
+		return found(Passed, facts, "kernel %s has the modules%s", release, suffix)
 	}
-	switch {
-	case len(absent) > 0 && !kernel.described:
-		return found(Skipped, nil, "kernel %s has neither a module list nor a configuration to show %s", release, strings.Join(absent, ", "))
-	case len(absent) > 0:
-		return found(Failed, facts, "kernel %s lacks %s", release, strings.Join(absent, ", "))
-	case facts.Modules[ipv6Module] == missing:
-		return found(Passed, facts, "kernel %s has the modules, except %s, which IPv6 needs", release, ipv6Module)
+	if !kernel.described {
+		return found(Skipped, nil, "kernel %s has neither a module list nor a configuration to show %s", release, lacks[0])
 	}
-	return found(Passed, facts, "kernel %s has the modules", release)
+	return found(Failed, facts, "kernel %s lacks %s", release, strings.Join(lacks, "; and "))
 }
 
 // kernel knows modules by name, and built-in code by its option.
@@ -105,13 +114,23 @@ func readKernel(root, release string) kernel {
 	return k
 }
 
+func (k kernel) findAll(modules []string) (states map[string]string, absent []string) {
+	states = map[string]string{}
+	for _, module := range modules {
+		if states[module] = k.find(strings.ReplaceAll(module, "-", "_")); states[module] == missing {
+			absent = append(absent, module)
+		}
+	}
+	return states, absent
+}
+
 func (k kernel) find(module string) string {
 	if how := k.modules[module]; how != "" {
 		return how
 	}
 	// "=m" does not count: it says that a module was built, not that it is installed.
 	guess := strings.Replace(strings.ToUpper(module), "XT_", "NETFILTER_XT_MATCH_", 1)
-	if slices.Contains(k.options, "CONFIG_"+cmp.Or(usualModules[module], guess)+"=y") || exists(k.root, "sys/module", module) {
+	if slices.Contains(k.options, "CONFIG_"+cmp.Or(kernelOptions[module], guess)+"=y") || exists(k.root, "sys/module", module) {
 		return builtIn
 	}
 	match := strings.TrimPrefix(strings.TrimPrefix(module, "xt_"), "ipt_")
