@@ -15,7 +15,7 @@ import (
 // AuthArgs are the arguments that carry registry logins. They are no part of a
 // job's fingerprint, so that not even a hash of a password is stored.
 type AuthArgs struct {
-	Auth       *RegistryAuth `arg:"auth" json:"-" help:"The login for the image's registry. When unset: the pillar docker-registries, then Docker's config.json."`
+	Auth       *RegistryAuth `arg:"auth" json:"-" help:"The login for the image's registry. When unset: the pillar docker-registries, Docker's config.json, then the kubelet's logins."`
 	Registries pillarLogins  `arg:"registries" json:"-" help:"Logins by registry. Salt fills this in from the pillar docker-registries."`
 }
 
@@ -24,7 +24,7 @@ type RegistryAuth struct {
 	Username      string `arg:"username" help:"The user's name."`
 	Password      string `arg:"password,secret" json:"-" help:"The password or access token."`
 	IdentityToken string `arg:"identity_token,secret" json:"-" help:"An OAuth refresh token, in place of the password."`
-	Registry      string `arg:"registry" help:"Use the login for this HOST[:PORT] alone. When unset: for the registry of each image in the call."`
+	Registry      string `arg:"registry" help:"Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of each image in the call."`
 }
 
 // Validate checks that the login is whole.
@@ -47,12 +47,12 @@ func (a *AuthArgs) imageAuth() image.Auth {
 	if a.Auth.Registry == "" {
 		auth.Given = &given
 	} else {
-		auth.ByRegistry[registry.HostOf(a.Auth.Registry)] = given
+		auth.ByRegistry[registry.LoginKey(a.Auth.Registry)] = given
 	}
 	return auth
 }
 
-// pillarLogins is Salt's docker-registries pillar, keyed by registry.HostOf.
+// pillarLogins is Salt's docker-registries pillar, keyed by registry.LoginKey.
 // It comes with every call, so an entry that holds no login is passed over: it
 // must not fail the states of other registries.
 type pillarLogins map[string]image.Credentials
@@ -76,7 +76,7 @@ func (p *pillarLogins) DecodeArg(value any) error {
 			login.Username, login.Password = username, password
 		}
 		if login.Password != "" || login.IdentityToken != "" {
-			(*p)[registry.HostOf(address)] = login
+			(*p)[registry.LoginKey(address)] = login
 		}
 	}
 	return nil

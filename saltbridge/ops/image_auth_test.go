@@ -23,6 +23,7 @@ registries:
   'https://A.test:5000/v1/': {username: carol, password: ' spaced secret '}
   b.test: {auth: ZGF2ZTplbmNvZGVk}
   c.test: {identitytoken: token secret}
+  c.test/apps: {username: erin, password: apps secret}
   empty.test: {username: nobody}
   odd.test: [what]
   none.test:
@@ -36,6 +37,7 @@ registries:
 			"docker.io":   {Username: "bob", Password: "1234"},
 			"a.test:5000": {Username: "carol", Password: " spaced secret "},
 			"b.test":      {Username: "dave", Password: "encoded"},
+			"c.test/apps": {Username: "erin", Password: "apps secret"},
 			"c.test":      {IdentityToken: "token secret"},
 		},
 	}

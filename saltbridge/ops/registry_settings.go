@@ -31,13 +31,20 @@ func registrySettings(c *config.Registries) registry.Settings {
 		Hosts:        map[string]registry.Host{},
 		CertDirs:     c.CertDirs,
 		DockerConfig: filepath.Join(cmp.Or(c.DockerConfig, os.Getenv("DOCKER_CONFIG"), filepath.Join(homeDir(), ".docker")), "config.json"),
-		Proxy:        proxy.ProxyFunc(),
+		Proxy:        registry.ProxyFunc(*proxy),
 		Retries:      c.Retries,
 		FirstPause:   250 * time.Millisecond,
 		StallTimeout: cmp.Or(c.StallTimeout, math.MaxInt64),
 	}
+	settings.Kubelet = &registry.Kubelet{
+		Root:  "/",
+		Paths: registry.KubeletPaths{Dir: c.KubeletDir, ProviderConfig: c.ProviderConfig, ProviderBinDir: c.ProviderBinDir},
+	}
 	if c.CertDirs == nil {
-		settings.CertDirs = []string{"/etc/containerd/certs.d", "/etc/docker/certs.d"}
+		settings.CertDirs = []string{
+			"/etc/containerd/certs.d", "/etc/docker/certs.d",
+			"/var/lib/rancher/k3s/agent/etc/containerd/certs.d", "/var/lib/rancher/rke2/agent/etc/containerd/certs.d",
+		}
 	}
 	for address, host := range c.RegistryHosts {
 		tls := registry.TLS{CAFiles: host.CAFiles, SkipVerify: host.SkipVerify}

@@ -339,7 +339,7 @@ def calico_health(
 
     min_peers (integer)
         The least number of established BGP peers, IPv4 and IPv6 together. Above zero it
-        requires the bgp check.
+        requires the bgp check. When unset: half of each address family's peers.
 
     version (text)
         The cluster's version, as in v3.30.3, or its series, as in '3.30'. It requires the
@@ -364,8 +364,8 @@ def calico_health(
         The oldest kernel that passes the system check.
 
     modules (list of text)
-        The kernel modules that the system check requires. When unset: those of Felix's
-        iptables rules.
+        The kernel modules that the system check requires. When unset: those of the data
+        plane that Felix uses.
 
     kubeconfig (text)
         The kubeconfig file. When unset: the daemon's, then the usual places on a node.
@@ -523,7 +523,7 @@ def calico_status(
 
     min_peers (integer)
         The least number of established BGP peers, IPv4 and IPv6 together. Above zero it
-        requires the bgp check.
+        requires the bgp check. When unset: half of each address family's peers.
 
     version (text)
         The cluster's version, as in v3.30.3, or its series, as in '3.30'. It requires the
@@ -548,8 +548,8 @@ def calico_status(
         The oldest kernel that passes the system check.
 
     modules (list of text)
-        The kernel modules that the system check requires. When unset: those of Felix's
-        iptables rules.
+        The kernel modules that the system check requires. When unset: those of the data
+        plane that Felix uses.
 
     kubeconfig (text)
         The kubeconfig file. When unset: the daemon's, then the usual places on a node.
@@ -1084,8 +1084,8 @@ def extract(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -1097,8 +1097,8 @@ def extract(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -1390,8 +1390,8 @@ def install_tools(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -1403,8 +1403,8 @@ def install_tools(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -1840,8 +1840,8 @@ def pull(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -1853,8 +1853,8 @@ def pull(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -2279,8 +2279,8 @@ def run_conformance(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -2292,8 +2292,8 @@ def run_conformance(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -2530,8 +2530,8 @@ def run_container(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -2543,8 +2543,8 @@ def run_container(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -2752,8 +2752,8 @@ def run_pod(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     success_retcodes (list of integer, default 0)
         The exit codes of the first container that count as success.
@@ -2853,8 +2853,8 @@ def stage(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -2866,8 +2866,8 @@ def stage(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.

@@ -338,7 +338,7 @@ def calico_healthy(
 
     min_peers (integer)
         The least number of established BGP peers, IPv4 and IPv6 together. Above zero it
-        requires the bgp check.
+        requires the bgp check. When unset: half of each address family's peers.
 
     version (text)
         The cluster's version, as in v3.30.3, or its series, as in '3.30'. It requires the
@@ -363,8 +363,8 @@ def calico_healthy(
         The oldest kernel that passes the system check.
 
     modules (list of text)
-        The kernel modules that the system check requires. When unset: those of Felix's
-        iptables rules.
+        The kernel modules that the system check requires. When unset: those of the data
+        plane that Felix uses.
 
     kubeconfig (text)
         The kubeconfig file. When unset: the daemon's, then the usual places on a node.
@@ -866,8 +866,8 @@ def extracted(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -879,8 +879,8 @@ def extracted(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -1118,8 +1118,8 @@ def tools_installed(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -1131,8 +1131,8 @@ def tools_installed(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -1215,8 +1215,8 @@ def image_present(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -1228,8 +1228,8 @@ def image_present(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -1469,8 +1469,8 @@ def conformance_passed(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -1482,8 +1482,8 @@ def conformance_passed(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -1716,8 +1716,8 @@ def container_completed(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -1729,8 +1729,8 @@ def container_completed(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
@@ -1896,8 +1896,8 @@ def pod_completed(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     success_retcodes (list of integer, default 0)
         The exit codes of the first container that count as success.
@@ -1997,8 +1997,8 @@ def staged(
         The image's platform, as in linux/arm64. When unset: this host's.
 
     auth (map)
-        The login for the image's registry. When unset: the pillar docker-registries, then
-        Docker's config.json.
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
 
     auth.username (text)
         The user's name.
@@ -2010,8 +2010,8 @@ def staged(
         An OAuth refresh token, in place of the password.
 
     auth.registry (text)
-        Use the login for this HOST[:PORT] alone. When unset: for the registry of each image
-        in the call.
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
 
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.

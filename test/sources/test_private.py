@@ -7,7 +7,7 @@ import shutil
 import pytest
 from sources.runtimes import image_id, tool
 
-from rig.process import unique
+from rig.process import Process, unique, wait_until
 from rig.registry import PASSWORD, USERNAME, Registry
 from rig.salt import Minion
 
@@ -101,10 +101,65 @@ def test_a_mirror_from_hosts_toml(make_daemon, private_registry, image, tmp_path
     daemon = make_daemon()
     folder = daemon.folder / "certs.d/127.0.0.1:1"
     folder.mkdir(parents=True)
-    (folder / "hosts.toml").write_text(f'[host."{private_registry.url}"]\nca = "{private_registry.ca}"\n')
     mirrored = image.replace(private_registry.address, "127.0.0.1:1")
     logins = {private_registry.address: LOGIN}
-    daemon.ok("extract", tmp_path / "tool", image=mirrored, source="/tool", via="registry", registries=logins)
+    args = {"image": mirrored, "source": "/tool", "via": "registry", "pull": "always", "registries": logins}
+    host, ca = f'"{private_registry.url}"', f'ca = "{private_registry.ca}"'
+    for text in f"[host.{host}]\n{ca}", f"[host]\n{host} = {{ {ca} }}", f"host.{host}.{ca}":
+        (folder / "hosts.toml").write_text(text)
+        daemon.ok("extract", tmp_path / "tool", **args)
+
+
+def test_the_longest_path_wins(trusting, extract, image, private_registry):
+    logins = {
+        private_registry.address: {**LOGIN, "password": WRONG},
+        f"{private_registry.address}/apps/tool": {**LOGIN, "password": WRONG},
+        image.rpartition(":")[0]: LOGIN,
+    }
+    from_pillar = extract(trusting, registries=logins)
+    config = trusting.folder / "docker-config/config.json"
+    config.parent.mkdir()
+    config.write_text(json.dumps({"auths": logins}))
+    from_file = extract(trusting, pull="always")
+    config.unlink()
+    # A login that was tried and refused would be a warning.
+    assert [(result.result, result.warnings or []) for result in (from_pillar, from_file)] == [(True, [])] * 2
+
+
+def test_the_kubelets_logins(make_daemon, extract, private_registry, netns, short_tmp):
+    """The kubelet is a stand-in: a shell of that name, with the flags that count."""
+    daemon = make_daemon(registries={private_registry.address: {"ca_file": private_registry.ca}})
+    api, pattern = "credentialprovider.kubelet.k8s.io/v1", private_registry.address.replace("127", "*")
+    answer = {"apiVersion": api, "kind": "CredentialProviderResponse", "auth": {pattern: LOGIN}}
+    (short_tmp / "site").write_text(f"#!/bin/sh\necho '{json.dumps(answer)}'\n")
+    (short_tmp / "site").chmod(0o700)
+    providers, stored = short_tmp / "providers.yaml", short_tmp / "config.json"
+    providers.write_text("providers: []")
+    flags = [
+        f"--root-dir={short_tmp}",
+        f"--image-credential-provider-config={providers}",
+        f"--image-credential-provider-bin-dir={short_tmp}",
+    ]
+    program = shutil.copy("/bin/sh", short_tmp / "kubelet")
+    kubelet = Process(
+        netns.command([program, "-c", f"touch {short_tmp}/up; sleep 600; :", *flags]), short_tmp / "log"
+    )
+    kubelet.start()
+    try:
+        wait_until((short_tmp / "up").exists, "the kubelet")
+        assert extract(daemon).code == "denied"
+        stored.write_text(json.dumps({"auths": {pattern: {"auth": BASIC}}}))
+        assert extract(daemon).result
+
+        stored.write_text(json.dumps({"auths": {pattern: {**LOGIN, "password": WRONG}}}))
+        assert str(stored) in extract(daemon, pull="always").comment
+        providers.write_text(
+            json.dumps({"providers": [{"name": "site", "apiVersion": api, "matchImages": [pattern]}]})
+        )
+        provided = extract(daemon, pull="always")
+        assert provided.result and "credential provider site" in provided.warnings[0]
+    finally:
+        kubelet.stop()
 
 
 @pytest.mark.parametrize("reach", ["directly", "through the runtime"])

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
 	"saltbridge/saltbridge/image"
 )
+
+var errStalled = errors.New("it stalled")
 
 // stallGuard gives every response a body that fails when the server falls silent.
 type stallGuard struct {
@@ -25,7 +28,7 @@ func (g stallGuard) RoundTrip(request *http.Request) (*http.Response, error) {
 		cancel(nil)
 		return nil, err
 	}
-	timer := time.AfterFunc(g.limit, func() { cancel(fmt.Errorf("it stalled for %v", g.limit)) })
+	timer := time.AfterFunc(g.limit, func() { cancel(fmt.Errorf("%w for %v", errStalled, g.limit)) })
 	timer.Stop()
 	response.Body = &watchedBody{ReadCloser: response.Body, limit: g.limit, timer: timer, cancel: cancel}
 	return response, nil
@@ -51,8 +54,8 @@ func (b *watchedBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
-func brokenDownload(s *server, cause error) *failure {
-	return &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("the download from %s broke off: %v", s.root.Host, cause), passing: true}
+func brokenDownload(s *server, cause string) *failure {
+	return &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("the download from %s broke off: %s", s.root.Host, cause), passing: true}
 }
 
 // OpenLayer streams a blob, and resumes where a download broke or stalled. The
@@ -84,7 +87,7 @@ func (d *download) Read(p []byte) (n int, err error) {
 			return n, nil
 		}
 	}
-	err = d.repository.try(d.ctx, d.repository.servers, func(s *server) *failure {
+	err = d.repository.try(d.ctx, d.repository.serversThat(canPull), func(s *server) *failure {
 		if failed := d.repository.damage.foundAt(s, d.layer.Digest); failed != nil {
 			return failed
 		}
@@ -93,7 +96,7 @@ func (d *download) Read(p []byte) (n int, err error) {
 		}
 		var err error
 		if n, err = d.readBody(p); n == 0 {
-			return brokenDownload(s, fmt.Errorf("after %d of %d bytes: %w", d.offset, d.layer.Size, err))
+			return brokenDownload(s, fmt.Sprintf("after %d of %d bytes: %s", d.offset, d.layer.Size, safeCause(err)))
 		}
 		d.repository.damage.noteSender(s, d.layer.Digest, d.offset == int64(n))
 		return nil
@@ -111,33 +114,67 @@ func (d *download) readBody(p []byte) (int, error) {
 	return n, err
 }
 
+// connect leaves the body at the offset. A server that cannot resume there is
+// asked for the whole blob again, and what was already read of it is skipped.
 func (d *download) connect(s *server) *failure {
-	r := request{method: http.MethodGet, path: "blobs/" + d.layer.Digest.String()}
 	if d.offset > 0 {
-		r.header = http.Header{"Range": {fmt.Sprintf("bytes=%d-", d.offset)}}
+		response, failed := d.get(s, fmt.Sprintf("bytes=%d-", d.offset))
+		switch {
+		case failed != nil && !refusesRange(failed.status):
+			return failed
+		case failed != nil:
+		case isWhole(response):
+			return d.skipToOffset(s, response)
+		case d.resumes(response):
+			d.body = response.Body
+			return nil
+		default:
+			response.Body.Close()
+		}
 	}
-	response, failed := s.do(d.ctx, r) //nolint:bodyclose // Close closes it.
+	response, failed := d.get(s, "") //nolint:bodyclose // Close closes it.
 	if failed != nil {
 		return failed
 	}
-	d.body = response.Body
-	switch {
-	case response.StatusCode == http.StatusPartialContent:
-		if !strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", d.offset)) {
-			failed = brokenDownload(s, errors.New("it resumed at the wrong place"))
-		}
-	case response.ContentLength >= 0 && response.ContentLength != d.layer.Size:
-		failed = &failure{kind: image.ErrCorrupt, text: fmt.Sprintf("%s has %d bytes for %s, want %d", s.root.Host, response.ContentLength, d.layer.Digest, d.layer.Size)}
-	default:
-		// A server that ignores Range starts over.
-		if _, err := io.CopyN(io.Discard, d.body, d.offset); err != nil {
-			failed = brokenDownload(s, err)
-		}
+	return d.skipToOffset(s, response)
+}
+
+func (d *download) get(s *server, byteRange string) (*http.Response, *failure) {
+	// Without this, a server is free to compress the blob on its way.
+	header := http.Header{"Accept-Encoding": {"identity"}}
+	if byteRange != "" {
+		header.Set("Range", byteRange)
+	}
+	return s.do(d.ctx, request{method: http.MethodGet, path: "blobs/" + d.layer.Digest.String(), header: header, byDigest: true})
+}
+
+func refusesRange(status int) bool {
+	return status == http.StatusRequestedRangeNotSatisfiable || status == http.StatusBadRequest || status == http.StatusNotImplemented
+}
+
+func isWhole(response *http.Response) bool {
+	return response.StatusCode != http.StatusPartialContent && response.Header.Get("Content-Range") == ""
+}
+
+// resumes reports whether the response goes on at the offset, in a blob of the right size.
+func (d *download) resumes(response *http.Response) bool {
+	span, total, _ := strings.Cut(response.Header.Get("Content-Range"), "/")
+	return strings.HasPrefix(span, fmt.Sprintf("bytes %d-", d.offset)) && (total == "*" || total == strconv.FormatInt(d.layer.Size, 10))
+}
+
+func (d *download) skipToOffset(s *server, response *http.Response) (failed *failure) {
+	if isWhole(response) && response.ContentLength >= 0 && response.ContentLength != d.layer.Size {
+		text := fmt.Sprintf("%s has %d bytes for %s, want %d", s.root.Host, response.ContentLength, d.layer.Digest, d.layer.Size)
+		failed = &failure{kind: image.ErrCorrupt, text: text}
+	} else if _, err := io.CopyN(io.Discard, response.Body, d.offset); err != nil {
+		failed = brokenDownload(s, safeCause(err))
 	}
 	if failed != nil {
-		d.Close()
+		response.Body.Close()
+		return failed
 	}
-	return failed
+	d.body = response.Body
+	return nil
 }
 
 func (d *download) Close() error {

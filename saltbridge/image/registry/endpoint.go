@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // endpoint is one server that may hold a repository: a mirror, or the registry.
@@ -19,17 +20,30 @@ type endpoint struct {
 	root url.URL
 	// prefix goes before the repository's name, for a mirror that keeps
 	// another registry's images in a project of its own.
-	prefix string
-	// resolves is false for a mirror that is not trusted to say what a tag means.
-	resolves bool
-	header   http.Header
+	prefix       string
+	capabilities capability
+	header       http.Header
+	// dialTimeout is zero for the default.
+	dialTimeout time.Duration
 	// plainHTTP lets an https root fall back to HTTP.
 	plainHTTP bool
+	// namedHTTP says that it was given as http://, so that any doubt is settled for HTTP.
+	namedHTTP bool
 	tls       TLS
 }
 
+// capability is what a server is trusted with.
+type capability int
+
+const (
+	// canPull is for content that is asked for by its digest.
+	canPull capability = 1 << iota
+	// canResolve is for saying what a tag means.
+	canResolve
+)
+
 // endpoints lists the servers for a registry, in the order to try them: the
-// configured mirrors, those of hosts.toml, and the registry itself.
+// configured mirrors, those of the runtimes, and the registry itself.
 func (s *Settings) endpoints(host string) ([]endpoint, error) {
 	var endpoints []endpoint
 	for _, mirror := range s.Hosts[HostOf(host)].Mirrors {
@@ -39,15 +53,26 @@ func (s *Settings) endpoints(host string) ([]endpoint, error) {
 		}
 		prefix := strings.TrimPrefix(root.Path+"/", "/v2/")
 		root.Path = "/v2"
-		endpoints = append(endpoints, endpoint{root: *root, prefix: strings.Trim(prefix, "/"), resolves: true})
+		endpoints = append(endpoints, endpoint{root: *root, prefix: strings.Trim(prefix, "/"), capabilities: canPull | canResolve})
 	}
-	listed, err := s.listedEndpoints(host)
+	runtimes := s.readRuntimeConfigs()
+	dirs := slices.Concat(s.CertDirs, runtimes.certDirs)
+	listed, err := listedEndpoints(dirs, host)
 	if err != nil {
 		return nil, err
 	}
+	// They go after the mirrors of hosts.toml, which says more about each.
+	last := max(len(listed)-1, 0)
+	for _, mirror := range runtimes.mirrorsOf(host) {
+		known := func(e endpoint) bool { return e.root == mirror.root && e.prefix == "" }
+		if !slices.ContainsFunc(slices.Concat(endpoints, listed), known) {
+			listed = slices.Insert(listed, last, mirror)
+			last++
+		}
+	}
 	endpoints = append(endpoints, listed...)
 	for i := range endpoints {
-		if err := s.secure(&endpoints[i]); err != nil {
+		if err := s.secure(&endpoints[i], dirs); err != nil {
 			return nil, err
 		}
 	}
@@ -55,12 +80,12 @@ func (s *Settings) endpoints(host string) ([]endpoint, error) {
 }
 
 // listedEndpoints reads the first hosts.toml that applies to host.
-func (s *Settings) listedEndpoints(host string) ([]endpoint, error) {
+func listedEndpoints(certDirs []string, host string) ([]endpoint, error) {
 	origin := url.URL{Scheme: "https", Host: host, Path: "/v2"}
 	if host == hub {
 		origin.Host = "registry-1.docker.io"
 	}
-	for _, dir := range append(s.foldersOf(host), s.foldersOf("_default")...) {
+	for _, dir := range foldersOf(certDirs, host) {
 		file := filepath.Join(dir, "hosts.toml")
 		text, err := os.ReadFile(file)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -75,48 +100,65 @@ func (s *Settings) listedEndpoints(host string) ([]endpoint, error) {
 		}
 		return endpoints, nil
 	}
-	return []endpoint{{root: origin, resolves: true}}, nil
+	return []endpoint{{root: origin, capabilities: canPull | canResolve}}, nil
 }
 
-// foldersOf lists where a host's files may be. containerd also spells
-// HOST:PORT as HOST_PORT_.
-func (s *Settings) foldersOf(host string) []string {
+// foldersOf lists the folders that hold a host's files. As in containerd,
+// HOST:PORT may be spelled HOST_PORT_, and _default serves a host that has no
+// folder beside it.
+func foldersOf(certDirs []string, host string) []string {
 	names := []string{host}
 	if i := strings.LastIndexByte(host, ':'); i > 0 {
 		names = []string{host[:i] + "_" + host[i+1:] + "_", host}
 	}
-	var folders []string
-	for _, dir := range s.CertDirs {
+	var own, defaults []string
+	for _, dir := range certDirs {
+		before := len(own)
 		for _, name := range names {
-			folders = append(folders, filepath.Join(dir, name))
+			if folder := filepath.Join(dir, name); !isAbsent(folder) {
+				own = append(own, folder)
+			}
+		}
+		if folder := filepath.Join(dir, "_default"); len(own) == before && !isAbsent(folder) {
+			defaults = append(defaults, folder)
 		}
 	}
-	return folders
+	return append(own, defaults...)
+}
+
+// isAbsent is false for what cannot be looked at, so that reading it says why.
+func isAbsent(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // secure adds what the configuration and the certificate folders hold for the
 // endpoint's own host.
-func (s *Settings) secure(e *endpoint) error {
+func (s *Settings) secure(e *endpoint, certDirs []string) error {
 	configured := s.Hosts[HostOf(e.root.Host)]
-	e.plainHTTP = configured.PlainHTTP || e.root.Scheme == "http"
+	e.plainHTTP = e.namedHTTP || configured.PlainHTTP || e.root.Scheme == "http"
 	e.tls = TLS{
 		CAFiles:    slices.Concat(configured.CAFiles, e.tls.CAFiles),
 		KeyPairs:   slices.Concat(configured.KeyPairs, e.tls.KeyPairs),
 		SkipVerify: configured.SkipVerify || e.tls.SkipVerify,
 	}
-	for _, dir := range s.foldersOf(e.root.Host) {
+	for _, dir := range foldersOf(certDirs, e.root.Host) {
+		// The certificates in _default are those that its hosts.toml names, if it has one.
+		if filepath.Base(dir) == "_default" && exists(filepath.Join(dir, "hosts.toml")) {
+			continue
+		}
 		entries, err := os.ReadDir(dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err != nil {
 			return fmt.Errorf("cannot read the certificates of %s: %w", e.root.Host, err)
 		}
 		for _, entry := range entries {
-			file := filepath.Join(dir, entry.Name())
-			switch filepath.Ext(file) {
-			case ".crt":
+			switch file := filepath.Join(dir, entry.Name()); {
+			case entry.IsDir():
+			case filepath.Ext(file) == ".crt":
 				e.tls.CAFiles = append(e.tls.CAFiles, file)
-			case ".cert":
+			case filepath.Ext(file) == ".cert":
 				pair := KeyPair{Cert: file, Key: strings.TrimSuffix(file, ".cert") + ".key"}
-				if _, err := os.Stat(pair.Key); errors.Is(err, fs.ErrNotExist) {
+				if isAbsent(pair.Key) {
 					pair.Key = file
 				}
 				e.tls.KeyPairs = append(e.tls.KeyPairs, pair)
@@ -126,18 +168,23 @@ func (s *Settings) secure(e *endpoint) error {
 	return nil
 }
 
-// ParseAddress reads a server's address; without a scheme it means HTTPS.
+// ParseAddress reads a server's address; without a scheme it means HTTPS. Its
+// errors never quote the address, which may hold a password or a token.
 func ParseAddress(address string) (*url.URL, error) {
-	if !strings.Contains(address, "://") {
+	if strings.Contains(address, "@") {
+		return nil, errors.New("a server's address must hold no login; store the login under the server's host")
+	}
+	return parseAddress(address)
+}
+
+// parseAddress drops a login from the address, as containerd does.
+func parseAddress(address string) (*url.URL, error) {
+	if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
 		address = "https://" + address
 	}
-	// The address is not quoted in an error until it is known to hold no password.
-	if strings.Contains(address, "@") {
-		return nil, errors.New("a server's address must hold no login")
-	}
 	parsed, err := url.Parse(address)
-	if err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
-		return nil, fmt.Errorf("want an address such as https://HOST:PORT, got %q", address)
+	if err != nil || parsed.Hostname() == "" || hasStrayLogin(parsed) || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		return nil, errors.New("want an address such as https://HOST:PORT")
 	}
 	return &url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: strings.TrimSuffix(path.Clean("/"+parsed.Path), "/")}, nil
 }

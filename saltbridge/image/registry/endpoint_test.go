@@ -66,7 +66,7 @@ func TestWhereARegistryMaySendUs(t *testing.T) {
 		{"https://localhost:1", "http://192.0.2.1"}:  false,
 		{"https://[fe80::1]", "https://[fe80::1]:2"}: true,
 	} {
-		err := settings.mayFollow(endpoint{root: *must(url.Parse(pair[0]))}, must(url.Parse(pair[1])))
+		err := settings.mayFollow(endpoint{root: *must(url.Parse(pair[0]))}, must(url.Parse(pair[1])), false)
 		if (err == nil) != want {
 			t.Errorf("%v: got %v", pair, err)
 		}
@@ -164,7 +164,7 @@ func TestEndpoints(t *testing.T) {
 	writeFile(t, sampleHosts, settings.CertDirs[0], "listed.test", "hosts.toml")
 	for host, want := range map[string]string{
 		hub:           "https://first.test/v2 https://registry-1.docker.io/v2",
-		"listed.test": "https://z.test/v2/cache http://a.test:5000/base/v2 https://main.test/v2",
+		"listed.test": "https://z.test/v2/cache https://a.test:5000/base/v2 https://main.test/v2",
 	} {
 		var roots []string
 		for _, e := range must(settings.endpoints(host)) {

@@ -1,14 +1,12 @@
 package registry
 
 import (
-	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"net"
+	"maps"
 	"net/http"
-	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,6 +23,10 @@ type failure struct {
 	passing bool
 	// retryAfter is the pause that the server asked for.
 	retryAfter time.Duration
+	// status is the server's answer, if it gave one.
+	status int
+	// login is the one that was refused.
+	login Login
 }
 
 func (f *failure) Error() string { return f.text }
@@ -32,17 +34,51 @@ func (f *failure) Unwrap() error { return f.kind }
 
 const maxErrorBody = 16 << 10
 
-// refusal describes an unwanted response, and closes it.
-func refusal(response *http.Response, login Login) *failure {
+// refusal describes an unwanted response, and closes it. The server's own words
+// are quoted, less all that it was sent in confidence. Those of a redirect's
+// target are not, since they may repeat the signed address.
+func (s *server) refusal(response *http.Response, login Login) *failure {
+	request := response.Request
+	if request.Response != nil {
+		return describeRefusal(response, login, nil)
+	}
+	var secrets []string
+	for _, key := range append(slices.Collect(maps.Keys(s.header)), "Authorization") {
+		for _, value := range request.Header.Values(key) {
+			// A value may be a scheme and a token.
+			secrets = append(secrets, value, value[strings.LastIndexByte(value, ' ')+1:])
+			if encoded, ok := strings.CutPrefix(value, "Basic "); ok {
+				_, password, _ := SplitBasic(encoded) // What is malformed is scrubbed as it stands.
+				secrets = append(secrets, password)
+			}
+		}
+	}
+	return describeRefusal(response, login, func(words string) string { return scrub(login.Scrub(words), secrets...) })
+}
+
+// errorCodes are those of the distribution specification that a pull can meet.
+var errorCodes = []string{
+	"BLOB_UNKNOWN", "DENIED", "DIGEST_INVALID", "MANIFEST_UNKNOWN", "NAME_INVALID", "NAME_UNKNOWN", "TOOMANYREQUESTS", "UNAUTHORIZED", "UNSUPPORTED",
+}
+
+// describeRefusal quotes the response's message only through makeSafe.
+func describeRefusal(response *http.Response, login Login, makeSafe func(string) string) *failure {
 	defer response.Body.Close()
 	code := response.StatusCode
 	f := &failure{
-		kind: image.ErrUnavailable,
+		kind: image.ErrUnavailable, status: code, login: login,
 		text: fmt.Sprintf("%s answered %d %s", response.Request.URL.Host, code, http.StatusText(code)),
 	}
-	var body struct{ Errors []struct{ Message string } }
+	var body struct {
+		Errors []struct{ Code, Message string }
+	}
 	if json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&body) == nil && len(body.Errors) > 0 {
-		f.text += fmt.Sprintf(" (%.200q)", login.Scrub(body.Errors[0].Message))
+		switch first := body.Errors[0]; {
+		case makeSafe != nil:
+			f.text += fmt.Sprintf(" (%.200q)", makeSafe(first.Message))
+		case slices.Contains(errorCodes, first.Code):
+			f.text += " (" + first.Code + ")"
+		}
 	}
 	switch {
 	case code == http.StatusNotFound:
@@ -70,34 +106,4 @@ func parseRetryAfter(header http.Header) time.Duration {
 		now = time.Now()
 	}
 	return max(until.Sub(now), 0)
-}
-
-// speaksNoTLS also holds for a server that refuses a TLS greeting with a bare
-// error page, which net/http does not take for HTTP.
-func speaksNoTLS(err error) bool {
-	record, ok := errors.AsType[tls.RecordHeaderError](err)
-	return ok && record.Conn != nil || errors.Is(err, http.ErrSchemeMismatch)
-}
-
-// noAnswer describes a request that got no response. A server that cannot be
-// dialled is worth waiting for only if it has answered before.
-func noAnswer(host string, err error, answeredBefore bool) *failure {
-	// The URL may be a redirect's, with a signature in it.
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err
-	}
-	f := &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot reach %s: %v", host, err), passing: true}
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	network, _ := errors.AsType[*net.OpError](err)
-	switch {
-	case untrusted:
-		f.passing, f.text = false, f.text+"; give its CA as ca_file, or put it in certs.d"
-	case speaksNoTLS(err):
-		f.passing, f.text = false, f.text+"; set plain_http for that host to allow it"
-	case errors.Is(err, errForbiddenTarget), network != nil && network.Op == "remote error":
-		f.passing = false
-	case network != nil && (network.Op == "dial" || network.Op == "proxyconnect"):
-		f.passing = answeredBefore
-	}
-	return f
 }

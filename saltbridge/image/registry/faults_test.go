@@ -28,8 +28,8 @@ func TestPassingFailuresAreRetried(t *testing.T) {
 func TestRetriesEnd(t *testing.T) {
 	site := serve(t, nil, answer(503))
 	wantFailure(t, newSource(), queryFor(site.host()+"/tools:v1"), image.ErrUnavailable, "503 Service Unavailable; gave up after 4 attempts")
-	if got := len(site.requests("")); got != 4 {
-		t.Errorf("got %d requests, want 4", got)
+	if got := len(site.requests("")); got != 8 {
+		t.Errorf("got %d requests, want a HEAD and a GET for each attempt", got)
 	}
 }
 
@@ -37,8 +37,8 @@ func TestFinalAnswersAreNotRetried(t *testing.T) {
 	for code, kind := range map[int]error{404: image.ErrNotFound, 401: image.ErrDenied, 403: image.ErrDenied, 400: image.ErrUnavailable} {
 		site := serve(t, nil, answer(code))
 		wantFailure(t, newSource(), queryFor(site.host()+"/tools:v1"), kind, site.host())
-		if got := len(site.requests("")); got != 1 {
-			t.Errorf("%d: got %d requests, want 1", code, got)
+		if got := len(site.requests("")); got > 2 {
+			t.Errorf("%d: got %d requests, want one HEAD and one GET at most", code, got)
 		}
 	}
 }
@@ -113,7 +113,7 @@ func TestDownloadsResume(t *testing.T) {
 
 func TestDownloadsWithoutProgressFail(t *testing.T) {
 	images := newStore(t)
-	for words, end := range map[string]func(*http.Request){"unexpected EOF": breakOff, "it stalled for 500ms": stall} {
+	for words, end := range map[string]func(*http.Request){"it closed the connection": breakOff, "it stalled for 500ms": stall} {
 		site, source := serve(t, images, partly(images, false, func(int) int { return 1000 }, end)), newSource()
 		source.Retries, source.StallTimeout = 1, 500*time.Millisecond
 		wantFailure(t, source, queryFor(site.host()+"/tools:v1"), image.ErrUnavailable, words)
@@ -165,6 +165,7 @@ func TestAnUnmovedTagTakesOneHeadRequest(t *testing.T) {
 	images, source := newStore(t), newSource()
 	site := serve(t, images, nil)
 	query := queryFor(site.host() + "/tools:v1")
+	source.Manifests.Dir = t.TempDir()
 	wantImage(t, source, query, images)
 	before := len(site.requests(""))
 	must(source.Resolve(t.Context(), query))

@@ -1,7 +1,7 @@
 package registry
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,9 +9,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
+	"golang.org/x/net/http/httpguts"
+
+	"saltbridge/saltbridge/scalar"
 )
 
 // hostsEntry is one server of containerd's hosts.toml. containerd's own reader
@@ -23,80 +27,117 @@ type hostsEntry struct {
 	SkipVerify   bool           `toml:"skip_verify"`
 	Header       map[string]any `toml:"header"`
 	OverridePath bool           `toml:"override_path"`
+	DialTimeout  string         `toml:"dial_timeout"`
 }
 
 // parseHosts returns the file's mirrors in their order, then its server, which
 // defaults to origin. Relative paths start at dir.
 func parseHosts(text []byte, dir string, origin url.URL) ([]endpoint, error) {
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	text = []byte(scalar.Text(text))
 	var file struct {
 		hostsEntry
 		Server string                `toml:"server"`
 		Hosts  map[string]hostsEntry `toml:"host"`
 	}
 	if err := toml.Unmarshal(text, &file); err != nil {
-		if placed, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := placed.Position()
-			return nil, fmt.Errorf("line %d: %w", line, err)
-		}
-		return nil, err
-	}
-	if file.Server == "" {
-		file.Server = origin.String()
+		return nil, malformedHosts(err)
 	}
 	var endpoints []endpoint
-	add := func(address string, entry hostsEntry) error {
-		if !entry.can("pull") {
-			return nil
+	for i, address := range hostsInOrder(text, file.Hosts) {
+		e, err := file.Hosts[address].endpoint(address, dir)
+		if err != nil {
+			return nil, fmt.Errorf("host number %d: %w", i+1, err)
 		}
-		e, err := entry.endpoint(address, dir)
 		endpoints = append(endpoints, e)
-		return err
 	}
-	for _, address := range hostsInOrder(text) {
-		if err := add(address, file.Hosts[address]); err != nil {
-			return nil, err
-		}
+	if file.Server == "" {
+		file.Server, file.Capabilities = origin.String(), nil
 	}
-	if err := add(file.Server, file.hostsEntry); err != nil {
-		return nil, err
+	server, err := file.endpoint(file.Server, dir)
+	if err != nil {
+		return nil, fmt.Errorf("server: %w", err)
 	}
-	return endpoints, nil
+	endpoints = append(endpoints, server)
+	return slices.DeleteFunc(endpoints, func(e endpoint) bool { return e.capabilities == 0 }), nil
 }
 
-// hostsInOrder lists the [host."…"] tables, whose order decoding loses.
-func hostsInOrder(text []byte) []string {
-	var parser unstable.Parser
+// malformedHosts keeps only the place: the parser's words may quote a header's value.
+func malformedHosts(cause error) error {
+	const problem = "it is not TOML, repeats a key, or has a value of the wrong type; correct it"
+	if placed, ok := errors.AsType[*toml.DecodeError](cause); ok {
+		line, column := placed.Position()
+		return fmt.Errorf("line %d, column %d: %s", line, column, problem)
+	}
+	return errors.New(problem)
+}
+
+// hostsInOrder restores the order that decoding loses. A host may be first named
+// by a table, a dotted key or an inline table.
+func hostsInOrder(text []byte, hosts map[string]hostsEntry) []string {
 	var addresses []string
-	for parser.Reset(text); parser.NextExpression(); {
-		table := parser.Expression()
-		if table.Kind != unstable.Table {
-			continue
+	var visit func(table []string, node *unstable.Node) []string
+	visit = func(table []string, node *unstable.Node) []string {
+		key := slices.Clone(table)
+		for parts := node.Key(); parts.Next(); {
+			key = append(key, string(parts.Node().Data))
 		}
-		if key := table.Key(); key.Next() && string(key.Node().Data) == "host" && key.Next() {
-			if address := string(key.Node().Data); !slices.Contains(addresses, address) {
-				addresses = append(addresses, address)
+		if len(key) > 1 && strings.EqualFold(key[0], "host") && !slices.Contains(addresses, key[1]) {
+			if _, decoded := hosts[key[1]]; decoded {
+				addresses = append(addresses, key[1])
 			}
+		}
+		if len(key) == 1 && node.Kind == unstable.KeyValue && node.Value().Kind == unstable.InlineTable {
+			for children := node.Value().Children(); children.Next(); {
+				if children.Node().Kind == unstable.KeyValue {
+					visit(key, children.Node())
+				}
+			}
+		}
+		return key
+	}
+	var parser unstable.Parser
+	var table []string
+	for parser.Reset(text); parser.NextExpression(); {
+		switch node := parser.Expression(); node.Kind {
+		case unstable.Table, unstable.ArrayTable:
+			table = visit(nil, node)
+		case unstable.KeyValue:
+			visit(table, node)
 		}
 	}
 	return addresses
 }
 
-func (h hostsEntry) can(capability string) bool {
-	return len(h.Capabilities) == 0 || slices.ContainsFunc(h.Capabilities, func(listed string) bool {
-		return strings.EqualFold(listed, capability)
-	})
+func (h hostsEntry) capabilities() (can capability, err error) {
+	if len(h.Capabilities) == 0 {
+		return canPull | canResolve, nil
+	}
+	known := map[string]capability{"pull": canPull, "resolve": canResolve, "push": 0, "referrers": 0}
+	for _, listed := range h.Capabilities {
+		one, ok := known[strings.ToLower(listed)]
+		if !ok {
+			return 0, errors.New("capabilities: want pull, resolve, push or referrers")
+		}
+		can |= one
+	}
+	return can, nil
 }
 
 func (h hostsEntry) endpoint(address, dir string) (endpoint, error) {
-	root, err := ParseAddress(address)
+	root, err := parseAddress(address)
 	if err != nil {
 		return endpoint{}, err
 	}
 	if !h.OverridePath && !strings.HasSuffix(root.Path, "/v2") {
 		root.Path += "/v2"
 	}
-	e := endpoint{root: *root, resolves: h.can("resolve"), header: http.Header{}, tls: TLS{SkipVerify: h.SkipVerify}}
+	e := endpoint{root: *root, header: http.Header{}, tls: TLS{SkipVerify: h.SkipVerify}}
+	if e.capabilities, err = h.capabilities(); err != nil {
+		return endpoint{}, err
+	}
+	if e.dialTimeout, err = time.ParseDuration(cmp.Or(h.DialTimeout, "0")); err != nil {
+		return endpoint{}, errors.New("dial_timeout: want a duration such as 5s")
+	}
 	if e.tls.CAFiles, err = paths(h.CA, dir); err != nil {
 		return endpoint{}, fmt.Errorf("ca: %w", err)
 	}
@@ -109,8 +150,17 @@ func (h hostsEntry) endpoint(address, dir string) (endpoint, error) {
 	}
 	for key, values := range h.Header {
 		for _, value := range listOf(values) {
-			e.header.Add(key, fmt.Sprint(value))
+			text := fmt.Sprint(value)
+			if !httpguts.ValidHeaderFieldName(key) || !httpguts.ValidHeaderFieldValue(text) {
+				return endpoint{}, errors.New("header: want NAME = \"VALUE\", each on one line")
+			}
+			e.header.Add(key, text)
 		}
+	}
+	// containerd tries TLS first where it is set up for an http:// address.
+	hasTLS := h.SkipVerify || h.CA != nil || h.Client != nil
+	if port := root.Port(); hasTLS && root.Scheme == "http" && port != "" && port != "80" {
+		e.root.Scheme, e.namedHTTP = "https", true
 	}
 	return e, nil
 }
@@ -128,7 +178,7 @@ func paths(value any, dir string) ([]string, error) {
 		file, ok := item.(string)
 		switch {
 		case !ok:
-			return nil, fmt.Errorf("want a file's path, got %v", item)
+			return nil, errors.New("want a file's path")
 		case filepath.IsAbs(file):
 			files = append(files, file)
 		case file != "":

@@ -154,9 +154,13 @@ func TestHostOf(t *testing.T) {
 func FuzzDockerConfig(f *testing.F) {
 	f.Add([]byte(`{"auths":{"https://a/v1/":{"auth":"YTpi"}},"credsStore":"x","credHelpers":{"a":"y"}}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		login, helper, err := parseDockerConfig(text, "a")
-		if strings.Contains(helper, "/") || err != nil && !login.Anonymous() {
-			t.Errorf("got %v, %q, %v", login, helper, err)
+		var config dockerConfig
+		if json.Unmarshal(text, &config) != nil {
+			return
+		}
+		keys := keysFor(config.Auths, repositoryName{"a", "tools"}, wholeSegments)
+		if logins, _ := decodeLogins(config.Auths, keys, "config.json"); len(logins) != len(keys) {
+			t.Errorf("got %d logins for %q", len(logins), keys)
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,14 +30,13 @@ func (s *Settings) Repository(query image.Query) (*Repository, error) {
 		return nil, err
 	}
 	r := &Repository{settings: s, query: query}
-	for _, e := range endpoints {
-		client, err := s.httpClient(e)
+	for i, e := range endpoints {
+		transport, err := s.transport(e, i == len(endpoints)-1)
 		if err != nil {
 			return nil, err
 		}
 		r.servers = append(r.servers, &server{
-			endpoint: e, settings: s, client: client,
-			registry: ref.Registry, repository: path.Join(e.prefix, ref.Repository), auth: query.Auth,
+			endpoint: e, settings: s, transport: transport, query: query, repository: path.Join(e.prefix, ref.Repository),
 		})
 	}
 	return r, nil
@@ -45,9 +45,14 @@ func (s *Settings) Repository(query image.Query) (*Repository, error) {
 // Close drops the connections that are not in use.
 func (r *Repository) Close() error {
 	for _, s := range r.servers {
-		s.client.CloseIdleConnections()
+		s.transport.CloseIdleConnections()
 	}
 	return nil
+}
+
+// serversThat lists the servers that hosts.toml gives a capability.
+func (r *Repository) serversThat(can capability) []*server {
+	return slices.DeleteFunc(slices.Clone(r.servers), func(s *server) bool { return s.capabilities&can == 0 })
 }
 
 const longestPause = 30 * time.Second

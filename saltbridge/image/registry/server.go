@@ -2,8 +2,12 @@ package registry
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"path"
 	"sync"
 	"sync/atomic"
@@ -16,101 +20,80 @@ const userAgent = "saltbridge"
 // server talks to one endpoint about one repository.
 type server struct {
 	endpoint
-	settings *Settings
-	client   *http.Client
-	// registry is the host that the image names, and repository its path on this server.
-	registry, repository string
-	auth                 image.Auth
+	settings  *Settings
+	transport stallGuard
+	query     image.Query
+	// repository is the repository's path on this server.
+	repository string
 
 	answered, speaksHTTP atomic.Bool
 	// dead is set when the server never answered, so that a mirror that is down
 	// costs one timeout, and not one for each layer.
 	dead atomic.Pointer[failure]
 
-	// mu is held while logging in, so that parallel requests log in once.
-	mu            sync.Mutex
-	login         Login
-	authorization string
-	// unreadable is why the stored login could not be used, if it could not.
-	unreadable error
+	// sessions has a *session for the server, and for each that it redirects to.
+	sessions sync.Map
 }
 
 // request names a manifest or blob below the repository.
 type request struct {
 	method, path string
 	header       http.Header
+	// byDigest says that the answer will be checked, so it matters less who gives it.
+	byDigest bool
 }
 
 // do makes one attempt, logging in if it is asked to. Any response is a 2xx.
 func (s *server) do(ctx context.Context, r request) (*http.Response, *failure) {
-	authorization := s.currentAuthorization()
-	response, failed := s.send(ctx, r, authorization)
-	if failed != nil {
-		return nil, failed
-	}
-	// A challenge from the target of a redirect gets no login.
-	if response.StatusCode == http.StatusUnauthorized && response.Request.URL.Host == s.root.Host {
-		response.Body.Close()
-		if failed := s.logIn(ctx, response.Header, authorization); failed != nil {
+	// A request may be challenged by the server, and again where it is sent on to.
+	negotiations := map[*session]*negotiation{}
+	for range maxExchanges {
+		response, failed := s.send(ctx, r, path.Join(s.repository, r.path))
+		if failed != nil {
 			return nil, failed
 		}
-		if response, failed = s.send(ctx, r, s.currentAuthorization()); failed != nil {
+		if response.StatusCode/100 == 2 {
+			for _, n := range negotiations {
+				n.warnOfRefusals()
+			}
+			return response, nil
+		}
+		session := s.session(response.Request.URL)
+		failed = s.refusal(response, session.currentLogin())
+		if !errors.Is(failed, image.ErrDenied) {
+			return nil, failed
+		}
+		if negotiations[session] == nil {
+			negotiations[session] = s.negotiate(ctx, session, response.Request.URL)
+			defer negotiations[session].stop()
+		}
+		if failed := negotiations[session].answer(ctx, response, failed); failed != nil {
 			return nil, failed
 		}
 	}
-	if response.StatusCode/100 != 2 {
-		return nil, s.refusal(response)
-	}
-	return response, nil
+	return nil, &failure{kind: image.ErrDenied, text: fmt.Sprintf("access was refused: %s asked for a login %d times", s.root.Host, maxExchanges)}
 }
 
-func (s *server) currentAuthorization() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.authorization
-}
+// maxExchanges ends a request that is sent from one challenge to the next.
+const maxExchanges = 20
 
-func (s *server) refusal(response *http.Response) *failure {
-	s.mu.Lock()
-	login, unreadable := s.login, s.unreadable
-	s.mu.Unlock()
-	failed := refusal(response, login)
-	if unreadable != nil {
-		failed.text += "; " + unreadable.Error()
-	}
-	return failed
-}
-
-func (s *server) send(ctx context.Context, r request, authorization string) (*http.Response, *failure) {
+// send asks for a path below the API's root, over HTTP if the server has no TLS
+// and may do without.
+func (s *server) send(ctx context.Context, r request, below string) (*http.Response, *failure) {
 	if dead := s.dead.Load(); dead != nil {
 		return nil, new(*dead)
 	}
-	address := s.root
-	address.Path = path.Join("/", s.root.Path, s.repository, r.path)
-	if s.speaksHTTP.Load() {
+	address := s.address(below)
+	response, err := s.exchange(ctx, r, address)
+	if err != nil && s.mayLackTLS(address, err) {
 		address.Scheme = "http"
-	}
-	if !s.isRegistry() {
-		// This tells a mirror of several registries which one is meant.
-		address.RawQuery = "ns=" + s.registry
-	}
-	outgoing, err := http.NewRequestWithContext(ctx, r.method, address.String(), nil)
-	if err != nil {
-		return nil, &failure{kind: image.ErrUnavailable, text: err.Error()}
-	}
-	outgoing.Header.Set("User-Agent", userAgent)
-	maps.Copy(outgoing.Header, s.header)
-	maps.Copy(outgoing.Header, r.header)
-	if authorization != "" {
-		outgoing.Header.Set("Authorization", authorization)
-	}
-	response, err := s.client.Do(outgoing)
-	if speaksNoTLS(err) && address.Scheme == "https" && (s.plainHTTP || isLoopback(&address)) {
-		s.speaksHTTP.Store(true)
-		return s.send(ctx, r, authorization)
+		if plain, plainErr := s.exchange(ctx, r, address); plainErr == nil || speaksNoTLS(err) {
+			response, err = plain, plainErr
+			s.speaksHTTP.Store(true)
+		}
 	}
 	if err != nil {
-		failed := noAnswer(address.Host, err, s.answered.Load())
+		failed := noAnswer(err, s.answered.Load())
 		if !failed.passing && !s.answered.Load() && ctx.Err() == nil {
 			s.dead.Store(new(*failed))
 		}
@@ -120,4 +103,52 @@ func (s *server) send(ctx context.Context, r request, authorization string) (*ht
 	return response, nil
 }
 
-func (s *server) isRegistry() bool { return HostOf(s.root.Host) == HostOf(s.registry) }
+func (s *server) address(below string) url.URL {
+	address := s.root
+	address.Path += "/" + below
+	if s.speaksHTTP.Load() {
+		address.Scheme = "http"
+	}
+	if !s.isRegistry(address.Host) {
+		// This tells a mirror of several registries which one is meant.
+		address.RawQuery = "ns=" + s.query.Reference.Registry
+	}
+	return address
+}
+
+func (s *server) mayLackTLS(address url.URL, err error) bool {
+	if address.Scheme != "https" || failedHost(err) != address.Host {
+		return false
+	}
+	if s.namedHTTP && !s.answered.Load() {
+		_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+		return !untrusted
+	}
+	// Without a port in its name, a server without TLS listens on another one.
+	elsewhere := s.plainHTTP && address.Port() == "" && !s.answered.Load() && cannotConnect(err)
+	return elsewhere || speaksNoTLS(err) && (s.plainHTTP || isLoopback(&address))
+}
+
+// exchange follows redirects, and gives each host only its own authorization.
+func (s *server) exchange(ctx context.Context, r request, address url.URL) (*http.Response, error) {
+	outgoing, err := http.NewRequestWithContext(ctx, r.method, address.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	outgoing.Header.Set("User-Agent", userAgent)
+	maps.Copy(outgoing.Header, s.header)
+	maps.Copy(outgoing.Header, r.header)
+	s.session(outgoing.URL).authorize(outgoing)
+	client := http.Client{Transport: s.transport, CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+		if err := s.checkRedirect(next, earlier, r.byDigest); err != nil {
+			return err
+		}
+		s.session(next.URL).authorize(next)
+		return nil
+	}}
+	return client.Do(outgoing)
+}
+
+func (s *server) isRegistry(host string) bool {
+	return HostOf(host) == HostOf(s.query.Reference.Registry)
+}

@@ -20,6 +20,8 @@ type Settings struct {
 	CertDirs []string
 	// DockerConfig is the path of Docker's config.json.
 	DockerConfig string
+	// Kubelet has the logins that are tried after Docker's.
+	Kubelet *Kubelet
 	// Manifests spares the registry requests for what the host already has.
 	Manifests Manifests
 	// Proxy picks the proxy for an address; nil means that there is none.
@@ -59,6 +61,7 @@ func HostOf(address string) string {
 		address = rest
 	}
 	host, _, _ := strings.Cut(address, "/")
+	host = host[strings.LastIndexByte(host, '@')+1:]
 	switch host = strings.TrimSuffix(host, ":443"); host {
 	case "hub", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com":
 		return hub

@@ -120,13 +120,29 @@ func fetch(ctx context.Context, source *Source, query image.Query) (digest.Diges
 		return "", err
 	}
 	defer content.Close() //nolint:errcheck // It only drops connections.
-	stream := must(content.OpenLayer(ctx, content.Layers[0]))
+	for {
+		err := readLayer(ctx, content, content.Layers[0])
+		if !errors.Is(err, image.ErrCorrupt) || !content.Reject(content.Layers[0], err) {
+			return identity.Digest, err
+		}
+	}
+}
+
+func readLayer(ctx context.Context, content *image.Content, layer image.Layer) error {
+	stream := must(content.OpenLayer(ctx, layer))
 	defer stream.Close()
 	actual, err := digest.FromReader(stream)
-	if err == nil && actual != content.Layers[0].Digest {
-		err = fmt.Errorf("got the layer %s, want %s", actual, content.Layers[0].Digest)
+	if err == nil && actual != layer.Digest {
+		err = image.Errorf(image.ErrCorrupt, "got the layer %s, want %s", actual, layer.Digest)
 	}
-	return identity.Digest, err
+	return err
+}
+
+// warningsOf collects what the query is warned of.
+func warningsOf(query *image.Query) *strings.Builder {
+	var warnings strings.Builder
+	query.Warn = func(text string) { fmt.Fprintln(&warnings, text) }
+	return &warnings
 }
 
 func wantImage(t *testing.T, source *Source, query image.Query, want *store) {

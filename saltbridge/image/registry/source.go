@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"sync"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -11,13 +10,7 @@ import (
 )
 
 // Source is the image.Source for all registries.
-type Source struct {
-	Settings
-
-	// lastSeen maps a reference and platform to the image.Identity last found
-	// for it, so that asking about an unmoved tag takes one HEAD request.
-	lastSeen sync.Map
-}
+type Source struct{ Settings }
 
 // Resolve implements image.Source.
 func (s *Source) Resolve(ctx context.Context, query image.Query) (image.Identity, error) {
@@ -26,22 +19,21 @@ func (s *Source) Resolve(ctx context.Context, query image.Query) (image.Identity
 		return image.Identity{}, err
 	}
 	defer repository.Close()
-	key := query.Reference.String() + " " + image.FormatPlatform(query.Platform)
-	if seen, ok := s.lastSeen.LoadAndDelete(key); ok && repository.tagDigest(ctx) == seen.(image.Identity).Digest {
-		s.lastSeen.Store(key, seen)
-		return seen.(image.Identity), nil
-	}
-	identity, err := repository.identify(ctx)
-	if err == nil && query.Reference.Digest == "" {
-		s.lastSeen.Store(key, identity)
-	}
-	return identity, err
+	return repository.identify(ctx, query.Known)
 }
 
-func (r *Repository) identify(ctx context.Context) (image.Identity, error) {
-	root, data, err := r.Root(ctx)
+// identify gives back known, which may be nil, if the reference still means it.
+func (r *Repository) identify(ctx context.Context, known *image.Identity) (image.Identity, error) {
+	var knownDigest digest.Digest
+	if known != nil {
+		knownDigest = known.Digest
+	}
+	root, data, err := r.root(ctx, knownDigest)
 	if err != nil {
 		return image.Identity{}, err
+	}
+	if data == nil {
+		return *known, nil
 	}
 	return image.Identify(ctx, root, r.query.Platform, func(ctx context.Context, descriptor ocispec.Descriptor, isManifest bool) ([]byte, error) {
 		if descriptor.Digest == root.Digest {
@@ -71,7 +63,7 @@ func (s *Source) Open(ctx context.Context, query image.Query, identity image.Ide
 }
 
 func (r *Repository) identifyAs(ctx context.Context, id, root digest.Digest) (image.Identity, error) {
-	found, err := r.identify(ctx)
+	found, err := r.identify(ctx, nil)
 	if err == nil && found.ID != id && found.Digest != root {
 		err = image.Errorf(image.ErrNotFound, "the registry's %s is the image %s, not %s", r.query.Reference, found.ID, id)
 	}

@@ -6,113 +6,106 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
-
-	"github.com/containerd/containerd/v2/core/remotes/docker/auth"
+	"time"
 
 	"saltbridge/saltbridge/image"
 )
 
 const maxTokenAnswer = 1 << 20
 
-// logIn answers a challenge to the authorization that was refused.
-func (s *server) logIn(ctx context.Context, challenges http.Header, refused string) *failure {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.authorization != refused {
-		return nil
+// fetchToken asks the token server that host named in its challenge.
+func (s *server) fetchToken(ctx context.Context, host string, challenge map[string]string, repository string, login Login) (grant, *failure) {
+	// The address is not quoted: it may have a signature in it.
+	realm, err := url.Parse(challenge["realm"])
+	if err != nil || realm.Host == "" || realm.Scheme != "http" && realm.Scheme != "https" {
+		return grant{}, &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in to %s: it names no usable token server", host)}
 	}
-	// Public images stay readable when the stored logins are not.
-	login, unreadable := s.findLogin(ctx)
-	authorization, failed := s.answer(ctx, auth.ParseAuthHeader(challenges), login)
-	if failed != nil && unreadable != nil {
-		failed.text += "; " + unreadable.Error()
-	}
-	if failed == nil {
-		s.login, s.authorization, s.unreadable = login, authorization, unreadable
-	}
-	return failed
-}
-
-func (s *server) findLogin(ctx context.Context) (Login, error) {
-	if s.isRegistry() {
-		return s.settings.login(ctx, s.registry, s.auth)
-	}
-	// The registry's own login is not for its mirrors.
-	return s.settings.login(ctx, s.root.Host, image.Auth{ByRegistry: s.auth.ByRegistry})
-}
-
-func (s *server) answer(ctx context.Context, challenges []auth.Challenge, login Login) (string, *failure) {
-	if login.RegistryToken != "" {
-		return "Bearer " + login.RegistryToken, nil
-	}
-	for _, challenge := range challenges {
-		switch {
-		case challenge.Scheme == auth.BearerAuth:
-			token, failed := s.fetchToken(ctx, challenge.Parameters, login)
-			return "Bearer " + token, failed
-		case challenge.Scheme == auth.BasicAuth && login.Password != "":
-			return "Basic " + login.Basic(), nil
+	// An anonymous token is no secret, and cannot change what the registry sends.
+	if err := s.settings.mayFollow(s.endpoint, realm, login.Anonymous()); err != nil {
+		kind := image.ErrUnavailable
+		if s.settings.mayFollow(s.endpoint, realm, true) == nil {
+			kind = image.ErrDenied
 		}
+		return grant{}, &failure{kind: kind, text: fmt.Sprintf("cannot log in to %s with %v: %v", host, login, err), login: login}
 	}
-	if login.Anonymous() {
-		return "", &failure{kind: image.ErrDenied, text: fmt.Sprintf("access was refused: %s wants a login, and none is known for it", s.root.Host)}
+	outgoing := tokenRequest(ctx, *realm, challenge, repository, login)
+	if host == s.root.Host && s.mayCarryLogin(realm) {
+		extra := s.header.Clone()
+		extra.Del("Authorization")
+		maps.Copy(outgoing.Header, extra)
 	}
-	return "", &failure{kind: image.ErrDenied, text: fmt.Sprintf("access was refused: %s offers no way to use %v", s.root.Host, login)}
-}
-
-func (s *server) fetchToken(ctx context.Context, challenge map[string]string, login Login) (string, *failure) {
-	outgoing, err := s.tokenRequest(ctx, challenge, login)
+	client := http.Client{Transport: s.transport, CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+		return s.checkRedirect(next, earlier, login.Anonymous())
+	}}
+	response, err := client.Do(outgoing)
 	if err != nil {
-		return "", &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in to %s: %v", s.root.Host, err)}
+		return grant{}, noAnswer(err, false)
 	}
-	outgoing.Header.Set("User-Agent", userAgent)
-	response, err := s.client.Do(outgoing)
-	if err != nil {
-		return "", noAnswer(outgoing.URL.Host, err, false)
-	}
-	if response.StatusCode != http.StatusOK {
-		return "", refusal(response, login)
+	if response.StatusCode/100 != 2 {
+		// A token server's words are not quoted: it was sent the password.
+		failed := describeRefusal(response, login, nil)
+		// OAuth refuses a refresh token with a 400.
+		if response.StatusCode == http.StatusBadRequest && login.IdentityToken != "" {
+			failed.kind, failed.text = image.ErrDenied, fmt.Sprintf("access was refused with %v: %s", login, failed.text)
+		}
+		failed.status = 0
+		return grant{}, failed
 	}
 	defer response.Body.Close()
 	var answer struct {
 		Token       string `json:"token"`
 		AccessToken string `json:"access_token"`
+		ExpiresIn   int32  `json:"expires_in"`
 	}
-	err = json.NewDecoder(io.LimitReader(response.Body, maxTokenAnswer)).Decode(&answer)
-	if token := cmp.Or(answer.Token, answer.AccessToken); err == nil && token != "" {
-		return token, nil
+	// A field of the wrong type leaves the others readable.
+	_ = json.NewDecoder(io.LimitReader(response.Body, maxTokenAnswer)).Decode(&answer)
+	token := cmp.Or(answer.AccessToken, answer.Token)
+	if token == "" {
+		return grant{}, &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in: %s sent no token", realm.Host), passing: true}
 	}
-	return "", &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in: %s sent no token", outgoing.URL.Host), passing: true}
+	granted := grant{header: "Bearer " + token, login: login}
+	if answer.ExpiresIn > 0 {
+		granted.expires = time.Now().Add(time.Duration(answer.ExpiresIn) * time.Second)
+	}
+	return granted, nil
 }
 
-func (s *server) tokenRequest(ctx context.Context, challenge map[string]string, login Login) (*http.Request, error) {
-	realm, err := url.Parse(challenge["realm"])
-	if err != nil || realm.Host == "" {
-		return nil, fmt.Errorf("it names %.200q as its token server", challenge["realm"])
+func tokenRequest(ctx context.Context, realm url.URL, challenge map[string]string, repository string, login Login) *http.Request {
+	// Some challenges name a scope that is not the one needed.
+	scopes := strings.Fields(challenge["scope"])
+	if own := "repository:" + repository + ":pull"; !slices.Contains(scopes, own) {
+		scopes = append(scopes, own)
 	}
-	if err := s.settings.mayFollow(s.endpoint, realm); err != nil {
-		return nil, err
+	values := url.Values{"scope": scopes}
+	if service := challenge["service"]; service != "" {
+		values.Set("service", service)
 	}
-	values := realm.Query()
-	values.Set("service", challenge["service"])
-	values["scope"] = strings.Fields(cmp.Or(challenge["scope"], "repository:"+s.repository+":pull"))
+	outgoing := &http.Request{Method: http.MethodGet, URL: &realm, Header: http.Header{"User-Agent": {userAgent}}}
 	if login.IdentityToken != "" {
+		values.Set("scope", strings.Join(scopes, " "))
 		values.Set("grant_type", "refresh_token")
 		values.Set("refresh_token", login.IdentityToken)
 		values.Set("client_id", userAgent)
-		outgoing, err := http.NewRequestWithContext(ctx, http.MethodPost, realm.String(), strings.NewReader(values.Encode()))
-		if err == nil {
-			outgoing.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-		}
-		return outgoing, err
+		form := values.Encode()
+		outgoing.Method, outgoing.ContentLength = http.MethodPost, int64(len(form))
+		outgoing.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(form)), nil }
+		outgoing.Body = io.NopCloser(strings.NewReader(form))
+		outgoing.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		return outgoing.WithContext(ctx)
 	}
-	realm.RawQuery = values.Encode()
-	outgoing, err := http.NewRequestWithContext(ctx, http.MethodGet, realm.String(), nil)
-	if err == nil && login.Password != "" {
+	if login.Password != "" {
+		values.Set("account", login.Username)
 		outgoing.SetBasicAuth(login.Username, login.Password)
 	}
-	return outgoing, err
+	query := realm.Query()
+	for key, added := range values {
+		query[key] = append(query[key], added...)
+	}
+	realm.RawQuery = query.Encode()
+	return outgoing.WithContext(ctx)
 }

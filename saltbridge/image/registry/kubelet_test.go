@@ -1,0 +1,168 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"saltbridge/saltbridge/image"
+)
+
+const providerAPI = "credentialprovider.kubelet.k8s.io/v1"
+
+func storing(host string, credentials image.Credentials) string {
+	return fmt.Sprintf(`{%q: {"auth": %q}}`, host, Login{Credentials: credentials}.Basic())
+}
+
+// forbidsOthers answers a wrong password as a registry does whose user lacks the right.
+func forbidsOthers(w http.ResponseWriter, r *http.Request, n int) bool {
+	if _, _, given := r.BasicAuth(); given && !hasRightLogin(r) {
+		return answer(403)(w, r, n)
+	}
+	return wantsPassword(w, r, n)
+}
+
+func TestTheKubeletsLoginFollowsARefusedOne(t *testing.T) {
+	images, stale := newStore(t), image.Credentials{Username: "bob", Password: planted}
+	for name, guard := range map[string]fault{"401": wantsPassword, "403": forbidsOthers, "token": wantsToken(false)} {
+		for file, wrapping := range map[string]string{"var/lib/kubelet/config.json": `{"auths": %s}`, ".dockercfg": "%s"} {
+			t.Run(name+" "+file, func(t *testing.T) {
+				host, source := serve(t, images, guard).host(), newSource()
+				source.Kubelet = &Kubelet{Root: t.TempDir()}
+				source.DockerConfig = writeFile(t, `{"auths": `+storing(host, stale)+"}", t.TempDir(), "config.json")
+				query := queryFor(host + "/tools:v1")
+				wantNoSecret(t, source, query, "refused with the login from "+source.DockerConfig)
+
+				path := writeFile(t, fmt.Sprintf(wrapping, storing(strings.Replace(host, "127", "*", 1)+"/too", right)), source.Kubelet.Root, file)
+				warnings := warningsOf(&query)
+				wantImage(t, source, query, images)
+				if !strings.Contains(warnings.String(), source.DockerConfig) || !strings.Contains(warnings.String(), "it worked with the login from "+path) {
+					t.Errorf("got the warnings %q", warnings)
+				}
+				wantFailure(t, source, given(query, stale), image.ErrDenied, "the argument auth")
+
+				var offered []string
+				check(t, source.WithLogins(t.Context(), query, func(login Login, _ error) error {
+					if offered = append(offered, login.Username); login.Anonymous() {
+						return nil
+					}
+					return image.ErrDenied
+				}))
+				if got := strings.Join(offered, ","); got != "bob,alice," {
+					t.Errorf("a runtime was offered %q", got)
+				}
+			})
+		}
+	}
+}
+
+func TestAStaleLoginDoesNotBarAPublicImage(t *testing.T) {
+	images, public := newStore(t), wantsToken(true)
+	host := serve(t, images, func(w http.ResponseWriter, r *http.Request, n int) bool {
+		_, _, given := r.BasicAuth()
+		return given && answer(401)(w, r, n) || public(w, r, n)
+	}).host()
+	query := queryFor(host + "/tools:v1")
+	query.Auth.ByRegistry = map[string]image.Credentials{host: right}
+	wantImage(t, newSource(), query, images)
+}
+
+// withProvider gives a kubelet that is not running one provider, which logs its runs.
+func withProvider(t *testing.T, settings, script string) (kubelet *Kubelet, runs func() string) {
+	root := t.TempDir()
+	log := writeFile(t, "", root, "runs")
+	writeFile(t, fmt.Sprintf("#!/bin/sh\necho \"$1 $ZONE $(cat)\" >> %s\n%s", log, script), root, "bin/site")
+	config := writeFile(t, "providers:\n- name: site\n  apiVersion: "+providerAPI+"\n  args: [get]\n  env: [{name: ZONE, value: north}]\n  "+settings, root, "providers/a.yaml")
+	flags := fmt.Sprintf("KUBELET_EXTRA_ARGS=\"--image-credential-provider-config=%s --v 2 --image-credential-provider-bin-dir %s/bin\"\n", filepath.Dir(config), root)
+	writeFile(t, flags, root, "etc/default/kubelet")
+	return &Kubelet{Root: root}, func() string { return string(must(os.ReadFile(log))) }
+}
+
+func answering(host, caching string) string {
+	return fmt.Sprintf(`echo '{"apiVersion": %q, "kind": "CredentialProviderResponse", %s, "auth": {%q: {"username": %q, "password": %q}}}'`,
+		providerAPI, caching, host, right.Username, right.Password)
+}
+
+func TestCredentialProviders(t *testing.T) {
+	images := newStore(t)
+	host := serve(t, images, wantsPassword).host()
+	matching, good := "matchImages: ['"+strings.Replace(host, "127", "*", 1)+"']", answering(host, `"cacheKeyType": "Image"`)
+	for name, c := range map[string]struct{ settings, script, failure string }{
+		"it answers":        {matching, good, ""},
+		"another port":      {"matchImages: [127.0.0.1]", good, "none is known"},
+		"another path":      {"matchImages: ['" + host + "/apps']", good, "none is known"},
+		"only for pods":     {matching + "\n  tokenAttributes: {requireServiceAccount: true}", good, "none is known"},
+		"it fails":          {matching, "echo hunter2; echo hunter2 >&2; exit 3", "provider site: exit status 3"},
+		"it talks nonsense": {matching, "echo hunter2", "is not a CredentialProviderResponse"},
+		"another version":   {matching, strings.Replace(good, "/v1", "/v1beta1", 1), "is not a CredentialProviderResponse"},
+		"it never stops":    {matching, "yes hunter2", "wrote more than"},
+		"a malformed file":  {"matchImages: *hunter2", good, "a.yaml"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			source, query := newSource(), queryFor(host+"/tools:v1")
+			var runs func() string
+			if source.Kubelet, runs = withProvider(t, c.settings, c.script); c.failure != "" {
+				wantNoSecret(t, source, query, c.failure)
+				return
+			}
+			wantImage(t, source, query, images)
+			want := fmt.Sprintf(`get north {"apiVersion":%q,"image":"%s/tools","kind":"CredentialProviderRequest"}`, providerAPI, host)
+			if !strings.HasPrefix(runs(), want) {
+				t.Errorf("it was run as %s", runs())
+			}
+		})
+	}
+}
+
+func TestAProvidersAnswerIsKeptAsItAsks(t *testing.T) {
+	for caching, want := range map[string]int{
+		`"cacheKeyType": "Global"`: 1, `"cacheKeyType": "Registry"`: 2, `"cacheKeyType": "Image"`: 3, `"cacheKeyType": "Global", "cacheDuration": "0s"`: 4,
+	} {
+		kubelet, runs := withProvider(t, "matchImages: ['*.test']\n  defaultCacheDuration: 1h", answering("*.test", caching))
+		for _, name := range []repositoryName{{"a.test", "one"}, {"a.test", "one"}, {"a.test", "two"}, {"b.test", "one"}} {
+			if logins := must(kubelet.providedLogins(t.Context(), name)); len(logins) != 1 || logins[0].Credentials != right {
+				t.Errorf("%s: got %v", caching, logins)
+			}
+		}
+		if got := strings.Count(runs(), "\n"); got != want {
+			t.Errorf("%s: it ran %d times, want %d", caching, got, want)
+		}
+	}
+}
+
+func TestAPluginThatHangsIsEnded(t *testing.T) {
+	_, err := plugin{program: "sh", args: []string{"-c", "sleep 600 & wait"}, timeout: 50 * time.Millisecond}.run(t.Context(), nil)
+	if err == nil || !strings.Contains(err.Error(), "did not answer within 50ms") || errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestOnlyTheHostsOwnKubeletIsBelieved(t *testing.T) {
+	for name, c := range map[string]struct {
+		program, uid, namespace string
+		believed                bool
+	}{
+		"the kubelet":        {"/usr/bin/kubelet", "0", "ours", true},
+		"one being replaced": {"/usr/bin/kubelet (deleted)", "0", "ours", true},
+		"another program":    {"/usr/bin/passwd", "0", "ours", false},
+		"another user's":     {"/home/bob/kubelet", "54321", "ours", false},
+		"one in a container": {"/usr/bin/kubelet", "0", "theirs", false},
+	} {
+		root := t.TempDir()
+		writeFile(t, "kubelet\x00--v\x002\x00--root_dir\x00/data/kubelet\x00", root, "proc/7/cmdline")
+		writeFile(t, "Name:\tkubelet\nUid:\t"+c.uid+"\t0\t0\t0\n", root, "proc/7/status")
+		for link, target := range map[string]string{"7/exe": c.program, "7/ns/pid": c.namespace, "self/ns/pid": "ours"} {
+			link = filepath.Join(root, "proc", link)
+			check(t, errors.Join(os.MkdirAll(filepath.Dir(link), 0o700), os.Symlink(target, link)))
+		}
+		if got := (&Kubelet{Root: root}).setup().Dir; (got == "/data/kubelet") != c.believed {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
