@@ -1,5 +1,5 @@
 {%- from 'kube_node/macros.jinja' import install %}
-{%- set node = salt['kube_node.plan']() %}
+{%- from 'kube_node/map.jinja' import node with context %}
 
 {{ install(node, 'binaries') }}
 

@@ -1,6 +1,6 @@
 # Stops the units that the formula runs, and removes what it installed. Drain the node first.
 {%- from 'kube_node/macros.jinja' import remove, state %}
-{%- set node = salt['kube_node.plan']() %}
+{%- from 'kube_node/map.jinja' import ask, node with context %}
 
 {%- if not node.noservices %}
 {%-   for unit in [node.kubelet, node.calico_node] if unit %}
@@ -21,4 +21,6 @@
 {{ remove([link] if salt['file.is_link'](link) else []) }}
 {%- endif %}
 
-{{ remove(salt['kube_node.installed']()) }}
+{%- set installed = [] %}
+{%- do ask('kube_node.installed', installed) %}
+{{ remove(installed[0]) }}

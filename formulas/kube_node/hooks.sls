@@ -1,5 +1,5 @@
 {%- from 'kube_node/macros.jinja' import state %}
-{%- set node = salt['kube_node.plan']() %}
+{%- from 'kube_node/map.jinja' import node with context %}
 
 # A hook may run one of the tools.
 include:

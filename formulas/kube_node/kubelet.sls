@@ -1,5 +1,5 @@
 {%- from 'kube_node/macros.jinja' import checked, state %}
-{%- set node = salt['kube_node.plan']() %}
+{%- from 'kube_node/map.jinja' import node with context %}
 {%- set programs = ['hyperkube', 'kubelet'] | select('in', node.files) | list %}
 
 include:

@@ -5,12 +5,13 @@ Reads images from pillar. Formulas use ``kube_node``, not this.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from salt.exceptions import SaltInvocationError
 
 _VERSION = "kubernetes_version"
+_LONGEST_KEY = 64
 # Where salt-formula-kubernetes keeps each override: its later layout, then its earlier one.
 _PLACES = {
     "kubernetes_hyperkube_image": ["common:hyperkube:image"],
@@ -43,13 +44,29 @@ def checked(overrides: object, where: str) -> dict[str, str]:
         return {}
     if not isinstance(overrides, Mapping):
         raise SaltInvocationError(f"{where} must be a map")
-    for key in overrides:
-        if key not in _PLACES:
-            raise SaltInvocationError(f"{where} has the unknown key {key}; the keys are {', '.join(_PLACES)}")
+    refuse_unknown(where, overrides, _PLACES)
     values = {key: _text(value, f"{where}:{key}") for key, value in overrides.items()}
     if values.get(_VERSION) and not re.fullmatch(r"v?\d+\.\d+(\.\d+([-+][\w.+-]+)?)?", values[_VERSION]):
         raise SaltInvocationError(f"{where}:{_VERSION} must be a version such as '1.34' or 'v1.34.3'")
     return {key: value for key, value in values.items() if value}
+
+
+def refuse_unknown(where: str, given: Iterable[object], known: Collection[str]) -> None:
+    """
+    Fail for the first key that is not known.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' kube_node.plan  # which calls this
+    """
+    for key in given:
+        if key not in known:
+            # Without a space after its colon, YAML makes `password:secret` one key.
+            word = re.split(r"[^\w.-]", str(key))[0][:_LONGEST_KEY]
+            shown = word if word == str(key) else f"{word}..."
+            raise SaltInvocationError(f"{where} has the unknown key {shown}; the keys are {', '.join(known)}")
 
 
 def effective(pillar: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, dict[str, str]]:
@@ -160,6 +177,9 @@ def _at(tree: Any, path: str) -> Any:
 
 
 def _text(value: object, where: str) -> str:
-    if value is not None and not isinstance(value, str):
+    if isinstance(value, (int, float)):
         raise SaltInvocationError(f"{where} must be text, and YAML read it as {value!r}; quote it")
+    if value is not None and not isinstance(value, str):
+        # A map or a list may hold a login, so it is not shown.
+        raise SaltInvocationError(f"{where} must be text, and YAML read it as something else; quote it")
     return (value or "").strip().lstrip("\ufeff")

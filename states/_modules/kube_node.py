@@ -85,7 +85,7 @@ def plan(overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
 
         salt '*' kube_node.plan
     """
-    _refuse_unknown("kube_node", _section(), _SECTIONS)
+    __salt__["kube_images.refuse_unknown"]("kube_node", _section(), _SECTIONS)
     values = {key: entry["value"] for key, entry in images(overrides).items()}
     legacy = __salt__["kube_images.legacy"](__pillar__)
     files = _files(values, legacy)
@@ -137,6 +137,8 @@ def installed() -> list[str]:
         return []
     inventory = __salt__["saltbridge.inventory"]()
     if not inventory["result"]:
+        if __salt__["saltbridge_callers.is_condition"]("kube_node"):
+            return []
         raise CommandExecutionError(inventory["comment"])
     return sorted(
         path
@@ -155,11 +157,21 @@ def _other_images() -> Iterator[tuple[tuple[str, ...], object]]:
             if isinstance(tool, Mapping):
                 yield ("tools", folder, "tools", str(number)), tool.get("image")
     for name in _section("hooks"):
-        yield ("hooks", name, "container"), _section("hooks", name, "container").get("image")
+        yield ("hooks", name, "container"), _container_image("hooks", name, "container")
+
+
+def _container_image(*path: str) -> object:
+    text = _value(*path)
+    if not isinstance(text, str):
+        return _section(*path).get("image")
+    try:
+        return __salt__["saltbridge_document.value_of"](text, "image", ":".join(("kube_node", *path)))
+    except ValueError as error:
+        raise SaltInvocationError(str(error)) from None
 
 
 def _files(values: Mapping[str, str], legacy: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    _refuse_unknown("kube_node:files", _section("files"), (*_FILES, "cni_plugins"))
+    __salt__["kube_images.refuse_unknown"]("kube_node:files", _section("files"), (*_FILES, "cni_plugins"))
     files = {}
 
     def add(label: str, part: str, function: str, args: dict[str, Any]) -> None:
@@ -231,9 +243,3 @@ def _section(*path: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise SaltInvocationError(f"{':'.join(('kube_node', *path))} must be a map")
     return dict(value)
-
-
-def _refuse_unknown(where: str, given: Mapping[str, Any], known: tuple[str, ...]) -> None:
-    for key in given:
-        if key not in known:
-            raise SaltInvocationError(f"{where} has the unknown key {key}; the keys are {', '.join(known)}")

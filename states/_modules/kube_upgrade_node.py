@@ -376,8 +376,18 @@ def _journal(name: str) -> Path:
 
 def _read(journal: str) -> dict[str, Any] | None:
     path = _journal(journal)
-    noted: dict[str, Any] | None = json.loads(path.read_text()) if path.exists() else None
-    if noted and noted["format"] > _FORMAT:
+    try:
+        noted: dict[str, Any] = json.loads(path.read_text())
+        is_newer = noted["format"] > _FORMAT
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        path.unlink()
+        raise CommandExecutionError(
+            f"{path} was damaged, and is removed. It listed the files that an unfinished upgrade had "
+            "replaced, so a rollout cannot put those back: run it again to go on, or call saltbridge.rollback"
+        ) from None
+    if is_newer:
         raise CommandExecutionError(f"cannot read {path}: it was written by newer saltbridge modules")
     return noted
 

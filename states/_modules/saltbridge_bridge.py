@@ -23,6 +23,7 @@ _DEFAULT_PATIENCE = 60
 _LEAST_PATIENCE = 15
 _SECONDS_BETWEEN_EVENTS = 2
 _RUN = "saltbridge.run"
+_DAEMON_NAMES = frozenset({"saltbridge", "saltbridge.service", "saltbridge.socket"})
 # What Salt passes to a state beside salt.state.STATE_INTERNAL_KEYWORDS.
 _MORE_SALT_KEYS = frozenset({"aggregate", "names", "prerequired", "sfun"})
 # state.single passes its own options on to the state.
@@ -49,7 +50,9 @@ def function(fun: str, images: list[str], declared: dict[str, Any], extra: dict[
     except ValueError as error:
         result = _bad_argument(error)
     # salt-call would exit 1 on the None of a successful dry run.
-    return {**result, "result": result["result"] is not False}
+    result["result"] = result["result"] is not False
+    fitted: dict[str, Any] = __salt__["saltbridge_callers.fitted"](result)
+    return fitted
 
 
 def state(
@@ -83,7 +86,7 @@ def state(
                     "run": __context__.get(_RUN),
                     "triggered": triggered,
                 }
-                result = _send(fun, images, declared, extra, flags, no_log)
+                result = _send(fun, images, declared, extra, flags, no_log, test and _would_be_started(run))
         except ValueError as error:
             result = _bad_argument(error)
         return {"name": declared.get("name"), **result}
@@ -105,6 +108,15 @@ def begin_run() -> None:
     __context__[_RUN] = f"run-{uuid.uuid4().hex}"
 
 
+def _would_be_started(run: dict[str, Any]) -> bool:
+    """Say whether an earlier state of this dry run would install or start the daemon."""
+    for tag, result in (run["running"] or {}).items():
+        module, *names, _ = tag.split("_|-")
+        if module in ("service", "pkg") and result["result"] is None and _DAEMON_NAMES.intersection(names):
+            return True
+    return False
+
+
 def _send(
     fun: str,
     images: list[str],
@@ -112,6 +124,7 @@ def _send(
     extra: dict[str, Any],
     flags: dict[str, Any],
     no_log: bool = False,
+    may_be_absent: bool = False,
 ) -> dict[str, Any]:
     args, warnings = __salt__["saltbridge_settings.arguments"](fun, images, declared, extra)
     job = f"job-{uuid.uuid4().hex[:20]}"
@@ -121,6 +134,9 @@ def _send(
         _patience(),
         (lambda _: None) if no_log else _progress_reporter(job, fun, args.get("name")),
     )
+    if may_be_absent and reply.get("absent"):
+        comment = "Not checked: an earlier state would first start the saltbridge daemon."
+        reply = {"result": None, "changes": {"pending": fun}, "comment": comment, "data": {}}
     result = {key: reply[key] for key in ("result", "changes", "comment", "data", "code") if key in reply}
     if result.get("code") == "unknown_function" or result.get("data", {}).get("unknown_argument") in declared:
         result["comment"] += "\nThe daemon is older than these Salt modules: upgrade the daemon."
@@ -177,7 +193,7 @@ def _patience() -> float:
     try:
         return min(max(_LEAST_PATIENCE, float(value)), 24 * 3600)
     except (TypeError, ValueError):
-        raise ValueError(f"saltbridge:reconnect_timeout must be a number of seconds, not {value!r}") from None
+        raise ValueError("saltbridge:reconnect_timeout must be a number of seconds") from None
 
 
 def _switch(name: str, value: object, otherwise: bool = False) -> bool:
@@ -186,7 +202,7 @@ def _switch(name: str, value: object, otherwise: bool = False) -> bool:
         return False
     if word in ("true", "yes", "on", "1") or otherwise:
         return True
-    raise ValueError(f"{name} must be true or false, not {value!r}")
+    raise ValueError(f"{name} must be true or false")
 
 
 def _bad_argument(error: ValueError) -> dict[str, Any]:

@@ -1,18 +1,20 @@
 """
 The connection to the saltbridge daemon. Formulas use ``saltbridge``, not this.
+
+salt-ssh brings no pyzmq to its targets, so this speaks the little of ZeroMQ's
+protocol that one DEALER on a Unix socket needs: https://rfc.zeromq.org/spec/23/
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgpack
-import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 _VERSION = 1
 # A daemon that is just starting gets this long; a stopped one must fail fast.
@@ -20,15 +22,21 @@ _START_SECONDS = 0.5
 _RETRY_SECONDS = 0.05
 # A request that kills each daemon it reaches must not be sent for ever.
 _MOST_CONNECTIONS = 100
-_ACK_MILLISECONDS = 2000
-_EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+_ACK_SECONDS = 2
+
+# The signature, version 3.0 and the mechanism, padded to a greeting's size.
+_GREETING = (b"\xff" + bytes(8) + b"\x7f" + b"\x03\x00" + b"NULL").ljust(64, b"\0")
+_READY = b"\x05READY" + b"\x0bSocket-Type" + b"\0\0\0\x06DEALER"
+# A frame's flags.
+_MORE, _LONG, _COMMAND = 1, 2, 4
+_LARGEST_FRAME = 1 << 30
 
 
 class _LostError(Exception):
     """The connection ended, or was never made."""
 
-    def __init__(self, connected: bool) -> None:
-        self.connected = connected
+    def __init__(self, cause: OSError, greeted: bool) -> None:
+        self.cause, self.greeted = cause, greeted
 
 
 def call(
@@ -37,7 +45,7 @@ def call(
     """
     Send one request and return its result, which may be a failure of this
     client's own. ``patience`` is how many seconds the daemon may be silent, or
-    away, once the call has begun.
+    away, once the call has begun. ``absent`` marks a daemon that was never reached.
 
     CLI Example:
 
@@ -47,27 +55,33 @@ def call(
     """
     try:
         payload = msgpack.packb({"v": _VERSION, **request}, default=_plain, use_bin_type=True)
-    except (TypeError, ValueError, OverflowError) as error:
+    except _UnsendableError as error:
         return _failure("bad_argument", f"cannot send the arguments: {error}")
-    connections, give_up = 0, None
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        # msgpack's own words may quote a value.
+        return _failure(
+            "bad_argument", "cannot send the arguments: they hold text that is not UTF-8, or nest too deeply"
+        )
+    connections, began, last_greeted = 0, time.monotonic(), None
     while True:
         try:
             return _exchange(path, request, payload, patience, on_progress)
-        except TimeoutError:
+        except socket.timeout:
             return _failure(
                 "unavailable",
                 f"the saltbridge daemon at {path} has said nothing for {patience:g} s, so the outcome of "
                 f"{request['id']} is unknown; see `systemctl status saltbridge`",
             )
-        except zmq.ZMQError as error:
-            return _failure("unavailable", f"cannot use {path} as the saltbridge socket: {error}")
         except _LostError as lost:
-            # Sending the same id again joins the job, so nothing is done twice.
-            connections += lost.connected
-            if give_up is None or lost.connected:
-                give_up = time.monotonic() + (patience if connections else _START_SECONDS)
-        if time.monotonic() > give_up or connections > _MOST_CONNECTIONS:
-            return _unreachable(path, request["id"] if connections else None)
+            cause = lost.cause
+            if lost.greeted:
+                # Sending the same id again joins the job, so nothing is done twice.
+                connections, last_greeted = connections + 1, time.monotonic()
+        # A full backlog means a daemon that is there, and busy.
+        is_there = connections or isinstance(cause, BlockingIOError)
+        waited = time.monotonic() - (last_greeted or began)
+        if waited > (patience if is_there else _START_SECONDS) or connections > _MOST_CONNECTIONS:
+            return _unreachable(path, cause, request["id"] if connections else None)
         time.sleep(_RETRY_SECONDS)
 
 
@@ -78,64 +92,76 @@ def _exchange(
     patience: float,
     on_progress: Callable[[dict[str, Any]], None],
 ) -> dict[str, Any]:
-    # A context does not survive the fork of `parallel: True`, so none is kept.
-    context = zmq.Context()
+    greeted = False
     try:
-        dealer = context.socket(zmq.DEALER)
-        dealer.linger = 0
-        dealer.handshake_ivl = 0
-        monitor = dealer.get_monitor_socket(_EVENTS)
-        monitor.linger = 0
-        dealer.connect(f"ipc://{path}")
-        dealer.send_multipart([b"", payload])
-        result = _await_result(dealer, monitor, patience, on_progress)
-        dealer.disable_monitor()
-        if result.get("changes") and not request.get("test"):
-            dealer.linger = _ACK_MILLISECONDS
-            dealer.send_multipart([b"", msgpack.packb({"v": _VERSION, "id": request["id"], "ack": True})])
-        return result
-    finally:
-        context.destroy()
+        with socket.socket(socket.AF_UNIX) as daemon, daemon.makefile("rb") as replies:
+            daemon.settimeout(patience)
+            daemon.connect(path)
+            _shake_hands(daemon, replies)
+            greeted = True
+            # The daemon says why before it hangs up on a request that is far too large.
+            with contextlib.suppress(ConnectionError):
+                _send(daemon, payload)
+            while "progress" in (reply := _receive(replies)):
+                on_progress(reply["progress"])
+            if reply.get("changes") and not request.get("test"):
+                daemon.settimeout(_ACK_SECONDS)
+                # Without it, the next call reports the changes again.
+                with contextlib.suppress(OSError):
+                    _send(daemon, msgpack.packb({"v": _VERSION, "id": request["id"], "ack": True}))
+            return reply
+    except socket.timeout:
+        raise
+    except OSError as error:
+        raise _LostError(error, greeted) from None
 
 
-def _await_result(
-    dealer: zmq.Socket[bytes],
-    monitor: zmq.Socket[bytes],
-    patience: float,
-    on_progress: Callable[[dict[str, Any]], None],
-) -> dict[str, Any]:
-    poller = zmq.Poller()
-    poller.register(dealer, zmq.POLLIN)
-    poller.register(monitor, zmq.POLLIN)
-    connected = False
+def _shake_hands(daemon: socket.socket, replies: BinaryIO) -> None:
+    daemon.sendall(_GREETING + _frame(_COMMAND, _READY), socket.MSG_NOSIGNAL)
+    greeting = _read(replies, len(_GREETING))
+    if greeting[0] != _GREETING[0] or not _read_frame(replies)[1].startswith(b"\x05READY"):
+        raise OSError("something else listens there")
+
+
+def _send(daemon: socket.socket, payload: bytes) -> None:
+    daemon.sendall(_frame(_MORE, b"") + _frame(0, payload), socket.MSG_NOSIGNAL)
+
+
+def _receive(replies: BinaryIO) -> dict[str, Any]:
     while True:
-        ready = dict(poller.poll(int(patience * 1000)))
-        if not ready:
-            raise TimeoutError
-        if dealer in ready:
-            reply: dict[str, Any] = msgpack.unpackb(dealer.recv_multipart()[-1], raw=False)
-            if "progress" not in reply:
-                return reply
-            on_progress(reply["progress"])
-        elif recv_monitor_message(monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            connected = True
-        else:
-            dealer.disable_monitor()
-            raise _LostError(connected)
+        flags, body = _read_frame(replies)
+        if not flags & (_MORE | _COMMAND):
+            reply: dict[str, Any] = msgpack.unpackb(body, raw=False)
+            return reply
 
 
-def _unreachable(path: str, job: str | None) -> dict[str, Any]:
-    # ZeroMQ does not say why it could not connect.
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        try:
-            probe.connect(path)
-            # The daemon hangs up on another user, and never for that reason on root.
-            refused, cause = os.geteuid() != 0, "it does not answer"
-        except OSError as error:
-            refused, cause = isinstance(error, PermissionError), error.strerror or str(error)
-    if refused and job is None:
+def _frame(flags: int, body: bytes) -> bytes:
+    if len(body) < 256:
+        return bytes([flags, len(body)]) + body
+    return bytes([flags | _LONG]) + len(body).to_bytes(8, "big") + body
+
+
+def _read_frame(replies: BinaryIO) -> tuple[int, bytes]:
+    (flags,) = _read(replies, 1)
+    size = int.from_bytes(_read(replies, 8 if flags & _LONG else 1), "big")
+    if size > _LARGEST_FRAME:
+        raise OSError("its answer is malformed")
+    return flags, _read(replies, size)
+
+
+def _read(replies: BinaryIO, size: int) -> bytes:
+    data = replies.read(size)
+    if len(data) < size:
+        raise ConnectionResetError
+    return data
+
+
+def _unreachable(path: str, error: OSError, job: str | None) -> dict[str, Any]:
+    hung_up = isinstance(error, (ConnectionResetError, BrokenPipeError))
+    # The daemon hangs up on another user, and never for that reason on root.
+    if job is None and (isinstance(error, PermissionError) or (hung_up and os.geteuid() != 0)):
         return _failure("denied", f"the saltbridge daemon at {path} serves only root and its own user")
+    cause = "it does not answer" if hung_up else error.strerror or str(error)
     comment = (
         f"cannot reach the saltbridge daemon at {path} ({cause}); "
         "start it with `systemctl start saltbridge` or `saltbridge serve`"
@@ -145,11 +171,15 @@ def _unreachable(path: str, job: str | None) -> dict[str, Any]:
             f". It went away during {job}; `saltbridge wait {job}` will give the outcome, "
             "or not know the job if it had not begun to act"
         )
-    return _failure("unavailable", comment)
+    return {**_failure("unavailable", comment), "absent": job is None}
 
 
 def _failure(code: str, comment: str) -> dict[str, Any]:
     return {"result": False, "changes": {}, "comment": comment, "data": {}, "code": code}
+
+
+class _UnsendableError(TypeError):
+    """Its text holds no value."""
 
 
 def _plain(value: object) -> object:
@@ -158,4 +188,6 @@ def _plain(value: object) -> object:
         return dict(value)
     if isinstance(value, Sequence):
         return list(value)
-    raise TypeError(f"a {type(value).__name__} is not text, a number, a list or a map; quote it")
+    if isinstance(value, int):
+        raise _UnsendableError("a number has more than 64 bits; quote it")
+    raise _UnsendableError(f"a {type(value).__name__} is not text, a number, a list or a map; quote it")

@@ -46,7 +46,7 @@ def arguments(
                 "outside a template, call pillar.get with unmask=True"
             )
     for path in images:
-        args = _rewritten(args, path.split("."))
+        args = _rewritten(args, path.split("."), f'argument "{path.partition(".")[0]}"')
     if "registries" in declared and "registries" not in args:
         args.update(_registry_logins())
     return args, warnings
@@ -64,14 +64,12 @@ def rewrite(image: str) -> str:
         salt '*' saltbridge_settings.rewrite calico/node:v3.30.3
     """
     rules = {}
-    for prefix, mirror in _table("saltbridge:rewrite").items():
-        if (
-            not isinstance(prefix, str)
-            or not isinstance(mirror, str)
-            or not _bare(prefix)
-            or not _bare(mirror)
-        ):
-            raise ValueError(f"saltbridge:rewrite must map a prefix to text, and has {prefix!r}: {mirror!r}")
+    for number, (prefix, mirror) in enumerate(_table("saltbridge:rewrite").items(), 1):
+        # An entry that is wrong may hold a login, so none is shown.
+        if not all(isinstance(side, str) and _bare(side) for side in (prefix, mirror)):
+            raise ValueError(
+                f"entry {number} of saltbridge:rewrite must map a prefix to a mirror, both as text"
+            )
         rules[_bare(prefix)] = _bare(mirror)
     name = _bare(image)
     if name.startswith(("oci:", "docker-archive:")):
@@ -118,13 +116,15 @@ def _has_prefix(name: str, prefix: str) -> bool:
     return name.startswith(prefix) and (not rest or rest.startswith("/") or is_tag)
 
 
-def _rewritten(value: Any, path: list[str]) -> Any:
+def _rewritten(value: Any, path: list[str], where: str) -> Any:
     if isinstance(value, (list, tuple)):
-        return [_rewritten(item, path) for item in value]
+        return [_rewritten(item, path, where) for item in value]
     if not path:
         return rewrite(value) if isinstance(value, str) else value
     if isinstance(value, Mapping) and path[0] in value:
-        return {**value, path[0]: _rewritten(value[path[0]], path[1:])}
+        return {**value, path[0]: _rewritten(value[path[0]], path[1:], where)}
+    if isinstance(value, str) and len(path) == 1 and _table("saltbridge:rewrite"):
+        return __salt__["saltbridge_document.edited"](value, path[0], rewrite, where)
     return value
 
 

@@ -120,8 +120,14 @@ def site(lan):
         write_config(node.path("/etc/calico/calicoctl.cfg"), 1, etcdEndpoints=kubernetes.etcd.url)
         Datastore(kubernetes.etcd).seed_v2()
         made = Site(node, folder, registry)
+        made.rehearsal = made.apply("test=True")
         made.kubernetes, made.first = kubernetes, made.apply()
         yield made
+
+
+def test_a_bare_minion_can_rehearse_its_first_highstate(site):
+    assert not site.rehearsal.failed
+    assert site.rehearsal["kube_node hyperkube"]["result"] is None
 
 
 def test_one_highstate_takes_a_bare_minion_to_a_ready_node(site):

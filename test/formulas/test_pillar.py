@@ -12,7 +12,8 @@ LATE = {"calico": {"enabled": True, "image": "node:1", "calicoctl_image": "ctl:1
 
 @pytest.fixture
 def node(load):
-    modules = {name: load(name) for name in ("kube_node", "kube_images", "saltbridge_settings")}
+    names = ("kube_node", "kube_images", "saltbridge_settings", "saltbridge_document")
+    modules = {name: load(name) for name in names}
 
     def with_pillar(**pillar):
         functions = {
@@ -137,6 +138,56 @@ def test_images_without_an_override_are_shown_too(node):
         "kube_node:tools:/opt/tools:image": "tools:1",
         "kube_node:tools:/opt/tools:tools:1:image": "b:1",
     }
+
+
+CONTAINERS = [
+    "image: tools:1\ncommand: [chmod, 010, no]\n",
+    "\ufeff# A comment\r\n---\r\ncommand: [chmod, 010, no]\r\nimage: 'tools:1'\r\n---\r\n",
+    "{command: [chmod, 010, no], image: &name tools:1}",
+    "image: >-\n  tools:1\n\ncommand: [chmod, 010, no]",
+    "<<: [{image: tools:1}]\ncommand: [chmod, 010, no]",
+    '{\n\t"command": ["chmod", "010", "no"],\n\t"image": "tool\\u0073:1"\n}',
+]
+
+
+def sent(load, container):
+    return load("saltbridge_settings").arguments(
+        "install_hook", ["container.image"], {"container": container}, {}
+    )
+
+
+@pytest.mark.parametrize("text", CONTAINERS)
+def test_a_container_in_text_is_rewritten_and_otherwise_left_as_it_is(node, load, text):
+    pillar = {"saltbridge": {"rewrite": {"tools": "mirror.test/tools"}}}
+    shown = node(**pillar, kube_node={"hooks": {"a": {"container": text}}}).images()
+    assert shown["hooks:a:container"]["mirror"] == "mirror.test/tools:1"
+    container = next(yaml.load_all(sent(load, text)[0]["container"], yaml.BaseLoader))
+    container.update(*container.pop("<<", []))
+    assert container == {"image": "mirror.test/tools:1", "command": ["chmod", "010", "no"]}
+
+
+@pytest.mark.parametrize(
+    ("pillar", "place"),
+    [
+        ({"saltbridge": {"overrides": {"kubernetes_pause_image": {"password": "hunter22"}}}}, "pause_image"),
+        ({"saltbridge": {"overrides": {"password:hunter22": None}}}, "unknown key password..."),
+        (
+            {"saltbridge": {"overrides": dict.fromkeys(f"{'k' * 999}{n}" for n in range(999))}},
+            "unknown key k",
+        ),
+        ({"saltbridge": {"overrides": "password: hunter22"}}, "must be a map"),
+        ({"saltbridge": {"rewrite": {"a": {"password": "hunter22"}}}, "kubernetes": legacy(LATE)}, "entry 1"),
+        ({"kube_node": {"files": {"password:hunter22": None}}}, "kube_node:files"),
+        ({"kube_node": {"hooks": {"a": {"container": "image: a\nauth: *hunter22"}}}}, "JSON at line 2"),
+        ({"kube_node": {"hooks": {"a": {"container": "auth: {password: 'hunter22"}}}}, "hooks:a:container"),
+        ({"kube_node": {"hooks": {"a": {"container": "[" * 5000}}}}, "not valid YAML"),
+        ({"kube_node": {"hooks": {"a": {"container": "#" * 2**21}}}}, "longer than 1 MiB"),
+    ],
+)
+def test_an_error_is_short_and_shows_no_secret(node, load, pillar, place):
+    with pytest.raises((load("salt.exceptions").SaltInvocationError, ValueError), match=place) as raised:
+        node(**pillar).plan()
+    assert "hunter22" not in str(raised.value) and len(str(raised.value)) < 600
 
 
 def test_a_separate_kubectl_replaces_the_link(node):

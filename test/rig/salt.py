@@ -19,10 +19,11 @@ def salt_call(series=SERIES[0]):
 class Run(dict):
     """The results of a state run, by state ID. A listener's ID starts with "listener_"."""
 
-    def __init__(self, done):
+    def __init__(self, done, minion="local"):
         self.returncode, self.stderr = done.returncode, done.stderr
-        returned = json.loads(done.stdout or "{}").get("local")
-        assert isinstance(returned, dict), f"the run gave no states:\n{done.stdout}{done.stderr}"
+        returned = json.loads(done.stdout or "{}").get(minion)
+        has_states = isinstance(returned, dict) and all("_|-" in tag for tag in returned)
+        assert has_states, f"the run gave no states:\n{done.stdout}{done.stderr}"
         super().__init__((tag.split("_|-")[1], state) for tag, state in returned.items())
 
     @property
@@ -38,7 +39,7 @@ class Minion:
     """`prefix` runs salt-call on a node, which must see `folder` and `roots` at the same paths."""
 
     def __init__(self, folder, socket, series=SERIES[0], config=None, prefix=(), roots=None):
-        self.folder = Path(folder)
+        self.folder, self.series = Path(folder), series
         self.files = self.folder / "files"
         self.files.mkdir(parents=True)
         self.log_file = self.folder / "root/var/log/salt/minion"

@@ -1,0 +1,92 @@
+"""
+Finds the image in an argument that is YAML or JSON text. Formulas use ``saltbridge``, not this.
+
+Only the image is touched. Salt's YAML reads values such as ``no`` and ``010`` in another
+way than the daemon's, so the rest must reach the daemon as it was written.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+
+import yaml
+
+# PyYAML's own parser, the only one whose positions count characters, takes seconds for this much.
+_LONGEST = 1 << 20
+_MERGE = "tag:yaml.org,2002:merge"
+_NULL = "tag:yaml.org,2002:null"
+_ANCHOR_AND_TAG = re.compile(r"(?:[&!]\S*\s+)*")
+
+
+def value_of(text: str, key: str, where: str) -> str | None:
+    """
+    Return the text that the document has under a key. ``where`` names the document in an error.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' kube_node.images  # which calls this
+    """
+    node = _find(_readable(text), key, where)
+    return node.value if node else None
+
+
+def edited(text: str, key: str, edit: Callable[[str], str], where: str) -> str:
+    """
+    Return the document with ``edit`` applied to the text under a key.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.install_hook  # which calls this
+    """
+    readable = _readable(text)
+    node = _find(readable, key, where)
+    if node is None or (new := edit(node.value)) == node.value:
+        return text
+    written = readable[node.start_mark.index : node.end_mark.index]
+    properties = _ANCHOR_AND_TAG.match(written)
+    # A block scalar includes the line breaks after it.
+    start = node.start_mark.index + (properties.end() if properties else 0)
+    end = node.start_mark.index + len(written.rstrip())
+    return readable[:start] + json.dumps(new) + readable[end:]
+
+
+def _readable(text: str) -> str:
+    """Respell what JSON allows between its values, and YAML does not."""
+    text = text.lstrip("\ufeff")
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return text.replace("\t", " ")
+
+
+def _find(text: str, key: str, where: str) -> yaml.ScalarNode | None:
+    if len(text) > _LONGEST:
+        raise ValueError(f"{where} is longer than {_LONGEST >> 20} MiB; give it as a map")
+    try:
+        maps = list(yaml.compose_all(text, yaml.SafeLoader))
+    except (yaml.YAMLError, RecursionError) as error:
+        # The parser's own words quote the text, which may hold a password.
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}" if mark else ""
+        raise ValueError(f"{where} is not valid YAML or JSON{place}") from None
+    seen = set()
+    while maps:
+        node = maps.pop(0)
+        if not isinstance(node, yaml.MappingNode) or node in seen:
+            continue
+        seen.add(node)
+        merged = []
+        for name, value in node.value:
+            if name.tag == _MERGE:
+                merged += value.value if isinstance(value, yaml.SequenceNode) else [value]
+            elif name.value == key:
+                return value if isinstance(value, yaml.ScalarNode) and value.tag != _NULL else None
+        maps[:0] = merged
+    return None
