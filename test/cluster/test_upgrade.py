@@ -347,6 +347,16 @@ def test_a_dead_minion_stops_the_rollout(cluster):
     assert (fingerprints(cluster), cluster.cordoned()) == (before, ["cmp1"])
 
 
+def test_a_file_in_roots_folder_is_honoured_and_the_refusal_says_how_to_move_it(cluster):
+    before = saved(cluster)
+    cluster.saved.rename(cluster.master.pillar / "kube_upgrade_saved.sls")
+    cluster.saved.parent.rmdir()
+    refusal = cluster.master.orchestrate("kube_upgrade.clean", {}, test=True)["kube_upgrade saved overrides"]
+    assert refusal["result"] is False and "the master runs as salt" in refusal["comment"]
+    cluster.master.sh(refusal["comment"].partition("As root, run: ")[2])
+    assert saved(cluster) == before
+
+
 def test_clean_forgets_the_saved_overrides(cluster):
     assert saved(cluster)["fleet"]
     result = cluster.master.orchestrate("kube_upgrade.clean", {})["kube_upgrade saved overrides"]

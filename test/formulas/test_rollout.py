@@ -341,6 +341,19 @@ def test_a_file_that_holds_other_pillar_is_not_overwritten(site):
     assert site.path.read_text() == "password: precious\n"
 
 
+@pytest.mark.parametrize("text", ["\ufeff# Saved overrides\r\n---\r\n", "--- {}\n...\n"])
+def test_a_file_that_is_as_good_as_empty_is_used(site, text):
+    site.path.write_text(text)
+    assert site.upgrade()["result"] is True
+
+
+def test_a_file_beside_the_folder_wins_as_it_does_for_salt(site, tmp_path):
+    site.upgrade()
+    beside = site.path.rename(tmp_path / "kube_upgrade_saved.sls")
+    site.path.touch()
+    assert (site.saved().path, site.saved().fleet) == (beside, {KUBELET: "node:v1.34.3@sha256:0"})
+
+
 @pytest.mark.parametrize("example", ["pillar.example", "kubeadm/pillar.example"])
 def test_the_example_pillar_is_accepted(load, example):
     pillar = yaml.safe_load((REPOSITORY / "formulas/kube_upgrade" / example).read_text())["kube_upgrade"]

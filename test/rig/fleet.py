@@ -127,7 +127,8 @@ class Site:
         self._package, self._check = load("kube_upgrade"), load("kube_images").checked
         self._error = self._package.report.UpgradeError
         self._opts = {"pillar_roots": {"base": [folder]}, "cachedir": folder}
-        self.path = folder / "kube_upgrade_saved.sls"
+        self.path = folder / "kube_upgrade_saved/init.sls"
+        self.path.parent.mkdir()
         self.path.touch()
         self.minions = Minions(self._error, self._package.fleet.RefusalError, self.path)
 

@@ -1,12 +1,21 @@
-"""A real salt-master, whose minions are whole nodes."""
+"""A real salt-master, whose minions are whole nodes.
+
+It is set up as Salt's package does it: root starts each program, which then becomes the user `salt`,
+and that user owns the cache, the keys and the logs, but neither the states nor the pillar.
+"""
 
 import json
 import os
+import shlex
+import stat
+from pathlib import Path
 
 from rig.process import REPOSITORY, TOOLS, Server, needs, run
 from rig.salt import SERIES
 
 QUICK_START = {"enable_fqdns_grains": False, "enable_gpu_grains": False}
+# The user exists only in the mount namespace of the master's programs.
+USER, UID = "salt", 64983
 
 
 class Master(Server):
@@ -21,6 +30,7 @@ class Master(Server):
         self.pillar.mkdir()
         roots = [self.files, *self._roots, REPOSITORY / "states", REPOSITORY / "formulas"]
         config = {
+            "user": USER,
             "root_dir": self.folder / "root",
             "sock_dir": "/sock",
             "interface": self.lan.address,
@@ -31,12 +41,36 @@ class Master(Server):
             **QUICK_START,
         }
         (self.folder / "master").write_text(json.dumps(config, default=os.fspath))
+        self._prefix = self._make_user(roots)
         self.process = self.spawn("master", self.command("salt-master"), graceful=False)
         self.process.wait_for(lambda: self.lan.accepts(4506, self.lan.address), "the master")
 
     def command(self, program, *words):
         path = needs(TOOLS / f"salt-{self.series}/bin/{program}", "run `make tools`")
-        return self.lan.command([path, "-c", self.folder, *words])
+        return self.lan.command([*self._prefix, path, "-c", self.folder, *words])
+
+    def sh(self, script):
+        """Runs a script as root, where the user exists."""
+        return run([*self._prefix, "sh", "-ec", script])
+
+    def _make_user(self, roots):
+        """Returns the words that run a command where the user exists, and can reach Salt and the roots."""
+        home = self.folder / "root"
+        self.folder.chmod(0o755)
+        home.mkdir()
+        os.chown(home, UID, UID)
+        commands = []
+        for name, entry in ("passwd", f"{UID}:{UID}::{home}:/usr/sbin/nologin"), ("group", f"{UID}:"):
+            others = [
+                line for line in Path("/etc", name).read_text().splitlines() if line.split(":")[0] != USER
+            ]
+            (self.folder / name).write_text("\n".join([*others, f"{USER}:x:{entry}", ""]))
+            commands.append(["mount", "--bind", self.folder / name, f"/etc/{name}"])
+        environment = TOOLS / f"salt-{self.series}"
+        python = (environment / "bin/python").resolve().parents[1]
+        commands += _opening([environment, python, *roots], self.folder / "closed")
+        script = "".join(f"{shlex.join(map(str, command))}\n" for command in commands)
+        return ["unshare", "--mount", "sh", "-ec", script + 'cd /; exec "$@"', "sh"]
 
     def enrol(self, *nodes):
         """Starts salt-minion on each node, and waits until all listen."""
@@ -72,6 +106,23 @@ class Master(Server):
 
     def _run(self, command):
         return run(command, check=False, timeout=1200)
+
+
+def _opening(paths, stash):
+    """Returns commands that show the paths to every user, though they lie in a folder such as /root."""
+    closed = {}
+    for path in (Path(path).resolve() for path in paths):
+        folders = [folder for folder in path.parents if not folder.stat().st_mode & stat.S_IXOTH]
+        if folders:
+            closed.setdefault(folders[-1], []).append(path)
+    commands = []
+    for folder, inside in closed.items():
+        original = stash / folder.relative_to("/")
+        original.mkdir(parents=True)
+        commands.append(["mount", "--rbind", folder, original])
+        commands.append(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder])
+        commands += [["mount", "--mkdir", "--rbind", original / p.relative_to(folder), p] for p in inside]
+    return commands
 
 
 def by_id(states):

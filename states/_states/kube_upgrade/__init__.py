@@ -60,6 +60,7 @@ def forgotten(name: str) -> dict[str, Any]:
             (__pillar__.get("kube_upgrade") or {}).get("pillar_file"), __opts__
         ) as file:
             if file.fleet or file.nodes:
+                file.check_writable()
                 record.changes["forgotten"] = {"fleet": file.fleet, "nodes": file.nodes}
                 if not __opts__["test"]:
                     file.clear()

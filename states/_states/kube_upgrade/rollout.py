@@ -25,6 +25,7 @@ def run(settings: Settings, fleet: Fleet, saved: SavedOverrides, report: Report,
         if not test:
             _save_for_fleet(cluster)
         return
+    saved.check_writable()
     rehearsals.run(cluster, migration is not None)
     if test:
         _describe(cluster, migration is not None)

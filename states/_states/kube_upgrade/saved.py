@@ -5,7 +5,9 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import pwd
 import re
+import shlex
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +16,8 @@ from typing import Any
 from .report import UpgradeError
 
 _FORMAT = 1
+# What people leave in a file that they mean to be empty.
+_NO_PILLAR = re.compile(r"#.*|\{\}|^---|^\.\.\.", re.MULTILINE)
 # Maps of strings are written the same in JSON and in Jinja.
 _TEMPLATE = """\
 #!jinja|json
@@ -36,7 +40,7 @@ class SavedOverrides:
             raise UpgradeError(
                 "set kube_upgrade:pillar_file: the master has no pillar root for the base environment"
             )
-        self.path = Path(path).resolve() if path else Path(roots[0], "kube_upgrade_saved.sls").resolve()
+        self.path = _find(Path(path) if path else Path(roots[0], "kube_upgrade_saved.sls"))
         self.fleet: dict[str, str] = {}
         self.nodes: dict[str, dict[str, str]] = {}
         self.unfinished = False
@@ -44,7 +48,13 @@ class SavedOverrides:
         self._writing = threading.Lock()
 
     def __enter__(self) -> SavedOverrides:
-        self._lock = self._lock_path.open("w")
+        try:
+            self._lock = self._lock_path.open("w")
+        except OSError as error:
+            raise UpgradeError(
+                f"cannot open the lock {self._lock_path}: {error.strerror}; "
+                f"the master's cache must belong to its user, {_user()}"
+            ) from None
         try:
             # Unlike flock, this lock is not inherited by the processes that Salt forks.
             fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -60,6 +70,14 @@ class SavedOverrides:
 
     def __exit__(self, *_: object) -> None:
         self._lock.close()
+
+    def check_writable(self) -> None:
+        """The file is replaced by a rename, so that no minion's pillar is made from half of it."""
+        if not os.access(self.path.parent, os.W_OK | os.X_OK):
+            raise UpgradeError(
+                f"cannot save overrides in {self.path}: the master runs as {_user()}, who may not write "
+                f"in that folder. As root, run: {self._remedy()}"
+            )
 
     def holds(self, minion: str, overrides: Mapping[str, str]) -> bool:
         return overrides.items() <= {**self.fleet, **self.nodes.get(minion, {})}.items()
@@ -102,8 +120,10 @@ class SavedOverrides:
             "token": token,
             "probe": probe or {},
         }
+        self.check_writable()
         draft = self.path.with_name(f".{self.path.name}.new")
         try:
+            draft.unlink(missing_ok=True)  # It may be another user's.
             with draft.open("w") as stream:
                 stream.write(_TEMPLATE.replace("DATA", json.dumps(data, indent=2, sort_keys=True)))
                 stream.flush()
@@ -118,15 +138,27 @@ class SavedOverrides:
         except OSError as error:
             raise UpgradeError(f"cannot write {self.path}: {error}") from None
 
+    def _remedy(self) -> str:
+        """Salt gives NAME/init.sls the same name as NAME.sls, so the top file stays as it is."""
+        wanted = self.path if self.path.name == "init.sls" else self.path.with_suffix("") / "init.sls"
+        commands = [["install", "-d", "-o", _user(), wanted.parent]]
+        if not os.path.exists(self.path):
+            commands.append(["install", "-m", "644", os.devnull, wanted])
+        elif wanted != self.path:
+            commands.append(["mv", self.path, wanted])
+        return " && ".join(shlex.join(map(str, command)) for command in commands)
+
     def _read(self) -> None:
         try:
-            text = self.path.read_text()
-        except OSError as error:
+            text = self.path.read_text("utf-8-sig", errors="replace")
+        except FileNotFoundError:
             raise UpgradeError(
-                f"cannot read {self.path}: {error.strerror}; "
-                "create it empty, and list it last in the pillar top file"
+                f"cannot read {self.path}: it does not exist; create it empty, and list it last in "
+                f"the pillar top file. As root, run: {self._remedy()}"
             ) from None
-        if not re.sub(r"(?m)^\s*#.*|\{\}", "", text).strip():
+        except OSError as error:
+            raise UpgradeError(f"cannot read {self.path} as the user {_user()}: {error.strerror}") from None
+        if not _NO_PILLAR.sub("", text).strip():
             return
         try:
             data, _ = json.JSONDecoder().raw_decode(text.partition("{%- set saved = ")[2])
@@ -139,5 +171,21 @@ class SavedOverrides:
             )
         except (ValueError, KeyError, TypeError):
             raise UpgradeError(
-                f"refusing to overwrite {self.path}: it is not as kube_upgrade writes it"
+                f"refusing to overwrite {self.path}: it is not as kube_upgrade writes it. Move other pillar "
+                "out of it. If it is damaged, restore it, or put the images that the nodes run "
+                "into saltbridge:overrides and empty it"
             ) from None
+
+
+def _find(file: Path) -> Path:
+    """Look as Salt does: for NAME.sls, and then for NAME/init.sls."""
+    if file.suffix == ".sls" and file.name != "init.sls" and not os.path.exists(file):
+        file = file.with_suffix("") / "init.sls"
+    return file.resolve()
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())

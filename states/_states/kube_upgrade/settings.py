@@ -147,7 +147,9 @@ def _map(value: object, key: str, known: Collection[str] | None = None) -> dict[
         raise UpgradeError(f"{where} must be a map")
     for name in value:
         if known is not None and name not in known:
-            raise UpgradeError(f"{where} has the unknown key {name}; the keys are {', '.join(known)}")
+            # Without a space after its colon, YAML makes `password:secret` one key.
+            shown = re.sub(r"(?s)[^\w.-].*", "...", str(name)[:64])
+            raise UpgradeError(f"{where} has the unknown key {shown}; the keys are {', '.join(known)}")
     return {name: item for name, item in value.items() if item not in (None, "")}
 
 
@@ -159,7 +161,7 @@ def _list(value: object) -> list[Any]:
 
 def _words(value: object, key: str) -> list[str]:
     if not all(isinstance(word, str) for word in _list(value)):
-        raise UpgradeError(f"kube_upgrade:{key} must be text or a list of text, not {value!r}")
+        raise UpgradeError(f"kube_upgrade:{key} must be text or a list of text")
     return [word.strip() for word in _list(value) if word.strip()]
 
 
@@ -176,5 +178,5 @@ def _seconds(value: object) -> int:
 def _matching(value: object, pattern: str, key: str, wanted: str) -> str:
     text = str(value).strip().lower()
     if not re.fullmatch(pattern, text):
-        raise UpgradeError(f"kube_upgrade:{key} must be {wanted}, not {value!r}")
+        raise UpgradeError(f"kube_upgrade:{key} must be {wanted}")
     return text
