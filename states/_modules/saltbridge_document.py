@@ -13,8 +13,8 @@ from collections.abc import Callable
 
 import yaml
 
-# PyYAML's own parser, the only one whose positions count characters, takes seconds for this much.
-_LONGEST = 1 << 20
+# The daemon's own limit.
+_LONGEST = 256 << 10
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 _ANCHOR_AND_TAG = re.compile(r"(?:[&!]\S*\s+)*")
@@ -68,7 +68,7 @@ def _readable(text: str) -> str:
 
 def _find(text: str, key: str, where: str) -> yaml.ScalarNode | None:
     if len(text) > _LONGEST:
-        raise ValueError(f"{where} is longer than {_LONGEST >> 20} MiB; give it as a map")
+        raise ValueError(f"{where} is longer than {_LONGEST >> 10} KiB; give it as a map")
     try:
         maps = list(yaml.compose_all(text, yaml.SafeLoader))
     except (yaml.YAMLError, RecursionError) as error:

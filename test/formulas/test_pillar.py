@@ -181,7 +181,7 @@ def test_a_container_in_text_is_rewritten_and_otherwise_left_as_it_is(node, load
         ({"kube_node": {"hooks": {"a": {"container": "image: a\nauth: *hunter22"}}}}, "JSON at line 2"),
         ({"kube_node": {"hooks": {"a": {"container": "auth: {password: 'hunter22"}}}}, "hooks:a:container"),
         ({"kube_node": {"hooks": {"a": {"container": "[" * 5000}}}}, "not valid YAML"),
-        ({"kube_node": {"hooks": {"a": {"container": "#" * 2**21}}}}, "longer than 1 MiB"),
+        ({"kube_node": {"hooks": {"a": {"container": "#" * 2**21}}}}, "longer than 256 KiB"),
     ],
 )
 def test_an_error_is_short_and_shows_no_secret(node, load, pillar, place):

@@ -16,6 +16,7 @@ from rig.salt import SERIES
 QUICK_START = {"enable_fqdns_grains": False, "enable_gpu_grains": False}
 # The user exists only in the mount namespace of the master's programs.
 USER, UID = "salt", 64983
+OWN_FOLDERS = ("etc/salt/pki/master", "var/cache/salt/master", "var/log/salt", "var/run", "sock")
 
 
 class Master(Server):
@@ -57,8 +58,9 @@ class Master(Server):
         """Returns the words that run a command where the user exists, and can reach Salt and the roots."""
         home = self.folder / "root"
         self.folder.chmod(0o755)
-        home.mkdir()
-        os.chown(home, UID, UID)
+        for name in OWN_FOLDERS:
+            (home / name).mkdir(parents=True)
+            os.chown(home / name, UID, UID)
         commands = []
         for name, entry in ("passwd", f"{UID}:{UID}::{home}:/usr/sbin/nologin"), ("group", f"{UID}:"):
             others = [
