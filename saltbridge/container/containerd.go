@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"github.com/containerd/containerd/api/types/task"
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/leases"
-	"github.com/containerd/containerd/v2/pkg/cio"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/platforms"
@@ -43,7 +41,12 @@ func (c *containerdEngine) create(ctx context.Context, run *Run, spec *Spec) err
 	if len(commandLine(spec, described.Config)) == 0 {
 		return errors.New("the image has no command, and none is given")
 	}
-	if err := errors.Join(prepareSources(spec), writeNameFiles(run, spec), createEmptyLogs(run)); err != nil {
+	if wantsInit(spec) {
+		if spec, err = withInit(spec, commandLine(spec, described.Config)); err != nil {
+			return err
+		}
+	}
+	if err := writeNameFiles(run, spec); err != nil {
 		return err
 	}
 	options := append(specOptions(run, spec, image, described.Config), c.withVolumes(run, described.Config.Volumes), withParentsFirst)
@@ -59,8 +62,7 @@ func (c *containerdEngine) create(ctx context.Context, run *Run, spec *Spec) err
 	if err != nil {
 		return err
 	}
-	_, err = made.NewTask(ctx, func(string) (cio.IO, error) { return logFiles{run}, nil })
-	return err
+	return createTask(ctx, made, fifosOf(run, spec.Secrets.Stdin != ""))
 }
 
 func (c *containerdEngine) image(ctx context.Context, spec *Spec) (containerd.Image, error) {
@@ -73,21 +75,6 @@ func (c *containerdEngine) image(ctx context.Context, spec *Spec) (containerd.Im
 		return nil, err
 	}
 	return containerd.NewImageWithPlatform(c.api, record, platforms.Only(platform)), nil
-}
-
-// logFiles has the shim append to plain files where it would write to FIFOs,
-// so that the log depends neither on this process nor on containerd.
-type logFiles struct{ run *Run }
-
-func (l logFiles) Config() cio.Config {
-	return cio.Config{Stdout: l.run.stdoutPath(), Stderr: l.run.stderrPath()}
-}
-func (logFiles) Cancel()      {}
-func (logFiles) Wait()        {}
-func (logFiles) Close() error { return nil }
-
-func createEmptyLogs(run *Run) error {
-	return errors.Join(os.WriteFile(run.stdoutPath(), nil, 0o600), os.WriteFile(run.stderrPath(), nil, 0o600))
 }
 
 func (c *containerdEngine) inspect(ctx context.Context, run *Run) (status, error) {

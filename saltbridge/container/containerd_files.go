@@ -21,22 +21,8 @@ import (
 
 // This file prepares on the host what Docker prepares by itself.
 
-// nameFiles are the files in /etc that name resolution reads.
-var nameFiles = []string{"hosts", "resolv.conf"}
-
-// prepareSources creates each missing source of a bind as a directory.
-func prepareSources(spec *Spec) error {
-	for _, mount := range spec.Mounts {
-		_, err := os.Stat(mount.Source)
-		if errors.Is(err, fs.ErrNotExist) {
-			err = os.MkdirAll(mount.Source, 0o755)
-		}
-		if err != nil {
-			return fmt.Errorf("cannot bind %s: %w", mount.Source, err)
-		}
-	}
-	return nil
-}
+// nameFiles are the files in /etc that hold the container's name, and resolve others.
+var nameFiles = []string{"hostname", "hosts", "resolv.conf"}
 
 func hostname(run *Run, spec *Spec) string {
 	if spec.Hostname != "" {
@@ -49,9 +35,12 @@ func hostname(run *Run, spec *Spec) string {
 }
 
 func writeNameFiles(run *Run, spec *Spec) error {
-	content := map[string]string{"hosts": "127.0.0.1\tlocalhost " + hostname(run, spec) + "\n::1\tlocalhost\n"}
+	content := map[string]string{
+		"hostname": hostname(run, spec) + "\n",
+		"hosts":    "127.0.0.1\tlocalhost " + hostname(run, spec) + "\n::1\tlocalhost\n",
+	}
 	if spec.NetworkMode == "host" {
-		for _, name := range nameFiles {
+		for _, name := range []string{"hosts", "resolv.conf"} {
 			text, err := os.ReadFile(filepath.Join("/etc", name))
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -21,6 +22,8 @@ import (
 const (
 	noSeccomp       = "seccomp=unconfined"
 	noNewPrivileges = "no-new-privileges"
+	// cpuPeriod is the scheduler's usual one, in microseconds.
+	cpuPeriod = 100_000
 )
 
 // securityOptions gives one spelling to each that Docker reads.
@@ -50,6 +53,13 @@ func (c *containerdEngine) Check(spec *Spec) error {
 	// Nothing confines these containers by SELinux, so z and Z need no action.
 	for _, mount := range spec.Mounts {
 		allow("the bind option", mount.Label, "z", "Z")
+		if mount.IsVolume() {
+			problems = append(problems, fmt.Errorf("the named volume %q is %w on containerd, which has none; bind an absolute path of the host", mount.Source, ErrUnsupported))
+		}
+	}
+	if wantsInit(spec) {
+		_, err := findInit()
+		problems = append(problems, err)
 	}
 	for _, name := range capabilityNames(slices.Concat(spec.CapAdd, spec.CapDrop)) {
 		if name != allCapabilities && !slices.Contains(cap.Known(), name) {
@@ -65,7 +75,7 @@ func specOptions(run *Run, spec *Spec, image containerd.Image, config imagespec.
 		oci.WithImageConfig(image),
 		oci.WithProcessArgs(commandLine(spec, config)...),
 		oci.WithHostname(hostname(run, spec)),
-		oci.WithEnv(slices.Concat([]string{"HOSTNAME=" + hostname(run, spec)}, spec.Env)),
+		oci.WithEnv(spec.environment()),
 		oci.WithDefaultUnixDevices,
 		oci.WithoutRunMount,
 		oci.WithMounts(ociMounts(run, spec)),
@@ -79,7 +89,9 @@ func specOptions(run *Run, spec *Spec, image containerd.Image, config imagespec.
 			options = append(options, more...)
 		}
 	}
-	add(!slices.ContainsFunc(slices.Concat(config.Env, spec.Env), isPath), oci.WithDefaultPathEnv)
+	variables := slices.Concat(config.Env, spec.environment())
+	add(!hasVariable(variables, "PATH"), oci.WithDefaultPathEnv)
+	add(!hasVariable(variables, "HOSTNAME"), oci.WithEnv([]string{"HOSTNAME=" + hostname(run, spec)}))
 	add(spec.User != "", oci.WithUser(spec.User))
 	add(spec.User != "" && !strings.Contains(spec.User, ":"), oci.WithAdditionalGIDs(spec.User))
 	add(len(spec.GroupAdd) > 0, oci.WithAppendAdditionalGroups(spec.GroupAdd...))
@@ -90,6 +102,7 @@ func specOptions(run *Run, spec *Spec, image containerd.Image, config imagespec.
 	add(spec.MemorySwap != 0, oci.WithMemorySwap(spec.MemorySwap))
 	add(spec.ShmSize > 0, oci.WithDevShmSize((spec.ShmSize+1023)/1024))
 	add(spec.CPUShares > 0, oci.WithCPUShares(uint64(spec.CPUShares)))
+	add(spec.CPUs > 0, oci.WithCPUCFS(int64(math.Round(spec.CPUs*cpuPeriod)), cpuPeriod))
 	add(spec.CPUSet != "", oci.WithCPUs(spec.CPUSet))
 	add(spec.PIDsLimit > 0, oci.WithPidsLimit(spec.PIDsLimit))
 	for _, device := range spec.Devices {
@@ -98,7 +111,9 @@ func specOptions(run *Run, spec *Spec, image containerd.Image, config imagespec.
 	return append(options, privilegeOptions(spec)...)
 }
 
-func isPath(variable string) bool { return strings.HasPrefix(variable, "PATH=") }
+func hasVariable(variables []string, name string) bool {
+	return slices.ContainsFunc(variables, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
+}
 
 func commandLine(spec *Spec, image imagespec.ImageConfig) []string {
 	switch {
@@ -115,6 +130,12 @@ func setPlainFields(s *oci.Spec, spec *Spec) {
 	s.Process.NoNewPrivileges = slices.Contains(securityOptions(spec), noNewPrivileges)
 	// The engine's limits apply, instead of 1024 open files.
 	s.Process.Rlimits = nil
+	for _, limit := range spec.Ulimits {
+		// As an unsigned number, -1 is the kernel's infinity.
+		s.Process.Rlimits = append(s.Process.Rlimits, specs.POSIXRlimit{
+			Type: "RLIMIT_" + strings.ToUpper(limit.Name), Soft: uint64(limit.Soft), Hard: uint64(limit.Hard),
+		})
+	}
 	s.Root.Readonly = spec.ReadOnly
 	s.Linux.Sysctl = spec.Sysctls
 	for _, mount := range spec.Mounts {

@@ -16,6 +16,20 @@ import (
 )
 
 func (c *containerdEngine) walk(ctx context.Context, run *Run, source string, visit visitor) error {
+	return c.withView(ctx, run, func(v view) error {
+		resolved, err := resolveLinks(source, v.readLink)
+		if err != nil {
+			return err
+		}
+		return v.walk(ctx, resolved, visit)
+	})
+}
+
+func (c *containerdEngine) look(ctx context.Context, run *Run, use func(lstat) error) error {
+	return c.withView(ctx, run, func(v view) error { return use(v.lstat) })
+}
+
+func (c *containerdEngine) withView(ctx context.Context, run *Run, use func(view) error) error {
 	made, err := c.api.LoadContainer(ctx, run.Name)
 	if err != nil {
 		return err
@@ -29,11 +43,7 @@ func (c *containerdEngine) walk(ctx context.Context, run *Run, source string, vi
 		return err
 	}
 	defer root.Close()
-	v := view{root: root, binds: slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type != "bind" })}
-	if source, err = resolveLinks(source, v.readLink); err != nil {
-		return err
-	}
-	return v.walk(ctx, source, visit)
+	return use(view{root: root, binds: slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type != "bind" })})
 }
 
 func (c *containerdEngine) mountSnapshot(ctx context.Context, run *Run) (*os.Root, error) {
@@ -80,16 +90,26 @@ func (v view) open(name string) (*os.Root, string, error) {
 	return root, "/" + relative(v.binds[i].Destination, name), err
 }
 
-func (v view) readLink(name string) (string, error) {
+func (v view) lstat(name string) (fs.FileMode, string, error) {
 	root, inside, err := v.open(name)
 	if err != nil {
-		return "", err
+		return 0, "", err
 	}
 	defer root.Close()
-	if info, err := root.Lstat("." + inside); err != nil || info.Mode()&fs.ModeSymlink == 0 {
-		return "", err
+	info, err := root.Lstat("." + inside)
+	if err != nil {
+		return 0, "", err
 	}
-	return root.Readlink("." + inside)
+	if info.Mode()&fs.ModeSymlink == 0 {
+		return info.Mode(), "", nil
+	}
+	target, err := root.Readlink("." + inside)
+	return info.Mode(), target, err
+}
+
+func (v view) readLink(name string) (string, error) {
+	_, target, err := v.lstat(name)
+	return target, err
 }
 
 func (v view) walk(ctx context.Context, name string, visit visitor) error {

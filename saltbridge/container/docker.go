@@ -1,7 +1,6 @@
 package container
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/client"
-	"github.com/docker/docker/pkg/stdcopy"
 )
 
 // errBusy is a container that an earlier request is still making or removing.
@@ -25,10 +23,15 @@ type dockerEngine struct {
 	ids map[string]string
 	// createdHere is false for a container that a dead process may have started.
 	createdHere bool
+	// wentAway is true once the engine has broken off a wait.
+	wentAway bool
+	// unfinished is true if the container had not exited when it was last inspected.
+	unfinished bool
 }
 
 func (d *dockerEngine) create(ctx context.Context, run *Run, spec *Spec) error {
 	config, host := dockerConfig(run, spec)
+	host.Binds, host.Mounts = d.binds(spec)
 	made, err := d.api.ContainerCreate(ctx, config, host, nil, nil, run.Name)
 	if err == nil {
 		d.ids[run.Name], d.createdHere = made.ID, true
@@ -59,6 +62,7 @@ func (d *dockerEngine) inspect(ctx context.Context, run *Run) (status, error) {
 	if err == nil {
 		info, err = d.api.ContainerInspect(ctx, id)
 	}
+	d.unfinished = err == nil && info.State.Status != container.StateExited
 	switch {
 	case errdefs.IsNotFound(err):
 		return status{phase: gone}, nil
@@ -120,6 +124,7 @@ func (d *dockerEngine) wait(ctx context.Context, run *Run) error {
 		if errdefs.IsNotFound(err) {
 			return nil
 		}
+		d.wentAway = d.wentAway || ctx.Err() == nil
 		// The client turns a broken answer into bare text.
 		return fmt.Errorf("%w: %w", errdefs.ErrUnavailable, err)
 	}
@@ -134,32 +139,6 @@ func (d *dockerEngine) signal(ctx context.Context, run *Run, name string) error 
 }
 
 func (d *dockerEngine) keepsExit() bool { return true }
-
-func (d *dockerEngine) saveLogs(ctx context.Context, run *Run) error {
-	id, err := d.find(ctx, run)
-	if err != nil {
-		return err
-	}
-	stream, err := d.api.ContainerLogs(ctx, id, container.LogsOptions{ShowStdout: true, ShowStderr: true})
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	stdout, err := createLog(run.stdoutPath())
-	if err != nil {
-		return err
-	}
-	defer stdout.Close()
-	stderr, err := createLog(run.stderrPath())
-	if err != nil {
-		return err
-	}
-	defer stderr.Close()
-	// Docker sends a frame for each line.
-	outBuffer, errBuffer := bufio.NewWriterSize(stdout, TailSize), bufio.NewWriterSize(stderr, TailSize)
-	_, err = stdcopy.StdCopy(outBuffer, errBuffer, stream)
-	return errors.Join(err, outBuffer.Flush(), errBuffer.Flush())
-}
 
 func (d *dockerEngine) remove(ctx context.Context, run *Run) error {
 	id, err := d.find(ctx, run)

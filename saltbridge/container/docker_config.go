@@ -2,14 +2,16 @@ package container
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
 )
 
 func (d *dockerEngine) Check(spec *Spec) error {
-	for _, mount := range spec.Mounts {
-		if mount.Label == "O" {
-			return fmt.Errorf("cannot bind %s: the option O is %w by Docker", mount.Source, ErrUnsupported)
+	for _, bind := range spec.Mounts {
+		if bind.Label == "O" {
+			return fmt.Errorf("cannot bind %s: the option O is %w by Docker", bind.Source, ErrUnsupported)
 		}
 	}
 	return nil
@@ -20,7 +22,7 @@ func dockerConfig(run *Run, spec *Spec) (*container.Config, *container.HostConfi
 		Image:      spec.Image,
 		Entrypoint: spec.Entrypoint,
 		Cmd:        spec.Command,
-		Env:        spec.Env,
+		Env:        spec.environment(),
 		User:       spec.User,
 		WorkingDir: spec.WorkingDir,
 		Hostname:   spec.Hostname,
@@ -29,15 +31,16 @@ func dockerConfig(run *Run, spec *Spec) (*container.Config, *container.HostConfi
 		// the signal and exited 0 would pass for one that had finished.
 		StopSignal: "SIGKILL",
 	}
+	if spec.Secrets.Stdin != "" {
+		config.AttachStdin, config.OpenStdin, config.StdinOnce = true, true, true
+	}
 	if spec.Entrypoint != nil && len(spec.Entrypoint) == 0 {
 		config.Entrypoint = []string{""}
 	}
 	host := &container.HostConfig{
-		// The engine's own choice may rotate or drop lines, or be unreadable.
-		// The driver "local" loses the line break after a long line.
-		LogConfig: container.LogConfig{Type: "json-file", Config: map[string]string{
-			"max-size": "1p", "max-file": "1", "compress": "false", "mode": "blocking",
-		}},
+		// The relay saves the output. Docker's copy would be unmasked and unbounded.
+		LogConfig:      container.LogConfig{Type: "none"},
+		Init:           spec.Init,
 		GroupAdd:       spec.GroupAdd,
 		Tmpfs:          spec.Tmpfs,
 		ReadonlyRootfs: spec.ReadOnly,
@@ -57,13 +60,14 @@ func dockerConfig(run *Run, spec *Spec) (*container.Config, *container.HostConfi
 			MemorySwap: spec.MemorySwap,
 			CPUShares:  spec.CPUShares,
 			CpusetCpus: spec.CPUSet,
+			NanoCPUs:   int64(math.Round(spec.CPUs * 1e9)),
 		},
 	}
 	if spec.PIDsLimit != 0 {
 		host.PidsLimit = &spec.PIDsLimit
 	}
-	for _, mount := range spec.Mounts {
-		host.Binds = append(host.Binds, mount.String())
+	for _, limit := range spec.Ulimits {
+		host.Ulimits = append(host.Ulimits, &container.Ulimit{Name: limit.Name, Soft: limit.Soft, Hard: limit.Hard})
 	}
 	for _, device := range spec.Devices {
 		host.Devices = append(host.Devices, container.DeviceMapping{
@@ -71,4 +75,20 @@ func dockerConfig(run *Run, spec *Spec) (*container.Config, *container.HostConfi
 		})
 	}
 	return config, host
+}
+
+// binds has an engine on another host check the sources that this process
+// cannot see. Docker creates a missing one for a bind, but refuses a mount.
+func (d *dockerEngine) binds(spec *Spec) (binds []string, mounts []mount.Mount) {
+	for _, bind := range spec.Mounts {
+		if !d.isRemote() || !bind.ReadOnly || bind.IsVolume() || bind.Label != "" {
+			binds = append(binds, bind.String())
+			continue
+		}
+		mounts = append(mounts, mount.Mount{
+			Type: mount.TypeBind, Source: bind.Source, Target: bind.Target, ReadOnly: true,
+			BindOptions: &mount.BindOptions{Propagation: mount.Propagation(bind.Propagation)},
+		})
+	}
+	return binds, mounts
 }

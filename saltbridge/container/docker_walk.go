@@ -11,6 +11,20 @@ import (
 	"github.com/containerd/errdefs"
 )
 
+func (d *dockerEngine) look(ctx context.Context, run *Run, use func(lstat) error) error {
+	id, err := d.find(ctx, run)
+	if err != nil {
+		return err
+	}
+	return use(func(name string) (fs.FileMode, string, error) {
+		stat, err := d.api.ContainerStatPath(ctx, id, name)
+		if errdefs.IsNotFound(err) {
+			err = fs.ErrNotExist
+		}
+		return stat.Mode, stat.LinkTarget, err
+	})
+}
+
 func (d *dockerEngine) walk(ctx context.Context, run *Run, source string, visit visitor) error {
 	id, err := d.find(ctx, run)
 	if err != nil {

@@ -5,9 +5,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
-	"path/filepath"
 	"strings"
 	"time"
+
+	"saltbridge/saltbridge/container/relay"
 )
 
 var (
@@ -15,6 +16,8 @@ var (
 	ErrUnsupported = errors.New("not supported")
 	// ErrNeverStarted is Recover's word that the command did not run, and will not.
 	ErrNeverStarted = errors.New("the container was never started")
+	// ErrNoSource is a read-only bind of something that is not there.
+	ErrNoSource = errors.New("it does not exist")
 	// ErrLost says that the command may have run, and its outcome is gone.
 	ErrLost = errors.New("its outcome is unknown, and it was not repeated")
 )
@@ -32,8 +35,14 @@ type Engine interface {
 	// Check refuses what the engine cannot do, and changes nothing.
 	Check(spec *Spec) error
 
+	lacksSource(ctx context.Context, mount Mount) (bool, error)
+	createSource(ctx context.Context, mount Mount) error
 	// create leaves the container ready to start.
 	create(ctx context.Context, run *Run, spec *Spec) error
+	// attach opens the streams of a container that has not exited.
+	attach(ctx context.Context, run *Run, stdin bool) (relay.Streams, error)
+	// cutShort reports whether streams that closed at that time may lack output.
+	cutShort(ctx context.Context, run *Run, ended time.Time) bool
 	inspect(ctx context.Context, run *Run) (status, error)
 	// start fails with an outage only when it is safe to call again.
 	start(ctx context.Context, run *Run) error
@@ -42,10 +51,12 @@ type Engine interface {
 	signal(ctx context.Context, run *Run, name string) error
 	// keepsExit reports whether inspect gives the exit until remove, even after a reboot.
 	keepsExit() bool
-	// saveLogs completes the run's log files, after the exit.
+	// saveLogs has the engine give up the last of the output, after the exit.
 	saveLogs(ctx context.Context, run *Run) error
 	// walk visits a path after saveLogs. A missing one is fs.ErrNotExist.
 	walk(ctx context.Context, run *Run, source string, visit visitor) error
+	// look lends a way to inspect paths, after saveLogs.
+	look(ctx context.Context, run *Run, use func(lstat) error) error
 	// remove kills the container and deletes all of it. Absence is no error.
 	remove(ctx context.Context, run *Run) error
 	// isOutage reports whether the error came from the engine being away.
@@ -84,6 +95,8 @@ type Run struct {
 	// StopSignal is sent at a timeout or cancel, and SIGKILL after StopTimeout.
 	StopSignal  string        `json:"stop_signal"`
 	StopTimeout time.Duration `json:"stop_timeout"`
+	// Streams is nil in the record of a run without a relay, whose engine keeps its output.
+	Streams *Streams `json:"streams,omitempty"`
 
 	// Created is saved before the first attempt to start.
 	Created bool `json:"created,omitempty"`
@@ -104,15 +117,4 @@ func (r *Run) labels(spec *Spec) map[string]string {
 	maps.Copy(labels, spec.Labels)
 	labels[InstanceLabel], labels[JobLabel], labels[RunLabel] = r.Instance, r.Job, r.Name
 	return labels
-}
-
-func (r *Run) stdoutPath() string { return filepath.Join(r.Dir, "stdout.log") }
-func (r *Run) stderrPath() string { return filepath.Join(r.Dir, "stderr.log") }
-
-// Outputs reads the ends of the saved logs.
-func (r *Run) Outputs() (stdout, stderr Output, err error) {
-	if stdout, err = ReadOutput(r.stdoutPath()); err == nil {
-		stderr, err = ReadOutput(r.stderrPath())
-	}
-	return stdout, stderr, err
 }

@@ -27,6 +27,8 @@ const (
 type Gathered struct {
 	// Dir holds the content of each file, under its SHA-256.
 	Dir string
+	// Root is the path in the container, if the copy was just made.
+	Root string
 	// Entries follow the rules of image.Tree.
 	Entries  []image.Entry
 	Warnings []string
@@ -52,7 +54,7 @@ func (r *Runner) Gather(ctx context.Context, source, dir string) (*Gathered, err
 		g = &gatherer{Gathered: Gathered{Dir: dir}, byPath: map[string]image.Entry{}, links: map[string]string{}}
 		return r.Engine.walk(ctx, r.Run, source, g.visit)
 	})
-	if errors.Is(err, fs.ErrNotExist) && g.root == "" {
+	if errors.Is(err, fs.ErrNotExist) && g.Root == "" {
 		return nil, image.Errorf(image.ErrNoPath, "the container left nothing at %s", source)
 	}
 	if err == nil && len(g.Entries) == 0 {
@@ -67,7 +69,6 @@ func (r *Runner) Gather(ctx context.Context, source, dir string) (*Gathered, err
 
 type gatherer struct {
 	Gathered
-	root string
 	// byPath has the files and directories, and links the symlinks' targets,
 	// both by absolute path.
 	byPath    map[string]image.Entry
@@ -76,8 +77,8 @@ type gatherer struct {
 }
 
 func (g *gatherer) visit(header *tar.Header, content io.Reader) (err error) {
-	if g.root == "" {
-		g.root = header.Name
+	if g.Root == "" {
+		g.Root = header.Name
 	}
 	if len(g.byPath)+len(g.links)+len(g.Warnings) >= maxGathered {
 		return image.Errorf(image.ErrLimit, "it has more than %d entries", maxGathered)
@@ -100,7 +101,7 @@ func (g *gatherer) visit(header *tar.Header, content io.Reader) (err error) {
 		g.Warnings = append(g.Warnings, header.Name+" was left out: it is a device, pipe or socket")
 		return nil
 	}
-	entry.Path = relative(g.root, header.Name)
+	entry.Path = relative(g.Root, header.Name)
 	g.byPath[header.Name], g.Entries = entry, append(g.Entries, entry)
 	return err
 }
@@ -128,7 +129,7 @@ func (g *gatherer) addLinks() {
 			g.Warnings = append(g.Warnings, fmt.Sprintf("%s was left out: it is a link to %s, which is not collected with it", name, g.links[name]))
 			continue
 		}
-		g.Entries = append(g.Entries, image.Entry{Path: relative(g.root, name), Type: image.Symlink, Link: relative(path.Dir(name), target)})
+		g.Entries = append(g.Entries, image.Entry{Path: relative(g.Root, name), Type: image.Symlink, Link: relative(path.Dir(name), target)})
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"saltbridge/saltbridge/run"
 )
 
 // MaxStopTimeout keeps stopping, harvesting and removing under a minute.
@@ -35,6 +37,8 @@ type Runner struct {
 	Unfinished func()
 	Progress   func(message string)
 	Strays     Strays
+	// Detach, if set, is told of each relay, to keep it from being killed with this process.
+	Detach func(pid int)
 
 	// Leftover says why the container could not be removed. That is no failure
 	// of the run, which a caller would repeat.
@@ -43,6 +47,8 @@ type Runner struct {
 	unstarted bool
 	// justCreated is true while there is no need to ask the engine for the phase.
 	justCreated bool
+	// secrets are known only to the process that created the container.
+	secrets run.Secrets
 }
 
 // MayHaveRun is false only when the command is known not to have begun.
@@ -53,6 +59,10 @@ func (r *Runner) MayStillRun() bool { return r.MayHaveRun() && r.Run.Exit == nil
 
 // Complete runs the container, harvests it and removes it.
 func (r *Runner) Complete(ctx context.Context, spec *Spec) error {
+	r.secrets = spec.Secrets
+	if streams := r.Run.Streams; streams != nil {
+		streams.HasSecrets, streams.HasStdin = !r.secrets.Empty(), r.secrets.Stdin != ""
+	}
 	r.Strays.remove(ctx, r.Engine, r.Run.Instance)
 	if err := r.Save(); err != nil {
 		return err
@@ -128,7 +138,10 @@ func (r *Runner) create(ctx context.Context, spec *Spec) error {
 			}
 		}
 		again = true
-		return r.Engine.create(patient, r.Run, spec)
+		if err := r.Engine.create(patient, r.Run, spec); err != nil {
+			return err
+		}
+		return r.startRelay(patient, nil)
 	})
 	if err != nil {
 		return fmt.Errorf("cannot create the container: %w", err)
@@ -144,6 +157,8 @@ func (r *Runner) await(ctx context.Context) error {
 	defer cancel()
 	return r.retry(ctx, func() error {
 		for r.Run.Exit == nil {
+			// Asked after the phase, this would also hold of a container that has just exited.
+			unattended := r.lacksRelay()
 			now, err := r.inspect(ctx)
 			if err == nil && now.phase != exited && now.phase != gone && r.Unfinished != nil {
 				r.Unfinished()
@@ -163,14 +178,19 @@ func (r *Runner) await(ctx context.Context) error {
 			case now.phase == created && r.Run.Stopped:
 				r.unstarted = true
 				return nil
-			case now.phase == created:
+			case unattended:
+				if err := r.replaceRelay(ctx, now.phase); err != nil {
+					return err
+				}
+			}
+			if now.phase == created {
 				if err := r.Engine.start(patient, r.Run); err != nil {
 					r.unstarted = patient.Err() == nil && !errors.Is(err, ErrLost) && !r.Engine.isOutage(err)
 					return fmt.Errorf("cannot start the container: %w", err)
 				}
 			}
 			r.Progress("Running as " + r.Run.Name)
-			if err := r.Engine.wait(ctx, r.Run); err != nil {
+			if err := r.wait(ctx); err != nil {
 				return fmt.Errorf("cannot wait for the container: %w", err)
 			}
 		}
@@ -229,7 +249,7 @@ func (r *Runner) signalAndAwait(ctx context.Context, signal string, limit time.D
 func (r *Runner) harvest(ctx context.Context) error {
 	patient, cancel := outlast(ctx, stepTimeout)
 	defer cancel()
-	if err := r.retry(patient, func() error { return r.Engine.saveLogs(patient, r.Run) }); err != nil {
+	if err := r.retry(patient, func() error { return r.saveLogs(patient) }); err != nil {
 		return fmt.Errorf("the container exited with code %d, but cannot save its log: %w", r.Run.Exit.Code, err)
 	}
 	r.Harvest(patient)
@@ -250,6 +270,10 @@ func (r *Runner) conclude(ctx context.Context, before error) error {
 	err := r.retry(patient, func() error { return r.Engine.remove(patient, r.Run) })
 	switch {
 	case err == nil:
+		if r.Run.Streams != nil {
+			// What stays goes with the job's record.
+			_ = r.Run.relay().Clear()
+		}
 		return before
 	case r.HandsOver(ctx):
 		return context.Cause(ctx)

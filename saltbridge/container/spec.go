@@ -2,8 +2,12 @@ package container
 
 import (
 	"fmt"
+	"maps"
 	"path"
+	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/run"
 )
 
 // Spec says what to run. Its fields mean what they mean to Docker.
@@ -18,6 +22,10 @@ type Spec struct {
 	User, WorkingDir, Hostname string
 	GroupAdd                   []string
 	Labels                     map[string]string
+	// Secrets names no variable that Env has.
+	Secrets run.Secrets
+	// Init is nil for the engine's own choice.
+	Init *bool
 
 	Mounts []Mount
 	// Tmpfs maps a path to its mount options.
@@ -35,6 +43,24 @@ type Spec struct {
 
 	Memory, MemorySwap, ShmSize, CPUShares, PIDsLimit int64
 	CPUSet                                            string
+	CPUs                                              float64
+	Ulimits                                           []Ulimit
+}
+
+// environment returns all variables as KEY=value.
+func (s *Spec) environment() []string {
+	all, secret := slices.Clone(s.Env), s.Secrets.Variables()
+	for _, name := range slices.Sorted(maps.Keys(secret)) {
+		all = append(all, name+"="+secret[name])
+	}
+	return all
+}
+
+// Ulimit is a resource limit, such as "nofile". A value of -1 means none.
+type Ulimit struct {
+	Name string `json:"name"`
+	Soft int64  `json:"soft"`
+	Hard int64  `json:"hard"`
 }
 
 // Device gives the container one of the host's devices.

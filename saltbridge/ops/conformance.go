@@ -28,7 +28,7 @@ type runConformanceArgs struct {
 	Skip        string         `arg:"skip" help:"A regular expression for specs to leave out."`
 	Environment environmentArg `arg:"environment" help:"More variables for the image, such as E2E_PARALLEL."`
 	ResultsDir  string         `arg:"results_dir,path" help:"Where the log and the results are saved, after a failure too. When unset: with the job's record."`
-	Binds       []mountArg     `arg:"binds" help:"More host paths to mount, such as a credential plugin that the kubeconfig calls."`
+	Binds       bindsArg       `arg:"binds" help:"More host paths to mount, such as a credential plugin that the kubeconfig calls."`
 	NetworkMode string         `arg:"network_mode" default:"host" help:"The container's network."`
 	OnceArgs
 	KubeArgs
@@ -105,7 +105,7 @@ func (h *Host) planConformance(ctx context.Context, call *op.Call, args *runConf
 	}
 	order := containerOrder{
 		image: args.Image, place: args.PlaceArgs, task: task, prepare: task.prepare,
-		spec: container.Spec{Env: args.Environment.pairs(), Mounts: mountsOf(args.Binds), NetworkMode: args.NetworkMode},
+		spec: container.Spec{Env: args.Environment.pairs(), Mounts: args.Binds.mounts(), NetworkMode: args.NetworkMode},
 		// The runner forwards only this signal, on which the suite removes its namespaces.
 		stop: containerStop{signal: "SIGINT", grace: container.MaxStopTimeout},
 	}
@@ -154,7 +154,7 @@ func (a *runConformanceArgs) aimAt(ctx context.Context, cluster *kube.Client, or
 		}
 		environment["KUBECONFIG"] = kubeconfig
 		for _, file := range conformance.CredentialFiles(kubeconfig, cluster.Config) {
-			if !slices.ContainsFunc(a.Binds, func(bind mountArg) bool { return bind.Target == file }) {
+			if !slices.ContainsFunc(a.Binds, func(bind container.Mount) bool { return bind.Target == file }) {
 				order.spec.Mounts = append(order.spec.Mounts, container.Mount{Source: file, Target: file, ReadOnly: true})
 			}
 		}

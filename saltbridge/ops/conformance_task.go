@@ -36,7 +36,7 @@ func (t *suiteTask) harvest(ctx context.Context, job *containerJob) (result op.R
 	}
 	report, err := conformance.Gather(scratch, stdout.File, stderr.File)
 	if err == nil && t.ResultsDir != "" {
-		result, err = job.collect(ctx, []collection{{Source: t.Inside, Destination: t.ResultsDir}}, true)
+		result, err = job.collect(ctx, []collection{{Source: t.Inside, Destination: t.ResultsDir}}, collectStyle{}, true)
 	}
 	result.Data = map[string]any{
 		"verdict": report.Verdict, "ran": report.Ran, "total": report.Total, "passed": report.Passed, "failed": report.Failed,

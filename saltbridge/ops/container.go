@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,6 +18,7 @@ type runContainerArgs struct {
 	Collect          collectArg `arg:"collect" help:"Files or directories to copy to the host after a success, each atomically. A directory's contents land in the host path."`
 	CollectOnFailure bool       `arg:"collect_on_failure" help:"Collect after a failure or a timeout too."`
 	OnceArgs
+	CollectStyleArgs
 	ContainerArgs
 	PlaceArgs
 }
@@ -28,9 +30,12 @@ func (a *runContainerArgs) Validate() error {
 	if err := a.check(); err != nil {
 		return err
 	}
+	if len(a.Collect) == 0 && a.CollectStyleArgs != (CollectStyleArgs{}) {
+		return errors.New("collect_user, collect_group and collect_mode need collect")
+	}
 	for _, one := range a.Collect {
-		if mount := a.memoryMountOf(one.Source); mount != "" {
-			return fmt.Errorf("collect: %s is gone when the container exits, since %s is in memory", one.Source, mount)
+		if err := mountTargetsOf(a.spec()).checkCollectable(one.Source); err != nil {
+			return fmt.Errorf("collect: %w", err)
 		}
 	}
 	return nil
@@ -43,8 +48,8 @@ func containerOps(h *Host) []*op.Operation {
 			Codes: containerCodes, JoinsByContent: true, Redelivers: true,
 			Help: `Run a container to its end, on Docker or containerd.
 
-It returns the exit code, the end of stdout and stderr, the files that hold all
-of them, and whether the container ran out of memory. The container and its
+It returns the exit code, the end of stdout and stderr, the files that hold
+them, and whether the container ran out of memory. The container and its
 anonymous volumes are always removed. The run outlives a restart of the minion
 or the daemon, and is never started twice.`,
 			Example: "migrate image=registry.example.com/app:2 command='migrate --all' network_mode=host",
@@ -77,13 +82,31 @@ func (h *Host) containerGuard(call *op.Call, args *runContainerArgs) *once.Guard
 func (h *Host) planRunContainer(ctx context.Context, call *op.Call, args *runContainerArgs) (*op.Plan, error) {
 	task := &commandTask{SuccessCodes: args.SuccessRetcodes, Collect: args.Collect, CollectOnFailure: args.CollectOnFailure}
 	order := containerOrder{
-		image: args.Image, place: args.PlaceArgs, spec: args.spec(), task: task,
+		image: args.Image, place: args.PlaceArgs, spec: args.spec(), task: task, logLimit: int64(args.LogLimit),
 		stop: containerStop{signal: string(args.StopSignal), grace: args.StopTimeout},
 	}
 	if guard := h.containerGuard(call, args); guard != nil {
 		order.once = &containerOnce{Guard: guard, work: workOf(args), format1: func(imageID string) once.Format1 {
 			return once.Format1{Token: order.once.format1Token(order.spec, imageID, task.format1())}
 		}}
+	}
+	// An env file may be long gone when its run is skipped.
+	if skip, err := order.once.byKey(); skip != nil || err != nil {
+		return skip, err
+	}
+	var err error
+	if order.spec.Secrets, order.warnings, err = args.readSecrets(call, args.Environment); err != nil {
+		return nil, err
+	}
+	if order.once != nil && len(args.EnvFile) > 0 {
+		// What the files hold counts, and not where they are.
+		order.once.work["env_file"] = order.spec.Secrets.FromFiles
+	}
+	if task.Style, err = args.collectStyle(ctx); err != nil {
+		if !call.Foresees() || op.CodeOf(err) != op.NotFound {
+			return nil, err
+		}
+		order.warnings = append(order.warnings, "an earlier state must create the account, or: "+err.Error())
 	}
 	return h.planContainer(ctx, call, order)
 }
@@ -93,6 +116,7 @@ type commandTask struct {
 	SuccessCodes     []int        `json:"success_codes"`
 	Collect          []collection `json:"collect,omitempty"`
 	CollectOnFailure bool         `json:"collect_on_failure,omitempty"`
+	Style            collectStyle `json:"style,omitzero"`
 }
 
 func (t *commandTask) harvest(ctx context.Context, job *containerJob) (op.Result, error) {
@@ -101,7 +125,7 @@ func (t *commandTask) harvest(ctx context.Context, job *containerJob) (op.Result
 	if failure != nil && !t.CollectOnFailure {
 		return op.Result{}, failure
 	}
-	result, err := job.collect(ctx, t.Collect, false)
+	result, err := job.collect(ctx, t.Collect, t.Style, false)
 	result.Comment = fmt.Sprintf("The container exited with code %d.", exit.Code)
 	switch {
 	case failure != nil && err != nil:

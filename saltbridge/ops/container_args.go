@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/netip"
 	"path"
 	"slices"
@@ -15,6 +16,13 @@ import (
 
 	"saltbridge/saltbridge/config"
 	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/run"
+)
+
+// The kernel hands out no less than a hundredth of a CPU, and knows of no more than this many.
+const (
+	minCPUs = 0.01
+	maxCPUs = 8192
 )
 
 // ContainerArgs have the names and meanings of Salt's docker_container.run.
@@ -27,8 +35,10 @@ type ContainerArgs struct {
 	WorkingDir  string         `arg:"working_dir,path,inside" help:"The command's working directory."`
 	Hostname    string         `arg:"hostname" help:"The container's host name."`
 	Labels      pairsArg       `arg:"labels" help:"The container's labels, beside saltbridge's own."`
+	Init        *bool          `arg:"init" help:"Run the command under an init process, which passes signals on and reaps orphans."`
+	SecretArgs
 
-	Binds    []mountArg  `arg:"binds" help:"Host paths to mount. Options are ro, rw, z, Z and a propagation such as rslave. A missing source is made as a directory."`
+	Binds    bindsArg    `arg:"binds" help:"Host paths or, on Docker, named volumes to mount. Options are ro, rw, z, Z, nocopy and a propagation such as rslave. A missing source is an error if it is read-only, and is created otherwise."`
 	Tmpfs    tmpfsArg    `arg:"tmpfs" help:"Paths to mount in memory, each with its mount options."`
 	Devices  []deviceArg `arg:"devices" help:"Host devices to pass on."`
 	ReadOnly bool        `arg:"read_only" help:"Make the image's files read-only."`
@@ -51,6 +61,9 @@ type ContainerArgs struct {
 	CPUShares    int64       `arg:"cpu_shares" help:"Its weight when CPUs are scarce; 1024 is normal."`
 	CpusetCPUs   wordArg     `arg:"cpuset_cpus" help:"The CPUs it may use, as in 0-3."`
 	PidsLimit    int64       `arg:"pids_limit" help:"The most processes it may have."`
+	CPUs         float64     `arg:"cpus" help:"How many CPUs' time it may use, as in 1.5."`
+	Ulimits      ulimitsArg  `arg:"ulimits" help:"Resource limits, as in nofile=1024:4096; -1 means none."`
+	LogLimit     config.Size `arg:"log_limit" help:"The most that is saved of each stream; beyond it the middle is dropped. When unset: 256m."`
 
 	StopSignal  wordArg       `arg:"stop_signal" default:"SIGTERM" help:"What is sent at a timeout or a cancel."`
 	StopTimeout time.Duration `arg:"stop_timeout" default:"2s" help:"How long after that it is killed; at most 30s."`
@@ -69,6 +82,13 @@ func (a *ContainerArgs) check() error {
 		return fmt.Errorf("stop_timeout is more than %v", container.MaxStopTimeout)
 	case a.CPUShares < 0 || a.PidsLimit < -1:
 		return errors.New("cpu_shares and pids_limit cannot be negative")
+	case a.CPUs != 0 && (a.CPUs < minCPUs || a.CPUs > maxCPUs || math.IsNaN(a.CPUs)):
+		return fmt.Errorf("cpus: want a number from %v to %v, got %v", minCPUs, maxCPUs, a.CPUs)
+	case a.LogLimit != 0 && a.LogLimit < run.MinLogLimit:
+		return fmt.Errorf("log_limit: want at least %dk", run.MinLogLimit>>10)
+	}
+	if err := a.checkSecrets(a.Environment); err != nil {
+		return err
 	}
 	a.StopSignal = wordArg(signal)
 	for _, address := range a.DNS {
@@ -91,32 +111,17 @@ func (a *ContainerArgs) check() error {
 	return nil
 }
 
-// memoryMountOf returns the mount that holds a path, if that ends with the container.
-func (a *ContainerArgs) memoryMountOf(name string) string {
-	inMemory := []string{"/dev", "/proc", "/sys"}
-	for target := range a.Tmpfs {
-		inMemory = append(inMemory, path.Clean(target))
-	}
-	for ; name != "/"; name = path.Dir(name) {
-		if slices.ContainsFunc(a.Binds, func(bind mountArg) bool { return bind.Target == name }) {
-			break
-		}
-		if slices.Contains(inMemory, name) {
-			return name
-		}
-	}
-	return ""
-}
-
+// spec lacks the secrets, which take reading files.
 func (a *ContainerArgs) spec() container.Spec {
 	spec := container.Spec{
 		Entrypoint: a.Entrypoint, Command: a.Command, Env: a.Environment.pairs(),
 		User: string(a.User), WorkingDir: a.WorkingDir, Hostname: a.Hostname, Labels: a.Labels,
-		Mounts: mountsOf(a.Binds), Tmpfs: a.Tmpfs, ReadOnly: a.ReadOnly,
+		Mounts: a.Binds.mounts(), Tmpfs: a.Tmpfs, ReadOnly: a.ReadOnly,
 		NetworkMode: a.NetworkMode, PIDMode: a.PIDMode, IPCMode: a.IPCMode, DNS: a.DNS, ExtraHosts: a.ExtraHosts,
 		Privileged: a.Privileged, CapAdd: a.CapAdd, CapDrop: a.CapDrop, SecurityOpt: a.SecurityOpt, Sysctls: a.Sysctls,
 		Memory: int64(a.MemLimit), MemorySwap: int64(a.MemswapLimit), ShmSize: int64(a.ShmSize),
 		CPUShares: a.CPUShares, CPUSet: string(a.CpusetCPUs), PIDsLimit: a.PidsLimit,
+		CPUs: a.CPUs, Ulimits: a.Ulimits, Init: a.Init,
 	}
 	for _, group := range a.GroupAdd {
 		spec.GroupAdd = append(spec.GroupAdd, string(group))
@@ -125,12 +130,4 @@ func (a *ContainerArgs) spec() container.Spec {
 		spec.Devices = append(spec.Devices, device.Device)
 	}
 	return spec
-}
-
-func mountsOf(binds []mountArg) []container.Mount {
-	var mounts []container.Mount
-	for _, bind := range binds {
-		mounts = append(mounts, bind.Mount)
-	}
-	return mounts
 }

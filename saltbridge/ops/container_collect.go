@@ -57,14 +57,20 @@ func (c collectArg) locks() []string {
 
 // collect installs each path atomically, and none unless all can be read and
 // planned. With clean, what an earlier run collected there is removed.
-func (j *containerJob) collect(ctx context.Context, wanted []collection, clean bool) (result op.Result, err error) {
+func (j *containerJob) collect(ctx context.Context, wanted []collection, style collectStyle, clean bool) (result op.Result, err error) {
+	if len(wanted) == 0 {
+		return op.Result{}, nil
+	}
+	if j.Mounts, err = j.Mounts.resolved(ctx, &j.runner); err != nil {
+		return op.Result{}, fmt.Errorf("cannot collect: %w", err)
+	}
 	staging := filepath.Join(j.Run.Dir, "collected")
 	defer os.RemoveAll(staging)
 	plans := make([]*install.Plan, len(wanted))
 	for i, one := range wanted {
 		gathered, err := j.runner.Gather(ctx, one.Source, staging)
 		if err == nil {
-			plans[i], err = j.planCollection(ctx, one, gathered, clean)
+			plans[i], err = j.planCollection(ctx, one, gathered, style, clean)
 		}
 		if err != nil {
 			return op.Result{}, fmt.Errorf("cannot collect %s: %w", one.Destination, err)
@@ -105,7 +111,15 @@ func (j *containerJob) recordCollecting(plans []*install.Plan) error {
 	return j.runner.Save()
 }
 
-func (j *containerJob) planCollection(ctx context.Context, one collection, gathered *container.Gathered, clean bool) (*install.Plan, error) {
+func (j *containerJob) planCollection(ctx context.Context, one collection, gathered *container.Gathered, style collectStyle, clean bool) (*install.Plan, error) {
+	parent, err := j.runner.Locate(ctx, path.Dir(gathered.Root))
+	if err != nil {
+		return nil, err
+	}
+	// The arguments were checked alike, but a link may lead into memory.
+	if err := j.Mounts.checkCollectable(path.Join(parent.Path, path.Base(gathered.Root))); err != nil {
+		return nil, &op.Error{Code: op.BadArgument, Err: err}
+	}
 	installer, err := j.host.settledInstaller(ctx, j.call, one.Destination)
 	if err != nil {
 		return nil, err
@@ -113,7 +127,7 @@ func (j *containerJob) planCollection(ctx context.Context, one collection, gathe
 	origin := &install.Origin{Image: j.Image, Digest: j.Digest, Source: one.Source}
 	return installer.Plan(ctx, install.Request{
 		Destination: one.Destination, Owner: cmp.Or(j.call.StateID, one.Destination), Clean: clean, RunID: j.call.RunID,
-		Entries: gatheredEntries(gathered, fileStyle{uid: -1, gid: -1}, origin),
+		Entries: style.entries(gathered, origin, one.Destination, parent.Barred),
 	})
 }
 

@@ -5,18 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"saltbridge/saltbridge/container"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/run"
+	"saltbridge/saltbridge/systemd"
 )
 
 // containerCodes is Info.Codes for operations that run a container.
 var containerCodes = func() map[error]op.Code {
-	codes := map[error]op.Code{container.ErrUnsupported: op.BadArgument, container.ErrLost: op.Interrupted}
+	codes := map[error]op.Code{container.ErrUnsupported: op.BadArgument, container.ErrLost: op.Interrupted, container.ErrNoSource: op.NotFound}
 	maps.Copy(codes, installCodes)
 	return codes
 }()
@@ -38,6 +42,9 @@ type containerFacts struct {
 	Once      *once.Run     `json:"once_run,omitempty"`
 	OnceToken string        `json:"once,omitempty"`
 	Task      containerTask `json:"task"`
+	// Created names the sources of binds that were made for the run.
+	Created []string     `json:"created,omitempty"`
+	Mounts  mountTargets `json:"mounts,omitzero"`
 	// Collecting holds the changes that a harvest was about to make, which its
 	// repeat after a crash would no longer find.
 	Collecting map[string]any `json:"collecting,omitempty"`
@@ -53,6 +60,14 @@ type containerJob struct {
 	host   *Host
 	call   *op.Call
 	runner container.Runner
+	// masker is nil in an adopted job, which has only the relay's masked logs to tell of.
+	masker *run.Masker
+}
+
+// variablesMasker hides the secrets that the engine is given, and might quote.
+func variablesMasker(secrets run.Secrets) *run.Masker {
+	secrets.Stdin = ""
+	return secrets.Masker()
 }
 
 func (h *Host) newContainerJob(call *op.Call, facts containerFacts) *containerJob {
@@ -63,10 +78,27 @@ func (h *Host) newContainerJob(call *op.Call, facts containerFacts) *containerJo
 		Harvest:    job.harvest,
 		HandsOver:  op.ShuttingDown,
 		Unfinished: call.KeepDeadline,
-		Progress:   func(message string) { call.Progress(op.Progress{Message: message}) },
+		Progress:   func(message string) { call.Progress(op.Progress{Message: job.masker.Text(message)}) },
 		Strays:     container.Strays(filepath.Join(h.Config.StateDir, "strays", string(facts.Runtime))),
+		Detach:     job.detachRelay,
 	}
 	return job
+}
+
+// detachRelay keeps systemd from killing the relay when it stops or restarts
+// the unit that this process runs in. The run does not wait for it.
+func (j *containerJob) detachRelay(pid int) {
+	if os.Getenv("INVOCATION_ID") == "" {
+		return
+	}
+	name := j.Run.Name
+	go func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		defer cancel()
+		if err := systemd.MoveToScope(ctx, fmt.Sprintf("%s-%d.scope", name, pid), "Output of "+name, pid); err != nil {
+			j.host.Log.Debug("a relay stays in the daemon's unit", "container", name, "error", err)
+		}
+	}()
 }
 
 // recoverContainer is Spec.Recover; task is an empty one of the operation's type.
@@ -85,8 +117,11 @@ func (j *containerJob) harvest(ctx context.Context) {
 	var err error
 	j.Result, err = j.Task.harvest(ctx, j)
 	err = errors.Join(err, j.recordOnce(err))
+	for i, warning := range j.Result.Warnings {
+		j.Result.Warnings[i] = j.masker.Text(warning)
+	}
 	if err != nil {
-		j.Failure, j.Code = err.Error(), (&op.Operation{Info: op.Info{Codes: containerCodes}}).CodeOf(err)
+		j.Failure, j.Code = j.masker.Text(err.Error()), (&op.Operation{Info: op.Info{Codes: containerCodes}}).CodeOf(err)
 	}
 }
 
@@ -95,6 +130,8 @@ func (j *containerJob) exitError(accepted bool) error {
 	switch exit := j.Run.Exit; {
 	case j.Run.Stopped:
 		return op.Errorf(op.Interrupted, "the container was still running, and was stopped")
+	case j.Run.Streams != nil && j.Run.Streams.StdinCut:
+		return op.Errorf(op.Interrupted, "the container exited with code %d, but its stdin was cut short when the process that fed it was ended", exit.Code)
 	case accepted:
 		return nil
 	case exit.OutOfMemory:
@@ -111,12 +148,16 @@ func (j *containerJob) conclude(runErr error) (op.Result, error) {
 	if errors.Is(runErr, container.ErrNeverStarted) {
 		return op.Result{}, op.ErrUndone
 	}
+	runErr = j.masker.Error(runErr)
 	result := op.Result{Comment: j.Result.Comment, Warnings: j.Result.Warnings, Changes: map[string]any{}}
 	result.Data = map[string]any{"container": j.Run.Name, "runtime": j.Runtime, "image": j.Image, "digest": j.Digest, "started": j.runner.MayHaveRun()}
 	maps.Copy(result.Data, j.Result.Data)
 	maps.Copy(result.Changes, j.Result.Changes)
+	if len(j.Created) > 0 {
+		result.Changes["created"] = j.Created
+	}
 	if j.runner.Leftover != nil {
-		result.Warnings = append(result.Warnings, j.runner.Leftover.Error())
+		result.Warnings = append(result.Warnings, j.masker.Text(j.runner.Leftover.Error()))
 	}
 	if j.runner.MayHaveRun() {
 		result.Changes["ran"] = j.Image
@@ -133,6 +174,11 @@ func (j *containerJob) conclude(runErr error) (op.Result, error) {
 	if logErr != nil {
 		result.Warnings = append(result.Warnings, logErr.Error())
 	}
+	if streams := j.Run.Streams; streams != nil {
+		gaps := streams.Warnings()
+		result.Data["stdout_dropped"], result.Data["stderr_dropped"] = streams.StdoutDropped, streams.StderrDropped
+		result.Data["log_complete"], result.Warnings = len(gaps) == 0 && logErr == nil, append(result.Warnings, gaps...)
+	}
 	excerpts := describeOutput(&result, "stdout", stdout) + describeOutput(&result, "stderr", stderr)
 	if runErr == nil && j.Failure != "" {
 		runErr = &op.Error{Code: j.Code, Err: errors.New(j.Failure)}
@@ -144,7 +190,7 @@ func (j *containerJob) conclude(runErr error) (op.Result, error) {
 }
 
 // describeOutput adds a stream to the result, and returns its end for a comment.
-func describeOutput(result *op.Result, name string, output container.Output) string {
+func describeOutput(result *op.Result, name string, output run.Output) string {
 	result.Data[name], result.Data[name+"_file"], result.Data[name+"_truncated"] = output.Tail, output.File, output.Truncated()
 	if strings.TrimSpace(output.Tail) == "" {
 		return ""

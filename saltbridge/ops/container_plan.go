@@ -24,6 +24,10 @@ type containerOrder struct {
 	spec container.Spec
 	stop containerStop
 	task containerTask
+	// logLimit is 0 for the default.
+	logLimit int64
+	// warnings say what a dry run had to take on trust.
+	warnings []string
 	// prepare, if set, may add to the spec what lies in the run's directory.
 	prepare func(dir string, spec *container.Spec) error
 	// once is nil for a container that runs on every call.
@@ -75,7 +79,7 @@ func (l *containerLaunch) run(ctx context.Context, call *op.Call, held image.Ide
 	facts := containerFacts{
 		Run: container.Run{
 			Name: container.NewName(), Instance: l.host.InstanceID, Job: call.JobID, Dir: dir,
-			StopSignal: l.stop.signal, StopTimeout: l.stop.grace,
+			StopSignal: l.stop.signal, StopTimeout: l.stop.grace, Streams: &container.Streams{LogLimit: l.logLimit},
 		},
 		Runtime: l.placement.Runtime.Name(), Image: l.placement.Name.String(), Digest: held.Digest.String(),
 		Once: onceRun, Task: l.task,
@@ -90,8 +94,13 @@ func (l *containerLaunch) run(ctx context.Context, call *op.Call, held image.Ide
 			return op.Result{}, err
 		}
 	}
+	facts.Mounts = mountTargetsOf(spec)
+	facts.Created, err = container.CreateSources(ctx, l.engine, &spec)
 	job := l.host.newContainerJob(call, facts)
-	job.runner.Engine = l.engine
+	if err != nil {
+		return job.conclude(err)
+	}
+	job.runner.Engine, job.masker = l.engine, variablesMasker(spec.Secrets)
 	return job.conclude(job.runner.Complete(ctx, &spec))
 }
 
@@ -110,14 +119,18 @@ func (h *Host) planContainer(ctx context.Context, call *op.Call, order container
 	}
 	name, runtime := launch.placement.Name.String(), launch.placement.Runtime.Name()
 	plan := &op.Plan{Result: op.Result{
-		Changes: map[string]any{"ran": name},
-		Comment: fmt.Sprintf("Would run %s on %s.", name, runtime),
-		Data:    map[string]any{"image": name, "runtime": runtime},
+		Changes:  map[string]any{"ran": name},
+		Comment:  fmt.Sprintf("Would run %s on %s.", name, runtime),
+		Data:     map[string]any{"image": name, "runtime": runtime},
+		Warnings: order.warnings,
 	}}
 	if launch.placement.Fetches {
 		plan.Comment += " The image would be pulled first."
 	}
 	plan.RecordsFirst = !launch.placement.Fetches && !launch.placement.Unpacks && order.once == nil && order.prepare == nil
+	if err := launch.planSources(ctx, call, plan); err != nil {
+		return nil, err
+	}
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		held, err := launch.placement.Apply(ctx)
 		if err != nil {

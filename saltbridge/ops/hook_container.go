@@ -49,6 +49,12 @@ func (h *Host) runContainerIn(hook *systemd.Hook, args *hookArgs) (*runContainer
 	if stored["timeout"] != nil {
 		return nil, op.Errorf(op.BadArgument, "argument \"container\": its timeout is the hook's run_timeout")
 	}
+	for _, secret := range []string{"secret_environment", "stdin"} {
+		if stored[secret] != nil {
+			return nil, op.Errorf(op.BadArgument, "argument \"container\": a hook is stored for each boot, and %s is never stored; "+
+				"keep the secret in a file of this host, and name that in env_file or binds", secret)
+		}
+	}
 	whole := maps.Clone(stored)
 	maps.Copy(whole, args.containerLogins)
 	delete(whole, "timeout")

@@ -55,7 +55,7 @@ func workOf(args any) map[string]any {
 	work := op.Canonical(args)
 	for _, name := range []string{
 		"name", "once", "once_key", "once_scope", "image", "repository", "pull", "platform", "via", "runtime",
-		"kubeconfig", "context", "stop_signal", "stop_timeout",
+		"kubeconfig", "context", "stop_signal", "stop_timeout", "log_limit",
 	} {
 		delete(work, name)
 	}

@@ -14,6 +14,7 @@ import (
 	"saltbridge/saltbridge/container"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/run"
+	"saltbridge/saltbridge/scalar"
 )
 
 // commandArg is a program and its arguments. A list is taken as it is; text
@@ -39,7 +40,7 @@ func (c *commandArg) DecodeArg(value any) error {
 }
 
 func splitCommandText(text string) ([]string, error) {
-	text = strings.TrimSpace(strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n"))
+	text = strings.ReplaceAll(scalar.Trim(text), "\r\n", "\n")
 	words, err := shellquote.Split(text)
 	if err != nil {
 		return nil, fmt.Errorf("cannot split the text into words: %w", err)
@@ -105,7 +106,7 @@ func (e *environmentArg) DecodeArg(value any) (err error) {
 			return fmt.Errorf("entry %d is neither a map nor KEY=value", i+1)
 		}
 		for _, name := range slices.Sorted(maps.Keys(entries)) {
-			if err := e.set(strings.TrimSpace(strings.TrimPrefix(name, "\ufeff")), entries[name]); err != nil {
+			if err := e.set(scalar.Trim(name), entries[name]); err != nil {
 				return err
 			}
 		}

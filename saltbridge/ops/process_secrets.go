@@ -11,6 +11,7 @@ import (
 
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/run"
+	"saltbridge/saltbridge/scalar"
 )
 
 // maxSecretInput bounds stdin, and each env file.
@@ -18,27 +19,9 @@ const maxSecretInput = 8 << 20
 
 // SecretArgs is embedded by operations that run a container or a pod.
 type SecretArgs struct {
-	SecretEnvironment secretEnvironmentArg `arg:"secret_environment" json:",omitempty" help:"Variables whose values are masked in the result and the saved log."`
-	EnvFile           []string             `arg:"env_file,path" json:",omitempty" help:"Files on this host with lines of KEY=value. Their values are masked too. A later file wins, and environment and secret_environment win over all."`
-	Stdin             string               `arg:"stdin,secret" json:",omitempty" help:"Text for the command's standard input. It is masked too, whole and line by line."`
-}
-
-// secretEnvironmentArg is an environmentArg that is careful with names too.
-type secretEnvironmentArg environmentArg
-
-func (*secretEnvironmentArg) ArgType() string { return "map of text" }
-
-func (s *secretEnvironmentArg) DecodeArg(value any) error {
-	for _, item := range listOf(value) {
-		entries, _ := item.(map[string]any)
-		for _, content := range entries {
-			// YAML makes such a key of what follows a comma in a password.
-			if content == nil {
-				return errors.New("a variable has no value; check that its pillar key is set, " + op.MapAdvice)
-			}
-		}
-	}
-	return (*environmentArg)(s).DecodeArg(value)
+	SecretEnvironment environmentArg `arg:"secret_environment" help:"Variables whose values are masked in the result and the saved log."`
+	EnvFile           []string       `arg:"env_file,path" help:"Files on this host with lines of KEY=value. Their values are masked too. A later file wins, and environment and secret_environment win over all."`
+	Stdin             string         `arg:"stdin,secret" help:"Text for the command's standard input. It is masked too, whole and line by line."`
 }
 
 // checkSecrets belongs in Validate; plain is the argument environment.
@@ -93,5 +76,5 @@ func readEnvFile(path string) (map[string]string, error) {
 	if len(text) > maxSecretInput {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxSecretInput>>20)
 	}
-	return run.ParseEnvFile(string(text))
+	return run.ParseEnvFile(scalar.Text(text))
 }

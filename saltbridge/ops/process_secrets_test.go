@@ -38,8 +38,8 @@ func TestEnvFilesAreReadInOrderAndArgumentsWin(t *testing.T) {
 		return path
 	}
 	args := SecretArgs{
-		EnvFile:           []string{file("a", "A=1\nB=1\nC=1\nD=1"), file("b", "B=2")},
-		SecretEnvironment: secretEnvironmentArg{"C": "3"},
+		EnvFile:           []string{file("a", "A=1\nB=1\nC=1\nD=1"), file("utf-16", "\xff\xfeB\x00=\x002\x00")},
+		SecretEnvironment: environmentArg{"C": "3"},
 	}
 	secrets, _, err := args.readSecrets(&op.Call{}, environmentArg{"D": "4"})
 	if want := (map[string]string{"A": "1", "B": "2", "C": "3"}); err != nil || !maps.Equal(secrets.Variables(), want) {

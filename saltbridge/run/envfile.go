@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 )
 
 var (
@@ -20,8 +21,8 @@ var (
 // the line, and show nothing of it.
 func ParseEnvFile(text string) (map[string]string, error) {
 	text = strings.ReplaceAll(text, "\r\n", "\n")
-	if strings.ContainsAny(text, "\x00\r") {
-		return nil, errors.New("it holds a NUL byte or a lone carriage return; save it as UTF-8 text")
+	if strings.ContainsAny(text, "\x00\r") || !utf8.ValidString(text) {
+		return nil, errors.New("it holds a NUL byte, a lone carriage return or another encoding; save it as UTF-8 text")
 	}
 	variables := map[string]string{}
 	for rest := text; ; {

@@ -32,7 +32,11 @@ type node struct {
 
 // NewMasker hides exactly these texts. Secrets.Masker also knows their other spellings.
 func NewMasker(texts []string) *Masker {
-	m := &Masker{nodes: []node{{}}}
+	total := 0
+	for _, text := range texts {
+		total += len(text)
+	}
+	m := &Masker{nodes: make([]node, 1, 1+total)}
 	for _, text := range texts {
 		m.add(text)
 	}

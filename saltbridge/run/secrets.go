@@ -12,8 +12,9 @@ import (
 const (
 	// shortestPart spares a log from a setting such as "1" or a line such as "}".
 	shortestPart = 4
-	// longestQuoted is well above the size of a password or a private key.
-	longestQuoted = 16 << 10
+	// longestWhole is well above the size of a password or a private key. A
+	// longer value, such as a script, is masked by its lines alone.
+	longestWhole = 16 << 10
 )
 
 // Secrets are what a run is given, and what its output must not show.
@@ -58,15 +59,15 @@ func spellings(value string) []string {
 	if len(value) < shortestPart {
 		return nil
 	}
-	texts := []string{value}
+	var texts []string
 	for line := range strings.Lines(value) {
 		if line = strings.TrimSpace(line); len(line) >= shortestPart {
 			texts = append(texts, line)
 		}
 	}
-	if len(value) <= longestQuoted {
+	if len(value) <= longestWhole {
 		quoted, escaped := strconv.Quote(value), url.QueryEscape(value)
-		texts = append(texts, quoted[1:len(quoted)-1], escaped, strings.ReplaceAll(escaped, "+", "%20"))
+		texts = append(texts, value, quoted[1:len(quoted)-1], escaped, strings.ReplaceAll(escaped, "+", "%20"))
 	}
 	return texts
 }

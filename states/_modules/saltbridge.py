@@ -2248,7 +2248,7 @@ def run_conformance(
         Where the log and the results are saved, after a failure too. When unset: with the
         job's record.
 
-    binds (list of src[:dest[:options]])
+    binds (list of src[:dest[:options]], or map of src to dest or to {bind, ro, mode, propagation})
         More host paths to mount, such as a credential plugin that the kubeconfig calls.
 
     network_mode (text, default host)
@@ -2350,6 +2350,9 @@ def run_container(
     collect_on_failure: Any = None,
     once: Any = None,
     once_key: Any = None,
+    collect_user: Any = None,
+    collect_group: Any = None,
+    collect_mode: Any = None,
     command: Any = None,
     entrypoint: Any = None,
     environment: Any = None,
@@ -2358,6 +2361,10 @@ def run_container(
     working_dir: Any = None,
     hostname: Any = None,
     labels: Any = None,
+    init: Any = None,
+    secret_environment: Any = None,
+    env_file: Any = None,
+    stdin: Any = None,
     binds: Any = None,
     tmpfs: Any = None,
     devices: Any = None,
@@ -2378,6 +2385,9 @@ def run_container(
     cpu_shares: Any = None,
     cpuset_cpus: Any = None,
     pids_limit: Any = None,
+    cpus: Any = None,
+    ulimits: Any = None,
+    log_limit: Any = None,
     stop_signal: Any = None,
     stop_timeout: Any = None,
     runtime: Any = None,
@@ -2394,8 +2404,8 @@ def run_container(
     """
     Run a container to its end, on Docker or containerd.
 
-    It returns the exit code, the end of stdout and stderr, the files that hold all
-    of them, and whether the container ran out of memory. The container and its
+    It returns the exit code, the end of stdout and stderr, the files that hold
+    them, and whether the container ran out of memory. The container and its
     anonymous volumes are always removed. The run outlives a restart of the minion
     or the daemon, and is never started twice.
 
@@ -2425,6 +2435,17 @@ def run_container(
         Skip the run if the last success under this name had this key, such as a schema's
         version, whatever else has changed. It implies once.
 
+    collect_user (name or number)
+        The user of this host who owns what is collected. When unset: the daemon's, usually
+        root.
+
+    collect_group (name or number)
+        The group of what is collected. When unset: the daemon's, usually root.
+
+    collect_mode (octal mode)
+        The mode of each collected file. When unset: its own, narrowed if a directory kept
+        it private.
+
     command (text or list of text)
         The command, or the entry point's arguments. A list is passed as it is; text is
         split into words by the shell's quoting rules. No shell reads either.
@@ -2450,9 +2471,23 @@ def run_container(
     labels (map, or list of KEY[=value])
         The container's labels, beside saltbridge's own.
 
-    binds (list of src[:dest[:options]])
-        Host paths to mount. Options are ro, rw, z, Z and a propagation such as rslave. A
-        missing source is made as a directory.
+    init (boolean)
+        Run the command under an init process, which passes signals on and reaps orphans.
+
+    secret_environment (map of text, list of KEY=value, or env file's text)
+        Variables whose values are masked in the result and the saved log.
+
+    env_file (list of text)
+        Files on this host with lines of KEY=value. Their values are masked too. A later
+        file wins, and environment and secret_environment win over all.
+
+    stdin (text)
+        Text for the command's standard input. It is masked too, whole and line by line.
+
+    binds (list of src[:dest[:options]], or map of src to dest or to {bind, ro, mode, propagation})
+        Host paths or, on Docker, named volumes to mount. Options are ro, rw, z, Z, nocopy
+        and a propagation such as rslave. A missing source is an error if it is read-only,
+        and is created otherwise.
 
     tmpfs (map, or list of PATH[=options])
         Paths to mount in memory, each with its mount options.
@@ -2512,6 +2547,16 @@ def run_container(
 
     pids_limit (integer)
         The most processes it may have.
+
+    cpus (number)
+        How many CPUs' time it may use, as in 1.5.
+
+    ulimits (list of NAME=soft[:hard], or map)
+        Resource limits, as in nofile=1024:4096; -1 means none.
+
+    log_limit (size)
+        The most that is saved of each stream; beyond it the middle is dropped. When unset:
+        256m.
 
     stop_signal (text or integer, default SIGTERM)
         What is sent at a timeout or a cancel.
@@ -2576,6 +2621,9 @@ def run_container(
         "collect_on_failure": collect_on_failure,
         "once": once,
         "once_key": once_key,
+        "collect_user": collect_user,
+        "collect_group": collect_group,
+        "collect_mode": collect_mode,
         "command": command,
         "entrypoint": entrypoint,
         "environment": environment,
@@ -2584,6 +2632,10 @@ def run_container(
         "working_dir": working_dir,
         "hostname": hostname,
         "labels": labels,
+        "init": init,
+        "secret_environment": secret_environment,
+        "env_file": env_file,
+        "stdin": stdin,
         "binds": binds,
         "tmpfs": tmpfs,
         "devices": devices,
@@ -2604,6 +2656,9 @@ def run_container(
         "cpu_shares": cpu_shares,
         "cpuset_cpus": cpuset_cpus,
         "pids_limit": pids_limit,
+        "cpus": cpus,
+        "ulimits": ulimits,
+        "log_limit": log_limit,
         "stop_signal": stop_signal,
         "stop_timeout": stop_timeout,
         "runtime": runtime,

@@ -1,5 +1,9 @@
 import os
 
+import pytest
+
+from rig import images
+
 
 def tree(folder):
     def describe(path):
@@ -76,3 +80,34 @@ def test_a_directory_on_the_host_keeps_its_mode_and_its_other_files(sh, tmp_path
     (tmp_path / "keys/mine").write_text("kept")
     assert sh("mkdir -m 777 /out; umask 77; printf k >/out/key", collect={"/out": tmp_path / "keys"}).result
     assert tree(tmp_path) == {"keys": "700 dir", "keys/mine": "644 kept", "keys/key": "600 k"}
+
+
+def test_what_a_directory_kept_private_stays_private(sh, tmp_path):
+    (tmp_path / "open").mkdir(0o755)
+    script = "mkdir -m 700 /out; mkdir /out/sub; printf k | tee /out/key >/out/sub/key; ln -s /out/sub /link"
+    collect = [f"/out:{tmp_path}/new", f"/out:{tmp_path}/open", f"/link/key:{tmp_path}/key"]
+    assert sh(script, collect=collect).result is True
+    assert tree(tmp_path) == {
+        **{"new": "700 dir", "new/key": "644 k", "new/sub": "755 dir", "new/sub/key": "644 k"},
+        **{"open": "755 dir", "open/key": "600 k", "open/sub": "700 dir", "open/sub/key": "644 k"},
+        "key": "600 k",
+    }
+
+
+def test_collected_files_take_an_owner_and_a_mode(sh, tmp_path):
+    args = {"collect": {"/out": tmp_path / "out"}, "collect_group": 4242, "collect_mode": "0440"}
+    refused = sh("true", collect_user="no-such-user", **args)
+    assert (refused.code, refused.changes) == ("not_found", {})
+    assert sh("mkdir -m 750 /out; printf k >/out/key", collect_user="nobody", **args).result is True
+    assert tree(tmp_path) == {"out": "750 dir", "out/key": "440 k"}
+    assert {(path.owner(), path.stat().st_gid) for path in tmp_path.rglob("*")} == {("nobody", 4242)}
+
+
+@pytest.mark.parametrize(
+    ("source", "tmpfs"), [("/link", "/real"), ("/real", "/link"), ("/link", "/real/sub")]
+)
+def test_a_link_does_not_hide_that_a_path_was_in_memory(sh, engine, tmp_path, source, tmpfs):
+    entries = [images.directory("real"), images.symlink("link", "/real")]
+    image = engine.server.load("registry.test/memory:1", images.busybox(entries))
+    done = sh("mkdir -p /real/sub; touch /real/sub/f", image=image, tmpfs=tmpfs, collect={source: tmp_path})
+    assert (done.result, "is in memory" in done.comment, tree(tmp_path)) == (False, True, {})

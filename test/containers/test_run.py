@@ -19,7 +19,7 @@ def test_returns_the_exit_code_and_both_streams(sh, engine):
         engine.name,
         False,
     )
-    assert Path(done.data["stderr_file"]).read_text(errors="replace") == "err\ufffd"
+    assert Path(done.data["stderr_file"]).read_bytes() == b"err\xff"
 
 
 def test_only_success_retcodes_succeed(sh):
@@ -60,7 +60,7 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
         group_add=[77],
         working_dir="/tmp",
         hostname="box",
-        binds=[f"{tmp_path}/file:/f", f"{tmp_path}/made:/ro:ro"],
+        binds=[f"{tmp_path}/file:/f", f"{tmp_path}:/ro:ro"],
         read_only=True,
         tmpfs={"/scratch": "mode=1777"},
         shm_size="2m",
@@ -159,12 +159,13 @@ def test_a_command_that_cannot_start_fails_with_the_reason(sh):
 
 def test_bad_arguments_are_refused_in_a_dry_run_too(sh, engine):
     cases = [
-        ({"binds": "data:/data"}, "absolute path"),
+        ({"binds": "./data:/data"}, "absolute path"),
         ({"binds": ["/a:/x", "/b:/x"]}, "two things are mounted at /x"),
         ({"binds": "/a:/x:O"}, "not supported"),
         ({"environment": {"V": 1.3}}, "quote it"),
         ({"collect": "/out"}, "one on the host"),
         ({"collect": "/tmp/a:/b", "tmpfs": "/tmp/"}, "/tmp is in memory"),
+        ({"collect": "/out:/b", "tmpfs": "/out/tmp"}, "/out/tmp is in memory"),
         ({"collect": "/dev/shm:/b"}, "/dev is in memory"),
         ({"success_retcodes": [256]}, "0 to 255"),
         ({"tmpfs": "/run:size=1m"}, "{/run: size=1m}"),

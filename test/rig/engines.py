@@ -1,5 +1,8 @@
 """Docker and containerd behind one interface, for tests that run containers on both."""
 
+import contextlib
+from pathlib import Path
+
 from rig import images
 from rig.containerd import Containerd
 from rig.daemon import Daemon
@@ -15,6 +18,20 @@ def box():
         images.file("etc/group", "root:x:0:\napp:x:1001:\nstaff:x:50:app\n", mode=0o644),
     ]
     return images.busybox(accounts, Volumes={"/volume": {}})
+
+
+def relays(daemon):
+    """Returns the ids of the processes that serve the streams of this daemon's containers."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (
+                (process / "cmdline")
+                .read_bytes()
+                .startswith(f"saltbridge-relay\0{daemon.state_dir}/".encode())
+            ):
+                found.append(int(process.name))
+    return found
 
 
 class Engine:
@@ -50,6 +67,22 @@ class Engine:
             self.server.cli("rm", "--force", "--volumes", container)
         else:
             self.server.ctr("tasks", "delete", "--force", container)
+
+    def cpu_share(self, container):
+        """Returns how many CPUs' time the kernel gives a running container."""
+        if self.name == "docker":
+            pid = self.server.inspect(container)["State"]["Pid"]
+        else:
+            [pid] = [
+                line.split()[1] for line in self.server.ctr("tasks", "list").splitlines() if container in line
+            ]
+        groups = dict(line.split(":", 2)[1:] for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
+        if version_1 := [names for names in groups if "cpu" in names.split(",")]:
+            folder = Path(f"/sys/fs/cgroup/cpu{groups[version_1[0]]}")
+            quota, period = ((folder / f"cpu.cfs_{name}_us").read_text() for name in ("quota", "period"))
+        else:
+            quota, period = Path(f"/sys/fs/cgroup{groups['']}/cpu.max").read_text().split()
+        return int(quota) / int(period)
 
     def running(self):
         if self.name == "docker":
