@@ -19,6 +19,7 @@ func TestSecretsAreMaskedAsProgramsPrintThem(t *testing.T) {
 		`is p@ss "word".`:                     "is *.",
 		`{"password": "p@ss \"word\""}`:       `{"password": "*"}`,
 		"db://u:p%40ss%20%22word%22@host":     "db://u:*@host",
+		"?p=p%40ss+%22word%22&q":              "?p=*&q",
 		"first line\n}\nlast line\n":          "*\n",
 		"> first line\r\n> }\r\n> last line":  "> *\r\n> }\r\n> *",
 		"42, 1, from-a-file, typed in, typed": "*, 1, *, *, typed",

@@ -3,8 +3,8 @@
 package run
 
 import (
+	"fmt"
 	"maps"
-	"net/url"
 	"strconv"
 	"strings"
 )
@@ -66,8 +66,22 @@ func spellings(value string) []string {
 		}
 	}
 	if len(value) <= longestWhole {
-		quoted, escaped := strconv.Quote(value), url.QueryEscape(value)
-		texts = append(texts, value, quoted[1:len(quoted)-1], escaped, strings.ReplaceAll(escaped, "+", "%20"))
+		quoted, escaped := strconv.Quote(value), percentEncode(value)
+		texts = append(texts, value, quoted[1:len(quoted)-1], escaped, strings.ReplaceAll(escaped, "%20", "+"))
 	}
 	return texts
+}
+
+// percentEncode does without net/url, which would slow the start of each container's relay.
+func percentEncode(value string) string {
+	const unreserved = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~"
+	var encoded []byte
+	for _, b := range []byte(value) {
+		if strings.IndexByte(unreserved, b) >= 0 {
+			encoded = append(encoded, b)
+		} else {
+			encoded = fmt.Appendf(encoded, "%%%02X", b)
+		}
+	}
+	return string(encoded)
 }

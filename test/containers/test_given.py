@@ -4,6 +4,8 @@ import socket
 
 import pytest
 
+from rig.docker import Docker
+from rig.engines import IMAGE, Engine
 from rig.process import unique, wait_until
 
 
@@ -24,6 +26,19 @@ def test_a_missing_read_only_source_is_an_error(sh, tmp_path):
     predicted = sh("true", binds=binds, test=True, envelope={"state": "backup"})
     assert (predicted.result, "an earlier state" in predicted.warnings[0]) == (None, True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_docker_over_tcp_checks_a_read_only_source_itself(netns, short_tmp):
+    (short_tmp / "file").write_text("bound\n")
+    with (
+        Docker(netns, tcp=True) as docker,
+        Engine(docker).daemon(short_tmp / "daemon", docker_host=docker.tcp_host) as daemon,
+    ):
+        args = {"image": IMAGE, "command": "cat /in -", "stdin": "ok"}
+        done = daemon.ok("run_container", "test", binds=f"{short_tmp}/file:/in:ro", **args)
+        refused = daemon.call("run_container", "test", binds=f"{short_tmp}/mistyped:/in:ro", **args)
+    assert (done.data["stdout"], done.data["log_complete"]) == ("bound\nok", True)
+    assert ("does not exist" in refused.comment, (short_tmp / "mistyped").exists()) == (True, False)
 
 
 def test_creating_a_source_is_a_change_even_if_the_run_fails(sh, tmp_path):

@@ -80,12 +80,19 @@ def test_a_talkative_container_that_is_stopped_keeps_its_end_and_its_files(daemo
     pending = daemon.begin("run_container", "test", stop_timeout=30, log_limit="48m", **args)
     gate.reached()
     wait_until(lambda: next(daemon.state_dir.rglob("stdout.log")).stat().st_size == 48 << 20, "a long log")
-    # A cancel stops a container as a timeout does, and can wait for evidence.
     daemon.ok("cancel", pending.id)
     done = pending.result()
     assert (done.code, (tmp_path / "f").read_text()) == ("canceled", "half")
     assert saved(done).endswith(b"\nlast words\n")
     assert done.comment.endswith("last words")
+
+
+def test_a_container_that_talks_past_its_timeout_keeps_its_end_and_its_files(daemon, gate, tmp_path):
+    script = "printf half >/f; trap 'yes | head -c 30000000; echo last words; exit 1' TERM"
+    args = gate.args(script) | {"collect": {"/f": tmp_path / "f"}, "collect_on_failure": True}
+    done = daemon.call("run_container", "test", timeout=5, stop_timeout=30, **args)
+    assert (done.code, done.data["log_complete"], (tmp_path / "f").read_text()) == ("timeout", True, "half")
+    assert saved(done) == b"y\n" * 15_000_000 + b"last words\n"
 
 
 def test_a_killed_relay_is_replaced_and_the_result_says_so(daemon, gate):

@@ -52,6 +52,8 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
         cat /proc/sys/kernel/msgmax
         ls /sys/class/net | grep -c eth || true
     """
+    (tmp_path / "open").mkdir()
+    (tmp_path / "open").chmod(0o777)
     cpu = min(os.sched_getaffinity(0))
     done = sh(
         script,
@@ -60,7 +62,7 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
         group_add=[77],
         working_dir="/tmp",
         hostname="box",
-        binds=[f"{tmp_path}/file:/f", f"{tmp_path}:/ro:ro"],
+        binds=[f"{tmp_path}/file:/f", f"{tmp_path}/open:/ro:ro"],
         read_only=True,
         tmpfs={"/scratch": "mode=1777"},
         shm_size="2m",
@@ -224,7 +226,8 @@ def test_once_skips_only_the_same_arguments_and_image(sh, daemon, engine, gate):
         assert bool(done.changes) == (gate.starts() > before)
         return bool(done.changes)
 
-    assert [ran(), ran(), ran(test=True), ran(timeout=99), ran("b")] == [True, False, False, False, True]
+    assert [ran(), ran(), ran(test=True), ran(timeout=99)] == [True, False, False, False]
+    assert [ran("b"), ran()] == [True, True]
     daemon.restart()
     assert not ran()
 
@@ -253,7 +256,7 @@ def test_a_watch_is_owed_its_run_after_a_failure_before_the_start(daemon, engine
     assert [bool(call(test=test).changes) for test in (True, False, False)] == [True, True, False]
 
     absent = "containerd" if engine.name == "docker" else "docker"
-    assert call(triggered=True, runtime=absent, test=True).result is False
+    assert call(triggered=True, runtime=absent, test=True).result is None
     assert call().changes == {}, "a dry run leaves no debt"
     assert call(triggered=True, runtime=absent).result is False
     daemon.restart()

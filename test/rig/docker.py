@@ -7,10 +7,14 @@ from rig.process import Server, needs, remove_cgroup, run, unique
 
 
 class Docker(Server):
-    """Listens at `host`, a value for DOCKER_HOST. `settings` are added to daemon.json."""
+    """Listens at `host`, a value for DOCKER_HOST. `settings` are added to daemon.json.
 
-    def __init__(self, netns, settings=None):
+    With `tcp`, it also listens at `tcp_host`, on the loopback of its namespace.
+    """
+
+    def __init__(self, netns, settings=None, *, tcp=False):
         self.netns, self._settings = netns, settings or {}
+        self.tcp_host = f"tcp://127.0.0.1:{netns.port()}" if tcp else None
 
     def _start(self):
         program = needs("dockerd", "apt-get install docker.io")
@@ -21,7 +25,7 @@ class Docker(Server):
         # Left to itself, dockerd would use the machine's containerd if there is one.
         containerd = self.cleanup.enter_context(Containerd(self.netns, cri=False))
         settings = {
-            "hosts": [self.host],
+            "hosts": [host for host in (self.host, self.tcp_host) if host],
             "data-root": str(self.folder / "data"),
             "exec-root": str(self.folder / "exec"),
             "pidfile": str(self.folder / "pid"),

@@ -27,9 +27,9 @@ const (
 // lockInterval is how often a relay looks whether its lock file was removed.
 const lockInterval = 250 * time.Millisecond
 
-// A relay starts here and not in main, because the other packages take ten
-// times as long to initialize, and every run would pay for that. Go gets here
-// before them as long as this package does not depend on net.
+// A relay starts here and not in main, because initializing the other packages
+// takes several times as long, and every run would pay for that. Go gets here
+// before most of them as long as this package depends on nothing under net.
 func init() {
 	if len(os.Args) == 0 || os.Args[0] != processName {
 		return
