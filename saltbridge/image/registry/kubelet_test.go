@@ -143,6 +143,23 @@ func TestAPluginThatHangsIsEnded(t *testing.T) {
 	}
 }
 
+func TestACallThatEndsNamesTheProviderThatHeldItUp(t *testing.T) {
+	host, source := serve(t, nil, wantsToken(false)).host(), newSource()
+	var runs func() string
+	source.Kubelet, runs = withProvider(t, "matchImages: ['"+host+"']", "sleep 600")
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	go func() {
+		defer cancel()
+		for ctx.Err() == nil && runs() == "" {
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	_, err := fetch(ctx, source, queryFor(host+"/tools:v1"))
+	if !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "provider site: it had not answered") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestOnlyTheHostsOwnKubeletIsBelieved(t *testing.T) {
 	for name, c := range map[string]struct {
 		program, uid, namespace string

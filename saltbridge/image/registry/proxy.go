@@ -10,7 +10,7 @@ import (
 )
 
 // ErrBadProxy never quotes the address, which may hold a password.
-var ErrBadProxy = errors.New("want a URL such as http://USER:PASSWORD@HOST:PORT, with any / ? # % or space in the login percent-encoded")
+var ErrBadProxy = errors.New("want a URL such as http://HOST:PORT, with any / ? # % or space in its login percent-encoded")
 
 // ParseProxy reads a proxy's address; without a scheme it means HTTP.
 func ParseProxy(address string) (string, error) {

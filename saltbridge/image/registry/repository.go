@@ -74,6 +74,10 @@ func (r *Repository) try(ctx context.Context, servers []*server, attempt func(*s
 				r.warnOfDamage(failures)
 				return nil
 			}
+			if ctx.Err() != nil && errors.Is(failed, image.ErrDenied) {
+				// The time went on looking for a login, and the text says where.
+				return fmt.Errorf("%s: %w", failed.text, ctx.Err())
+			}
 			if ctx.Err() != nil {
 				return fmt.Errorf("still waiting for %s: %w", s.root.Host, ctx.Err())
 			}

@@ -133,7 +133,7 @@ func (n *negotiation) answer(ctx context.Context, response *http.Response, refus
 		if session.challenges == nil && !login.Anonymous() {
 			session.challenges = n.askForChallenges(ctx)
 		}
-		if session.challenges == nil {
+		if session.challenges == nil || ctx.Err() != nil {
 			break
 		}
 		granted, failed := n.grantFor(ctx, login)
