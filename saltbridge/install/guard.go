@@ -48,6 +48,9 @@ func (w *wish) checkReplaceable(p place, want *State) error {
 		return failf(ErrRefused, "%s is a file, where a directory is wanted; move it away, or choose another destination", p.path)
 	case now.is(Symlink) && !p.installed() && leadsToDir(p.path):
 		return w.checkLink(p.path)
+	case now.is(Symlink) && want.is(Dir) && !p.installed() && w.isSystems(p.path):
+		// What it leads to may be a disk that is not mounted yet.
+		return failf(ErrRefused, "%s is a link to %s, where a directory is wanted; make that directory and name it, or remove the link", p.path, now.Target)
 	}
 	return nil
 }
