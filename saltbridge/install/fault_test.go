@@ -48,12 +48,20 @@ func installAll(versions ...tree) func(*host) {
 
 func planBack(h *host) *Plan { return h.planRollback(destination) }
 
+func twoRuns(h *host) {
+	for _, run := range []string{"first", "second"} {
+		h.inRun(run, "a", destination, tree{"a": "file 644 " + run})
+		h.inRun(run, "b", destination+"/b", file(run))
+	}
+}
+
 var scenarios = []scenario{
 	{"first install", installAll(), planOf(versionOne)},
 	{"upgrade", installAll(versionOne), planOf(versionTwo)},
 	{"one file", installAll(tree{".": "file 755 one"}), planOf(tree{".": "file 755 two"})},
 	{"rollback of an upgrade", installAll(versionOne, versionTwo), planBack},
 	{"rollback of a first install", installAll(versionOne), planBack},
+	{"rollback of two states", twoRuns, planBack},
 }
 
 // fault decides the fate of the nth change to the filesystem, from zero.

@@ -3,6 +3,8 @@ package install
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -272,4 +274,57 @@ func TestCleanLeavesTheOwnersOtherDestinationAlone(t *testing.T) {
 	h := newHost(t)
 	h.install("app/plugins", "me", tree{"p": "file 755 p"})
 	h.changed(h.install("app", "me", tree{"a": "file 755 a"}), "app/a")
+}
+
+// TestRandomRunsGoBackWhole has states install over and into one another.
+func TestRandomRunsGoBackWhole(t *testing.T) {
+	for seed := range uint64(60) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			random, h := rand.New(rand.NewPCG(seed, 1)), newHost(t)
+			h.put(tree{"app": "dir 755"})
+			for number := range 3 {
+				run, before := fmt.Sprint("run ", number), h.tree()
+				for range 4 {
+					destination := []string{"app", "app", "app/a", "app/b/c"}[random.IntN(4)]
+					request := h.request(destination, fmt.Sprint(random.IntN(2)), randomTree(random, tree{}, ".", 1))
+					request.RunID = run
+					// Many requests meet something in their way.
+					if plan, err := h.in.Plan(h.Context(), request); err == nil {
+						h.apply(plan)
+					}
+				}
+				if changed := h.tree(); random.IntN(2) == 0 && !maps.Equal(before, changed) {
+					h.checkReported(h.rollbackRun(run, "app"), changed, before)
+					h.holds(before)
+				}
+			}
+		})
+	}
+}
+
+func TestAChangeThatTheFirstReleaseKept(t *testing.T) {
+	h := newHost(t)
+	h.put(tree{"tool": "file 755 2"})
+	h.must(h.in.makeFolders())
+	state := func(text string) string {
+		return fmt.Sprintf(`{"kind":"file","sha256":"%s","size":1,"mode":493,"uid":%d,"gid":%d}`,
+			entryOf("", "file 755 "+text).SHA256, os.Geteuid(), os.Getegid())
+	}
+	folder := h.in.path(keptDir, key(h.path("tool")))
+	h.must(os.Mkdir(folder, 0o700))
+	for name, text := range map[string]string{
+		"intent": fmt.Sprintf(`{"format":1,"id":"18c0000000000000abcdefgh","destination":%q,"owner":"tool","run_id":"died","dirs":[%q]}`,
+			h.path("tool"), h.root),
+		"journal": fmt.Sprintf(`{"format":1,"steps":[{"path":%q,"old":%s,"new":%s,"top":0}]}`, h.path("tool"), state("1"), state("2")),
+		"0":       "1",
+	} {
+		h.must(os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600))
+	}
+	in := h.inRun("told", "tool", "tool", file("3"), "a job that it does not name")
+	h.must(in.HandOver(h.Context(), h.path("tool"), "told"))
+	h.rollbackRun("told", "tool")
+	h.holds(tree{"tool": "file 755 1"})
+	h.inRun("next", "tool", "tool", file("4"))
+	h.equal("kept changes", 1, len(h.keptFolders()))
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"saltbridge/saltbridge/op"
@@ -118,11 +119,31 @@ func outcomeOf(ctx context.Context, operation *op.Operation, r record, end endin
 		outcome.Code = op.Interrupted
 	case errors.Is(cause, context.DeadlineExceeded):
 		limit := op.FormatDuration(r.Deadline.Sub(r.Started).Round(time.Millisecond))
-		outcome.Code, outcome.Comment = op.Timeout, fmt.Sprintf("timed out after %s: %v", limit, err)
+		outcome.Code, outcome.Comment = op.Timeout, fmt.Sprintf("timed out after %s: %s", limit, interrupted(err, "give it a longer timeout"))
 	case cause != nil:
-		outcome.Code, outcome.Comment = op.CodeOf(cause), fmt.Sprintf("%v: %v", cause, err)
+		outcome.Code, outcome.Comment = op.CodeOf(cause), fmt.Sprintf("%v: %s", cause, interrupted(err, "repeat the call if it is still wanted"))
 	}
 	return outcome
+}
+
+// interrupted words the error of work whose context has ended, without Go's own
+// words for that. The advice is for an error that says nothing else.
+func interrupted(err error, advice string) string {
+	// Later lines may be what a container printed.
+	line, rest, more := strings.Cut(err.Error(), "\n")
+	for _, ended := range []error{context.DeadlineExceeded, context.Canceled} {
+		switch {
+		case !errors.Is(err, ended):
+		case line == ended.Error():
+			line = "the work had not ended; " + advice
+		default:
+			line = strings.TrimSuffix(line, ": "+ended.Error())
+		}
+	}
+	if more {
+		return line + "\n" + rest
+	}
+	return line
 }
 
 func (e *Engine) announce(r record, changed bool) {

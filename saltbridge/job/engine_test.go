@@ -135,7 +135,7 @@ func TestATimeoutEndsTheWorkAndSaysSo(t *testing.T) {
 	slow.Args["timeout"] = "50ms"
 	outcome := w.start().do(slow)
 	expect(t, "the code", outcome.Code, op.Timeout)
-	expect(t, "the comment", outcome.Comment, "timed out after 50ms: context deadline exceeded")
+	expect(t, "the comment", outcome.Comment, "timed out after 50ms: the work had not ended; give it a longer timeout")
 }
 
 func TestAPanicFailsOneJobAndFreesItsLock(t *testing.T) {

@@ -26,9 +26,9 @@ func (e *Engine) forgetRun(id string) error {
 	if len(e.store.ids(unreportedDir)) == 0 {
 		return nil
 	}
-	r, err := e.store.read(finishedDir, id)
-	if err != nil || e.kindOf(r.Function) != op.Action || !e.store.has(unreportedDir, r.reportKey()) {
-		return nil //nolint:nilerr // A record that cannot be read leads to no entry.
+	r, _ := e.store.read(finishedDir, id) // one that cannot be read leads to no entry
+	if r == nil || e.kindOf(r.Function) != op.Action || !e.store.has(unreportedDir, r.reportKey()) {
+		return nil
 	}
 	return e.withUnreported(r.reportKey(), func(entry *entry) error {
 		switch {

@@ -47,15 +47,14 @@ func TestLargeResultsDoNotStayInMemory(t *testing.T) {
 	p := w.start(withAction(func(*workArgs) map[string]any { return map[string]any{"stdout": strings.Repeat("x", size)} }))
 	w.values["lost"] = strings.Repeat("y", size)
 	p.do(call("lost", "set", "lost", "1"))
-	p.deliveries.arrived(new(p.store.mustRead(t, "lost")).reportKey(), "lost")
+	// This spares each call the wait for an acknowledgement that never comes.
+	stopExpecting := func(id string) { p.deliveries.arrived(p.deliveries.find(id).key, "lost") }
+	stopExpecting("lost")
 	for name, once := range map[string]func(id string){
 		"acknowledged":       func(id string) { p.do(call(id, "print", id, "")); p.ack(id) },
 		"never acknowledged": func(id string) { p.do(call(id, "print", id, "")) },
 		"waited for":         func(id string) { p.ask("wait", p.begin(call(id, "print", id, ""))) },
-		"reported again": func(id string) {
-			p.do(call(id, "set", "lost", "1"))
-			p.deliveries.arrived(p.deliveries.find(id).key, "lost")
-		},
+		"reported again":     func(id string) { p.do(call(id, "set", "lost", "1")); stopExpecting(id) },
 	} {
 		before := heapInUse()
 		for range calls {
@@ -65,14 +64,6 @@ func TestLargeResultsDoNotStayInMemory(t *testing.T) {
 			t.Errorf("%s: the heap grew by %d bytes", name, grown)
 		}
 	}
-}
-
-func (s store) mustRead(t *testing.T, id string) record {
-	r, err := s.read(finishedDir, id)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return *r
 }
 
 func TestOutputLeavesWithTheHistory(t *testing.T) {
@@ -202,7 +193,7 @@ func TestRecoveryThatMustWaitOutlastsTheDeadline(t *testing.T) {
 		t.Fatal(err)
 	}
 	own := p.do(submission)
-	expect(t, "its own caller", fmt.Sprint(own.Code, strings.HasSuffix(own.Comment, "no disk")), "timeouttrue")
+	expect(t, "its own caller", own.Comment, "timed out, and the job stays open: the job cannot be settled yet: no disk")
 	next := p.begin(call("two", "set", "a", "2"))
 	p.awaitProgress(next, "waiting for the interrupted one to be settled: the job cannot be settled yet: no disk")
 	ready.Store(true)
