@@ -176,6 +176,22 @@ func TestChangesAreHandedToTheRunThatIsToldOfThem(t *testing.T) {
 	expect(t, "handed over", handed, []string{"a [one] to run of two", "a [one two] to run of three"})
 }
 
+func TestARunThatJoinsAJobIsHandedItsChanges(t *testing.T) {
+	var handed string
+	p := newWorld(t).start(withAction(printing), func(o *Options) {
+		o.HandOver = func(_ context.Context, call *op.Call, _ string) error {
+			handed += fmt.Sprint(call.Unreported, " to ", call.RunID)
+			return nil
+		}
+	})
+	for _, run := range []string{"first", "first", "second"} {
+		submission := fromState("s", call("one", "print", "a", ""))
+		submission.RunID = run
+		p.do(submission)
+	}
+	expect(t, "handed over", handed, "[one] to second")
+}
+
 func TestRecoveryThatMustWaitOutlastsTheDeadline(t *testing.T) {
 	w := newWorld(t)
 	submission := call("one", "set", "a", "slow")

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"saltbridge/saltbridge/op"
@@ -74,9 +75,19 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 		case err != nil:
 			return Failure(err), nil
 		case !r.Undone:
-			return *r.Outcome, nil
+			return e.answer(submission, r), nil
 		}
 	}
+}
+
+// answer hands a job's changes to the run of a state that joined it.
+func (e *Engine) answer(submission Submission, r record) Outcome {
+	outcome := *r.Outcome
+	if submission.RunID != r.RunID && r.Reports != "" {
+		r.StateID, r.RunID = submission.StateID, submission.RunID
+		outcome.Warnings = slices.Concat(outcome.Warnings, untracked(e.handOver(&r, []string{r.Reports})))
+	}
+	return outcome
 }
 
 // awaitAttached passes the end of ctx on to the job, and lets it clean up.
