@@ -70,6 +70,11 @@ func covers(glob, rel string) bool {
 	return false
 }
 
+// matchesAny does not look at the directories above rel.
+func matchesAny(globs []string, rel string) bool {
+	return slices.ContainsFunc(globs, func(glob string) bool { return doublestar.MatchUnvalidated(glob, rel) })
+}
+
 func (s *Selection) excludes(rel string) bool {
 	return slices.ContainsFunc(s.Exclude, func(glob string) bool { return covers(glob, rel) })
 }
@@ -80,19 +85,19 @@ func (s *Selection) includes(rel string) bool {
 
 // mayIncludeBelow errs towards true.
 func (s *Selection) mayIncludeBelow(rel string) bool {
-	names := strings.Split(rel, "/")
 	return slices.ContainsFunc(s.Include, func(glob string) bool {
-		parts := strings.Split(glob, "/")
-		for i, name := range names {
+		for name := range strings.SplitSeq(rel, "/") {
+			var part string
+			part, glob, _ = strings.Cut(glob, "/")
 			switch {
-			case i == len(parts):
+			case part == "":
 				return false
-			case parts[i] == "**" || strings.ContainsAny(parts[i], `{[\`):
+			case part == "**" || strings.ContainsAny(part, `{[\`):
 				return true
-			case !doublestar.MatchUnvalidated(parts[i], name):
+			case !doublestar.MatchUnvalidated(part, name):
 				return false
 			}
 		}
-		return len(parts) > len(names)
+		return glob != ""
 	})
 }

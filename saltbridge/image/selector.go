@@ -22,28 +22,54 @@ type selector struct {
 	places  []place // of the files among the entries, in order
 	// installed maps real to rel for what is in the listing.
 	installed map[string]string
-	// waiting holds directories that join the listing with their first entry.
-	waiting map[string]item
-	links   []item
+	links     []item
 	// linkRels maps real to rel for the included links.
 	linkRels  map[string]string
 	unmatched []string
 	leftOut   int
-	visited   int
-	bytes     int64
+	// followed holds where each link leads, since many paths may lead to one link.
+	followed map[string]destination
+	// visited counts paths below the source, and pathBytes their length.
+	visited, pathBytes int
+	bytes              int64
 }
 
+// item is one path below the source. It is small, since links can make millions.
 type item struct {
-	inode
 	real, rel string
-	// through lists the links to directories that were entered to get here.
-	through []string
+	// through is the last link to a directory that was entered to get here.
+	through *hop
+	// waiting, if set, is the parent, which joins the listing with its first entry.
+	waiting *waitingDir
+	// covered is true when an include matches the path or a directory above it.
+	covered bool
+}
+
+type hop struct {
+	link   string
+	before *hop
+}
+
+// passed reports whether one of the links lies in dir.
+func (h *hop) passed(dir string) bool {
+	for ; h != nil; h = h.before {
+		if within(h.link, dir) {
+			return true
+		}
+	}
+	return false
+}
+
+type waitingDir struct {
+	item
+	added bool
 }
 
 func selectFrom(ctx context.Context, view view, reading *reading, selection Selection) (*Listing, error) {
 	s := &selector{
 		reading: reading, view: view, selection: &selection, unmatched: slices.Clone(selection.Include),
-		installed: map[string]string{}, waiting: map[string]item{}, linkRels: map[string]string{},
+		installed: map[string]string{}, linkRels: map[string]string{},
+		followed: map[string]destination{},
 	}
 	root, err := s.findSource(ctx)
 	if err != nil {
@@ -53,8 +79,10 @@ func selectFrom(ctx context.Context, view view, reading *reading, selection Sele
 		return nil, err
 	}
 	// Settling a link to a directory can turn up more links.
-	for i := 0; i < len(s.links); i++ {
-		if err := s.settle(ctx, s.links[i]); err != nil {
+	for len(s.links) > 0 {
+		link := s.links[0]
+		s.links = s.links[1:]
+		if err := s.settle(ctx, link); err != nil {
 			return nil, err
 		}
 	}
@@ -62,13 +90,20 @@ func selectFrom(ctx context.Context, view view, reading *reading, selection Sele
 }
 
 func (s *selector) follow(ctx context.Context, p string) (destination, error) {
-	return follow(p, func(p string) (inode, error) {
+	if at, known := s.followed[p]; known {
+		return at, nil
+	}
+	at, err := follow(p, func(p string) (inode, error) {
 		found, err := s.view.peek(ctx, p)
 		if found.Kind == symlink {
 			s.wants.followLink(p, found.Link)
 		}
 		return found, err
 	})
+	if err == nil {
+		s.followed[p] = at
+	}
+	return at, err
 }
 
 func (s *selector) findSource(ctx context.Context) (string, error) {
@@ -94,10 +129,10 @@ func (s *selector) findSource(ctx context.Context) (string, error) {
 	return "", Errorf(ErrNoPath, "the image has no such path%s", hint)
 }
 
-func (s *selector) visit(ctx context.Context, at item) (err error) {
-	s.visited++
-	if err := s.lease.store.limits.checkIndex(s.visited, 0); err != nil {
-		return err
+func (s *selector) visit(ctx context.Context, at item) error {
+	s.visited, s.pathBytes = s.visited+1, s.pathBytes+len(at.rel)
+	if err := s.lease.store.limits.checkIndex(s.visited, s.pathBytes); err != nil {
+		return fmt.Errorf("%w, counting each linked directory again; narrow source, or exclude the links", err)
 	}
 	if len(at.rel) > maxPathBytes {
 		return Errorf(ErrLimit, "the path %.80q… is longer than the limit of %d bytes", at.rel, maxPathBytes)
@@ -105,36 +140,43 @@ func (s *selector) visit(ctx context.Context, at item) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if at.inode, err = s.view.stat(ctx, at.real); err != nil {
+	found, err := s.view.stat(ctx, at.real)
+	if err != nil {
 		return err
 	}
-	included := s.selection.includes(at.rel)
+	at.covered = at.covered || at.rel != "." && matchesAny(s.selection.Include, at.rel)
+	included := s.includes(at)
 	switch {
-	case at.Kind == directory:
-		return s.visitDirectory(ctx, at, included)
-	case at.Kind == symlink:
+	case found.Kind == directory:
+		return s.visitDirectory(ctx, at, found)
+	case found.Kind == symlink:
 		if _, seen := s.linkRels[at.real]; included && !seen {
 			s.linkRels[at.real] = at.rel
 		}
 		if included || s.selection.mayIncludeBelow(at.rel) {
 			s.links = append(s.links, at)
 		}
-	case at.Kind == regular && included:
-		return s.add(at)
+	case found.Kind == regular && included:
+		return s.add(ctx, at, found)
 	case included:
 		s.leaveOut(at, "is a device or FIFO")
 	}
 	return nil
 }
 
-func (s *selector) visitDirectory(ctx context.Context, dir item, included bool) error {
+func (s *selector) includes(at item) bool {
+	return at.covered || at.rel == "." || len(s.selection.Include) == 0
+}
+
+func (s *selector) visitDirectory(ctx context.Context, dir item, found inode) error {
+	child := item{through: dir.through, covered: dir.covered}
 	switch {
-	case included:
-		if err := s.add(dir); err != nil {
+	case s.includes(dir):
+		if err := s.add(ctx, dir, found); err != nil {
 			return err
 		}
 	case s.selection.mayIncludeBelow(dir.rel):
-		s.waiting[dir.rel] = dir
+		child.waiting = &waitingDir{item: dir}
 	default:
 		return nil
 	}
@@ -143,8 +185,8 @@ func (s *selector) visitDirectory(ctx context.Context, dir item, included bool) 
 		return err
 	}
 	for _, name := range names {
-		child := item{real: path.Join(dir.real, name), rel: path.Join(dir.rel, name), through: dir.through}
-		if s.selection.excludes(child.rel) {
+		child.real, child.rel = path.Join(dir.real, name), path.Join(dir.rel, name)
+		if matchesAny(s.selection.Exclude, child.rel) {
 			continue
 		}
 		if err := s.visit(ctx, child); err != nil {
@@ -157,28 +199,33 @@ func (s *selector) visitDirectory(ctx context.Context, dir item, included bool) 
 // settle keeps a link whose target is installed, and else puts the target in
 // its place.
 func (s *selector) settle(ctx context.Context, link item) error {
+	found, err := s.view.stat(ctx, link.real)
+	if err != nil {
+		return err
+	}
 	at, err := s.follow(ctx, link.real)
 	if err != nil && !isLinkLoop(err) {
 		return err
 	}
-	included := s.selection.includes(link.rel)
+	included := s.includes(link)
 	target, kept := s.installedTarget(at)
 	switch {
 	case !included && at.kind != directory:
 	case err != nil:
 		s.leaveOut(link, "is a loop of links")
 	case at.kind == none:
-		s.leaveOut(link, fmt.Sprintf("is a dangling link to %q", link.Link))
+		s.leaveOut(link, fmt.Sprintf("is a dangling link to %q", found.Link))
 	case included && kept:
-		if link.Link, err = filepath.Rel(path.Dir(link.rel), target); err != nil {
+		if found.Link, err = filepath.Rel(path.Dir(link.rel), target); err != nil {
 			return err
 		}
-		return s.add(link)
+		return s.add(ctx, link, found)
 	default:
-		through := append(slices.Clip(link.through), link.real)
-		if !slices.ContainsFunc(through, func(entered string) bool { return within(entered, at.path) }) {
+		inPlace := link
+		inPlace.real, inPlace.through = at.path, &hop{link.real, link.through}
+		if !inPlace.through.passed(at.path) {
 			s.wants.add(at.path, want{s.selection, link.rel})
-			return s.visit(ctx, item{real: at.path, rel: link.rel, through: through})
+			return s.visit(ctx, inPlace)
 		}
 		if included {
 			s.leaveOut(link, fmt.Sprintf("is a link to %q, which contains it", at.path))
@@ -201,28 +248,32 @@ func (s *selector) installedTarget(at destination) (string, bool) {
 	return final, installed
 }
 
-func (s *selector) add(at item) error {
-	if parent, ok := s.waiting[path.Dir(at.rel)]; ok {
-		delete(s.waiting, parent.rel)
-		if err := s.add(parent); err != nil {
+func (s *selector) add(ctx context.Context, at item, found inode) error {
+	if parent := at.waiting; parent != nil && !parent.added {
+		parent.added = true
+		dir, err := s.view.stat(ctx, parent.real)
+		if err == nil {
+			err = s.add(ctx, parent.item, dir)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	s.unmatched = slices.DeleteFunc(s.unmatched, func(glob string) bool { return covers(glob, at.rel) })
-	entry := Entry{Path: at.rel, Type: Dir, Mode: uint32(at.Mode), UID: int(at.UID), GID: int(at.GID)}
-	switch at.Kind {
+	s.unmatched = slices.DeleteFunc(s.unmatched, func(glob string) bool { return at.covered && covers(glob, at.rel) })
+	entry := Entry{Path: at.rel, Type: Dir, Mode: uint32(found.Mode), UID: int(found.UID), GID: int(found.GID)}
+	switch found.Kind {
 	case regular:
-		entry.Type, entry.Size = File, at.Size
-		if at.Capabilities != "" {
-			entry.Capabilities = []byte(at.Capabilities)
+		entry.Type, entry.Size = File, found.Size
+		if found.Capabilities != "" {
+			entry.Capabilities = []byte(found.Capabilities)
 		}
-		s.places = append(s.places, at.place)
+		s.places = append(s.places, found.place)
 	case symlink:
-		entry.Type, entry.Link, entry.Mode = Symlink, at.Link, 0o777
+		entry.Type, entry.Link, entry.Mode = Symlink, found.Link, 0o777
 	}
 	// A file that took a link's place is not its target, installed.
-	replacesLink := at.Kind == regular && len(at.through) > 0 && s.linkRels[at.through[len(at.through)-1]] == at.rel
-	if _, seen := s.installed[at.real]; !seen && at.Kind != symlink && !replacesLink {
+	replacesLink := found.Kind == regular && at.through != nil && s.linkRels[at.through.link] == at.rel
+	if _, seen := s.installed[at.real]; !seen && found.Kind != symlink && !replacesLink {
 		s.installed[at.real] = at.rel
 	}
 	s.listing.Entries = append(s.listing.Entries, entry)

@@ -2,6 +2,7 @@ package image
 
 import (
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -18,15 +19,17 @@ type want struct {
 	rel       string
 }
 
-// maxWants keeps guessing cheap in a directory of many links.
-const maxWants = 256
+// These keep guessing cheap in a directory of many links, and where many links
+// lead to one directory.
+const (
+	maxWants        = 256
+	maxWantsPerPath = 16
+)
 
 func (w wants) add(p string, wanted want) {
 	p = path.Clean(p)
-	for _, known := range w[p] {
-		if known == wanted {
-			return
-		}
+	if len(w[p]) >= maxWantsPerPath || slices.Contains(w[p], wanted) {
+		return
 	}
 	if len(w) < maxWants || wanted.selection != nil && len(w) < 2*maxWants {
 		w[p] = append(w[p], wanted)
