@@ -1,0 +1,138 @@
+package kube
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"gopkg.in/yaml.v3"
+)
+
+const runtimeEndpointFlag = "--container-runtime-endpoint"
+
+// FindRuntimeSocket returns the CRI socket that this host's kubelet uses. It is
+// empty on a host without a kubelet, and for a kubelet that names none.
+func FindRuntimeSocket() (string, error) { return hostRoot("/").runtimeSocket() }
+
+// hostRoot is the directory that stands for /.
+type hostRoot string
+
+func (h hostRoot) path(name string) string { return filepath.Join(string(h), name) }
+
+func (h hostRoot) runtimeSocket() (string, error) {
+	endpoint, err := h.runtimeEndpoint()
+	return strings.TrimPrefix(endpoint, "unix://"), err
+}
+
+func (h hostRoot) runtimeEndpoint() (string, error) {
+	if command := h.runningKubelet(); command != nil {
+		return h.endpointOf(command, command.configFiles())
+	}
+	// k3s has its kubelet built in. It and RKE2 write its endpoint down for crictl.
+	for _, distribution := range []string{"k3s", "rke2"} {
+		endpoint, err := h.readSetting("/var/lib/rancher/"+distribution+"/agent/etc/crictl.yaml", "runtime-endpoint")
+		if endpoint != "" || err != nil {
+			return endpoint, err
+		}
+	}
+	// These exist only to serve a kubelet.
+	for _, socket := range []string{
+		"/run/k3s/cri-dockerd/cri-dockerd.sock",
+		"/run/k3s/containerd/containerd.sock",
+		"/run/k0s/containerd.sock",
+		"/var/snap/microk8s/common/run/containerd.sock",
+	} {
+		if h.has(socket) {
+			return socket, nil
+		}
+	}
+	endpoint, err := h.kubeadmEndpoint()
+	if crio := "/run/crio/crio.sock"; endpoint == "" && err == nil && h.has(crio) {
+		return crio, nil
+	}
+	return endpoint, err
+}
+
+func (h hostRoot) has(name string) bool {
+	_, err := os.Stat(h.path(name))
+	return err == nil
+}
+
+// kubeadmEndpoint reads what kubeadm has written for a kubelet that is not running.
+func (h hostRoot) kubeadmEndpoint() (string, error) {
+	text, _ := os.ReadFile(h.path("/var/lib/kubelet/kubeadm-flags.env")) // Only kubeadm writes one.
+	_, flags, _ := strings.Cut(string(text), "KUBELET_KUBEADM_ARGS=")
+	command := KubeletCommand(strings.Fields(strings.ReplaceAll(flags, `"`, "")))
+	return h.endpointOf(command, []string{"/var/lib/kubelet/config.yaml", "/var/lib/kubelet/instance-config.yaml"})
+}
+
+// endpointOf takes the flag, or else the last file that has the setting.
+func (h hostRoot) endpointOf(command KubeletCommand, files []string) (string, error) {
+	if endpoint := command.Flag(runtimeEndpointFlag); endpoint != "" {
+		return endpoint, nil
+	}
+	var last string
+	for _, file := range files {
+		endpoint, err := h.readSetting(file, "containerRuntimeEndpoint")
+		if err != nil {
+			return "", err
+		}
+		last = cmp.Or(endpoint, last)
+	}
+	return last, nil
+}
+
+// readSetting returns nothing for a missing file.
+func (h hostRoot) readSetting(file, key string) (string, error) {
+	text, err := os.ReadFile(h.path(file))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	var settings map[string]any
+	if yaml.Unmarshal(text, &settings) != nil {
+		return "", fmt.Errorf("%s is not a YAML map", file)
+	}
+	value, _ := settings[key].(string)
+	return value, nil
+}
+
+// runningKubelet returns the command line of this host's kubelet, or nil. One
+// in another network namespace is that of a node in a container. One that root
+// does not run could name any socket, and would be handed registry logins there.
+func (h hostRoot) runningKubelet() KubeletCommand {
+	ownNetwork, _ := os.Readlink(h.path("/proc/self/ns/net"))
+	processes, _ := os.ReadDir(h.path("/proc")) // Without it, the files are asked.
+	for _, process := range processes {
+		if _, err := strconv.Atoi(process.Name()); err != nil {
+			continue
+		}
+		dir := h.path("/proc/" + process.Name())
+		// Reading cmdline can block on a process that is stuck; comm cannot.
+		name, _ := os.ReadFile(dir + "/comm")
+		if !strings.HasPrefix(string(name), "kubelet") && !strings.HasPrefix(string(name), "hyperkube") {
+			continue
+		}
+		if network, _ := os.Readlink(dir + "/ns/net"); network != ownNetwork {
+			continue
+		}
+		if info, err := os.Stat(dir); err != nil || info.Sys().(*syscall.Stat_t).Uid != 0 {
+			continue
+		}
+		text, _ := os.ReadFile(dir + "/cmdline")
+		command := KubeletCommand(strings.Split(strings.TrimRight(string(text), "\x00"), "\x00"))
+		// This passes over "kubelet --version", and hyperkube as another component.
+		if command.IsKubelet() && cmp.Or(command.Flag(runtimeEndpointFlag), command.Flag("--config")) != "" {
+			return command
+		}
+	}
+	return nil
+}
