@@ -1,12 +1,10 @@
 package image
 
 import (
-	"archive/tar"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
-	"path"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
@@ -25,22 +23,37 @@ type savedImage struct {
 }
 
 func (archiveSource) Resolve(ctx context.Context, query Query) (Identity, error) {
-	_, identity, err := findSaved(ctx, query.Reference, query.Platform)
+	archive, err := openTarFile(ctx, query)
+	if err != nil {
+		return Identity{}, err
+	}
+	defer archive.Close()
+	_, identity, err := findSaved(ctx, archive, query.Reference, query.Platform)
 	return identity, err
 }
 
 func (archiveSource) Open(ctx context.Context, query Query, wanted Identity) (*Content, error) {
-	saved, identity, err := findSaved(ctx, query.Reference.Pinned(wanted.ID), query.Platform)
+	query.Reference = query.Reference.Pinned(wanted.ID)
+	return OpenSaved(ctx, query)
+}
+
+// OpenSaved opens the image that an Archive reference names.
+func OpenSaved(ctx context.Context, query Query) (*Content, error) {
+	archive, err := openTarFile(ctx, query)
 	if err != nil {
 		return nil, err
 	}
-	return &Content{Layers: identity.Layers, OpenLayer: func(ctx context.Context, layer Layer) (io.ReadCloser, error) {
-		return openMember(ctx, query.Reference.Path, saved.Layers[slices.Index(identity.Layers, layer)])
+	saved, identity, err := findSaved(ctx, archive, query.Reference, query.Platform)
+	if err != nil {
+		return nil, errors.Join(err, archive.Close())
+	}
+	return &Content{Layers: identity.Layers, Close: archive.Close, OpenLayer: func(ctx context.Context, layer Layer) (io.ReadCloser, error) {
+		return archive.open(ctx, saved.Layers[slices.Index(identity.Layers, layer)])
 	}}, nil
 }
 
-func findSaved(ctx context.Context, ref Reference, platform Platform) (savedImage, Identity, error) {
-	data, err := readDocument(openMember(ctx, ref.Path, "manifest.json"))
+func findSaved(ctx context.Context, archive *tarFile, ref Reference, platform Platform) (savedImage, Identity, error) {
+	data, err := readDocument(archive.open(ctx, "manifest.json"))
 	if err != nil {
 		return savedImage{}, Identity{}, err
 	}
@@ -59,7 +72,7 @@ func findSaved(ctx context.Context, ref Reference, platform Platform) (savedImag
 		}
 	}
 	for _, saved := range images {
-		config, err := readDocument(openMember(ctx, ref.Path, saved.Config))
+		config, err := readDocument(archive.open(ctx, saved.Config))
 		if err != nil {
 			return savedImage{}, Identity{}, err
 		}
@@ -97,72 +110,4 @@ func (s savedImage) identify(data []byte, platform Platform) (Identity, error) {
 		identity.Layers = append(identity.Layers, Layer{Digest: diffID, DiffID: true})
 	}
 	return identity, errors.Join(CheckPlatform(config.Platform, platform), identity.validate())
-}
-
-// member is one file of an archive.
-type member struct {
-	io.Reader
-	closers []io.Closer
-}
-
-func (m *member) Close() error {
-	for _, closer := range m.closers {
-		_ = closer.Close() // they were only read
-	}
-	return nil
-}
-
-// openMember follows links, by which archives store a repeated layer once.
-func openMember(ctx context.Context, archivePath, name string) (io.ReadCloser, error) {
-	name = path.Clean("/" + name)
-	for range maxLinks {
-		found := &member{}
-		h, err := found.seek(ctx, archivePath, name)
-		if err == nil && h.Typeflag == tar.TypeReg {
-			return found, nil
-		}
-		_ = found.Close()
-		switch {
-		case err != nil:
-			return nil, err
-		case h.Typeflag == tar.TypeSymlink && !path.IsAbs(h.Linkname):
-			name = path.Join(path.Dir(name), h.Linkname)
-		default:
-			name = path.Clean("/" + h.Linkname)
-		}
-	}
-	return nil, errLinkDepth
-}
-
-func (m *member) seek(ctx context.Context, archivePath, name string) (*tar.Header, error) {
-	file, err := openRegular(archivePath)
-	if err != nil {
-		return nil, err
-	}
-	m.closers = append(m.closers, file)
-	// Given the file itself, the tar reader seeks past members.
-	var stream io.Reader = file
-	if _, err := tar.NewReader(io.NewSectionReader(file, 0, 1<<20)).Next(); err != nil {
-		plain, err := decompress(file)
-		if err != nil {
-			return nil, asCorrupt(err)
-		}
-		m.closers = append(m.closers, plain)
-		stream = &meteredReader{ctx: ctx, source: corruptOnError{plain}, check: func(int64, bool) error { return nil }}
-	}
-	archive := tar.NewReader(stream)
-	m.Reader = corruptOnError{archive}
-	for ctx.Err() == nil {
-		h, err := archive.Next()
-		if isEnd(err) {
-			return nil, Errorf(ErrCorrupt, "it is not a whole archive from docker save: it has no %s", name[1:])
-		}
-		if err != nil {
-			return nil, asCorrupt(err)
-		}
-		if path.Clean("/"+h.Name) == name {
-			return h, nil
-		}
-	}
-	return nil, ctx.Err()
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 
@@ -62,14 +63,22 @@ func copyAndHash(file *os.File, content io.Reader, size int64) (string, error) {
 
 // checkRoom refuses a large file at once, rather than fill the host's disk first.
 func checkRoom(file *os.File, size int64) error {
-	var stat unix.Statfs_t
-	if size < writebackStep || unix.Fstatfs(int(file.Fd()), &stat) != nil || stat.Blocks == 0 {
+	if size < writebackStep {
 		return nil
 	}
-	if free := stat.Bfree * uint64(stat.Bsize); uint64(size) > free {
+	if free := freeBytes(file); size > free {
 		return fmt.Errorf("the cache needs %d bytes for a file, and its disk has %d: %w", size, free, unix.ENOSPC)
 	}
 	return nil
+}
+
+// freeBytes takes a filesystem that does not tell its size as endless.
+func freeBytes(file *os.File) int64 {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(int(file.Fd()), &stat) != nil || stat.Blocks == 0 {
+		return math.MaxInt64
+	}
+	return int64(min(stat.Bfree*uint64(stat.Bsize), math.MaxInt64))
 }
 
 // commit moves the files into the cache, durably, and pins them.

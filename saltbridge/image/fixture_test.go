@@ -67,8 +67,11 @@ type fakeSource struct {
 	blobs    map[digest.Digest][]byte
 	merged   *stacktest.Node
 	// pulls is what Pull makes it hold.
-	pulls *fakeSource
-	err   error
+	pulls  *fakeSource
+	pulled Reference
+	err    error
+	// lies makes it answer for any digest.
+	lies bool
 	// wrap changes a layer's stream.
 	wrap  func(ctx context.Context, stream io.Reader) io.Reader
 	asked []string
@@ -114,14 +117,16 @@ func (f *fakeSource) took() string {
 	return asked
 }
 
-func (f *fakeSource) Resolve(context.Context, Query) (Identity, error) {
-	if err := f.note("resolve"); err != nil || f.identity.ID != "" {
+func (f *fakeSource) Resolve(_ context.Context, query Query) (Identity, error) {
+	wanted := query.Reference.Digest
+	if err := f.note("resolve"); err != nil || f.identity.ID != "" && (wanted == "" || wanted == f.identity.Digest || f.lies) {
 		return f.identity, err
 	}
 	return Identity{}, Errorf(ErrNotFound, "no such image")
 }
 
-func (f *fakeSource) Pull(context.Context, Query) error {
+func (f *fakeSource) Pull(_ context.Context, query Query) error {
+	f.pulled = query.Reference
 	if err := f.note("pull"); err != nil || f.pulls == nil {
 		return Errorf(ErrUnavailable, "no route")
 	}

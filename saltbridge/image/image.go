@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+
+	"github.com/opencontainers/go-digest"
 )
 
 // Image is a resolved reference. It is safe for concurrent use.
@@ -21,6 +23,7 @@ type Image struct {
 	request Request
 	// remembered is true when the table answered, and no source was asked.
 	remembered bool
+	binding    binding
 
 	mutex    sync.Mutex
 	expected []Selection
@@ -32,18 +35,19 @@ func (i *Image) Pinned() Reference { return i.Reference.Pinned(i.Digest) }
 // Remember makes the tag mean this image from now on. Call it once the work
 // with the image has succeeded, and never in a dry run.
 func (i *Image) Remember(ctx context.Context) error {
-	if i.remembered || i.Reference.Transport != Named || i.Reference.Digest != "" {
-		return nil
-	}
-	entry := tableEntry{Identity: i.Identity, From: i.From}
-	standing, err := i.store.enter(ctx, i.Reference, i.request.Platform, entry, i.request.moves())
-	if err == nil && standing.Digest != i.Digest {
-		err = fmt.Errorf("this call used %s, but another has meanwhile recorded %s, which the next call will use", i.Digest, standing.Digest)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot record the digest of %s: %w", i.Reference, err)
+	if use := i.use(); use != nil {
+		return i.store.enterTag(ctx, i.request.Query, *use)
 	}
 	return nil
+}
+
+// use is nil when the table has nothing to learn from the call.
+func (i *Image) use() *tagUse {
+	if i.remembered && i.binding != loose || i.Reference.Transport != Named || i.Reference.Digest != "" {
+		return nil
+	}
+	entry := tableEntry{Identity: i.Identity, From: i.From, Binding: firm}
+	return &tagUse{tableEntry: entry, moves: !i.remembered && i.request.moves()}
 }
 
 // Explain adds, to an error about what the image holds, that its tag may have moved on.
@@ -51,7 +55,12 @@ func (i *Image) Explain(err error) error {
 	if !i.remembered || i.Reference.Digest != "" {
 		return err
 	}
-	return fmt.Errorf("%w; this host knows the tag as %s, and pull: always looks it up again", err, i.Digest)
+	return knownAs(err, i.Digest)
+}
+
+// knownAs adds to an error which image the table gave for a tag.
+func knownAs(err error, known digest.Digest) error {
+	return fmt.Errorf("%w; this host knows the tag as %s, and pull: always looks it up again", err, known)
 }
 
 // Expect announces selections that will follow, so that one pass over a layer

@@ -41,7 +41,7 @@ func (s *Store) resolveFile(ctx context.Context, request Request) (tableEntry, e
 	if err != nil {
 		return tableEntry{}, err
 	}
-	return s.enter(ctx, ref, request.Platform, tableEntry{Identity: identity, From: Via(ref.Transport), Stamp: stampOf(info)}, true)
+	return s.enter(ctx, ref, request.Platform, tableEntry{Identity: identity, From: Via(ref.Transport), Stamp: stampOf(info)})
 }
 
 func notFoundIfMissing(err error) error {

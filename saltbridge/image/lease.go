@@ -47,24 +47,34 @@ func (l *lease) pin(sum string) error {
 	return nil
 }
 
+// scratchDir is a directory that goes with the lease.
+func (l *lease) scratchDir() (string, error) {
+	if l.scratch != "" {
+		return l.scratch, nil
+	}
+	locks, err := l.locker()
+	if err != nil {
+		return "", err
+	}
+	name := rand.Text()
+	if err := locks.share(scratchSpace, name); err != nil {
+		return "", err
+	}
+	if err := os.Mkdir(l.store.path(scratchDir, name), 0o700); err != nil {
+		return "", err
+	}
+	l.scratch = l.store.path(scratchDir, name)
+	return l.scratch, nil
+}
+
 // createTemp makes a file that goes with the lease unless it is renamed.
 func (l *lease) createTemp() (*os.File, error) {
-	if l.scratch == "" {
-		locks, err := l.locker()
-		if err != nil {
-			return nil, err
-		}
-		name := rand.Text()
-		if err := locks.share(scratchSpace, name); err != nil {
-			return nil, err
-		}
-		if err := os.Mkdir(l.store.path(scratchDir, name), 0o700); err != nil {
-			return nil, err
-		}
-		l.scratch = l.store.path(scratchDir, name)
+	dir, err := l.scratchDir()
+	if err != nil {
+		return nil, err
 	}
 	l.serial++
-	return os.OpenFile(filepath.Join(l.scratch, strconv.Itoa(l.serial)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	return os.OpenFile(filepath.Join(dir, strconv.Itoa(l.serial)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
 func (l *lease) release() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"path/filepath"
 	"slices"
@@ -22,6 +23,7 @@ type Portable struct {
 	Names     []string
 	Fetch     FetchFunc
 	OpenLayer func(ctx context.Context, layer Layer) (io.ReadCloser, error)
+	Close     func() error
 }
 
 // OpenPortable opens the image that a Layout or Archive reference names.
@@ -29,16 +31,28 @@ func OpenPortable(ctx context.Context, query Query) (*Portable, error) {
 	if query.Reference.Transport == Layout {
 		return portableLayout(ctx, query)
 	}
-	return portableArchive(ctx, query)
+	archive, err := openTarFile(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	portable, err := portableArchive(ctx, query, archive)
+	if err != nil {
+		return nil, errors.Join(err, archive.Close())
+	}
+	return portable, nil
 }
 
 func portableLayout(ctx context.Context, query Query) (*Portable, error) {
 	ref := query.Reference
-	identity, content, err := openFromFile(ctx, query)
+	identity, err := layoutSource{}.Resolve(ctx, query)
 	if err != nil {
 		return nil, err
 	}
-	portable := &Portable{Root: identity.Digest, OpenLayer: content.OpenLayer}
+	content, err := layoutSource{}.Open(ctx, query, identity)
+	if err != nil {
+		return nil, err
+	}
+	portable := &Portable{Root: identity.Digest, OpenLayer: content.OpenLayer, Close: func() error { return nil }}
 	portable.Fetch = func(_ context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
 		return readDocument(openBlob(ref.Path, descriptor.Digest))
 	}
@@ -64,19 +78,19 @@ func (p *Portable) addName(name string, askedFor bool) {
 }
 
 // portableArchive makes up a manifest of plain layers, whose digests the configuration lists.
-func portableArchive(ctx context.Context, query Query) (*Portable, error) {
+func portableArchive(ctx context.Context, query Query, archive *tarFile) (*Portable, error) {
 	ref := query.Reference
-	saved, identity, err := findSaved(ctx, ref, query.Platform)
+	saved, identity, err := findSaved(ctx, archive, ref, query.Platform)
 	if err != nil {
 		return nil, err
 	}
-	config, err := readDocument(openMember(ctx, ref.Path, saved.Config))
+	config, err := readDocument(archive.open(ctx, saved.Config))
 	if err != nil {
 		return nil, err
 	}
 	members := map[digest.Digest]string{}
-	portable := &Portable{OpenLayer: func(ctx context.Context, layer Layer) (io.ReadCloser, error) {
-		return openPlainMember(ctx, ref.Path, members[layer.Digest])
+	portable := &Portable{Close: archive.Close, OpenLayer: func(ctx context.Context, layer Layer) (io.ReadCloser, error) {
+		return archive.openPlain(ctx, members[layer.Digest])
 	}}
 	for _, name := range saved.RepoTags {
 		portable.addName(name, savedImage{RepoTags: []string{name}}.isCalled(ref.Tag))
@@ -87,14 +101,9 @@ func portableArchive(ctx context.Context, query Query) (*Portable, error) {
 	}
 	for i, layer := range identity.Layers {
 		members[layer.Digest] = saved.Layers[i]
-		stream, err := portable.OpenLayer(ctx, layer)
+		size, err := archive.plainSize(ctx, saved.Layers[i])
 		if err != nil {
 			return nil, err
-		}
-		size, err := io.Copy(io.Discard, &meteredReader{ctx: ctx, source: stream, check: func(int64, bool) error { return nil }})
-		stream.Close()
-		if err != nil {
-			return nil, asCorrupt(err)
 		}
 		manifest.Layers = append(manifest.Layers, ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayer, Digest: layer.Digest, Size: size})
 	}
@@ -107,33 +116,4 @@ func portableArchive(ctx context.Context, query Query) (*Portable, error) {
 		return config, nil
 	}
 	return portable, err
-}
-
-func openPlainMember(ctx context.Context, archivePath, name string) (io.ReadCloser, error) {
-	stored, err := openMember(ctx, archivePath, name)
-	if err != nil {
-		return nil, err
-	}
-	plain, err := decompress(stored)
-	if err != nil {
-		stored.Close()
-		return nil, asCorrupt(err)
-	}
-	return &member{Reader: plain, closers: []io.Closer{plain, stored}}, nil
-}
-
-// OpenSaved opens the only image in what "docker save" wrote.
-func OpenSaved(ctx context.Context, path string, platform Platform) (*Content, error) {
-	_, content, err := openFromFile(ctx, Query{Reference: Reference{Transport: Archive, Path: path}, Platform: platform})
-	return content, err
-}
-
-func openFromFile(ctx context.Context, query Query) (Identity, *Content, error) {
-	source := fileSources[query.Reference.Transport]
-	identity, err := source.Resolve(ctx, query)
-	if err != nil {
-		return Identity{}, nil, err
-	}
-	content, err := source.Open(ctx, query, identity)
-	return identity, content, err
 }

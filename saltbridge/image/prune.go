@@ -1,10 +1,12 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,7 +15,7 @@ import (
 )
 
 // layerHandicap makes layers go before files used around the same time: a
-// layer only saves a download, while a staged file is waited for.
+// layer is larger, and only a step on the way to its files.
 const layerHandicap = 24 * time.Hour
 
 // PruneOptions say what stays. The zero value removes all that is not in use.
@@ -38,6 +40,8 @@ type cached struct {
 	dir, name string
 	size      int64
 	used      time.Time
+	// staged is when a stage last confirmed the file, if one did.
+	staged time.Time
 }
 
 // CacheLimit is how many bytes the cache keeps.
@@ -47,9 +51,11 @@ func (s *Store) CacheLimit() int64 { return s.cacheLimit }
 // It leaves the table and the outcomes of selections alone. Unlike Open, it
 // needs no free space and no sources.
 func Prune(ctx context.Context, dir string, options PruneOptions) (pruned Pruned, err error) {
-	store := &Store{dir: dir}
-	exists, err := store.checkFormat()
-	if exists && err == nil {
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		return pruned, nil
+	}
+	store := &Store{dir: dir, log: slog.New(slog.DiscardHandler)}
+	if _, err = store.checkFormat(); err == nil {
 		pruned, err = store.prune(ctx, options)
 	}
 	if err != nil {
@@ -74,8 +80,21 @@ func (s *Store) prune(ctx context.Context, options PruneOptions) (pruned Pruned,
 	for _, item := range items {
 		pruned.Left += item.size
 	}
+	if options.Keep > 0 && pruned.Left <= options.Keep {
+		return pruned, nil
+	}
+	if err := s.sortForEviction(items); err != nil {
+		return pruned, err
+	}
+	// busy counts what is in use and not staged. It goes when its call ends, so
+	// no staged file needs to make room for it.
+	var busy int64
 	for _, item := range items {
-		if err := ctx.Err(); err != nil || options.Keep > 0 && pruned.Left <= options.Keep {
+		staying := pruned.Left
+		if !item.staged.IsZero() {
+			staying -= busy
+		}
+		if err := ctx.Err(); err != nil || options.Keep > 0 && staying <= options.Keep {
 			return pruned, err
 		}
 		if options.UnusedFor > 0 && time.Since(item.used) < options.UnusedFor {
@@ -97,6 +116,9 @@ func (s *Store) prune(ctx context.Context, options PruneOptions) (pruned Pruned,
 			pruned.Left -= item.size
 		default:
 			pruned.InUse += item.size
+			if item.staged.IsZero() {
+				busy += item.size
+			}
 		}
 	}
 	return pruned, nil
@@ -120,7 +142,6 @@ func (s *Store) list(dir string) ([]fs.DirEntry, error) {
 	return entries, err
 }
 
-// listCache gives the cache's content in the order of eviction.
 func (s *Store) listCache() ([]cached, error) {
 	var items []cached
 	for _, dir := range []string{blobsDir, indexesDir, filesDir} {
@@ -146,14 +167,30 @@ func (s *Store) listCache() ([]cached, error) {
 			items = append(items, item)
 		}
 	}
+	return items, nil
+}
+
+// sortForEviction puts what was used least recently first, and staged files
+// after all else.
+func (s *Store) sortForEviction(items []cached) error {
+	staged, err := s.stagedFiles()
+	if err != nil {
+		return err
+	}
+	for i := range items {
+		item := &items[i]
+		if item.staged = staged[item.name]; item.staged.After(item.used) {
+			item.used = item.staged
+		}
+	}
 	rank := func(item cached) time.Time {
 		if item.dir == blobsDir {
 			return item.used.Add(-layerHandicap)
 		}
 		return item.used
 	}
-	slices.SortFunc(items, func(a, b cached) int { return rank(a).Compare(rank(b)) })
-	return items, nil
+	slices.SortFunc(items, func(a, b cached) int { return cmp.Or(a.staged.Compare(b.staged), rank(a).Compare(rank(b))) })
+	return nil
 }
 
 // trim brings the cache back within its limit.
@@ -187,6 +224,9 @@ func (s *Store) sweep(dryRun bool) (swept Pruned, err error) {
 			}
 			if dryRun {
 				return nil
+			}
+			if err := s.adoptIntent(dir); err != nil {
+				s.log.Warn("an interrupted call's tag is not recorded", "error", err)
 			}
 			return os.RemoveAll(dir)
 		}); err != nil {

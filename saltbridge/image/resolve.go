@@ -23,14 +23,13 @@ type Request struct {
 	Query
 	Pull Pull
 	Via  Via
-	// DryRun forbids pulling into a runtime.
-	DryRun bool
 }
 
 // Resolve says which image the request means. What a tag means to later
 // requests changes only with Image.Remember.
 func (s *Store) Resolve(ctx context.Context, request Request) (*Image, error) {
 	request.Pull, request.Via = cmp.Or(request.Pull, PullMissing), cmp.Or(request.Via, ViaAuto)
+	request.TempDir = s.dir
 	if request.Progress == nil {
 		request.Progress = func(Progress) {}
 	}
@@ -48,7 +47,7 @@ func (s *Store) Resolve(ctx context.Context, request Request) (*Image, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot resolve %s: %w", request.Reference, err)
 	}
-	image.Identity, image.From = entry.Identity, entry.From
+	image.Identity, image.From, image.binding = entry.Identity, entry.From, entry.Binding
 	return image, nil
 }
 
@@ -57,8 +56,10 @@ func (r Request) moves() bool { return r.Pull == PullAlways || r.Via != ViaAuto 
 
 func (s *Store) resolveNamed(ctx context.Context, request Request) (entry tableEntry, remembered bool, err error) {
 	ref := request.Reference
-	known, err := s.lookUp(ref, request.Platform)
-	if err != nil && !request.moves() && ref.Digest == "" {
+	var known *tableEntry
+	if ref.Digest != "" || request.Pull == PullAlways {
+		known, _ = s.lookUp(ref, request.Platform) // the source can say it again
+	} else if known, err = s.lookUpTag(ctx, request.Query); err != nil {
 		return entry, false, err
 	}
 	if known != nil && request.Pull != PullAlways &&
@@ -68,7 +69,12 @@ func (s *Store) resolveNamed(ctx context.Context, request Request) (entry tableE
 	if known != nil && known.From == ViaRegistry {
 		request.Known = &known.Identity
 	}
-	if entry, err = s.ask(ctx, request); err != nil {
+	if known != nil && ref.Digest == "" && request.Pull != PullAlways {
+		entry, err = s.askForKnown(ctx, request, known)
+	} else {
+		entry, err = s.ask(ctx, request)
+	}
+	if err != nil {
 		return entry, false, err
 	}
 	if ref.Digest != "" && entry.Digest != ref.Digest {
@@ -78,8 +84,44 @@ func (s *Store) resolveNamed(ctx context.Context, request Request) (entry tableE
 		entry.Digest = known.Digest
 	}
 	// A digest has one meaning, so even a dry run may enter it.
-	_, err = s.enter(ctx, ref.Pinned(entry.Digest), request.Platform, entry, true)
+	_, err = s.enter(ctx, ref.Pinned(entry.Digest), request.Platform, entry)
 	return entry, false, err
+}
+
+// askForKnown asks the one source that via names for the image that the tag
+// already means. Only an image that someone has put under the tag in that
+// runtime, or the lack of one that never came from a registry, moves the tag.
+func (s *Store) askForKnown(ctx context.Context, request Request, known *tableEntry) (tableEntry, error) {
+	for _, runtime := range s.runtimes(request.Via) {
+		held, err := runtime.Resolve(ctx, request.Query)
+		outdated := err == nil && known.Outdated[runtime.name] == held.ID
+		if !outdated && !errors.Is(err, ErrNotFound) {
+			return tableEntry{Identity: held, From: runtime.name}, err
+		}
+	}
+	if !known.HasDigest() {
+		return s.ask(ctx, request)
+	}
+	pinned := request
+	pinned.Reference = request.Reference.Pinned(known.Digest)
+	entry, err := s.ask(ctx, pinned)
+	if err == nil || ctx.Err() != nil {
+		return entry, err
+	}
+	if errors.Is(err, ErrNotFound) && known.From != ViaRegistry {
+		return s.ask(ctx, request)
+	}
+	// Where Docker cannot pull, an image can be loaded into it only under a tag.
+	if request.Via == ViaDocker && request.Pull != PullNever && s.tagStillMeans(ctx, request.Query, known.Identity) {
+		request.Pull = PullAlways
+		return s.ask(ctx, request)
+	}
+	return entry, knownAs(err, known.Digest)
+}
+
+func (s *Store) tagStillMeans(ctx context.Context, query Query, known Identity) bool {
+	current, err := s.registry().Resolve(ctx, query)
+	return err == nil && current.Same(known)
 }
 
 // ask consults the sources that the request allows.
@@ -116,10 +158,14 @@ func (s *Store) ask(ctx context.Context, request Request) (tableEntry, error) {
 	return *entry, nil
 }
 
-// mayPullAfter reports whether a runtime may try where the registry could not
-// be reached directly.
+// RuntimeMayDoBetter reports whether a runtime, with its own mirrors, proxy and
+// logins, may get an image where saltbridge's request failed with err.
+func RuntimeMayDoBetter(ctx context.Context, err error) bool {
+	return ctx.Err() == nil && (errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDenied))
+}
+
 func (r Request) mayPullAfter(ctx context.Context, err error) bool {
-	return r.Via == ViaAuto && r.Pull != PullNever && !r.DryRun && errors.Is(err, ErrUnavailable) && ctx.Err() == nil
+	return r.Via == ViaAuto && r.Pull != PullNever && !r.DryRun && RuntimeMayDoBetter(ctx, err)
 }
 
 // pullThrough has the first runtime that can fetch the image do so.

@@ -24,18 +24,17 @@ func TestWhatMovesATableEntry(t *testing.T) {
 		request    Request
 		got, after string
 	}{
-		"missing":           {with(ViaAuto, PullMissing, false), "old", "old"},
-		"never":             {with(ViaAuto, PullNever, false), "old", "old"},
-		"always":            {with(ViaAuto, PullAlways, false), "new", "new"},
-		"always, dry":       {with(ViaAuto, PullAlways, true), "new", "old"},
-		"registry, missing": {with(ViaRegistry, PullMissing, false), "old", "old"},
-		"registry, always":  {with(ViaRegistry, PullAlways, false), "new", "new"},
-		"docker":            {with(ViaDocker, PullNever, false), "docker", "docker"},
-		"docker, dry":       {with(ViaDocker, PullMissing, true), "docker", "old"},
-		"docker, always":    {with(ViaDocker, PullAlways, false), "new", "new"},
-		"docker, dry pull":  {with(ViaDocker, PullAlways, true), "new", "old"},
-		"containerd pulls":  {with(ViaContainerd, PullMissing, false), "new", "new"},
-		"containerd, dry":   {with(ViaContainerd, PullMissing, true), "new", "old"},
+		"missing":            {with(ViaAuto, PullMissing, false), "old", "old"},
+		"never":              {with(ViaAuto, PullNever, false), "old", "old"},
+		"always":             {with(ViaAuto, PullAlways, false), "new", "new"},
+		"always, dry":        {with(ViaAuto, PullAlways, true), "new", "old"},
+		"registry, missing":  {with(ViaRegistry, PullMissing, false), "old", "old"},
+		"registry, always":   {with(ViaRegistry, PullAlways, false), "new", "new"},
+		"docker":             {with(ViaDocker, PullNever, false), "docker", "docker"},
+		"docker, dry":        {with(ViaDocker, PullMissing, true), "docker", "old"},
+		"docker, always":     {with(ViaDocker, PullAlways, false), "new", "new"},
+		"docker, dry pull":   {with(ViaDocker, PullAlways, true), "new", "old"},
+		"containerd, always": {with(ViaContainerd, PullAlways, false), "new", "new"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			registry := serving(version("old"))
@@ -52,6 +51,22 @@ func TestWhatMovesATableEntry(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestViaFetchesTheImageThatTheTagMeans(t *testing.T) {
+	old := unpacked(version("old"))
+	registry, docker := serving(version("old")), &fakeSource{pulls: old}
+	store := newStore(t, Sources{Registry: registry, Docker: docker})
+	expect(t, store, anyImage, from("/v"), "old")
+	registry.moveTag(serving(version("new")))
+	expect(t, store, with(ViaDocker, PullMissing, false), from("/v"), "old")
+	if want := anyImage.Reference.Pinned(old.identity.Digest); docker.pulled != want {
+		t.Errorf("Docker pulled %s, want %s", docker.pulled, want)
+	}
+
+	expect(t, store, with(ViaAuto, PullAlways, false), from("/v"), "new")
+	docker.pulls = unpacked(version("new"))
+	expect(t, store, with(ViaDocker, PullMissing, false), from("/v"), "new")
 }
 
 func TestLocalComesBeforeTheNetwork(t *testing.T) {
@@ -94,11 +109,21 @@ func TestNeverStaysOffTheNetwork(t *testing.T) {
 	expectAsked(t, registry, "")
 }
 
-func TestAutoPullsThroughARuntimeOnlyWhenTheRegistryIsOutOfReach(t *testing.T) {
-	registry := &fakeSource{err: Errorf(ErrDenied, "refused")}
+func TestAutoPullsThroughARuntimeAfterARefusal(t *testing.T) {
+	registry, containerd := &fakeSource{err: Errorf(ErrDenied, "refused")}, &fakeSource{}
+	store := newStore(t, Sources{Registry: registry, Containerd: containerd})
+	expectError(t, store, anyImage, from("/v"), ErrDenied, "refused (containerd: no route)")
+	containerd.pulls = unpacked(version("1"))
+	expectError(t, store, with(ViaRegistry, PullMissing, false), from("/v"), ErrDenied, "refused")
+	expectError(t, store, with(ViaAuto, PullMissing, true), from("/v"), ErrDenied, "refused")
+	expect(t, store, anyImage, from("/v"), "1")
+}
+
+func TestAutoPullsThroughARuntimeWhenTheRegistryIsOutOfReach(t *testing.T) {
+	registry := &fakeSource{err: Errorf(ErrNotFound, "no such image")}
 	docker, containerd := &fakeSource{}, &fakeSource{}
 	store := newStore(t, Sources{Registry: registry, Docker: docker, Containerd: containerd})
-	expectError(t, store, anyImage, from("/v"), ErrDenied, "refused")
+	expectError(t, store, anyImage, from("/v"), ErrNotFound, "no such image")
 	registry.err = Errorf(ErrUnavailable, "no direct route")
 	expectError(t, store, with(ViaAuto, PullMissing, true), from("/v"), ErrUnavailable, "no direct route")
 	expectAsked(t, docker, "resolve resolve")
@@ -116,6 +141,7 @@ func TestPinnedReferenceOutlivesTheTagAndTheRegistry(t *testing.T) {
 	expect(t, store, anyImage, from("/v"), "old")
 	pinned := requestFor("docker://registry.example/tool:other@" + registry.identity.Digest.String())
 	registry.moveTag(serving(version("new")))
+	registry.lies = true
 	expectError(t, store, requestFor("registry.example/else@"+pinned.Reference.Digest.String()), from("/v"), ErrCorrupt, "want "+pinned.Reference.Digest.String())
 	expect(t, store, with(ViaAuto, PullAlways, false), from("/v"), "new")
 	registry.err = Errorf(ErrUnavailable, "gone")
@@ -151,15 +177,6 @@ func TestOfTwoFirstCallsTheEarlierSuccessDecides(t *testing.T) {
 	expect(t, store, anyImage, from("/v"), "new")
 }
 
-func TestRememberMovesAnEntry(t *testing.T) {
-	docker := unpacked(version("old"))
-	store := newStore(t, Sources{Docker: docker})
-	expect(t, store, anyImage, from("/v"), "old")
-	docker.moveTag(unpacked(version("new")))
-	check(store.Remember(anyImage.Reference, anyImage.Platform, docker.identity, ViaDocker))
-	expect(t, store, anyImage, from("/v"), "new")
-}
-
 func TestARuntimesNameForTheSameImageKeepsFilesStaged(t *testing.T) {
 	registry, docker := serving(version("1")), &fakeSource{}
 	store := newStore(t, Sources{Registry: registry, Docker: docker})
@@ -167,18 +184,9 @@ func TestARuntimesNameForTheSameImageKeepsFilesStaged(t *testing.T) {
 	docker.moveTag(unpacked(version("1")))
 	docker.identity = Identity{Digest: registry.identity.ID, ID: registry.identity.ID}
 
-	check(store.Remember(anyImage.Reference, anyImage.Platform, docker.identity, ViaDocker))
+	run(t, store, with(ViaDocker, PullMissing, false), ViaDocker, &fakeSource{identity: docker.identity}, registry)
 	expect(t, store, with(ViaDocker, PullMissing, false), from("/v"), "1")
 	registry.err, docker.err = Errorf(ErrUnavailable, "gone"), Errorf(ErrUnavailable, "gone")
-	expect(t, store, anyImage, from("/v"), "1")
-}
-
-func TestADamagedEntryIsReported(t *testing.T) {
-	store := newStore(t, Sources{Registry: serving(version("1"))})
-	expect(t, store, anyImage, from("/v"), "1")
-	check(os.WriteFile(store.tablePath(anyImage.Reference, anyImage.Platform), []byte("{"), 0o600))
-	expectError(t, store, anyImage, from("/v"), ErrCorrupt, "pull: always")
-	expect(t, store, with(ViaAuto, PullAlways, false), from("/v"), "1")
 	expect(t, store, anyImage, from("/v"), "1")
 }
 

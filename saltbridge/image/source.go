@@ -57,6 +57,10 @@ type Query struct {
 	// Known, if set, is what the host has under the reference. A registry whose
 	// tag has that digest gives it back, and reads no manifest.
 	Known *Identity
+	// DryRun forbids pulling into a runtime, and changing what a tag means.
+	DryRun bool
+	// TempDir holds unnamed files as large as an image. The store sets it for a Request.
+	TempDir string
 }
 
 // Progress is one report. Done and Total count bytes; Total may be zero.

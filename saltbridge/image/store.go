@@ -80,7 +80,7 @@ func (s *Store) Prepare() error {
 }
 
 func (s *Store) prepare() error {
-	exists, err := s.checkFormat()
+	sound, err := s.checkFormat()
 	if err != nil {
 		return err
 	}
@@ -89,8 +89,7 @@ func (s *Store) prepare() error {
 			return err
 		}
 	}
-	if exists {
-		_, err := s.sweep(false)
+	if _, err := s.sweep(false); err != nil || sound {
 		return err
 	}
 	lease := &lease{store: s}
@@ -101,21 +100,28 @@ func (s *Store) prepare() error {
 	return durable.Sync(filepath.Dir(s.dir))
 }
 
-func (s *Store) checkFormat() (exists bool, err error) {
-	data, err := os.ReadFile(filepath.Join(s.dir, formatFile))
+// checkFormat refuses a newer format. A file that is missing or damaged is not
+// sound, and can be written again: every record is checked when it is read.
+func (s *Store) checkFormat() (sound bool, err error) {
+	path := filepath.Join(s.dir, formatFile)
+	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
+	}
+	if err != nil {
+		return false, err
 	}
 	var stored struct {
 		Format int `json:"format"`
 	}
-	if err == nil {
-		err = json.Unmarshal(data, &stored)
+	if json.Unmarshal(data, &stored) != nil || stored.Format < 1 {
+		s.log.Warn("replacing a damaged file; nothing is lost", "path", path)
+		return false, nil
 	}
-	if err == nil && stored.Format > format {
-		err = fmt.Errorf("it has format %d, and this version reads up to %d; upgrade saltbridge", stored.Format, format)
+	if stored.Format > format {
+		return false, fmt.Errorf("it has format %d, and this version reads up to %d; upgrade saltbridge", stored.Format, format)
 	}
-	return true, err
+	return true, nil
 }
 
 func (s *Store) path(dir, name string) string { return filepath.Join(s.dir, dir, name) }

@@ -94,7 +94,7 @@ func decompress(stored io.Reader) (io.ReadCloser, error) {
 	switch {
 	case err != nil && !isEnd(err):
 		return nil, err
-	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b, 0x08}):
+	case isGzip(magic):
 		return io.NopCloser(gunzip.NewReader(buffered)), nil
 	case isZstd(magic):
 		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
@@ -105,6 +105,8 @@ func decompress(stored io.Reader) (io.ReadCloser, error) {
 	}
 	return io.NopCloser(buffered), nil
 }
+
+func isGzip(magic []byte) bool { return bytes.HasPrefix(magic, []byte{0x1f, 0x8b, 0x08}) }
 
 func isZstd(magic []byte) bool {
 	const frame, skippableFrame = "\x28\xb5\x2f\xfd", "\x2a\x4d\x18"

@@ -4,10 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
+
+	"github.com/opencontainers/go-digest"
 )
 
 // tableEntry says what a reference means on this host, for one platform.
@@ -18,15 +20,25 @@ type tableEntry struct {
 	// Stamp identifies the layout or archive that was read.
 	Stamp string `json:"stamp,omitempty"`
 	Identity
+
+	// The rest is set only for a tag.
+	Binding binding `json:"binding,omitempty"`
+	// Outdated holds the ID that each runtime still had under the tag when the
+	// tag was moved. It tells a leftover from an image that someone built since.
+	Outdated map[Via]digest.Digest `json:"outdated,omitempty"`
 }
 
 func (s *Store) tablePath(ref Reference, platform Platform) string {
 	return s.path(tableDir, keyOf(ref.Canonical().String(), FormatPlatform(platform))+".json")
 }
 
-// lookUp returns nil for a reference that was never seen.
+// lookUp returns nil for a reference that was never seen, and ErrCorrupt for a
+// damaged entry.
 func (s *Store) lookUp(ref Reference, platform Platform) (*tableEntry, error) {
-	path := s.tablePath(ref, platform)
+	return readEntry(s.tablePath(ref, platform))
+}
+
+func readEntry(path string) (*tableEntry, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -35,48 +47,46 @@ func (s *Store) lookUp(ref Reference, platform Platform) (*tableEntry, error) {
 		return nil, err
 	}
 	var entry tableEntry
-	if err = json.Unmarshal(data, &entry); err == nil {
-		err = entry.validate()
-	}
-	if err != nil {
-		// Asking afresh could silently change what a tag means.
-		return nil, Errorf(ErrCorrupt, "the record of its digest, %s, is damaged; pull: always replaces it: %w", path, err)
+	if json.Unmarshal(data, &entry) != nil || entry.validate() != nil {
+		return nil, Errorf(ErrCorrupt, "%s is damaged", path)
 	}
 	return &entry, nil
 }
 
-// Remember points the table's entry for a reference at what a runtime holds.
-// It writes nothing when the entry already means that image.
-func (s *Store) Remember(ref Reference, platform Platform, identity Identity, from Via) error {
-	// The lock is held for one small write, so the wait needs no deadline.
-	if _, err := s.enter(context.Background(), ref, platform, tableEntry{Identity: identity, From: from}, true); err != nil {
-		return fmt.Errorf("cannot record the digest of %s: %w", ref, err)
-	}
-	return nil
-}
-
-// enter adds an entry, or replaces one if move is set, and returns the one that
-// then stands. The digest gets an entry too, so that the pinned reference needs
-// no source either.
-func (s *Store) enter(ctx context.Context, ref Reference, platform Platform, entry tableEntry, move bool) (tableEntry, error) {
-	if err := entry.validate(); err != nil {
-		return entry, err
-	}
+// enter records what a digest, a layout or an archive means, and returns the
+// entry that then stands.
+func (s *Store) enter(ctx context.Context, ref Reference, platform Platform, entry tableEntry) (tableEntry, error) {
+	entry.Binding, entry.Outdated = "", nil
 	if ref.Digest == "" {
-		if _, err := s.enter(ctx, ref.Pinned(entry.Digest), platform, entry, move); err != nil {
+		// The pinned reference then needs no source either.
+		if _, err := s.enter(ctx, ref.Pinned(entry.Digest), platform, entry); err != nil {
 			return entry, err
 		}
 	}
-	entry.Reference, entry.Platform = ref.Canonical().String(), FormatPlatform(platform)
+	return s.update(ctx, ref, platform, func(old *tableEntry) tableEntry {
+		if old != nil && old.covers(entry) {
+			return *old
+		}
+		return entry
+	})
+}
+
+// update replaces an entry with what change makes of it, and writes only if
+// that differs. A damaged entry counts as none.
+func (s *Store) update(ctx context.Context, ref Reference, platform Platform, change func(old *tableEntry) tableEntry) (entry tableEntry, err error) {
 	path := s.tablePath(ref, platform)
-	err := s.exclusively(ctx, filepath.Base(path), func() error {
-		old, err := s.lookUp(ref, platform)
-		if err != nil && !move {
+	err = s.exclusively(ctx, filepath.Base(path), func() error {
+		old, err := readEntry(path)
+		if err != nil && !errors.Is(err, ErrCorrupt) {
 			return err
 		}
-		if old != nil && (!move || old.covers(entry)) {
-			entry = *old
+		entry = change(old)
+		entry.Reference, entry.Platform = ref.Canonical().String(), FormatPlatform(platform)
+		if old != nil && reflect.DeepEqual(*old, entry) {
 			return nil
+		}
+		if err := entry.validate(); err != nil {
+			return err
 		}
 		data, err := json.Marshal(entry)
 		if err != nil {
@@ -95,7 +105,7 @@ func (e *tableEntry) covers(other tableEntry) bool {
 	if other.From == ViaDocker || other.From == ViaContainerd {
 		// A runtime may know the image under another digest, or none. Staged
 		// files are found by the entry's.
-		return e.ID == other.ID
+		return e.Same(other.Identity)
 	}
 	return e.Digest == other.Digest && e.ID == other.ID && e.Stamp == other.Stamp &&
 		(e.From == ViaRegistry || other.From != ViaRegistry)

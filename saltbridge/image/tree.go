@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"slices"
 	"strings"
 )
@@ -72,27 +73,6 @@ type Tree struct {
 	path string
 }
 
-const stagedSuffix = ".staged"
-
-// Staged reports whether Stage has been called for this selection, and every
-// file is still in the cache. A dry run may fill the cache, so that alone
-// would make its prediction come out false.
-func (t *Tree) Staged() bool {
-	_, err := os.Stat(t.path + stagedSuffix)
-	return err == nil && t.missing() == nil
-}
-
-// Stage is Fetch, and a note of it for Staged.
-func (t *Tree) Stage(ctx context.Context) error {
-	if err := t.Fetch(ctx); err != nil {
-		return err
-	}
-	if err := t.lease.writeFile(t.path+stagedSuffix, nil); err != nil {
-		return t.failure(err)
-	}
-	return nil
-}
-
 func (t *Tree) missing() *Entry {
 	for _, entry := range t.Entries {
 		if entry.Type == File && !t.image.store.hasFile(entry.SHA256) {
@@ -106,6 +86,16 @@ func (t *Tree) missing() *Entry {
 // Close. It may download, so call it only when there is something to install,
 // and before taking a lock.
 func (t *Tree) Fetch(ctx context.Context) error {
+	if err := t.fetch(ctx); err != nil {
+		return err
+	}
+	if err := t.noteIntent(); err != nil {
+		return t.failure(err)
+	}
+	return nil
+}
+
+func (t *Tree) fetch(ctx context.Context) error {
 	for _, entry := range t.Entries {
 		if entry.Type != File {
 			continue
@@ -115,10 +105,14 @@ func (t *Tree) Fetch(ctx context.Context) error {
 		}
 		touch(t.image.store.stampPath(entry.SHA256))
 	}
-	if t.missing() == nil {
+	lost := t.missing()
+	if lost == nil {
 		return nil
 	}
 	if _, err := t.read(ctx, true); err != nil {
+		if t.wasStaged() {
+			err = fmt.Errorf("%w; its staged copy of %s is damaged or has left the cache, so stage it again", err, path.Join(t.Source, lost.Path))
+		}
 		return t.failure(err)
 	}
 	if entry := t.missing(); entry != nil {

@@ -38,19 +38,28 @@ type ImageArgs struct {
 type PlaceArgs struct {
 	RuntimeArgs
 	PullArgs
-	Via string `arg:"via" default:"auto" enum:"auto|registry|docker|containerd" help:"With registry, saltbridge downloads the image for the runtime, and fails if it cannot. With docker or containerd, the same as runtime."`
+	Via string `arg:"via" default:"auto" enum:"auto|registry|docker|containerd" help:"With registry, saltbridge downloads the image for the runtime, and fails if it cannot. With docker or containerd, that is the runtime, and an image that someone has put under the tag there becomes what the tag means."`
 }
 
 // chooseRuntime returns the runtime that the arguments mean, once it has answered.
 func (h *Host) chooseRuntime(ctx context.Context, args *PlaceArgs) (runtimes.Runtime, error) {
-	chosen := image.Via(args.Runtime)
-	if via := image.Via(args.Via); via == image.ViaDocker || via == image.ViaContainerd {
-		if chosen != image.ViaAuto && chosen != via {
-			return nil, op.Errorf(op.BadArgument, "via is %s and runtime is %s, but an image cannot be taken from one runtime to the other", via, chosen)
-		}
-		chosen = via
+	named, err := args.namedRuntime()
+	if err != nil {
+		return nil, err
 	}
-	return h.runtimes().Choose(ctx, chosen)
+	return h.runtimes().Choose(ctx, named)
+}
+
+// namedRuntime is image.ViaAuto when the arguments name none.
+func (a *PlaceArgs) namedRuntime() (image.Via, error) {
+	named, via := image.Via(a.Runtime), image.Via(a.Via)
+	if via != image.ViaDocker && via != image.ViaContainerd {
+		return named, nil
+	}
+	if named != image.ViaAuto && named != via {
+		return "", op.Errorf(op.BadArgument, "via is %s and runtime is %s; give one of them, or the same for both", via, named)
+	}
+	return via, nil
 }
 
 // imageQuery is what a source is asked about the reference.
@@ -70,7 +79,7 @@ func (a *PullArgs) imageQuery(call *op.Call, reference string) (image.Query, err
 		}
 		call.Progress(report)
 	}
-	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progress, Warn: call.Warn}, nil
+	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progress, Warn: call.Warn, DryRun: call.Test}, nil
 }
 
 // resolveImage says which image the reference means under these arguments.
@@ -83,7 +92,7 @@ func (h *Host) resolveImage(ctx context.Context, call *op.Call, args *ImageArgs,
 	if err != nil {
 		return nil, err
 	}
-	return store.Resolve(ctx, image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via), DryRun: call.Test})
+	return store.Resolve(ctx, image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via)})
 }
 
 func (h *Host) imageDir() string { return filepath.Join(h.Config.StateDir, "images") }

@@ -9,7 +9,7 @@ import (
 
 // RuntimeArgs is embedded by operations that work in Docker or containerd.
 type RuntimeArgs struct {
-	Runtime string `arg:"runtime" default:"auto" enum:"auto|docker|containerd" help:"The container runtime. With auto: the daemon's setting, else containerd if it runs pods, else Docker if it answers, else containerd."`
+	Runtime string `arg:"runtime" default:"auto" enum:"auto|docker|containerd" help:"The container runtime. With auto: the daemon's setting, else containerd if it runs pods, else Docker if it answers, else containerd. For pull, the kubelet's comes after the daemon's setting."`
 }
 
 type lazyRuntimes struct {
@@ -27,6 +27,7 @@ func (h *Host) runtimes() *runtimes.Set {
 			Default:             image.Via(h.Config.Runtime),
 			InstanceID:          h.InstanceID,
 			TempDir:             h.Config.StateDir,
+			Store:               h.imageStore,
 			Registry:            registrySource(h.Config),
 		})
 	})

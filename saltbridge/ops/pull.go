@@ -7,12 +7,33 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/runtimes"
+	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/op"
 )
 
 type pullImageArgs struct {
-	Name string `arg:"name,required,image" help:"The image: NAME[:TAG][@DIGEST], oci:PATH[:TAG] or docker-archive:PATH[:NAME:TAG]."`
+	Name  string `arg:"name,required,image" help:"The image: NAME[:TAG][@DIGEST], oci:PATH[:TAG] or docker-archive:PATH[:NAME:TAG]."`
+	Alias string `arg:"alias" help:"A second NAME:TAG or NAME@DIGEST for the image in the runtime. When saltbridge:rewrite changes the name, Salt puts the original here."`
 	PlaceArgs
+}
+
+// alias returns nil when none is given.
+func (a *pullImageArgs) alias(source image.Reference) (*image.Reference, error) {
+	if a.Alias == "" {
+		return nil, nil
+	}
+	alias, err := image.ParseReference(a.Alias)
+	switch {
+	case err != nil:
+		return nil, err
+	case alias.Transport != image.Named:
+		return nil, op.Errorf(op.BadArgument, "argument \"alias\": want NAME:TAG or NAME@DIGEST, not a file")
+	case alias.Digest != "" && (alias.Digest != source.Digest || source.Transport != image.Named):
+		return nil, op.Errorf(op.BadArgument, "argument \"alias\": it may have a digest only if name has the same")
+	case alias.Canonical() == source.Canonical():
+		return nil, nil
+	}
+	return &alias, nil
 }
 
 func pullOps(h *Host) []*op.Operation {
@@ -22,7 +43,8 @@ func pullOps(h *Host) []*op.Operation {
 			Codes: imageCodes, Redelivers: true,
 			Help: "Put an image into Docker or containerd, where the kubelet finds it.\n\n" +
 				"The changes hold the old and the new digest. With `pull: always` the tag is checked on every call, " +
-				"and pulled only when it means another image. An image from a file keeps the name recorded in that file. " +
+				"and pulled only when it means another image. Otherwise a tag means the image that this host knows it as. " +
+				"An image from a file keeps the name recorded in that file. " +
 				"A dry run asks the registry, and pulls nothing.",
 			Example: "registry.example.com/calico/node:v3.30.3 runtime=containerd",
 			StateExample: `registry.example.com/calico/node:v3.30.3:
@@ -33,10 +55,52 @@ func pullOps(h *Host) []*op.Operation {
 			ref, _ := image.ParseReference(args.Name) // Plan reports the error.
 			return []string{"image:" + ref.Canonical().String()}
 		},
-		Plan: h.planPull,
+		Plan: h.planPresent,
 	})}
 }
 
+func (h *Host) planPresent(ctx context.Context, call *op.Call, args *pullImageArgs) (*op.Plan, error) {
+	query, err := args.imageQuery(call, args.Name)
+	if err != nil {
+		return nil, err
+	}
+	alias, err := args.alias(query.Reference)
+	if err != nil {
+		return nil, err
+	}
+	runtime, err := h.runtimeForKubelet(ctx, &args.PlaceArgs)
+	if err != nil {
+		return nil, err
+	}
+	request := image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via)}
+	placement, err := h.runtimes().PlanPresent(ctx, runtime, request, alias)
+	if err != nil {
+		return nil, err
+	}
+	return placementPlan(placement), nil
+}
+
+// runtimeForKubelet is chooseRuntime, but follows this host's kubelet unless the
+// call or the configuration asks for something else.
+func (h *Host) runtimeForKubelet(ctx context.Context, args *PlaceArgs) (runtimes.Runtime, error) {
+	named, err := args.namedRuntime()
+	if err != nil {
+		return nil, err
+	}
+	if named == image.ViaAuto {
+		named = image.Via(h.Config.Runtime)
+	}
+	if !h.runtimes().FollowsKubelet(named) {
+		return h.runtimes().Choose(ctx, named)
+	}
+	socket, err := kube.FindRuntimeSocket()
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell which runtime the kubelet uses: %w; correct that file", err)
+	}
+	return h.runtimes().ChooseForKubelet(ctx, named, socket)
+}
+
+// planPull gets the image as a container with these arguments would.
 func (h *Host) planPull(ctx context.Context, call *op.Call, args *pullImageArgs) (*op.Plan, error) {
 	query, err := args.imageQuery(call, args.Name)
 	if err != nil {
@@ -46,52 +110,38 @@ func (h *Host) planPull(ctx context.Context, call *op.Call, args *pullImageArgs)
 	if err != nil {
 		return nil, err
 	}
-	policy := image.Pull(args.Pull)
-	placement, err := h.runtimes().Plan(ctx, runtime, query, policy, image.Via(args.Via))
+	placement, err := h.runtimes().Plan(ctx, runtime, query, image.Pull(args.Pull), image.Via(args.Via))
 	if err != nil {
 		return nil, err
 	}
-	plan := &op.Plan{Result: pullResult(placement, placement.New, "would be")}
+	return placementPlan(placement), nil
+}
+
+func placementPlan(placement *runtimes.Placement) *op.Plan {
+	alias := placement.Alias
+	plan := &op.Plan{Result: pullResult(placement, placement.New, alias != nil && alias.Pending, "would be")}
 	plan.AtRisk = plan.Changes
-	if placement.Unknown != nil {
+	if placement.New == nil {
 		plan.Comment += fmt.Sprintf(" Its digest is not known until then: %v.", placement.Unknown)
 	}
-	// Only word from the registry moves the table's entry. Otherwise a stale tag in
-	// the runtime would undo an extraction's `pull: always` on every run.
-	remember := query.Reference.Transport == image.Named && (placement.Fetches || policy == image.PullAlways)
-	if !remember && !placement.Fetches && !placement.Unpacks {
-		return plan, nil
+	if !placement.Pending() {
+		return plan
 	}
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		held, err := placement.Apply(ctx)
 		if held.ID == "" {
 			return op.Result{}, err
 		}
-		// Docker may know the image under several digests, or none.
-		if expected := placement.New; expected != nil && expected.ID == held.ID {
-			held = *expected
-		}
-		if err == nil && remember {
-			err = h.rememberPulled(placement, query.Platform, held)
-		}
-		return pullResult(placement, &held, "was"), err
+		return pullResult(placement, &held, alias != nil && alias.Changed, "was"), err
 	}
-	return plan, nil
-}
-
-func (h *Host) rememberPulled(placement *runtimes.Placement, platform image.Platform, held image.Identity) error {
-	store, err := h.imageStore()
-	if err != nil {
-		return err
-	}
-	return store.Remember(placement.Name, platform, held, placement.Runtime.Name())
+	return plan
 }
 
 // pullResult words the step from the placement's old image to held, which is
 // nil when it cannot be predicted.
-func pullResult(p *runtimes.Placement, held *image.Identity, tense string) op.Result {
+func pullResult(p *runtimes.Placement, held *image.Identity, aliased bool, tense string) op.Result {
 	runtime := p.Runtime.Name()
-	result := op.Result{Data: map[string]any{"image": p.Name.String(), "runtime": runtime}}
+	result := op.Result{Changes: map[string]any{}, Data: map[string]any{"image": p.Name.String(), "runtime": runtime}}
 	change := op.Change{New: "unknown"}
 	if held != nil {
 		change.New, result.Data["digest"], result.Data["id"] = held.Digest, held.Digest, held.ID
@@ -101,13 +151,26 @@ func pullResult(p *runtimes.Placement, held *image.Identity, tense string) op.Re
 	}
 	switch {
 	case p.Unpacks:
-		result.Changes = map[string]any{"runnable": op.Change{Old: false, New: true}}
+		result.Changes["runnable"] = op.Change{Old: false, New: true}
 		result.Comment = fmt.Sprintf("%s %s unpacked in %s.", p.Name, tense, runtime)
-	case change.Old == change.New:
+	case held != nil && p.Old != nil && held.Same(*p.Old):
 		result.Comment = fmt.Sprintf("%s is already in %s.", p.Name, runtime)
+	case p.Renames:
+		result.Changes["digest"] = change
+		result.Comment = fmt.Sprintf("%s %s set to an image that %s holds.", p.Name, tense, runtime)
 	default:
-		result.Changes = map[string]any{"digest": change}
+		result.Changes["digest"] = change
 		result.Comment = fmt.Sprintf("%s %s pulled into %s.", p.Name, tense, runtime)
+	}
+	if p.Alias != nil {
+		result.Data["alias"] = p.Alias.Name.String()
+	}
+	if aliased {
+		if change.Old = nil; p.Alias.Old != nil {
+			change.Old = p.Alias.Old.Digest
+		}
+		result.Changes["alias"] = change
+		result.Comment += fmt.Sprintf(" It %s named %s too.", tense, p.Alias.Name)
 	}
 	return result
 }

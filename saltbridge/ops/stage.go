@@ -97,17 +97,17 @@ func (h *Host) planStage(ctx context.Context, call *op.Call, args *stageArgs) (*
 	plan := &op.Plan{Result: s.describe(), Release: s.release}
 	if len(plan.Changes) == 0 {
 		plan.Comment = fmt.Sprintf("All %d sources are already staged.", len(s.files))
-		plan.Apply = func(ctx context.Context) (op.Result, error) { return plan.Result, s.rememberTags(ctx) }
+		plan.Apply = func(ctx context.Context) (op.Result, error) { return plan.Result, s.confirm(ctx, store) }
 		return plan, nil
 	}
 	done := plan.Result
 	done.Comment = fmt.Sprintf("Staged %d of %d sources.", len(plan.Changes), len(s.files))
 	plan.Comment = fmt.Sprintf("Would stage %d of %d sources.", len(plan.Changes), len(s.files))
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
-		if err := stageEach(ctx, len(s.trees), func(ctx context.Context, i int) error { return s.trees[i].Stage(ctx) }); err != nil {
+		if err := stageEach(ctx, len(s.trees), func(ctx context.Context, i int) error { return s.trees[i].Fetch(ctx) }); err != nil {
 			return op.Result{Data: done.Data}, err
 		}
-		return done, s.rememberTags(ctx)
+		return done, s.confirm(ctx, store)
 	}
 	return plan, nil
 }
@@ -146,8 +146,11 @@ func (s *staging) resolve(ctx context.Context, resolve func(context.Context, str
 	return nil
 }
 
-// rememberTags is what leads a later extract to the staged files.
-func (s *staging) rememberTags(ctx context.Context) error {
+// confirm keeps the files in the cache, and leads a later extract to them.
+func (s *staging) confirm(ctx context.Context, store *image.Store) error {
+	if err := store.MarkStaged(s.trees); err != nil {
+		return err
+	}
 	for _, resolved := range s.images {
 		if err := resolved.Remember(context.WithoutCancel(ctx)); err != nil {
 			return err

@@ -1415,7 +1415,8 @@ def install_tools(
 
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
-        pods, else Docker if it answers, else containerd.
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
 
     timeout (duration, default 15m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -1806,6 +1807,7 @@ def prune(
 
 def pull(
     name: Any = None,
+    alias: Any = None,
     runtime: Any = None,
     pull: Any = None,
     platform: Any = None,
@@ -1821,17 +1823,23 @@ def pull(
     Put an image into Docker or containerd, where the kubelet finds it.
 
     The changes hold the old and the new digest. With `pull: always` the tag is checked on
-    every call, and pulled only when it means another image. An image from a file keeps the
-    name recorded in that file. A dry run asks the registry, and pulls nothing.
+    every call, and pulled only when it means another image. Otherwise a tag means the image
+    that this host knows it as. An image from a file keeps the name recorded in that file. A
+    dry run asks the registry, and pulls nothing.
 
     Arguments:
 
     name (text, required)
         The image: NAME[:TAG][@DIGEST], oci:PATH[:TAG] or docker-archive:PATH[:NAME:TAG].
 
+    alias (text)
+        A second NAME:TAG or NAME@DIGEST for the image in the runtime. When
+        saltbridge:rewrite changes the name, Salt puts the original here.
+
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
-        pods, else Docker if it answers, else containerd.
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -1861,7 +1869,8 @@ def pull(
 
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
-        cannot. With docker or containerd, the same as runtime.
+        cannot. With docker or containerd, that is the runtime, and an image that someone
+        has put under the tag there becomes what the tag means.
 
     timeout (duration, default 30m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -1880,6 +1889,7 @@ def pull(
     """
     declared = {
         "name": name,
+        "alias": alias,
         "runtime": runtime,
         "pull": pull,
         "platform": platform,
@@ -2270,7 +2280,8 @@ def run_conformance(
 
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
-        pods, else Docker if it answers, else containerd.
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -2300,7 +2311,8 @@ def run_conformance(
 
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
-        cannot. With docker or containerd, the same as runtime.
+        cannot. With docker or containerd, that is the runtime, and an image that someone
+        has put under the tag there becomes what the tag means.
 
     timeout (duration, default 6h)
         How long the whole call may take, in seconds or as in `5m`.
@@ -2566,7 +2578,8 @@ def run_container(
 
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
-        pods, else Docker if it answers, else containerd.
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -2596,7 +2609,8 @@ def run_container(
 
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
-        cannot. With docker or containerd, the same as runtime.
+        cannot. With docker or containerd, that is the runtime, and an image that someone
+        has put under the tag there becomes what the tag means.
 
     timeout (duration, default 1h)
         How long the whole call may take, in seconds or as in `5m`.

@@ -45,8 +45,12 @@ def arguments(
                 f'argument "{key}": holds {_MASK}, Salt\'s mask for a pillar value; '
                 "outside a template, call pillar.get with unmask=True"
             )
+    asked_for = args.get("name")
     for path in images:
         args = _rewritten(args, path.split("."), f'argument "{path.partition(".")[0]}"')
+    # The kubelet looks for an image under the name in the pod, which no pillar rewrites.
+    if fun == "pull" and args.get("name") != asked_for:
+        args.setdefault("alias", asked_for)
     if "registries" in declared and "registries" not in args:
         args.update(_registry_logins())
     return args, warnings

@@ -1143,7 +1143,8 @@ def tools_installed(
 
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
-        pods, else Docker if it answers, else containerd.
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
 
     timeout (duration, default 15m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -1183,6 +1184,7 @@ def tools_installed(
 
 def image_present(
     name: Any = None,
+    alias: Any = None,
     runtime: Any = None,
     pull: Any = None,
     platform: Any = None,
@@ -1196,17 +1198,23 @@ def image_present(
     Put an image into Docker or containerd, where the kubelet finds it.
 
     The changes hold the old and the new digest. With `pull: always` the tag is checked on
-    every call, and pulled only when it means another image. An image from a file keeps the
-    name recorded in that file. A dry run asks the registry, and pulls nothing.
+    every call, and pulled only when it means another image. Otherwise a tag means the image
+    that this host knows it as. An image from a file keeps the name recorded in that file. A
+    dry run asks the registry, and pulls nothing.
 
     Arguments:
 
     name (text, required)
         The image: NAME[:TAG][@DIGEST], oci:PATH[:TAG] or docker-archive:PATH[:NAME:TAG].
 
+    alias (text)
+        A second NAME:TAG or NAME@DIGEST for the image in the runtime. When
+        saltbridge:rewrite changes the name, Salt puts the original here.
+
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
-        pods, else Docker if it answers, else containerd.
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -1236,7 +1244,8 @@ def image_present(
 
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
-        cannot. With docker or containerd, the same as runtime.
+        cannot. With docker or containerd, that is the runtime, and an image that someone
+        has put under the tag there becomes what the tag means.
 
     timeout (duration, default 30m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -1251,6 +1260,7 @@ def image_present(
     """
     declared = {
         "name": name,
+        "alias": alias,
         "runtime": runtime,
         "pull": pull,
         "platform": platform,
@@ -1460,7 +1470,8 @@ def conformance_passed(
 
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
-        pods, else Docker if it answers, else containerd.
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -1490,7 +1501,8 @@ def conformance_passed(
 
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
-        cannot. With docker or containerd, the same as runtime.
+        cannot. With docker or containerd, that is the runtime, and an image that someone
+        has put under the tag there becomes what the tag means.
 
     timeout (duration, default 6h)
         How long the whole call may take, in seconds or as in `5m`.
@@ -1752,7 +1764,8 @@ def container_completed(
 
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
-        pods, else Docker if it answers, else containerd.
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -1782,7 +1795,8 @@ def container_completed(
 
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
-        cannot. With docker or containerd, the same as runtime.
+        cannot. With docker or containerd, that is the runtime, and an image that someone
+        has put under the tag there becomes what the tag means.
 
     timeout (duration, default 1h)
         How long the whole call may take, in seconds or as in `5m`.

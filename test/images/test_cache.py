@@ -1,5 +1,7 @@
 import contextlib
+import gzip
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rig.daemon import Daemon
+from rig.images import Image, file
 from rig.process import needs_root, wait_until
 
 
@@ -87,6 +90,8 @@ def test_a_kill_during_a_download_leaves_nothing_for_long(daemon, shelf, tools, 
     wanted = {"image": shelf.push("1", tools), "source": "/big"}
     shelf.gate.clear()
     with contextlib.closing(daemon.begin("stage", files=wanted)):
+        # Until then, the table's small files come and go there too.
+        assert shelf.halfway.wait(60)
         wait_until(lambda: any(path.stat().st_size for path in scratch_files(daemon)))
         daemon.kill()
     assert scratch_files(daemon) and not list(daemon.state_dir.glob("images/files/*"))
@@ -119,3 +124,26 @@ def test_prune_frees_a_full_disk(short_tmp, shelf, tools):
         assert daemon.call("stage", files=plugins).code == "disk_full"
         assert daemon.ok("prune").data["freed_bytes"] > 8 << 20
         daemon.ok("stage", files=plugins)
+
+
+def test_truncated_records_heal_or_are_reported_once(daemon, shelf, tools, tmp_path):
+    wanted = {"image": shelf.push("1", tools), "source": "/small"}
+    daemon.ok("stage", files=wanted)
+    for path in (daemon.state_dir / "images").rglob("*"):
+        if path.is_file() and not path.is_symlink():
+            os.truncate(path, path.stat().st_size // 2)
+    lost = daemon.call("extract", tmp_path / "small", **wanted)
+    assert lost.code == "corrupt" and f"{daemon.state_dir}/images/table/" in lost.comment
+    assert not daemon.ok("extract", tmp_path / "small", **wanted).warnings
+    assert (tmp_path / "small").read_text() == "small"
+    assert daemon.log().count("images/format.json") == 1
+
+
+def test_a_gzipped_archive_is_read_a_few_times_however_many_layers_it_has(daemon, tmp_path):
+    image = Image(*([file(f"d/{number}", os.urandom(20_000))] for number in range(120)))
+    archive = tmp_path / "image.tar.gz"
+    archive.write_bytes(gzip.compress(image.archive("many:1"), 1))
+    before = bytes_read(daemon)
+    daemon.ok("stage", files={"image": f"docker-archive:{archive}", "source": "/d"})
+    assert bytes_read(daemon) - before < 10 * archive.stat().st_size
+    assert not list(daemon.state_dir.glob("images/.*"))

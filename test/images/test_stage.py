@@ -1,4 +1,5 @@
 import hashlib
+import os
 import shutil
 
 import pytest
@@ -118,3 +119,29 @@ def test_under_salt(minion, shelf, tmp_path):
     assert "/bin/stale" in first["upgrade"]["warnings"][0]
     assert (tmp_path / "bin/tool").read_text() == "tool"
     assert not minion.apply(sls).changed
+
+
+def test_a_staged_file_outlasts_larger_calls(short_tmp, shelf):
+    small = {"image": shelf.push("small", Image([file("tool", os.urandom(100_000))])), "source": "/tool"}
+    large = {"image": shelf.push("large", Image([file("tool", os.urandom(12 << 20))])), "source": "/tool"}
+    with Daemon(short_tmp / "daemon", {"cache_size": "10MiB"}) as daemon:
+        daemon.ok("stage", files=small)
+        for test in True, False:
+            assert daemon.call("stage", files=large, test=test).code == "limit_exceeded"
+            daemon.ok("extract", short_tmp / "large", **large, test=test)
+            assert not daemon.ok("stage", files=small, test=True).changes
+        assert daemon.ok("prune", test=True).data["freed_bytes"] <= 10 << 20
+
+
+def test_what_was_just_confirmed_goes_last(short_tmp, shelf):
+    first, second, third = (
+        {"image": shelf.push(tag, Image([file("tool", os.urandom(400_000))])), "source": "/tool"}
+        for tag in "abc"
+    )
+    with Daemon(short_tmp / "daemon", {"cache_size": "1MiB"}) as daemon:
+        for files, is_new in (first, True), (second, True), (first, False), (third, True):
+            assert bool(daemon.ok("stage", files=files).changes) == is_new
+        evicted = [
+            bool(daemon.ok("stage", files=files, test=True).changes) for files in (first, second, third)
+        ]
+        assert evicted == [False, True, False]

@@ -93,13 +93,36 @@ func (c *Containerd) held(ctx context.Context, query image.Query) (image.Identit
 	return c.find(ctx, query, fmt.Sprintf("name==%q", query.Reference))
 }
 
-// find returns the first image that passes the filter, if its files are there in either form.
-func (c *Containerd) find(ctx context.Context, query image.Query, filter string) (image.Identity, error) {
+// locate also tries the ID, under which CRI keeps every image.
+func (c *Containerd) locate(ctx context.Context, query image.Query, wanted image.Identity) (image.Identity, error) {
+	return c.find(ctx, query, fmt.Sprintf("target.digest==%q", wanted.Digest), fmt.Sprintf("name==%q", wanted.ID))
+}
+
+func (c *Containerd) addName(ctx context.Context, query image.Query, wanted image.Identity) error {
+	client, err := c.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	// Its own digest comes first, since a name with a digest must lead to just that.
+	for _, filter := range []string{fmt.Sprintf("target.digest==%q", wanted.Digest), fmt.Sprintf("name==%q", wanted.ID)} {
+		records, err := client.ImageService().List(ctx, filter)
+		if err != nil {
+			return unreachable(ctx, "containerd", c.options.ContainerdAddress, err)
+		}
+		if len(records) > 0 {
+			return setName(ctx, client, query.Reference.String(), records[0].Target)
+		}
+	}
+	return image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", wanted.ID)
+}
+
+// find returns the first image that passes one of the filters, if its files are there in either form.
+func (c *Containerd) find(ctx context.Context, query image.Query, filters ...string) (image.Identity, error) {
 	client, err := c.Connect(ctx)
 	if err != nil {
 		return image.Identity{}, err
 	}
-	records, err := client.ImageService().List(ctx, filter)
+	records, err := client.ImageService().List(ctx, filters...)
 	if err != nil {
 		return image.Identity{}, unreachable(ctx, "containerd", c.options.ContainerdAddress, err)
 	}

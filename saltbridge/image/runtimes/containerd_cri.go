@@ -2,6 +2,7 @@ package runtimes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -132,7 +133,9 @@ func (c *Containerd) pullItself(ctx context.Context, query image.Query) error {
 	ref := query.Reference.Canonical()
 	stop := reportDownloads(ctx, client, query)
 	defer stop()
-	return c.options.Registry.WithLogins(ctx, query, func(login registry.Login, unreadable error) error {
+	triedWithout := false
+	pull := func(login registry.Login, unreadable error) error {
+		triedWithout = triedWithout || login.Anonymous()
 		request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: ref.String()}}
 		switch {
 		case login.IdentityToken != "":
@@ -142,7 +145,13 @@ func (c *Containerd) pullItself(ctx context.Context, query image.Query) error {
 		}
 		_, err := cri.NewImageServiceClient(connection(client)).PullImage(ctx, request)
 		return pullFailure(ctx, c.Name(), err, login, unreadable)
-	})
+	}
+	err = c.options.Registry.WithLogins(ctx, query, pull)
+	// containerd uses the logins of its own configuration only when it is given none.
+	if errors.Is(err, image.ErrDenied) && !triedWithout && pull(registry.Login{}, nil) == nil {
+		return nil
+	}
+	return err
 }
 
 // reportDownloads reports all downloads in the namespace, since CRI tells

@@ -33,13 +33,17 @@ func (c *Containerd) Open(ctx context.Context, query image.Query, identity image
 	if err != nil {
 		return nil, err
 	}
-	if !sameImage(identity, held) {
+	if !identity.Same(held) {
 		return nil, image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", identity.ID)
 	}
 	if !hasLayers(ctx, client, held) {
 		return nil, image.Errorf(image.ErrUnavailable, "containerd has discarded the layers, and %v", noView)
 	}
-	return &image.Content{Layers: held.Layers, OpenLayer: func(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
+	return &image.Content{Layers: held.Layers, OpenLayer: layerOpener(client)}, nil
+}
+
+func layerOpener(client *containerd.Client) func(context.Context, image.Layer) (io.ReadCloser, error) {
+	return func(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
 		blob, err := client.ContentStore().ReaderAt(ctx, ocispec.Descriptor{Digest: layer.Digest, Size: layer.Size})
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the layer %s from containerd: %w", layer.Digest, err)
@@ -48,7 +52,31 @@ func (c *Containerd) Open(ctx context.Context, query image.Query, identity image
 			io.Reader
 			io.Closer
 		}{content.NewReader(blob), blob}, nil
-	}}, nil
+	}
+}
+
+func (c *Containerd) origin(ctx context.Context, query image.Query, wanted image.Identity) (*origin, error) {
+	client, err := c.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	held, err := c.locate(ctx, query, wanted)
+	if err != nil {
+		return nil, err
+	}
+	if !hasLayers(ctx, client, held) {
+		return nil, image.Errorf(image.ErrNotFound, "containerd holds the image without its layers, so it can run only there")
+	}
+	from, err := portableOrigin(ctx, query, &image.Portable{
+		Root: held.Digest, OpenLayer: layerOpener(client), Close: func() error { return nil },
+		Fetch: func(ctx context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
+			return content.ReadBlob(ctx, client.ContentStore(), descriptor)
+		},
+	})
+	if err == nil {
+		from.name = query.Reference
+	}
+	return from, err
 }
 
 // openSnapshot mounts a read-only view, which also keeps the image from being collected.

@@ -2,6 +2,7 @@ package runtimes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -101,6 +102,27 @@ func (d *Docker) inspect(ctx context.Context, name string) (dockerimage.InspectR
 
 func (d *Docker) held(ctx context.Context, query image.Query) (image.Identity, error) {
 	return d.Resolve(ctx, query)
+}
+
+func (d *Docker) locate(ctx context.Context, query image.Query, wanted image.Identity) (image.Identity, error) {
+	found, err := d.inspect(ctx, wanted.ID.String())
+	if errors.Is(err, image.ErrNotFound) {
+		query.Reference = query.Reference.Pinned(wanted.Digest)
+		return d.Resolve(ctx, query)
+	}
+	return image.Identity{Digest: repoDigest(found, query.Reference), ID: digest.Digest(found.ID)}, err
+}
+
+func (d *Docker) addName(ctx context.Context, query image.Query, wanted image.Identity) error {
+	engine, err := d.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	found, err := d.locate(ctx, query, wanted)
+	if err != nil {
+		return err
+	}
+	return engine.ImageTag(ctx, found.ID.String(), query.Reference.String())
 }
 
 // Docker lists an image only once it is unpacked.

@@ -41,22 +41,44 @@ func (d *Docker) Open(ctx context.Context, query image.Query, identity image.Ide
 
 // export reads the image from what "docker save" writes. That is slower, but
 // works with any storage driver, from any user and from another host.
-func (d *Docker) export(ctx context.Context, query image.Query, id string) (_ *image.Content, err error) {
+func (d *Docker) export(ctx context.Context, query image.Query, id string) (*image.Content, error) {
+	file, err := d.save(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	// What is opened from it has a descriptor of its own.
+	defer file.Close()
+	query.Reference = savedIn(file)
+	return image.OpenSaved(ctx, query)
+}
+
+func (d *Docker) origin(ctx context.Context, query image.Query, wanted image.Identity) (*origin, error) {
+	found, err := d.locate(ctx, query, wanted)
+	if err != nil {
+		return nil, err
+	}
+	file, err := d.save(ctx, found.ID.String())
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	saved := query
+	saved.Reference = savedIn(file)
+	from, err := fileOrigin(ctx, saved)
+	if err == nil {
+		from.name = query.Reference
+	}
+	return from, err
+}
+
+// save writes an image to a file without a name.
+func (d *Docker) save(ctx context.Context, id string) (*os.File, error) {
 	engine, err := d.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// Once it has no name, no crash can leave it behind.
-	file, err := os.CreateTemp(d.options.TempDir, ".export-")
+	file, err := image.UnnamedFile(d.options.TempDir)
 	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			file.Close()
-		}
-	}()
-	if err := os.Remove(file.Name()); err != nil {
 		return nil, err
 	}
 	saved, err := engine.ImageSave(ctx, []string{id})
@@ -65,14 +87,13 @@ func (d *Docker) export(ctx context.Context, query image.Query, id string) (_ *i
 		_, err = io.Copy(file, saved)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot export the image from Docker: %w", err)
+		return nil, errors.Join(fmt.Errorf("cannot export the image from Docker: %w", err), file.Close())
 	}
-	content, err := image.OpenSaved(ctx, fmt.Sprintf("/proc/self/fd/%d", file.Fd()), query.Platform)
-	if err != nil {
-		return nil, err
-	}
-	content.Close = file.Close
-	return content, nil
+	return file, nil
+}
+
+func savedIn(file *os.File) image.Reference {
+	return image.Reference{Transport: image.Archive, Path: fmt.Sprintf("/proc/self/fd/%d", file.Fd())}
 }
 
 // mountLayers stacks the engine's unpacked layers, as it does for a container.

@@ -31,11 +31,11 @@ func (d *Docker) pullItself(ctx context.Context, query image.Query) error {
 	})
 }
 
-// isCurrent has the engine ask the registry whether the tag still means the held image.
-func (d *Docker) isCurrent(ctx context.Context, query image.Query, held image.Identity) bool {
+// isCurrent has the engine ask the registry whether the tag still means the held image, if any.
+func (d *Docker) isCurrent(ctx context.Context, query image.Query, held *image.Identity) (bool, error) {
 	engine, err := d.Connect(ctx)
 	if err != nil {
-		return false
+		return false, err
 	}
 	ref := query.Reference
 	var remote dockerregistry.DistributionInspect
@@ -43,12 +43,12 @@ func (d *Docker) isCurrent(ctx context.Context, query image.Query, held image.Id
 		remote, err = engine.DistributionInspect(ctx, ref.String(), encodeLogin(login, ref))
 		return pullFailure(ctx, d.Name(), err, login, unreadable)
 	})
-	if err != nil {
-		return false
+	if err != nil || held == nil {
+		return false, err
 	}
 	query.Reference = ref.Pinned(remote.Descriptor.Digest)
 	found, err := d.Resolve(ctx, query)
-	return err == nil && found.ID == held.ID
+	return err == nil && found.ID == held.ID, nil
 }
 
 func encodeLogin(login registry.Login, ref image.Reference) string {

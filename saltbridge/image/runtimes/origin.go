@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"strings"
 	"sync/atomic"
@@ -56,11 +57,20 @@ func fileOrigin(ctx context.Context, query image.Query) (*origin, error) {
 	if err != nil {
 		return nil, err
 	}
+	o, err := portableOrigin(ctx, query, file)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return o, nil
+}
+
+func portableOrigin(ctx context.Context, query image.Query, file *image.Portable) (*origin, error) {
 	data, err := file.Fetch(ctx, ocispec.Descriptor{Digest: file.Root}, true)
 	if err != nil {
 		return nil, err
 	}
-	o := &origin{documents: map[digest.Digest][]byte{file.Root: data}, openLayer: file.OpenLayer, close: func() {}, progress: query.Progress}
+	o := &origin{documents: map[digest.Digest][]byte{file.Root: data}, openLayer: file.OpenLayer, progress: query.Progress}
+	o.close = func() { _ = file.Close() } // It was only read.
 	if o.root, err = registry.Describe(data, file.Root); err != nil {
 		return nil, err
 	}

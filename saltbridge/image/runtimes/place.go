@@ -11,8 +11,8 @@ import (
 // Placement is the plan for having an image in a runtime.
 type Placement struct {
 	Runtime Runtime
-	// Name is what the runtime calls the image. For an image from a file it
-	// differs from the reference.
+	// Name is what the runtime calls the image. It differs from the reference for
+	// an image from a file, and where someone else's image has the tag.
 	Name image.Reference
 	// Old is what the runtime holds under the name, or nil.
 	Old *image.Identity
@@ -20,29 +20,66 @@ type Placement struct {
 	// registry, and Unknown then says why.
 	New     *image.Identity
 	Unknown error
-	// Fetches is true when the image has to be pulled or loaded, and Unpacks
-	// when it is held, but not yet fit to run.
-	Fetches, Unpacks bool
+	// Fetches is true when the image has to be pulled or loaded, Renames when it
+	// is held under another name, and Unpacks when it is not yet fit to run.
+	Fetches, Renames, Unpacks bool
+	// Alias, if set, is a second name for the image.
+	Alias *Alias
 
-	set    *Set
-	source image.Query
-	via    image.Via
+	set     *Set
+	request image.Request
+	// ownsName is true when the name in the runtime is what the call is for.
+	ownsName bool
+	// choice is nil when the tag table has no part in the call.
+	choice *image.Choice
+	// remote is what the registry is asked for, and registered what it answered.
+	remote     image.Reference
+	registered *image.Identity
+	// sibling, if set, is the other runtime, from which the image is copied.
+	sibling Runtime
 }
 
-// Plan inspects, and changes nothing. With image.ViaRegistry the runtime is
-// not left to reach the registry by itself.
+// Plan finds how the runtime gets the image for a container. With
+// image.ViaRegistry the runtime is not left to reach the registry by itself.
+//
+// It changes nothing in the runtime. When that has the image already, the tag
+// table is told at once, since no Apply may follow.
 func (s *Set) Plan(ctx context.Context, runtime Runtime, query image.Query, pull image.Pull, via image.Via) (*Placement, error) {
-	query.Reference = query.Reference.Canonical()
-	p := &Placement{Runtime: runtime, Name: query.Reference, set: s, source: query, via: via}
+	return s.newPlacement(runtime, image.Request{Query: query, Pull: pull, Via: via}).plan(ctx)
+}
+
+// PlanPresent is Plan for an image that others will look for by its name, and
+// by alias too, unless that is nil.
+func (s *Set) PlanPresent(ctx context.Context, runtime Runtime, request image.Request, alias *image.Reference) (*Placement, error) {
+	p := s.newPlacement(runtime, request)
+	p.ownsName = true
+	if alias != nil {
+		p.Alias = &Alias{Name: alias.Canonical()}
+	}
+	return p.plan(ctx)
+}
+
+func (s *Set) newPlacement(runtime Runtime, request image.Request) *Placement {
+	request.Reference, request.TempDir = request.Reference.Canonical(), s.options.TempDir
+	return &Placement{Runtime: runtime, Name: request.Reference, remote: request.Reference, set: s, request: request}
+}
+
+func (p *Placement) plan(ctx context.Context) (*Placement, error) {
 	plan := p.planPull
 	if p.fromFile() {
 		plan = p.planLoad
 	}
-	err := plan(ctx, pull)
-	if err == nil && !p.Fetches {
+	err := plan(ctx)
+	if err == nil && !p.Fetches && !p.Renames {
 		var usable bool
-		usable, err = runtime.usable(ctx, p.target(), *p.Old)
+		usable, err = p.Runtime.usable(ctx, p.target(), *p.Old)
 		p.New, p.Unpacks = p.Old, !usable
+	}
+	if err == nil && p.Alias != nil {
+		err = p.planAlias(ctx)
+	}
+	if err == nil && !p.Pending() && !p.request.DryRun {
+		err = p.remember(ctx, *p.Old)
 	}
 	if err != nil {
 		return nil, p.failure(err)
@@ -50,43 +87,71 @@ func (s *Set) Plan(ctx context.Context, runtime Runtime, query image.Query, pull
 	return p, nil
 }
 
-func (p *Placement) planPull(ctx context.Context, pull image.Pull) error {
+// Pending reports whether Apply has anything to do.
+func (p *Placement) Pending() bool {
+	return p.Fetches || p.Renames || p.Unpacks || p.Alias != nil && p.Alias.Pending
+}
+
+func (p *Placement) planPull(ctx context.Context) error {
 	if err := p.findOld(ctx); err != nil {
 		return err
 	}
-	switch {
-	case p.Old != nil && (pull != image.PullAlways || p.Name.Digest != ""):
-		return nil
-	case pull == image.PullNever:
-		return image.Errorf(image.ErrNotHeld, "it is not there for %s, and pull is never", image.FormatPlatform(p.source.Platform))
+	if p.Name.Digest == "" {
+		if err := p.consultTable(ctx, p.request.Pull); err != nil {
+			return err
+		}
+		if p.choice.Known != nil {
+			return p.planKnown(ctx)
+		}
 	}
-	query := p.source
+	switch {
+	case p.Old != nil && (p.request.Pull != image.PullAlways || p.Name.Digest != ""):
+		return nil
+	case p.request.Pull == image.PullNever:
+		return p.notHere()
+	}
+	query := p.request.Query
 	query.Known = p.Old
 	remote, err := p.set.options.Registry.Resolve(ctx, query)
-	switch {
-	case err == nil:
-		p.New, p.Fetches = &remote, p.Old == nil || !sameImage(*p.Old, remote)
-	case p.via == image.ViaRegistry:
-		return err
-	case errors.Is(err, image.ErrUnavailable) && ctx.Err() == nil, errors.Is(err, image.ErrDenied) && p.runtimeMayHaveLogin(ctx):
-		if docker, ok := p.Runtime.(*Docker); !ok || p.Old == nil || !docker.isCurrent(ctx, p.source, *p.Old) {
-			p.Unknown, p.Fetches = err, true
-		}
-	default:
-		return err
+	if err != nil {
+		return p.leaveToRuntime(ctx, err)
 	}
+	p.New, p.registered = &remote, &remote
+	p.Fetches = p.Old == nil || !p.Old.Same(remote)
 	return nil
 }
 
-// runtimeMayHaveLogin holds for containerd, whose own configuration can have logins.
-func (p *Placement) runtimeMayHaveLogin(ctx context.Context) bool {
-	login, err := p.set.options.Registry.Login(ctx, p.source)
-	return err == nil && login.Anonymous() && p.Runtime.Name() == image.ViaContainerd
+func (p *Placement) notHere() error {
+	return image.Errorf(image.ErrNotHeld, "it is not there for %s, and pull is never", image.FormatPlatform(p.request.Platform))
 }
 
-// planLoad ignores the policy, since a file is not the network.
-func (p *Placement) planLoad(ctx context.Context, _ image.Pull) error {
-	from, err := p.openOrigin(ctx)
+// leaveToRuntime plans a pull by the runtime itself, after the registry gave
+// saltbridge that error.
+func (p *Placement) leaveToRuntime(ctx context.Context, cause error) error {
+	if !p.runtimeMayPull(ctx, cause) {
+		return cause
+	}
+	// Docker can be asked what it would pull, so that a dry run predicts a refusal too.
+	if docker, ok := p.Runtime.(*Docker); ok && (p.Old != nil || errors.Is(cause, image.ErrDenied)) {
+		current, err := docker.isCurrent(ctx, p.remoteQuery(), p.Old)
+		if current {
+			return nil
+		}
+		if errors.Is(err, image.ErrDenied) {
+			return bothFailed(cause, err)
+		}
+	}
+	p.Unknown, p.Fetches = cause, true
+	return nil
+}
+
+func (p *Placement) runtimeMayPull(ctx context.Context, cause error) bool {
+	return p.request.Via != image.ViaRegistry && image.RuntimeMayDoBetter(ctx, cause)
+}
+
+// planLoad ignores the pull policy, since a file is not the network.
+func (p *Placement) planLoad(ctx context.Context) error {
+	from, err := fileOrigin(ctx, p.request.Query)
 	if err != nil {
 		return err
 	}
@@ -96,33 +161,49 @@ func (p *Placement) planLoad(ctx context.Context, _ image.Pull) error {
 		return err
 	}
 	p.New = &image.Identity{Digest: from.ID, ID: from.ID}
-	p.Fetches = p.Old == nil || !sameImage(*p.Old, from.Identity)
+	p.Fetches = p.Old == nil || !p.Old.Same(from.Identity)
+	if p.ownsName {
+		// The file says what the tag means, as a registry does for pull: always.
+		return p.consultTable(ctx, image.PullAlways)
+	}
 	return nil
 }
 
-func (p *Placement) findOld(ctx context.Context) error {
-	held, err := p.held(ctx)
-	if err == nil {
-		p.Old = &held
-	}
-	if errors.Is(err, image.ErrNotFound) {
-		return nil
-	}
+func (p *Placement) findOld(ctx context.Context) (err error) {
+	p.Old, err = p.heldAs(ctx, p.Name)
 	return err
 }
 
-// held reports an image from a file by its ID, since no registry knows its digest.
-func (p *Placement) held(ctx context.Context) (image.Identity, error) {
-	held, err := p.Runtime.held(ctx, p.target())
-	if p.fromFile() {
-		held.Digest = held.ID
+// heldAs returns nil when the runtime has nothing under the name.
+func (p *Placement) heldAs(ctx context.Context, name image.Reference) (*image.Identity, error) {
+	held, err := p.Runtime.held(ctx, p.queryFor(name))
+	if errors.Is(err, image.ErrNotFound) {
+		return nil, nil
 	}
-	return held, err
+	if err != nil {
+		return nil, err
+	}
+	held = p.asReported(held)
+	return &held, nil
+}
+
+// asReported gives an image the digest that other calls report for it, since a
+// runtime may know it under several, or none. No registry knows one from a file.
+func (p *Placement) asReported(held image.Identity) image.Identity {
+	switch {
+	case p.fromFile():
+		held.Digest = held.ID
+	case p.known() != nil && held.Same(*p.known()):
+		held.Digest = p.known().Digest
+	case p.Fetches && p.registered != nil && held.Same(*p.registered):
+		held.Digest = p.registered.Digest
+	}
+	return held
 }
 
 // Apply does what the plan found necessary, and returns what the runtime then holds.
 func (p *Placement) Apply(ctx context.Context) (image.Identity, error) {
-	if !p.Fetches && !p.Unpacks {
+	if !p.Pending() {
 		return *p.Old, nil
 	}
 	identity, err := p.apply(ctx)
@@ -132,87 +213,64 @@ func (p *Placement) Apply(ctx context.Context) (image.Identity, error) {
 	return identity, nil
 }
 
-func (p *Placement) apply(ctx context.Context) (image.Identity, error) {
-	if p.Fetches {
-		if err := p.fetch(ctx); err != nil {
-			return image.Identity{}, err
-		}
+func (p *Placement) apply(ctx context.Context) (held image.Identity, err error) {
+	switch {
+	case p.Fetches && p.known() != nil:
+		err = p.fetchKnown(ctx)
+	case p.Fetches:
+		err = p.fetch(ctx)
+	case p.Renames:
+		err = p.Runtime.addName(ctx, p.target(), *p.New)
 	}
-	held, err := p.held(ctx)
+	if err == nil {
+		held, err = p.Runtime.held(ctx, p.target())
+	}
 	if err != nil {
 		return image.Identity{}, err
 	}
-	if p.New != nil && !p.fromFile() && !sameImage(held, *p.New) {
-		// The tag may have moved since the plan; otherwise a stale mirror is to blame.
-		if now, err := p.set.options.Registry.Resolve(ctx, p.source); err != nil || !sameImage(held, now) {
-			return held, fmt.Errorf("it pulled %s, but the registry has %s", held.Digest, p.New.Digest)
+	reported := p.asReported(held)
+	if err := p.checkPulled(ctx, held); err != nil {
+		return reported, err
+	}
+	if err := p.Runtime.makeUsable(ctx, p.target(), held); err != nil {
+		return reported, err
+	}
+	if p.Alias != nil {
+		if err := p.applyAlias(ctx, held); err != nil {
+			return reported, err
 		}
 	}
-	return held, p.Runtime.makeUsable(ctx, p.target(), held)
+	return reported, p.remember(ctx, held)
 }
 
-func (p *Placement) fetch(ctx context.Context) error {
-	switch {
-	case p.Unknown != nil:
-		if err := p.Runtime.pullItself(ctx, p.source); err != nil {
-			return fmt.Errorf("%w; without the runtime: %v", err, p.Unknown) //nolint:errorlint // The runtime's error sets the kind.
-		}
+func (p *Placement) checkPulled(ctx context.Context, held image.Identity) error {
+	if p.New == nil || p.fromFile() || held.Same(*p.New) {
 		return nil
-	case p.fromFile(), p.Runtime.Name() == image.ViaContainerd, p.via == image.ViaRegistry && p.Name.Digest == "":
-		return p.copy(ctx)
 	}
-	// Docker learns a digest only by pulling for itself.
-	return p.pullOrCopy(ctx)
+	if !p.Fetches || p.remote.Digest != "" {
+		return fmt.Errorf("it holds %s as %s, want %s; another program may be changing that name", held.Digest, p.Name, p.New.Digest)
+	}
+	// The tag may have moved since the plan; otherwise a stale mirror is to blame.
+	now, err := p.set.options.Registry.Resolve(ctx, p.request.Query)
+	if err != nil || !held.Same(now) {
+		return fmt.Errorf("it pulled %s, but the registry has %s", held.Digest, p.New.Digest)
+	}
+	p.registered = &now
+	return nil
 }
 
-// pullOrCopy hands the image to a runtime that lacks a mirror or CA of saltbridge's.
-func (p *Placement) pullOrCopy(ctx context.Context) error {
-	err := p.Runtime.pullItself(ctx, p.source)
-	// What Docker loads cannot be named by a digest.
-	if err == nil || ctx.Err() != nil || p.Name.Digest != "" && p.Runtime.Name() == image.ViaDocker {
-		return err
-	}
-	switch copyErr := p.copy(ctx); {
-	case copyErr == nil:
-		return nil
-	case errors.Is(copyErr, image.ErrUnavailable):
-		return err
-	default:
-		return copyErr
-	}
-}
+func (p *Placement) fromFile() bool { return p.request.Reference.Transport != image.Named }
 
-func (p *Placement) copy(ctx context.Context) error {
-	from, err := p.openOrigin(ctx)
-	if err != nil {
-		return err
-	}
-	defer from.close()
-	if err := from.loadInto(ctx, p.Runtime, p.target()); err != nil {
-		return err
-	}
-	held, err := p.Runtime.held(ctx, p.target())
-	if err == nil && !sameImage(held, from.Identity) {
-		err = fmt.Errorf("after loading it holds the image %s, want %s", held.ID, from.ID)
-	}
-	return err
-}
+func (p *Placement) target() image.Query { return p.queryFor(p.Name) }
 
-func (p *Placement) openOrigin(ctx context.Context) (*origin, error) {
-	if p.fromFile() {
-		return fileOrigin(ctx, p.source)
-	}
-	return registryOrigin(ctx, p.set.options.Registry, p.source)
-}
+func (p *Placement) remoteQuery() image.Query { return p.queryFor(p.remote) }
 
-func (p *Placement) fromFile() bool { return p.source.Reference.Transport != image.Named }
-
-func (p *Placement) target() image.Query {
-	query := p.source
-	query.Reference = p.Name
+func (p *Placement) queryFor(name image.Reference) image.Query {
+	query := p.request.Query
+	query.Reference = name
 	return query
 }
 
 func (p *Placement) failure(cause error) error {
-	return fmt.Errorf("cannot put %s into %s: %w", p.source.Reference, p.Runtime.Name(), cause)
+	return fmt.Errorf("cannot put %s into %s: %w", p.request.Reference, p.Runtime.Name(), cause)
 }

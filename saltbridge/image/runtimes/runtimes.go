@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"saltbridge/saltbridge/image"
@@ -31,6 +32,8 @@ type Options struct {
 	// TempDir holds unnamed files as large as an image.
 	TempDir  string
 	Registry *registry.Source
+	// Store opens the image store, whose table says what each tag means.
+	Store func() (*image.Store, error)
 }
 
 // Runtime is a *Docker or a *Containerd.
@@ -40,6 +43,12 @@ type Runtime interface {
 
 	// held is Resolve, but finds only what the kubelet would find under the name.
 	held(ctx context.Context, query image.Query) (image.Identity, error)
+	// locate finds an image under any name.
+	locate(ctx context.Context, query image.Query, wanted image.Identity) (image.Identity, error)
+	// addName gives the query's name to an image that locate finds.
+	addName(ctx context.Context, query image.Query, wanted image.Identity) error
+	// origin opens an image that locate finds, for the other runtime.
+	origin(ctx context.Context, query image.Query, wanted image.Identity) (*origin, error)
 	// usable reports whether a container can start from a held image.
 	usable(ctx context.Context, query image.Query, identity image.Identity) (bool, error)
 	// makeUsable finishes what a held image lacks for that, and checks it.
@@ -56,6 +65,8 @@ type Set struct {
 	Containerd *Containerd
 
 	options Options
+	// others maps a socket to a *Containerd that only the kubelet uses.
+	others sync.Map
 }
 
 // New contacts nothing.
@@ -82,9 +93,14 @@ func (p puller) Pull(ctx context.Context, query image.Query) error {
 	if _, err := p.set.Choose(ctx, p.Name()); err != nil {
 		return err
 	}
-	query.Reference = query.Reference.Canonical()
-	placement := &Placement{Runtime: p.Runtime, Name: query.Reference, set: p.set, source: query}
-	return placement.pullOrCopy(ctx)
+	return p.set.newPlacement(p.Runtime, image.Request{Query: query}).pullOrCopy(ctx)
+}
+
+func (s *Set) siblingOf(runtime Runtime) Runtime {
+	if runtime.Name() == image.ViaDocker {
+		return s.Containerd
+	}
+	return s.Docker
 }
 
 // Choose returns the named runtime, once it has answered. For image.ViaAuto it
@@ -125,10 +141,4 @@ func unreachable(ctx context.Context, runtime, address string, cause error) erro
 		return image.Errorf(image.ErrUnavailable, "%s at %s did not answer within %v", runtime, address, answerTimeout)
 	}
 	return image.Errorf(image.ErrNoRuntime, "cannot reach %s at %s: %v", runtime, address, cause)
-}
-
-// sameImage also holds when Docker keeps its images in containerd, and so
-// calls an image by its digest.
-func sameImage(a, b image.Identity) bool {
-	return a.ID == b.ID || a.Digest == b.Digest || a.ID == b.Digest
 }

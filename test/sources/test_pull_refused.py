@@ -1,0 +1,52 @@
+"""A runtime may have a login that saltbridge lacks."""
+
+import pytest
+from sources.runtimes import cri_image_id, tool
+
+from rig.containerd import Containerd
+from rig.process import unique
+from rig.registry import PASSWORD, USERNAME, Registry
+
+WRONG = {"username": USERNAME, "password": "not-the-password"}
+
+
+@pytest.fixture(scope="module")
+def guarded(netns):
+    with Registry(netns, password=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def logged_in(netns, guarded):
+    with Containerd(netns) as server:
+        with (server.folder / "config.toml").open("a") as config:
+            config.write(f'[plugins."io.containerd.grpc.v1.cri".registry.configs."{guarded.address}".auth]\n')
+            config.write(f'username = "{USERNAME}"\npassword = "{PASSWORD}"\n')
+        server.restart()
+        yield server
+
+
+@pytest.mark.parametrize("login", [None, WRONG], ids=["no login", "a stale login"])
+def test_the_runtime_is_tried_after_a_refusal(login, make_daemon, guarded, logged_in, tmp_path):
+    daemon = make_daemon(containerd_address=logged_in.address)
+    logins = {"registries": {guarded.address: login}}
+
+    image = guarded.push(f"{unique('files')}:1", tool(text := unique("text")))
+    wanted = {"image": image, "source": "/tool", **logins}
+    for refused in {"via": "registry"}, {"test": True}:
+        assert daemon.call("extract", tmp_path / "tool", **wanted, **refused).code == "denied"
+    assert image not in logged_in.images()
+    daemon.ok("extract", tmp_path / "tool", **wanted)
+    assert (tmp_path / "tool").read_text() == text
+
+    image = guarded.push(f"{unique('present')}:1", content := tool())
+    assert daemon.call("pull", image, runtime="containerd", via="registry", **logins).code == "denied"
+    daemon.ok("pull", image, runtime="containerd", **logins)
+    assert cri_image_id(logged_in, image) == content.config.digest
+
+
+def test_a_dry_run_predicts_dockers_refusal(host, guarded):
+    image = guarded.push(f"{unique('docker')}:1", tool())
+    for login in None, WRONG:
+        refused = host.call("pull", image, runtime="docker", auth=login, test=True)
+        assert refused.code == "denied" and WRONG["password"] not in refused.comment
