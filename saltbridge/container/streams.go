@@ -29,7 +29,7 @@ type Streams struct {
 // Warnings say what the saved logs lack. There are none if they are whole.
 func (s *Streams) Warnings() []string {
 	if !s.Saved {
-		return []string{"the saved output may be incomplete: it was still being read"}
+		return []string{"the saved output may be incomplete: it was not read to its end"}
 	}
 	var warnings []string
 	if s.Gap != "" {

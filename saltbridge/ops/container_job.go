@@ -163,23 +163,17 @@ func (j *containerJob) conclude(runErr error) (op.Result, error) {
 		result.Changes["ran"] = j.Image
 	}
 	if j.runner.MayStillRun() {
-		return result, fmt.Errorf("%w; %w", runErr, op.ErrNotStopped)
+		runErr = fmt.Errorf("%w; %w", runErr, op.ErrNotStopped)
 	}
-	if j.Run.Exit == nil {
-		return result, runErr
+	if exit := j.Run.Exit; exit != nil {
+		result.Changes["exit_code"], result.Data["exit_code"] = exit.Code, exit.Code
+		result.Data["out_of_memory"] = exit.OutOfMemory
 	}
-	result.Changes["exit_code"], result.Data["exit_code"] = j.Run.Exit.Code, j.Run.Exit.Code
-	result.Data["out_of_memory"] = j.Run.Exit.OutOfMemory
-	stdout, stderr, logErr := j.Run.Outputs()
-	if logErr != nil {
-		result.Warnings = append(result.Warnings, logErr.Error())
+	var excerpts string
+	// A relay has saved what a container printed before it was lost, too.
+	if j.Run.Exit != nil || j.Run.Streams != nil && j.runner.MayHaveRun() {
+		excerpts = j.describeLogs(&result)
 	}
-	if streams := j.Run.Streams; streams != nil {
-		gaps := streams.Warnings()
-		result.Data["stdout_dropped"], result.Data["stderr_dropped"] = streams.StdoutDropped, streams.StderrDropped
-		result.Data["log_complete"], result.Warnings = len(gaps) == 0 && logErr == nil, append(result.Warnings, gaps...)
-	}
-	excerpts := describeOutput(&result, "stdout", stdout) + describeOutput(&result, "stderr", stderr)
 	if runErr == nil && j.Failure != "" {
 		runErr = &op.Error{Code: j.Code, Err: errors.New(j.Failure)}
 	}
@@ -187,6 +181,21 @@ func (j *containerJob) conclude(runErr error) (op.Result, error) {
 		return result, fmt.Errorf("%w%s", runErr, excerpts)
 	}
 	return result, nil
+}
+
+// describeLogs adds both streams to the result, and returns their ends for a comment.
+func (j *containerJob) describeLogs(result *op.Result) string {
+	stdout, stderr, err := j.Run.Outputs()
+	if err != nil {
+		result.Warnings = append(result.Warnings, err.Error())
+	}
+	if streams := j.Run.Streams; streams != nil {
+		gaps := streams.Warnings()
+		result.Warnings = append(result.Warnings, gaps...)
+		result.Data["log_complete"] = len(gaps) == 0 && err == nil
+		result.Data["stdout_dropped"], result.Data["stderr_dropped"] = streams.StdoutDropped, streams.StderrDropped
+	}
+	return describeOutput(result, "stdout", stdout) + describeOutput(result, "stderr", stderr)
 }
 
 // describeOutput adds a stream to the result, and returns its end for a comment.

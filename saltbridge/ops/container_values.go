@@ -11,6 +11,7 @@ import (
 	"saltbridge/saltbridge/config"
 	"saltbridge/saltbridge/container"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/scalar"
 )
 
 // wordArg is text that people may write as a bare number, such as a user.
@@ -34,6 +35,7 @@ type pairsArg map[string]string
 func (*pairsArg) ArgType() string { return "map, or list of KEY[=value]" }
 
 func (p *pairsArg) DecodeArg(value any) (err error) {
+	value = linesAsList(value)
 	if err = op.CheckSingle(value); err == nil {
 		*p, err = decodePairs(value, "=")
 	}
@@ -46,6 +48,7 @@ type tmpfsArg map[string]string
 func (*tmpfsArg) ArgType() string { return "map, or list of PATH[=options]" }
 
 func (t *tmpfsArg) DecodeArg(value any) error {
+	value = linesAsList(value)
 	if text, ok := value.(string); ok && !strings.Contains(strings.ReplaceAll(text, " ", ""), ",/") {
 		value = []any{text}
 	}
@@ -78,6 +81,21 @@ func decodePairs(value any, separator string) (map[string]string, error) {
 		}
 	}
 	return pairs, nil
+}
+
+// linesAsList reads text of several lines as a file with an entry on each.
+func linesAsList(value any) any {
+	text, _ := value.(string)
+	if !strings.Contains(scalar.Trim(text), "\n") {
+		return value
+	}
+	var items []any
+	for line := range strings.Lines(text) {
+		if line = scalar.Trim(line); line != "" && line[0] != '#' {
+			items = append(items, line)
+		}
+	}
+	return items
 }
 
 // listOf takes a single value as a list of one.

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,6 +55,14 @@ func TestEachFormOfUlimits(t *testing.T) {
 		if err := got.DecodeArg(value); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%v gave %v, %v", value, got, err)
 		}
+	}
+}
+
+func TestEachLineOfTextIsAPair(t *testing.T) {
+	var args ContainerArgs
+	err := op.DecodeValue(rawMap{"sysctls": "# why\r\na.b = 1\r\n\r\nc.d=2 3\r\n", "tmpfs": "/a\n/b=rw,size=1m"}, &args)
+	if err != nil || !maps.Equal(args.Sysctls, pairsArg{"a.b": "1", "c.d": "2 3"}) || !maps.Equal(args.Tmpfs, tmpfsArg{"/a": "", "/b": "rw,size=1m"}) {
+		t.Errorf("got %q and %q, %v", args.Sysctls, args.Tmpfs, err)
 	}
 }
 

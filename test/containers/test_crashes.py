@@ -64,13 +64,14 @@ def test_an_adopted_container_is_stopped_at_its_own_deadline(daemon, engine, gat
 
 
 def test_a_container_removed_meanwhile_is_interrupted_and_not_repeated(daemon, engine, gate):
-    pending = daemon.begin("run_container", "test", **gate.args())
+    pending = daemon.begin("run_container", "test", **gate.args("echo so far"))
     gate.reached()
     daemon.kill()
     engine.remove(*wait_until(engine.running, "the engine to list it"))
     gate.open()
     done = daemon.start().resend(pending).result()
     assert (done.result, done.code, gate.starts()) == (False, "interrupted", 1)
+    assert (done.data["stdout"], done.data["log_complete"]) == ("so far\n", False)
 
 
 def test_cancel_stops_the_container_of_a_dead_daemon(daemon, engine, gate):
