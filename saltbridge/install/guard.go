@@ -14,11 +14,15 @@ func (w *wish) checkPath(path string, entry *Entry) error {
 	passesThrough := path == w.in.stateDir && path != w.root && entry.Kind == Dir
 	switch {
 	case within(path, w.in.stateDir) && !passesThrough, within(path, w.in.dir):
-		return failf(ErrRefused, "%s is in the state folder, where saltbridge keeps its own records; exclude it, or choose another destination", path)
+		return inStateFolder(path)
 	case len(entry.Target) >= unix.PathMax:
 		return failf(ErrRefused, "the target of the link %.200s is too long for Linux; exclude it", path)
 	}
 	return checkLength(path)
+}
+
+func inStateFolder(path string) error {
+	return failf(ErrRefused, "%s is in the state folder, where saltbridge keeps its own records; exclude it, or choose another destination", path)
 }
 
 // checkLength refuses a path that programs could not open.

@@ -39,6 +39,37 @@ func (d *draft) checkSteps() error {
 	return nil
 }
 
+// CheckDestination refuses a destination that can take no new content, whatever
+// that will be. It spares the work of making it.
+func (in *Installer) CheckDestination(destination string) error {
+	if err := checkLength(destination); err != nil {
+		return err
+	}
+	root, err := in.resolveDestination(destination)
+	if err != nil {
+		return err
+	}
+	if within(root, in.stateDir) {
+		return inStateFolder(root)
+	}
+	for path := root; ; path = filepath.Dir(path) {
+		stat, err := lstat(path)
+		switch {
+		case err != nil:
+			return err
+		case stat == nil:
+		case shallow(stat).Kind == Dir:
+			return checkWritable(path)
+		case path != root:
+			return failf(ErrRefused, "%s is not a directory", path)
+		default:
+			if err := checkMovable(path); err != nil {
+				return err
+			}
+		}
+	}
+}
+
 // kernelFilesystems show the kernel's own state, and take no files.
 var kernelFilesystems = []uint32{
 	unix.PROC_SUPER_MAGIC, unix.SYSFS_MAGIC, unix.CGROUP_SUPER_MAGIC, unix.CGROUP2_SUPER_MAGIC,

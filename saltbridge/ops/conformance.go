@@ -125,7 +125,11 @@ func (h *Host) planConformance(ctx context.Context, call *op.Call, args *runConf
 			return once.Format1{Token: order.once.format1Token(order.spec, imageID, task.format1(), server)}
 		}}
 	}
-	return h.planContainer(ctx, call, order)
+	var results []collection
+	if args.ResultsDir != "" {
+		results = []collection{{Destination: args.ResultsDir}}
+	}
+	return h.planCollectingContainer(ctx, call, order, results)
 }
 
 // aimAt gives the order the cluster's credentials, and its image if it has none.

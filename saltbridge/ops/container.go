@@ -108,7 +108,7 @@ func (h *Host) planRunContainer(ctx context.Context, call *op.Call, args *runCon
 		}
 		order.warnings = append(order.warnings, "an earlier state must create the account, or: "+err.Error())
 	}
-	return h.planContainer(ctx, call, order)
+	return h.planCollectingContainer(ctx, call, order, args.Collect)
 }
 
 // commandTask judges a run by its exit code.

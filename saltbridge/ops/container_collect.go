@@ -21,6 +21,15 @@ import (
 type collection struct {
 	Source      string `json:"source"`
 	Destination string `json:"destination"`
+	// Directory says that Destination was written with a slash at its end.
+	Directory bool `json:"directory,omitempty"`
+}
+
+func (c collection) written() destination {
+	if c.Directory {
+		return destinationOf(c.Destination + "/")
+	}
+	return destination(c.Destination)
 }
 
 type collectArg []collection
@@ -34,12 +43,13 @@ func (c *collectArg) DecodeArg(value any) error {
 			return err
 		}
 		for _, source := range slices.Sorted(maps.Keys(pairs)) {
-			next := collection{Source: path.Clean(source), Destination: path.Clean(pairs[source])}
+			to := destinationOf(pairs[source])
+			next := collection{Source: path.Clean(source), Destination: to.path(), Directory: to.isDirectory()}
 			if !path.IsAbs(next.Source) || !path.IsAbs(next.Destination) || next.Source == "/" || strings.Contains(next.Destination, ":") {
 				return fmt.Errorf("want an absolute path below / in the container and one on the host, got %q and %q", source, pairs[source])
 			}
 			if slices.ContainsFunc(*c, func(earlier collection) bool { return earlier.Destination == next.Destination }) {
-				return fmt.Errorf("two things are collected to %s", next.Destination)
+				return fmt.Errorf("two things are collected to %s; give each a path of its own", next.Destination)
 			}
 			*c = append(*c, next)
 		}
@@ -53,6 +63,20 @@ func (c collectArg) locks() []string {
 		locks = append(locks, destinationLocks(one.Destination)...)
 	}
 	return locks
+}
+
+// planCollectingContainer refuses a run whose output could not be installed.
+func (h *Host) planCollectingContainer(ctx context.Context, call *op.Call, order containerOrder, wanted []collection) (*op.Plan, error) {
+	plan, err := h.planContainer(ctx, call, order)
+	if err != nil || plan.Apply == nil {
+		return plan, err
+	}
+	for _, one := range wanted {
+		if err := h.checkDestination(call, one.written()); err != nil {
+			return plan, fmt.Errorf("cannot collect %s: %w", one.Destination, err)
+		}
+	}
+	return plan, nil
 }
 
 // collect installs each path atomically, and none unless all can be read and
@@ -125,9 +149,10 @@ func (j *containerJob) planCollection(ctx context.Context, one collection, gathe
 		return nil, err
 	}
 	origin := &install.Origin{Image: j.Image, Digest: j.Digest, Source: one.Source}
+	entries := style.entries(gathered, origin, one.Destination, parent.Barred)
 	return installer.Plan(ctx, install.Request{
-		Destination: one.Destination, Owner: cmp.Or(j.call.StateID, one.Destination), Clean: clean, RunID: j.call.RunID,
-		Entries: style.entries(gathered, origin, one.Destination, parent.Barred),
+		Destination: string(one.written()), Owner: cmp.Or(j.call.StateID, one.Destination), Clean: clean, RunID: j.call.RunID,
+		Entries: one.written().hold(entries, fileStyle{uid: entries[0].UID, gid: entries[0].GID}),
 	})
 }
 

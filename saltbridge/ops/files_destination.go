@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/op"
 )
 
 // destination is an absolute path. It is clean but for a slash at its end,
@@ -37,10 +38,21 @@ func destinationOf(path string) destination {
 // path is the same with and without the slash.
 func (d destination) path() string { return filepath.Clean(string(d)) }
 
+func (d destination) isDirectory() bool { return strings.HasSuffix(string(d), "/") }
+
+// checkDestination is for content that a container has yet to write.
+func (h *Host) checkDestination(call *op.Call, to destination) error {
+	installer, err := h.installer(call)
+	if err != nil {
+		return err
+	}
+	return installer.CheckDestination(string(to))
+}
+
 // hold returns what the destination should hold for a source's entries. One
 // file goes into a directory under the name that it has in the source.
 func (d destination) hold(entries []install.Entry, style fileStyle) []install.Entry {
-	if !strings.HasSuffix(string(d), "/") || entries[0].Kind == install.Dir {
+	if !d.isDirectory() || entries[0].Kind == install.Dir {
 		return entries
 	}
 	file := entries[0]

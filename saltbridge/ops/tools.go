@@ -105,6 +105,11 @@ func (h *Host) planInstallTools(ctx context.Context, call *op.Call, args *instal
 	if err != nil {
 		return nil, err
 	}
+	if slices.ContainsFunc(commands, func(c *toolCommand) bool { return c.output == nil }) {
+		if err := h.checkDestination(call, args.Name); err != nil {
+			return nil, fmt.Errorf("cannot install %s: %w", args.Name.path(), err)
+		}
+	}
 	copied := *args
 	copied.Tools = slices.DeleteFunc(slices.Clone(args.Tools), func(tool hostTool) bool { return tool.Command != nil })
 	replan := func(ctx context.Context) (*op.Plan, error) { return h.planTools(ctx, call, &copied, commands) }
