@@ -87,6 +87,8 @@ def state(
                     "triggered": triggered,
                 }
                 result = _send(fun, images, declared, extra, flags, no_log, test and _would_be_started(run))
+                if test:
+                    result = _foreseen(result, run)
         except ValueError as error:
             result = _bad_argument(error)
         return {"name": declared.get("name"), **result}
@@ -115,6 +117,18 @@ def _would_be_started(run: dict[str, Any]) -> bool:
         if module in ("service", "pkg") and result["result"] is None and _DAEMON_NAMES.intersection(names):
             return True
     return False
+
+
+def _foreseen(result: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+    """A required state that has yet to act may bring a server, its certificate or a login."""
+    if result.get("code") not in ("unavailable", "denied"):
+        return result
+    if not __salt__["saltbridge_requisites.awaits_changes"](run):
+        return result
+    cause = result["comment"]
+    comment = f"Would run once an earlier state has provided what is missing: {cause}"
+    kept = {key: value for key, value in result.items() if key != "code"}
+    return {**kept, "result": None, "changes": {"pending": cause}, "comment": comment}
 
 
 def _send(

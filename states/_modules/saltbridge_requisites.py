@@ -88,6 +88,23 @@ def answer_for_mod_watch(run: dict[str, Any]) -> dict[str, Any] | None:
     return _take_note(_note_path(low, "watch"), _START_SECONDS) or lost
 
 
+def awaits_changes(run: dict[str, Any]) -> bool:
+    """
+    Say whether, in a dry run, the state depends on one that has changes to make.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' state.apply test=True  # whose saltbridge states call this
+    """
+    run = _completed(run)
+    if not run["low"]:
+        return False
+    required = _results_of(run, "require", "require_any", "watch", "watch_any", "onchanges", "onchanges_any")
+    return any(result.get("result", True) is None for result in required)
+
+
 def _completed(run: dict[str, Any]) -> dict[str, Any]:
     """
     Salt 3008 gives no ``__low__`` to a process that ``state_max_parallel`` held back,
