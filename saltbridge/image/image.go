@@ -131,7 +131,7 @@ func (i *Image) withContent(ctx context.Context, read func(*Content) error) erro
 			return try(i.store.runtimes(via)[0])
 		}
 		if i.request.Pull == PullNever {
-			return Errorf(ErrNotFound, "%w, and pull is never", errNotCached)
+			return Errorf(ErrNotHeld, "%w, and pull is never", errNotCached)
 		}
 		return try(i.store.registry())
 	}
@@ -146,7 +146,7 @@ func (i *Image) withContent(ctx context.Context, read func(*Content) error) erro
 		local.add(runtime.name, err)
 	}
 	if i.request.Pull == PullNever {
-		return Errorf(ErrNotFound, "its content is not on this host, and pull is never%s", local)
+		return Errorf(ErrNotHeld, "its content is not on this host, and pull is never%s", local)
 	}
 	err := try(i.store.registry())
 	switch {

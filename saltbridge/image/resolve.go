@@ -138,7 +138,7 @@ func (s *Store) ask(ctx context.Context, request Request) (tableEntry, error) {
 		}
 	}
 	if request.Pull == PullNever {
-		return tableEntry{}, Errorf(ErrNotFound, "it is not on this host, and pull is never%s", local)
+		return tableEntry{}, Errorf(ErrNotHeld, "it is not on this host, and pull is never%s", local)
 	}
 	if request.Via == ViaAuto || request.Via == ViaRegistry || request.DryRun {
 		identity, err := s.registry().Resolve(ctx, request.Query)
