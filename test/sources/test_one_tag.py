@@ -1,11 +1,13 @@
-"""On one host a tag means one image, for files, containers and tools."""
+"""On one host a tag means one image, for files, containers, tools and hooks."""
 
 import pytest
 from sources.runtimes import image_id
 
 from rig import images
 from rig.contract import check_contract
+from rig.daemon import Client
 from rig.process import unique
+from rig.registry import Registry
 
 OTHER = {"docker": "containerd", "containerd": "docker"}
 
@@ -126,3 +128,22 @@ def test_loading_a_file_moves_the_tag_that_it_records(app, runtime, tmp_path):
         archive = app.image(version).write_archive(tmp_path / "app.tar", app.tag)
         app.daemon.ok("pull", f"docker-archive:{archive}", runtime=runtime)
         assert app.container(runtime=runtime) == app.files() == version
+
+
+def test_a_hook_runs_the_image_that_the_files_came_from(node, lan):
+    with Registry(lan, host=lan.address) as registry:
+        node.start_containerd()
+        node.start_saltbridge({"registries": {registry.address: {"plain_http": True}}})
+        app = App(Client(node.socket), registry, None)
+        files = {"image": app.tag, "source": "/version"}
+        command = ["sh", "-c", "cat /version >>/srv/seen"]
+        container = {"image": app.tag, "runtime": "containerd", "command": command, "binds": "/srv"}
+
+        app.push("1")
+        app.daemon.ok("extract", "/srv/version", **files)
+        app.push("2")
+        app.daemon.ok("install_hook", "one-tag", container=container)
+        app.daemon.ok("extract", "/srv/version", **files, pull="always")
+        app.push("3")
+        node.sh("systemctl restart one-tag")
+        assert node.sh("cat /srv/seen /srv/version") == "122"
