@@ -10,7 +10,7 @@ import (
 
 // Registries holds the keys that say how registries are reached.
 type Registries struct {
-	Runtime string `arg:"runtime" default:"auto" enum:"auto|docker|containerd" help:"The runtime for calls that name none. With auto: containerd if it runs pods, else Docker if it answers, else containerd."`
+	Runtime string `arg:"runtime" default:"auto" enum:"auto|docker|containerd" help:"The runtime for calls that name none. With auto: containerd if it runs pods, else Docker if it answers, else containerd. For pull, the kubelet's comes first."`
 
 	RegistryHosts map[string]RegistryHost `arg:"registries" help:"Settings for registries and mirrors, by HOST[:PORT]."`
 	CertDirs      []string                `arg:"registry_cert_dirs,path" help:"Folders that hold certificates and hosts.toml for each registry. The mirrors in a config.toml or daemon.json beside one count too. When unset: the certs.d of containerd, Docker, k3s and RKE2."`
