@@ -70,7 +70,7 @@ func readSource(key, path string, data []byte) ([]byte, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		// People paste the key itself where its file's name belongs.
-		return nil, fmt.Errorf("cannot read the file that %s names: %s", key, withoutPath(err).Error())
+		return nil, fmt.Errorf("cannot read the file that %s names: %w", key, withoutPath(err))
 	}
 	return content, nil
 }
