@@ -63,13 +63,3 @@ func TestEvictionsNameTheUIDAndSuitTheServer(t *testing.T) {
 		}
 	}
 }
-
-func TestNoPodIsRehearsedOnAServerWithoutDryRuns(t *testing.T) {
-	client := scripted(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != http.MethodGet {
-			t.Errorf("got %s %s", r.Method, r.URL)
-		}
-		fmt.Fprint(w, `{"gitVersion": "v1.10.4"}`)
-	})
-	wantError(t, client.RehearsePod(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "apps"}}), "has no dry runs")
-}

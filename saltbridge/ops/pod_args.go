@@ -8,10 +8,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"saltbridge/saltbridge/config"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/registry"
-	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/pod"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/run"
 )
 
 type podArgs struct {
@@ -21,14 +23,18 @@ type podArgs struct {
 	Args            commandArg     `arg:"args" help:"The entry point's arguments."`
 	Environment     environmentArg `arg:"environment" help:"Variables of the first container, beside those of the override."`
 	Namespace       string         `arg:"namespace" help:"Where the pod runs. When unset: the override's namespace, then the context's."`
-	Override        op.Document    `arg:"pod_spec_override" help:"A partial Pod, merged into the default one: maps merge, lists replace."`
+	Override        op.Document    `arg:"pod_spec_override" help:"A partial Pod, merged into the default one: maps merge, lists replace, and the first container keeps its safe defaults."`
 	HostPaths       []mountArg     `arg:"host_paths" help:"Paths of the node to mount in the first container; the option ro makes one read-only."`
 	Tools           []podTool      `arg:"tools" help:"Init containers that fill tools_mount, in this order. Identical entries merge; different ones with one name are an error."`
 	ToolsMount      string         `arg:"tools_mount,path,inside" default:"/tools" help:"Where every container finds the tools."`
 	Pull            string         `arg:"pull" enum:"missing=IfNotPresent|always|never" help:"When the kubelet pulls the images. When unset: the override's policy, then missing."`
 	Auth            *RegistryAuth  `arg:"auth" json:"-" help:"A login, kept in a pull secret for as long as the pod exists. Unless it names a registry, it serves only that of image."`
 	SuccessRetcodes []int          `arg:"success_retcodes" default:"0" help:"The exit codes of the first container that count as success."`
-	Once            bool           `arg:"once" help:"Skip the run if the same one has already succeeded in this cluster. A watch runs it again."`
+	WaitFor         []string       `arg:"wait_for" help:"Other containers of the override that are part of the job, and must exit with 0. Any that is not named is stopped if it still runs 10 s after the job."`
+	LogLimit        config.Size    `arg:"log_limit" help:"The most that is saved of the log; beyond it the middle is dropped. When unset: 256m."`
+	SecretArgs
+	OnceArgs
+	OnceScope string `arg:"once_scope" default:"cluster" enum:"cluster|node" help:"With once, whether the pod runs once for the cluster, or once for each minion that applies it."`
 	KubeArgs
 }
 
@@ -56,10 +62,15 @@ func (a *podArgs) Validate() (err error) {
 		return errors.New("a kubelet cannot use an identity_token; give auth a username and a password")
 	case a.Namespace != "" && len(validation.IsDNS1123Label(a.Namespace)) > 0:
 		return fmt.Errorf("%q cannot be a namespace's name", a.Namespace)
+	case a.LogLimit != 0 && a.LogLimit < run.MinLogLimit:
+		return fmt.Errorf("log_limit: want at least %dk", run.MinLogLimit>>10)
 	case a.ToolsMount == "/":
 		return errors.New("tools_mount cannot be /")
 	}
 	if err := sortRetcodes(a.SuccessRetcodes); err != nil {
+		return err
+	}
+	if err := a.checkSecrets(a.Environment); err != nil {
 		return err
 	}
 	spellings := podImageSpellings{}
@@ -94,16 +105,16 @@ func (s podImageSpellings) first(text string) (string, error) {
 	return s[reference], nil
 }
 
-func (a *podArgs) shape() kube.PodShape {
-	shape := kube.PodShape{
-		Override: a.Override, Image: a.Image, PullPolicy: kube.PullPolicies[a.Pull],
+func (a *podArgs) shape() pod.Shape {
+	shape := pod.Shape{
+		Override: a.Override, Image: a.Image, PullPolicy: pod.PullPolicies[a.Pull],
 		Command: a.Command, Args: a.Args, Environment: a.Environment, ToolsMount: a.ToolsMount,
 	}
 	for _, hostPath := range a.HostPaths {
 		shape.HostPaths = append(shape.HostPaths, hostPath.Mount)
 	}
 	for _, tool := range a.Tools {
-		shape.Tools = append(shape.Tools, kube.Tool{Name: tool.Name, Image: tool.Image, Source: tool.Source, Command: tool.Command})
+		shape.Tools = append(shape.Tools, pod.Tool{Name: tool.Name, Image: tool.Image, Source: tool.Source, Command: tool.Command})
 	}
 	return shape
 }

@@ -4,202 +4,266 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"io"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"saltbridge/saltbridge/container"
-	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/pod"
+	"saltbridge/saltbridge/kube/podonce"
+	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/run"
 )
 
 const (
-	podFactsFormat = 1
-	// Together these bound the clean-up after a timeout or a cancel.
-	podCreationTime = 2 * time.Second
-	podLogTime      = 15 * time.Second
-	podRemovalTime  = 40 * time.Second
+	// Format 2 added fields that an older daemon must not ignore. Without them a
+	// record means what it did in format 1.
+	podFactsFormat = 2
+	// With the last read of the log, these bound the clean-up after a timeout or a cancel.
+	podRemovalTime = 40 * time.Second
+	podRecordTime  = 10 * time.Second
 )
-
-var podCodes = map[error]op.Code{
-	kube.ErrPodGone:       op.Interrupted,
-	kube.ErrPodStopped:    op.Interrupted,
-	kube.ErrImagePull:     op.Unavailable,
-	kube.ErrOtherFailed:   op.ExitStatus,
-	kube.ErrCannotExecute: op.Failed,
-}
 
 // podFacts is what the next daemon needs to adopt a pod.
 type podFacts struct {
-	Format          int         `json:"format"`
-	Kubeconfig      string      `json:"kubeconfig"`
-	Context         string      `json:"context"`
-	Run             kube.PodRun `json:"run"`
-	SuccessRetcodes []int       `json:"success_retcodes"`
-	OnceToken       string      `json:"once_token,omitempty"`
+	Format          int     `json:"format"`
+	Kubeconfig      string  `json:"kubeconfig"`
+	Context         string  `json:"context"`
+	Run             pod.Run `json:"run"`
+	SuccessRetcodes []int   `json:"success_retcodes"`
+	LogLimit        int64   `json:"log_limit,omitempty"`
+	// Once is set if the outcome is to be remembered: in the cluster with
+	// InCluster, and otherwise on this host. Format 1 has OnceToken instead.
+	Once      *once.Run `json:"once,omitempty"`
+	InCluster bool      `json:"in_cluster,omitempty"`
+	OnceToken string    `json:"once_token,omitempty"`
+	// AnswersWatch says that the cluster's record makes this host's note of a
+	// fired watch needless, once it has the outcome.
+	AnswersWatch bool `json:"answers_watch,omitempty"`
+	// InTheWay marks another host's abandoned run, which must end before this
+	// job's own can begin.
+	InTheWay bool `json:"in_the_way,omitempty"`
 	// Outcome is recorded before the pod, its only other source, is deleted.
 	Outcome *podOutcome `json:"outcome,omitempty"`
-}
-
-type podOutcome struct {
-	kube.PodState
-	// Created is false when the API server refused the pod.
-	Created  bool     `json:"created"`
-	Failure  string   `json:"failure,omitempty"`
-	Code     op.Code  `json:"code,omitempty"`
-	LogFile  string   `json:"log_file,omitempty"`
-	Warnings []string `json:"warnings,omitempty"`
-}
-
-func (o *podOutcome) fail(err error) {
-	o.Failure, o.Code = err.Error(), op.CodeOf(kubeError(err))
-	for sentinel, code := range podCodes {
-		if errors.Is(err, sentinel) {
-			o.Code = code
-		}
-	}
 }
 
 type podJob struct {
 	podFacts
 	call   *op.Call
-	client *kube.Client
-	once   container.Once
+	store  once.Store
+	runner *pod.Runner
+	// manifest is nil for an adopted pod.
+	manifest *corev1.Pod
+	masker   *run.Masker
+	log      podLog
 }
 
-func (h *Host) recoverPod(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
-	job := &podJob{call: call, once: h.containerOnce()}
-	err := facts.Decode(&job.podFacts)
-	if err != nil {
-		return op.Result{}, err
+func newPodJob(call *op.Call, client *kube.Client, store once.Store, facts podFacts) *podJob {
+	j := &podJob{podFacts: facts, call: call, store: store, log: podLog{dir: call.KeepDir, limit: facts.LogLimit}}
+	j.Format = podFactsFormat
+	j.runner = &pod.Runner{
+		Client: client, Run: &j.Run, Accepts: j.accepts, Save: j.save, HandsOver: op.ShuttingDown,
+		CreateLog: func() (io.WriteCloser, error) { return j.log.create(j.masker) },
+		Progress: func(reason string) {
+			call.KeepDeadline()
+			call.Progressf("waiting for pod %s: %s", j.Run.Namespace+"/"+j.Run.Name, j.masker.Text(reason))
+		},
 	}
-	if job.Format > podFactsFormat {
-		return op.Result{}, fmt.Errorf("cannot adopt the pod: its record has format %d, and this saltbridge knows %d; upgrade saltbridge", job.Format, podFactsFormat)
-	}
-	if job.client, err = h.kubeClient(call, KubeArgs{Kubeconfig: job.Kubeconfig, Context: job.Context}); err != nil {
-		return op.Result{}, op.Errorf(op.Interrupted, "cannot adopt pod %s: %w; %w", job.Run, err, op.ErrNotStopped)
-	}
-	if job.Outcome != nil {
-		return job.finish(ctx)
-	}
-	return job.await(ctx)
+	return j
 }
 
-func (j *podJob) start(ctx context.Context, manifest *corev1.Pod, logins map[string]image.Credentials) (op.Result, error) {
-	if err := j.call.Record(j.podFacts); err != nil {
-		return op.Result{}, err
+// prepare makes the manifest that of the job's run.
+func (j *podJob) prepare(ctx context.Context, manifest *corev1.Pod, args *podArgs, secrets pod.Secrets) error {
+	j.manifest, j.runner.Secrets, j.masker = manifest, secrets, secrets.Input.Masker()
+	if err := j.Run.Stamp(manifest, args.Name, j.call.JobID, args.WaitFor); err != nil {
+		return err
 	}
-	// A stopping daemon finishes this step: the next one could not tell a pod
-	// that was never created from one that ran and was deleted.
-	creating, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(podCreationTime, cancel) })()
-	err := j.client.StartPod(creating, j.Run, manifest, logins)
-	switch {
-	case err == nil:
-		return j.await(ctx)
-	case op.ShuttingDown(ctx):
-		return op.Result{}, err
+	if deadline, ok := ctx.Deadline(); ok {
+		pod.LimitLifetime(manifest, time.Until(deadline))
 	}
-	// A request that was given up may have reached the API server.
-	j.Outcome = &podOutcome{Created: creating.Err() != nil}
-	j.Outcome.fail(err)
-	return j.finish(ctx)
+	return j.Run.Refer(manifest, secrets)
 }
 
 func (j *podJob) accepts(exitCode int) bool { return slices.Contains(j.SuccessRetcodes, exitCode) }
 
-func (j *podJob) await(ctx context.Context) (op.Result, error) {
-	state, err := j.client.AwaitPod(ctx, j.Run, j.accepts, func(state kube.PodState) {
-		j.call.KeepDeadline()
-		j.call.Progressf("waiting for pod %s: %s", j.Run, state.Awaited)
-	})
-	if err != nil && op.ShuttingDown(ctx) {
+func (j *podJob) clusterStore() podonce.Store {
+	return podonce.Store{
+		Client: j.runner.Client, Namespace: j.Run.Namespace, Name: j.Once.Name,
+		Progress: func(message string) { j.call.Progressf("%s", message) },
+	}
+}
+
+func (j *podJob) save(ctx context.Context) error {
+	if err := j.call.Record(j.podFacts); err != nil || !j.InCluster {
+		return err
+	}
+	return j.clusterStore().Save(ctx, j.Run)
+}
+
+// attend keeps other hosts from taking the run over, until stop is called.
+func (j *podJob) attend(ctx context.Context) (stop func()) {
+	if !j.InCluster {
+		return func() {}
+	}
+	return j.clusterStore().Attend(ctx, j.Run)
+}
+
+func (j *podJob) complete(ctx context.Context) (op.Result, error) {
+	defer j.attend(ctx)()
+	state, err := j.runner.Complete(ctx, j.manifest)
+	if errors.Is(err, podonce.ErrTakenOver) && j.Run.Unstarted {
+		return j.undo(ctx)
+	}
+	return j.conclude(ctx, state, err)
+}
+
+func (h *Host) recoverPod(ctx context.Context, call *op.Call, recorded op.Facts) (op.Result, error) {
+	var facts podFacts
+	if err := recorded.Decode(&facts); err != nil {
 		return op.Result{}, err
 	}
-	reading, cancel := context.WithTimeout(context.WithoutCancel(ctx), podLogTime)
-	defer cancel()
-	j.Outcome = &podOutcome{PodState: state, Created: true}
+	if facts.Format > podFactsFormat {
+		return op.Result{}, fmt.Errorf("cannot adopt the pod: its record has format %d, and this saltbridge knows %d; upgrade saltbridge", facts.Format, podFactsFormat)
+	}
+	client, err := h.kubeClient(call, KubeArgs{Kubeconfig: facts.Kubeconfig, Context: facts.Context})
+	if err != nil {
+		return op.Result{}, op.Errorf(op.Interrupted, "cannot adopt pod %s: %w; %w", facts.Run, err, op.ErrNotStopped)
+	}
+	return newPodJob(call, client, h.onceStore(), facts).adopt(ctx)
+}
+
+// adopt finishes a run that another process has begun.
+func (j *podJob) adopt(ctx context.Context) (result op.Result, err error) {
+	defer j.attend(ctx)()
 	switch {
-	case err != nil && ctx.Err() != nil && state.Awaited != "":
-		err = fmt.Errorf("%w; %s", err, state.Awaited)
-		if warning := j.client.LastPodWarning(reading, j.Run); warning != "" {
-			err = fmt.Errorf("%w; its last warning: %s", err, warning)
-		}
-		fallthrough
-	case err != nil:
-		j.Outcome.fail(fmt.Errorf("pod %s did not complete: %w", j.Run, err))
-	case state.OOMKilled && !j.accepts(*state.ExitCode):
-		j.Outcome.fail(op.Errorf(op.ExitStatus, "pod %s ran out of memory, and exited with code %d", j.Run, *state.ExitCode))
-	case !j.accepts(*state.ExitCode):
-		j.Outcome.fail(op.Errorf(op.ExitStatus, "pod %s exited with code %d", j.Run, *state.ExitCode))
+	case j.Outcome != nil:
+		result, err = j.finish(ctx)
+	case j.Run.Unstarted:
+		return j.undo(ctx)
+	default:
+		result, err = j.resume(ctx)
 	}
-	if state.Witness != "" {
-		j.warn(j.saveLog(reading))
+	if j.InTheWay && ctx.Err() == nil && !errors.Is(err, op.ErrNotStopped) {
+		return op.Result{}, op.ErrUndone
 	}
+	if j.InTheWay && err == nil {
+		return op.Result{}, kube.EndedWhile(ctx.Err(), fmt.Sprintf("the abandoned pod %s had to end first", j.Run))
+	}
+	return result, err
+}
+
+func (j *podJob) resume(ctx context.Context) (op.Result, error) {
+	if j.InCluster {
+		j.clusterStore().CatchUp(ctx, &j.Run)
+	}
+	if err := j.runner.ReadSecrets(ctx); err != nil {
+		j.log.refusal = fmt.Errorf("it was not read further, since its secrets could not be masked (%w)", err)
+	}
+	j.masker = j.runner.Secrets.Input.Masker()
+	state, err := j.runner.Adopt(ctx)
+	return j.conclude(ctx, state, err)
+}
+
+// undo clears away a run of which nothing has started.
+func (j *podJob) undo(ctx context.Context) (op.Result, error) {
+	if err := errors.Join(j.remove(ctx), j.remember(ctx)); err != nil {
+		return op.Result{}, op.Errorf(op.Interrupted, "the pod had not started: %w", err)
+	}
+	return op.Result{}, op.ErrUndone
+}
+
+func (j *podJob) conclude(ctx context.Context, state pod.State, err error) (op.Result, error) {
+	if err != nil && op.ShuttingDown(ctx) {
+		return op.Result{}, errors.Join(j.masker.Error(err), j.call.Record(j.podFacts))
+	}
+	j.Outcome = &podOutcome{State: state, Created: !j.Run.Unstarted}
+	if err := j.verdict(state, err); err != nil {
+		j.Outcome.fail(j.masker.Error(err))
+	}
+	j.log.describe(j.Outcome)
 	// On a full disk the pod must go all the same.
-	j.warn(j.call.Record(j.podFacts))
+	j.Outcome.warn(j.call.Record(j.podFacts))
 	return j.finish(ctx)
 }
 
-func (j *podJob) saveLog(ctx context.Context) error {
-	dir, err := j.call.KeepDir()
-	if err != nil {
-		return fmt.Errorf("cannot save the log: %w", err)
+// verdict returns nil for a success.
+func (j *podJob) verdict(state pod.State, err error) error {
+	switch {
+	case err != nil && j.Run.Unstarted:
+		return fmt.Errorf("pod %s did not start: %w", j.Run, err)
+	case err != nil:
+		return fmt.Errorf("pod %s did not complete: %w", j.Run, err)
+	case j.accepts(*state.ExitCode):
+		return nil
+	case state.OOMKilled:
+		return op.Errorf(op.ExitStatus, "pod %s ran out of memory, and exited with code %d", j.Run, *state.ExitCode)
 	}
-	log, err := j.client.SavePodLog(ctx, j.Run, j.Outcome.Witness, filepath.Join(dir, "pod.log"))
-	j.Outcome.LogFile = log.File
-	return err
-}
-
-func (j *podJob) warn(err error) {
-	if err != nil {
-		j.Outcome.Warnings = append(j.Outcome.Warnings, err.Error())
-	}
+	return op.Errorf(op.ExitStatus, "pod %s exited with code %d", j.Run, *state.ExitCode)
 }
 
 // finish acts on the outcome. It is safe to repeat.
 func (j *podJob) finish(ctx context.Context) (op.Result, error) {
-	var failure error
-	if j.Outcome.Failure != "" {
-		failure = &op.Error{Code: j.Outcome.Code, Err: errors.New(j.Outcome.Failure)}
-	} else if j.OnceToken != "" {
-		failure = j.once.Remember(j.OnceToken, j.call.JobID)
+	if j.Outcome.Failure == "" {
+		err := j.remember(ctx)
+		if err != nil && j.InCluster {
+			return j.result(fmt.Errorf("pod %s succeeded, and stays for the next call to record that: %w", j.Run, kubeError(err)))
+		}
+		j.Outcome.warn(j.remove(ctx))
+		return j.result(err)
 	}
-	removing, cancel := context.WithTimeout(context.WithoutCancel(ctx), podRemovalTime)
-	defer cancel()
-	if err := j.client.RemovePod(removing, j.Run); failure != nil && err != nil && j.Outcome.Created {
-		failure = fmt.Errorf("%w; %w: %s", failure, op.ErrNotStopped, err.Error())
-	} else {
-		j.warn(err)
+	// No other host may run the pod again before this one has stopped.
+	err := j.remove(ctx)
+	if err != nil && j.Outcome.Created {
+		return j.result(fmt.Errorf("%w; %w: %s", j.Outcome.failure(), op.ErrNotStopped, err.Error()))
 	}
-	return j.result(failure)
+	j.Outcome.warn(err)
+	j.Outcome.warn(j.remember(ctx))
+	return j.result(j.Outcome.failure())
 }
 
-func (j *podJob) result(failure error) (op.Result, error) {
-	outcome := j.Outcome
-	var log container.Output
-	if outcome.LogFile != "" {
-		var err error
-		log, err = container.ReadOutput(outcome.LogFile)
-		j.warn(err)
+func (j *podJob) remove(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), podRemovalTime)
+	defer cancel()
+	return j.runner.Remove(ctx)
+}
+
+// remember tells the once record how the run has ended.
+func (j *podJob) remember(ctx context.Context) error {
+	succeeded := j.Outcome != nil && j.Outcome.Failure == ""
+	switch {
+	case j.InCluster:
+		return j.rememberInCluster(ctx, succeeded)
+	case succeeded && j.Once != nil:
+		warning, err := j.store.Succeeded(*j.Once, j.call.JobID)
+		if warning != "" {
+			j.Outcome.Warnings = append(j.Outcome.Warnings, warning)
+		}
+		return err
+	case succeeded && j.OnceToken != "":
+		return j.store.SucceededInFormat1(j.OnceToken, j.call.JobID)
 	}
-	result := op.Result{Warnings: outcome.Warnings}
-	if !outcome.Created {
-		return result, failure
+	return nil
+}
+
+func (j *podJob) rememberInCluster(ctx context.Context, succeeded bool) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), podRecordTime)
+	defer cancel()
+	if j.Run.Unstarted {
+		_, err := j.clusterStore().Conclude(ctx, j.Run, false, nil)
+		return err
 	}
-	result.Changes = map[string]any{"pod": j.Run.String(), "exit_code": outcome.ExitCode}
-	result.Data = map[string]any{
-		"started": true, "pod": j.Run.Name, "namespace": j.Run.Namespace, "node": outcome.Node, "image_id": outcome.ImageID,
-		"exit_code": outcome.ExitCode, "out_of_memory": outcome.OOMKilled,
+	earlier, err := j.clusterStore().Conclude(ctx, j.Run, succeeded, j.Outcome.ExitCode)
+	if err != nil {
+		return err
 	}
-	excerpt := describeOutput(&result, "log", log)
-	if failure != nil {
-		return result, fmt.Errorf("%w%s", failure, excerpt)
+	if earlier != nil && earlier.ExitCode != nil && j.Outcome.ExitCode == nil {
+		j.Outcome.takeFrom(earlier, j.Run)
 	}
-	result.Comment = fmt.Sprintf("Pod %s exited with code %d.", j.Run, *outcome.ExitCode)
-	return result, nil
+	if j.AnswersWatch {
+		j.Outcome.warn((&once.Guard{Store: j.store, Run: *j.Once}).ClearTrigger())
+	}
+	return nil
 }

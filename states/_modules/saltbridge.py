@@ -1148,6 +1148,9 @@ def extract(
 def forget_once(
     name: Any = None,
     function: Any = None,
+    namespace: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -1156,8 +1159,9 @@ def forget_once(
     """
     Forget a run's last success, so that its next call runs it again.
 
-    It fails if there is no record under the name, and waits for a run of that name that is
-    in progress.
+    It fails if there is no record under the name, and waits for this host's run of that
+    name that is in progress. A pod's record in the cluster is forgotten for all hosts,
+    unless the pod is running.
 
     Arguments:
 
@@ -1167,6 +1171,15 @@ def forget_once(
     function (one of run_container, run_conformance, run_pod)
         Whose record to forget. It is needed only when several functions have one under this
         name.
+
+    namespace (text)
+        Of the cluster's records, take only those in this namespace.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
 
     timeout (duration, default 1m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -1186,6 +1199,9 @@ def forget_once(
     declared = {
         "name": name,
         "function": function,
+        "namespace": namespace,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "timeout": timeout,
     }
     return _call("forget_once", [], declared, dict(kwargs, test=test, bg=bg))
@@ -1630,6 +1646,9 @@ def list_nodes(
 
 def list_once(
     name: Any = None,
+    namespace: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -1639,12 +1658,23 @@ def list_once(
     List the runs that `once` would skip.
 
     The data has `records`: the last success under each name, with its `function`, `job`,
-    `finished`, `image` and `key`. One that is `due` runs again at the next call.
+    `finished`, `image` and `key`. One that is `due` runs again at the next call. If the
+    host has a kubeconfig, the cluster's records of pods are listed too, with the `scope`
+    cluster, their `namespace`, the `host` that ran them, and the pod that is `running`.
 
     Arguments:
 
     name (text)
         List only the records under this name.
+
+    namespace (text)
+        Of the cluster's records, take only those in this namespace.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
 
     timeout (duration, default 1m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -1663,6 +1693,9 @@ def list_once(
     """
     declared = {
         "name": name,
+        "namespace": namespace,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "timeout": timeout,
     }
     return _call("list_once", [], declared, dict(kwargs, test=test, bg=bg))
@@ -2740,7 +2773,14 @@ def run_pod(
     pull: Any = None,
     auth: Any = None,
     success_retcodes: Any = None,
+    wait_for: Any = None,
+    log_limit: Any = None,
+    secret_environment: Any = None,
+    env_file: Any = None,
+    stdin: Any = None,
     once: Any = None,
+    once_key: Any = None,
+    once_scope: Any = None,
     kubeconfig: Any = None,
     context: Any = None,
     timeout: Any = None,
@@ -2751,11 +2791,10 @@ def run_pod(
     """
     Run a Kubernetes pod to completion, and delete it.
 
-    The data holds the exit code and the end of the log. The call fails early when
-    an image cannot be pulled or an init container fails, and at the deadline it
-    says why the pod has not finished. The pod outlives a restart of the daemon,
-    and is never started twice. A dry run shows the final manifest, without the
-    values of environment variables.
+    The data holds the exit code and the end of the log. The call outlasts a refusal
+    that may pass, such as a full quota or a busy registry, and fails at once on one
+    that cannot. The pod outlives a restart of the daemon, and is never started twice.
+    A dry run shows the final manifest, without the values of environment variables.
 
     Arguments:
 
@@ -2779,7 +2818,8 @@ def run_pod(
         Where the pod runs. When unset: the override's namespace, then the context's.
 
     pod_spec_override (map, or YAML or JSON text)
-        A partial Pod, merged into the default one: maps merge, lists replace.
+        A partial Pod, merged into the default one: maps merge, lists replace, and the first
+        container keeps its safe defaults.
 
     host_paths (list of src[:dest[:options]])
         Paths of the node to mount in the first container; the option ro makes one
@@ -2827,9 +2867,35 @@ def run_pod(
     success_retcodes (list of integer, default 0)
         The exit codes of the first container that count as success.
 
+    wait_for (list of text)
+        Other containers of the override that are part of the job, and must exit with 0. Any
+        that is not named is stopped if it still runs 10 s after the job.
+
+    log_limit (size)
+        The most that is saved of the log; beyond it the middle is dropped. When unset:
+        256m.
+
+    secret_environment (map of text, list of KEY=value, or env file's text)
+        Variables whose values are masked in the result and the saved log.
+
+    env_file (list of text)
+        Files on this host with lines of KEY=value. Their values are masked too. A later
+        file wins, and environment and secret_environment win over all.
+
+    stdin (text)
+        Text for the command's standard input. It is masked too, whole and line by line.
+
     once (boolean)
-        Skip the run if the same one has already succeeded in this cluster. A watch runs it
-        again.
+        Skip the run if the last success under this name had the same arguments and image. A
+        watch runs it again.
+
+    once_key (text or integer)
+        Skip the run if the last success under this name had this key, such as a schema's
+        version, whatever else has changed. It implies once.
+
+    once_scope (one of cluster, node, default cluster)
+        With once, whether the pod runs once for the cluster, or once for each minion that
+        applies it.
 
     kubeconfig (text)
         The kubeconfig file. When unset: the daemon's, then the usual places on a node.
@@ -2866,7 +2932,14 @@ def run_pod(
         "pull": pull,
         "auth": auth,
         "success_retcodes": success_retcodes,
+        "wait_for": wait_for,
+        "log_limit": log_limit,
+        "secret_environment": secret_environment,
+        "env_file": env_file,
+        "stdin": stdin,
         "once": once,
+        "once_key": once_key,
+        "once_scope": once_scope,
         "kubeconfig": kubeconfig,
         "context": context,
         "timeout": timeout,

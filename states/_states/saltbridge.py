@@ -1886,7 +1886,14 @@ def pod_completed(
     pull: Any = None,
     auth: Any = None,
     success_retcodes: Any = None,
+    wait_for: Any = None,
+    log_limit: Any = None,
+    secret_environment: Any = None,
+    env_file: Any = None,
+    stdin: Any = None,
     once: Any = None,
+    once_key: Any = None,
+    once_scope: Any = None,
     kubeconfig: Any = None,
     context: Any = None,
     timeout: Any = None,
@@ -1895,11 +1902,10 @@ def pod_completed(
     """
     Run a Kubernetes pod to completion, and delete it.
 
-    The data holds the exit code and the end of the log. The call fails early when
-    an image cannot be pulled or an init container fails, and at the deadline it
-    says why the pod has not finished. The pod outlives a restart of the daemon,
-    and is never started twice. A dry run shows the final manifest, without the
-    values of environment variables.
+    The data holds the exit code and the end of the log. The call outlasts a refusal
+    that may pass, such as a full quota or a busy registry, and fails at once on one
+    that cannot. The pod outlives a restart of the daemon, and is never started twice.
+    A dry run shows the final manifest, without the values of environment variables.
 
     Arguments:
 
@@ -1923,7 +1929,8 @@ def pod_completed(
         Where the pod runs. When unset: the override's namespace, then the context's.
 
     pod_spec_override (map, or YAML or JSON text)
-        A partial Pod, merged into the default one: maps merge, lists replace.
+        A partial Pod, merged into the default one: maps merge, lists replace, and the first
+        container keeps its safe defaults.
 
     host_paths (list of src[:dest[:options]])
         Paths of the node to mount in the first container; the option ro makes one
@@ -1971,9 +1978,35 @@ def pod_completed(
     success_retcodes (list of integer, default 0)
         The exit codes of the first container that count as success.
 
+    wait_for (list of text)
+        Other containers of the override that are part of the job, and must exit with 0. Any
+        that is not named is stopped if it still runs 10 s after the job.
+
+    log_limit (size)
+        The most that is saved of the log; beyond it the middle is dropped. When unset:
+        256m.
+
+    secret_environment (map of text, list of KEY=value, or env file's text)
+        Variables whose values are masked in the result and the saved log.
+
+    env_file (list of text)
+        Files on this host with lines of KEY=value. Their values are masked too. A later
+        file wins, and environment and secret_environment win over all.
+
+    stdin (text)
+        Text for the command's standard input. It is masked too, whole and line by line.
+
     once (boolean)
-        Skip the run if the same one has already succeeded in this cluster. A watch runs it
-        again.
+        Skip the run if the last success under this name had the same arguments and image. A
+        watch runs it again.
+
+    once_key (text or integer)
+        Skip the run if the last success under this name had this key, such as a schema's
+        version, whatever else has changed. It implies once.
+
+    once_scope (one of cluster, node, default cluster)
+        With once, whether the pod runs once for the cluster, or once for each minion that
+        applies it.
 
     kubeconfig (text)
         The kubeconfig file. When unset: the daemon's, then the usual places on a node.
@@ -2012,7 +2045,14 @@ def pod_completed(
         "pull": pull,
         "auth": auth,
         "success_retcodes": success_retcodes,
+        "wait_for": wait_for,
+        "log_limit": log_limit,
+        "secret_environment": secret_environment,
+        "env_file": env_file,
+        "stdin": stdin,
         "once": once,
+        "once_key": once_key,
+        "once_scope": once_scope,
         "kubeconfig": kubeconfig,
         "context": context,
         "timeout": timeout,

@@ -5,18 +5,9 @@ from pathlib import Path
 import pytest
 
 from rig import images
+from rig.pods import begin, complete, end_pod, run
 from rig.process import wait_until
 from rig.workloads import IMAGE
-
-
-def begin(space, script, name="job", **args):
-    return space.daemon.begin(
-        "run_pod", name, **{"image": IMAGE, "command": ["sh", "-c", script], "namespace": space.name, **args}
-    )
-
-
-def run(space, script, **args):
-    return begin(space, script, **args).result()
 
 
 def test_exit_codes_and_logs(live, worker, gate):
@@ -111,6 +102,7 @@ def test_once(live, gate, node_registry):
     args = {"image": image, "auth": auth, "pull": "always", "once": True, "host_paths": gate.host_path}
 
     unheard = begin(live, script, **args).result(ack=False)
+    assert unheard.result is True, unheard
     live.daemon.restart()
     assert run(live, script, **args).changes == unheard.changes != {}
     skipped = run(live, script, **args)
@@ -190,8 +182,7 @@ def test_a_pending_pod_says_why(live):
     unmounted = begin(
         live, "true", pod_spec_override={"spec": {"volumes": volumes, "containers": containers}}
     )
-    unmounted.wait_for_progress("ContainerCreating")
-    wait_until(lambda: any(event["reason"] == "FailedMount" for event in live.list("Event")))
+    unmounted.wait_for_progress("FailedMount")
     live.daemon.ok("cancel", unmounted.id)
     unplaced = unplaced.result()
     assert unplaced.code == "timeout" and "didn't match Pod's node affinity/selector" in unplaced.comment
@@ -212,9 +203,7 @@ def test_a_pod_that_vanished_while_the_daemon_was_down_is_not_repeated(bare):
 def test_an_outcome_survives_a_crash_during_the_removal(bare):
     pending = begin(bare, "true", pod_spec_override={"metadata": {"finalizers": ["example.com/hold"]}})
     pending.wait_for_progress("no scheduler has placed it")
-    name = bare.list("Pod")[0]["metadata"]["name"]
-    ended = {"name": "main", "image": IMAGE, "state": {"terminated": {"exitCode": 4}}}
-    bare.patch("Pod", f"{name}/status", status={"phase": "Failed", "containerStatuses": [ended]})
+    name = end_pod(bare, 4)
     wait_until(bare.terminating)
     bare.daemon.kill()
     bare.patch("Pod", name, metadata={"finalizers": None})
@@ -225,12 +214,7 @@ def test_an_outcome_survives_a_crash_during_the_removal(bare):
 
 def test_a_watch_is_owed_its_run_after_a_failure_before_the_start(bare, short_tmp):
     def succeed():
-        pending = begin(bare, "true", once=True)
-        pending.wait_for_progress("no scheduler has placed it")
-        name = bare.list("Pod")[0]["metadata"]["name"]
-        ended = {"name": "main", "image": IMAGE, "state": {"terminated": {"exitCode": 0}}}
-        bare.patch("Pod", f"{name}/status", status={"phase": "Succeeded", "containerStatuses": [ended]})
-        assert pending.result().result is True
+        assert complete(bare, once=True).result is True
         assert run(bare, "true", once=True).changes == {}
 
     succeed()
@@ -289,6 +273,8 @@ def test_a_bad_pod_is_refused_and_leaves_nothing(bare, test):
         "two volumes at /tools": {"tools": tool, "host_paths": "/opt:/tools"},
         "more than two colons": {"host_paths": "/a:/b:ro:z"},
         "a kubelet cannot read": {"image": "oci:/layout"},
+        "cannot wait for": {"wait_for": "absent"},
+        "a Secret holds 1 MiB": {"stdin": "x" * (1 << 20), "secret_environment": {"A": "more"}},
         "0 to 255": {"success_retcodes": 256},
         "identity_token": {"auth": {"identity_token": "unused"}},
     }

@@ -1,4 +1,4 @@
-package kube
+package pod
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ func TestJudgePod(t *testing.T) {
 		secondDone = "{name: second, state: {terminated: {exitCode: 0}}}"
 		bothDone   = "containerStatuses: [" + mainDone + ", " + secondDone
 	)
-	run := PodRun{Containers: []string{"main", "second"}}
+	run := Run{Containers: []string{"main", "second"}}
 	for text, want := range map[string]string{
 		"status: {" + bothDone + ", {name: injected, state: {running: {}}}]}":                                                 `exit 0, awaits "", <nil>`,
 		"status: {containerStatuses: [" + mainDone + ", {name: second, state: {running: {}}}]}":                               `exit 0, awaits "the container second is running", <nil>`,
@@ -45,6 +45,22 @@ func TestOnlyAnEndedPodIsDeletedWithoutGrace(t *testing.T) {
 	} {
 		if got := graceFor(fromYAML[corev1.Pod](t, text)); got != want {
 			t.Errorf("%s: got %d, want %d", text, got, want)
+		}
+	}
+}
+
+func TestASidecarLingersOnlyOnceTheJobHasEnded(t *testing.T) {
+	run := Run{Containers: []string{"main"}, Sidecars: []string{"side"}}
+	for states, want := range map[[2]string]string{
+		{"terminated: {exitCode: 0}", "running: {}"}:               "[side] <nil>",
+		{"running: {}", "running: {}"}:                             "[] <nil>",
+		{"terminated: {exitCode: 0}", "waiting: {}"}:               "[] <nil>",
+		{"terminated: {exitCode: 0}", "terminated: {exitCode: 3}"}: "[] the container side failed with exit code 3 ()",
+	} {
+		text := fmt.Sprintf("status: {containerStatuses: [{name: main, state: {%s}}, {name: side, state: {%s}}]}", states[0], states[1])
+		state, err := run.judge(fromYAML[corev1.Pod](t, text))
+		if got := fmt.Sprint(state.Lingering, err); got != want {
+			t.Errorf("%s: got %s", states, got)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package kube
+package pod
 
 import (
 	"cmp"
@@ -14,8 +14,8 @@ import (
 	"saltbridge/saltbridge/container"
 )
 
-// PodShape says what pod to run.
-type PodShape struct {
+// Shape says what pod to run.
+type Shape struct {
 	Override map[string]any
 	// The rest is forced on the first container, where it is not nil or empty.
 	Image         string
@@ -34,9 +34,43 @@ type Tool struct {
 	Command             []string
 }
 
-// Manifest builds the pod. It still lacks a name: see PodRun.
-func (s PodShape) Manifest() (*corev1.Pod, error) {
-	pod, err := overriddenPod(s.Override)
+// Manifest builds the pod. It still lacks a name: see Run.
+func (s Shape) Manifest() (*corev1.Pod, error) {
+	pod, err := s.build(readMode)
+	if err != nil {
+		return nil, err
+	}
+	forbidEscalation(pod, &pod.Spec.Containers[0])
+	for i := range s.Tools {
+		forbidEscalation(pod, &pod.Spec.InitContainers[i])
+	}
+	return pod, nil
+}
+
+// TokenManifest builds the pod from which a once record of format 1 has its
+// token. It is never run, and must never change: put new steps in Manifest.
+func (s Shape) TokenManifest() (*corev1.Pod, error) { return s.build(readModeAsDecimal) }
+
+// forbidEscalation restores the default that an override's list of containers
+// replaces, unless the container has a setting that contradicts it.
+func forbidEscalation(pod *corev1.Pod, target *corev1.Container) {
+	security := cmp.Or(target.SecurityContext, &corev1.SecurityContext{})
+	isAdmin := func(capability corev1.Capability) bool {
+		return strings.TrimPrefix(strings.ToUpper(string(capability)), "CAP_") == "SYS_ADMIN"
+	}
+	switch {
+	case security.AllowPrivilegeEscalation != nil:
+	case security.Privileged != nil && *security.Privileged:
+	case security.Capabilities != nil && slices.ContainsFunc(security.Capabilities.Add, isAdmin):
+	case pod.Spec.OS != nil && pod.Spec.OS.Name == corev1.Windows:
+	default:
+		security.AllowPrivilegeEscalation = new(false)
+		target.SecurityContext = security
+	}
+}
+
+func (s Shape) build(mode modeReader) (*corev1.Pod, error) {
+	pod, err := overriddenPod(s.Override, mode)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the override: %w", err)
 	}
@@ -47,7 +81,7 @@ func (s PodShape) Manifest() (*corev1.Pod, error) {
 	return pod, s.addTools(&pod.Spec)
 }
 
-func (s PodShape) shapeMain(spec *corev1.PodSpec) {
+func (s Shape) shapeMain(spec *corev1.PodSpec) {
 	main := &spec.Containers[0]
 	if main.Name == "" {
 		main.Name = freeContainerName(spec, mainContainerName)
@@ -60,13 +94,20 @@ func (s PodShape) shapeMain(spec *corev1.PodSpec) {
 	if s.Args != nil {
 		main.Args = literals(s.Args)
 	}
-	// Ours come first, so that the override's values can refer to them.
 	var environment []corev1.EnvVar
 	for _, name := range slices.Sorted(maps.Keys(s.Environment)) {
 		environment = append(environment, corev1.EnvVar{Name: name, Value: literal(s.Environment[name])})
-		main.Env = slices.DeleteFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name == name })
 	}
-	main.Env = append(environment, main.Env...)
+	prependVariables(main, environment)
+}
+
+// prependVariables puts ours first, so that the override's values can refer to them.
+func prependVariables(target *corev1.Container, variables []corev1.EnvVar) {
+	ours := map[string]bool{}
+	for _, variable := range variables {
+		ours[variable.Name] = true
+	}
+	target.Env = append(variables, slices.DeleteFunc(target.Env, func(v corev1.EnvVar) bool { return ours[v.Name] })...)
 }
 
 // literal keeps the kubelet from expanding $(NAME), and from halving $$.
@@ -89,7 +130,7 @@ func literals(words []string) []string {
 	return escaped
 }
 
-func (s PodShape) addHostPaths(spec *corev1.PodSpec) error {
+func (s Shape) addHostPaths(spec *corev1.PodSpec) error {
 	for i, hostPath := range s.HostPaths {
 		mount := corev1.VolumeMount{MountPath: hostPath.Target, ReadOnly: hostPath.ReadOnly}
 		mount.Name = addVolume(spec, fmt.Sprintf("host-path-%d", i), corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath.Source}})
@@ -107,7 +148,7 @@ func (s PodShape) addHostPaths(spec *corev1.PodSpec) error {
 }
 
 // addTools puts the tools before the override's init containers, which may use them.
-func (s PodShape) addTools(spec *corev1.PodSpec) error {
+func (s Shape) addTools(spec *corev1.PodSpec) error {
 	if len(s.Tools) == 0 {
 		return nil
 	}
@@ -119,7 +160,7 @@ func (s PodShape) addTools(spec *corev1.PodSpec) error {
 		}
 		// A namespace's quota and security standard apply to these containers too.
 		spec.InitContainers = slices.Insert(spec.InitContainers, i, corev1.Container{
-			Name:            freeContainerName(spec, toolPrefix+slug(tool.Name)),
+			Name:            freeContainerName(spec, toolPrefix+Slug(tool.Name)),
 			Image:           cmp.Or(tool.Image, main.Image),
 			ImagePullPolicy: main.ImagePullPolicy,
 			Command:         literals(command),
@@ -193,11 +234,13 @@ func freeName(wish string, taken func(string) bool) string {
 
 var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 
-// slug turns any text into a DNS label that leaves room for affixes.
-func slug(text string) string {
+// Slug turns any text into a DNS label that leaves room for affixes.
+func Slug(text string) string {
 	text = strings.Trim(notInLabel.ReplaceAllString(strings.ToLower(text), "-"), "-")
 	return cmp.Or(strings.TrimRight(text[:min(len(text), 44)], "-"), "unnamed")
 }
+
+const hidden = "(hidden)"
 
 // Redacted copies a manifest without the values of its environment variables,
 // any of which may be a secret.
@@ -206,7 +249,7 @@ func Redacted(pod *corev1.Pod) *corev1.Pod {
 	for _, each := range allContainers(&pod.Spec) {
 		for i := range each.Env {
 			if each.Env[i].Value != "" {
-				each.Env[i].Value = "(hidden)"
+				each.Env[i].Value = hidden
 			}
 		}
 	}

@@ -1,16 +1,34 @@
-package kube
+package pod
 
 import (
 	"encoding/json"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
 
 	"saltbridge/saltbridge/container"
 )
+
+func fromYAML[T any](t *testing.T, text string) *T {
+	t.Helper()
+	var object T
+	if err := yaml.UnmarshalStrict([]byte(text), &object); err != nil {
+		t.Fatal(err)
+	}
+	return &object
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got the error %v, want one with %q", err, text)
+	}
+}
 
 func TestDeepMerge(t *testing.T) {
 	const base = "{map: {a: 1, b: 2}, list: [1, 2], flag: true}"
@@ -26,7 +44,7 @@ func TestDeepMerge(t *testing.T) {
 }
 
 func TestManifest(t *testing.T) {
-	got, err := PodShape{
+	got, err := Shape{
 		Override: *fromYAML[map[string]any](t, `
 spec:
   initContainers: [{name: tool-jq, image: mine}]
@@ -58,9 +76,9 @@ initContainers:
   imagePullPolicy: Never
   command: [cp, -RL, /bin/jq, /t/JQ]
   resources: &resources {limits: {memory: 1Gi}}
-  securityContext: {runAsUser: 5}
+  securityContext: {runAsUser: 5, allowPrivilegeEscalation: false}
   volumeMounts: [&tools {name: tools-2, mountPath: /t}]
-- {name: tool-rest, image: kit, imagePullPolicy: Never, command: [fill], resources: *resources, securityContext: {runAsUser: 5}, volumeMounts: [*tools]}
+- {name: tool-rest, image: kit, imagePullPolicy: Never, command: [fill], resources: *resources, securityContext: {runAsUser: 5, allowPrivilegeEscalation: false}, volumeMounts: [*tools]}
 - {name: tool-jq, image: mine, volumeMounts: [*tools]}
 containers:
 - name: main-2
@@ -87,7 +105,7 @@ spec:
   containers: {command: date, image: "docker://a", imagePullPolicy: always}
   activeDeadlineSeconds: 5m
   priority: "010"
-  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: "on"}}, {secret: {defaultMode: "0400"}}]`))
+  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: "on"}}, {secret: {defaultMode: "0400"}}]`), readMode)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -98,7 +116,7 @@ spec:
   containers: [{command: [date], image: a, imagePullPolicy: Always}]
   activeDeadlineSeconds: 300
   priority: 10
-  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: true}}, {secret: {defaultMode: 256}}]`))
+  volumes: [{hostPath: {path: /a}}, {nfs: {readOnly: true}}, {secret: {defaultMode: 256}}]`), readMode)
 	if diff := cmp.Diff(exact, loose); err != nil || diff != "" {
 		t.Error(err, diff)
 	}
@@ -120,7 +138,7 @@ func TestBadOverridesAreRefused(t *testing.T) {
 		"spec: {containers: [{restartPolicy: Always}]}":            "may not be restarted",
 		"spec: {containers: [{volumeMounts: [{mountPath: /t/}]}]}": "two volumes at /t",
 	} {
-		_, err := PodShape{Override: *fromYAML[map[string]any](t, override), Tools: []Tool{{Name: "a"}}, ToolsMount: "/t"}.Manifest()
+		_, err := Shape{Override: *fromYAML[map[string]any](t, override), Tools: []Tool{{Name: "a"}}, ToolsMount: "/t"}.Manifest()
 		wantError(t, err, want)
 	}
 }
@@ -128,7 +146,7 @@ func TestBadOverridesAreRefused(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	f.Add(`{"metadata": {"name": "A b"}, "spec": {"containers": [null], "initContainers": [{"name": "tool-a"}]}}`, "é/ a")
 	f.Fuzz(func(t *testing.T, text, label string) {
-		shape := PodShape{Image: "job", Tools: []Tool{{Name: label, Source: "/a"}}, ToolsMount: "/t"}
+		shape := Shape{Image: "job", Tools: []Tool{{Name: label, Source: "/a"}}, ToolsMount: "/t"}
 		if json.Unmarshal([]byte(text), &shape.Override) != nil {
 			return
 		}
@@ -136,8 +154,10 @@ func FuzzManifest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		run := PodRun{ID: "0123456789abcdef"}
-		run.Stamp(pod, label, "job-1")
+		run := Run{ID: "0123456789abcdef"}
+		if err := run.Stamp(pod, label, "job-1", nil); err != nil {
+			t.Fatal(err)
+		}
 		problems := append(validation.IsDNS1123Label(pod.Name), validation.IsDNS1123Label(pod.Spec.InitContainers[0].Name)...)
 		if len(problems) > 0 || pod.Spec.Containers[0].Image != "job" || pod.Spec.RestartPolicy != corev1.RestartPolicyNever {
 			t.Errorf("got %v: %v", pod, problems)

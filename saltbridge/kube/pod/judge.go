@@ -1,30 +1,26 @@
-package kube
+package pod
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // The ways in which a pod ends without an exit code of its main container.
 var (
-	ErrPodGone       = errors.New("it was deleted before its outcome was read")
-	ErrPodStopped    = errors.New("the cluster stopped it")
+	ErrGone          = errors.New("it was deleted before its outcome was read")
+	ErrStopped       = errors.New("the cluster stopped it")
 	ErrImagePull     = errors.New("cannot pull the image")
 	ErrOtherFailed   = errors.New("failed")
 	ErrCannotExecute = errors.New("cannot start")
 )
 
-var pullFailures = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable", "SignatureValidationFailed"}
-
-// PodState is the last that was seen of a run.
-type PodState struct {
+// State is the last that was seen of a run.
+type State struct {
 	Node string `json:"node"`
 	// ImageID is the runtime's name for the image of the main container.
 	ImageID string `json:"image_id"`
@@ -34,92 +30,100 @@ type PodState struct {
 	// Witness is the container whose log explains the outcome; it is empty if
 	// none has run.
 	Witness string `json:"witness"`
+	// LogGaps are the reasons why a part of that log may be missing.
+	LogGaps []string `json:"log_gaps,omitempty"`
+	// Lingering names the sidecars that still run, once nothing else is awaited.
+	Lingering []string `json:"lingering,omitempty"`
 	// Awaited says what is still to happen; it is empty when all have finished.
 	Awaited string `json:"-"`
-}
 
-// AwaitPod returns when the run's containers have finished, or as soon as they
-// cannot all succeed. The main container's exit code is judged by accept.
-func (c *Client) AwaitPod(ctx context.Context, run PodRun, accept func(exitCode int) bool, progress func(PodState)) (PodState, error) {
-	var state PodState
-	err := await(ctx, c, c.API.CoreV1().Pods(run.Namespace), run.match(), func(pods []*corev1.Pod) (bool, error) {
-		if len(pods) == 0 {
-			return false, fmt.Errorf("%w, or a crash kept it from being created", ErrPodGone)
-		}
-		var err error
-		before := state.Awaited
-		state, err = run.judge(pods[0])
-		if err != nil || state.Awaited == "" || state.ExitCode != nil && !accept(*state.ExitCode) {
-			return true, err
-		}
-		if state.Awaited != before {
-			progress(state)
-		}
-		return false, nil
-	})
-	return state, err
+	uid     types.UID
+	witness corev1.ContainerStatus
+	// wasAdmitted says that a kubelet took the pod on, and so may have run it.
+	wasAdmitted bool
 }
 
 func containerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
 	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 }
 
-func (r PodRun) judge(pod *corev1.Pod) (PodState, error) {
-	state := PodState{Node: pod.Spec.NodeName}
+// judge returns an error as soon as the run cannot succeed, unless it is for
+// the exit code of the main container.
+func (r *Run) judge(pod *corev1.Pod) (State, error) {
+	state := State{Node: pod.Spec.NodeName, uid: pod.UID}
 	var failure error
+	var runningSidecars []string
 	finished := 0
 	for _, status := range containerStatuses(pod) {
 		isMain, ended := status.Name == r.Containers[0], status.State.Terminated
-		counts := slices.Contains(r.Containers, status.Name)
+		isSidecar := slices.Contains(r.Sidecars, status.Name)
+		counts := isSidecar || slices.Contains(r.Containers, status.Name)
+		// A kubelet also gives a rejected pod statuses, of containers that never existed.
+		state.wasAdmitted = state.wasAdmitted || ended == nil || status.ContainerID != ""
 		if failure == nil && (ended != nil || status.State.Running != nil) && (isMain || runsBeforeMain(pod, status.Name)) {
-			state.Witness = status.Name
+			state.Witness, state.witness = status.Name, status
 		}
 		if isMain {
 			state.ImageID = status.ImageID
 		}
 		if counts && ended != nil {
 			finished++
+		} else if isSidecar && status.State.Running != nil {
+			runningSidecars = append(runningSidecars, status.Name)
 		}
-		switch waiting := status.State.Waiting; {
+		switch {
 		case failure != nil:
-		case waiting != nil && slices.Contains(pullFailures, waiting.Reason):
-			state.Witness = ""
-			failure = fmt.Errorf("%w %s: %s: %s", ErrImagePull, status.Image, waiting.Reason, waiting.Message)
-		case ended == nil, !counts && !runsBeforeMain(pod, status.Name):
+		case ended == nil:
+			failure = hopeless(pod, status)
+		case !counts && !runsBeforeMain(pod, status.Name):
 		case ended.Reason == "StartError", ended.Reason == "ContainerCannotRun":
 			state.Witness, failure = "", startFailure(pod, status.Name, ended.Message)
 		case isMain:
 			state.ExitCode, state.OOMKilled = new(int(ended.ExitCode)), ended.Reason == "OOMKilled"
 		case ended.ExitCode != 0:
-			state.Witness = status.Name
+			state.Witness, state.witness = status.Name, status
 			failure = fmt.Errorf("the %s %w with exit code %d (%s)", describeContainer(pod, status.Name), ErrOtherFailed, ended.ExitCode, ended.Reason)
 		}
+	}
+	if failure != nil && state.witness.State.Terminated != nil && state.Witness != r.Containers[0] && !errors.Is(failure, ErrOtherFailed) {
+		// An init container that succeeded explains nothing.
+		state.Witness = ""
+	}
+	if rejected := rejectionOf(pod); rejected != nil {
+		state.ExitCode, state.Witness = nil, ""
+		return state, rejected
 	}
 	// A container that is told to stop may well exit with 0, with its work undone.
 	if stopped := stoppedBy(pod); stopped != nil {
 		state.ExitCode = nil
 		return state, stopped
 	}
-	if failure == nil && finished < len(r.Containers) {
+	if unfinished := len(r.Containers) + len(r.Sidecars) - finished; failure == nil && unfinished > 0 {
 		state.Awaited = whyUnfinished(pod)
 		if hasFinished(pod) {
-			failure = fmt.Errorf("%w: it is in the phase %s", ErrPodStopped, pod.Status.Phase)
+			failure = fmt.Errorf("%w: it is in the phase %s", ErrStopped, pod.Status.Phase)
+		} else if unfinished == len(runningSidecars) {
+			state.Lingering = runningSidecars
 		}
 	}
 	return state, failure
 }
 
+func hasFinished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
 func stoppedBy(pod *corev1.Pod) error {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue && (pod.DeletionTimestamp != nil || hasFinished(pod)) {
-			return fmt.Errorf("%w: %s: %s", ErrPodStopped, condition.Reason, condition.Message)
+			return fmt.Errorf("%w: %s: %s", ErrStopped, condition.Reason, condition.Message)
 		}
 	}
 	switch {
 	case pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "":
-		return fmt.Errorf("%w: %s: %s", ErrPodStopped, pod.Status.Reason, pod.Status.Message)
+		return fmt.Errorf("%w: %s: %s", ErrStopped, pod.Status.Reason, pod.Status.Message)
 	case pod.DeletionTimestamp != nil:
-		return ErrPodGone
+		return ErrGone
 	}
 	return nil
 }
@@ -174,16 +178,4 @@ func whyUnfinished(pod *corev1.Pod) string {
 		return "it is pending: no scheduler has placed it"
 	}
 	return fmt.Sprintf("it is pending: the kubelet of node %s has not started it", pod.Spec.NodeName)
-}
-
-// LastPodWarning returns the newest warning about the pod, if one can be read.
-// Only events tell why a volume or a network could not be set up.
-func (c *Client) LastPodWarning(ctx context.Context, run PodRun) string {
-	about := fields.Set{"involvedObject.kind": "Pod", "involvedObject.name": run.Name, "type": corev1.EventTypeWarning}
-	events, err := c.API.CoreV1().Events(run.Namespace).List(ctx, metav1.ListOptions{FieldSelector: about.String()})
-	if err != nil || len(events.Items) == 0 {
-		return ""
-	}
-	last := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
-	return last.Reason + ": " + last.Message
 }

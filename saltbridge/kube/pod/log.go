@@ -1,0 +1,179 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// The pause before the log is followed again doubles between these, since
+	// each request starts at the beginning of the kubelet's file.
+	shortestFollowPause = time.Second
+	longestFollowPause  = 8 * time.Second
+	// drainTime is how long the log of an ended container is followed in silence.
+	drainTime = 2 * time.Second
+	// stallTime is how long the last read goes on in silence.
+	stallTime = 15 * time.Second
+)
+
+// follower saves one container's log. The kubelet serves only the newest of
+// the files that it rotates, so the log must be read while it is written.
+type follower struct {
+	container string
+	open      func(ctx context.Context, follow bool) (io.ReadCloser, error)
+	retry     func(context.Context, func() error) error
+	file      io.WriteCloser
+	// fileErr is why there is no file.
+	fileErr error
+	copier  logCopier
+	// opened is when the kubelet first answered.
+	opened time.Time
+
+	following *task
+	ending    chan struct{}
+}
+
+func (r *Runner) newFollower(container string) *follower {
+	f := &follower{container: container, retry: r.Client.Retry, ending: make(chan struct{})}
+	f.open = func(ctx context.Context, follow bool) (io.ReadCloser, error) {
+		options := &corev1.PodLogOptions{Container: container, Follow: follow, Timestamps: true}
+		return r.pods().GetLogs(r.Run.Name, options).Stream(ctx)
+	}
+	f.file, f.fileErr = r.CreateLog()
+	f.copier.destination = f.file
+	return f
+}
+
+func (f *follower) follow(ctx context.Context) {
+	if f.fileErr != nil {
+		return
+	}
+	f.following = startTask(ctx, func(ctx context.Context) {
+		for pause := shortestFollowPause; f.copier.writeErr == nil; pause = min(2*pause, longestFollowPause) {
+			// What a failure leaves out is read by the next request, or noticed there.
+			_ = f.read(ctx, true)
+			select {
+			case <-time.After(pause):
+			case <-f.ending:
+				return
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+}
+
+func (f *follower) read(ctx context.Context, follow bool) error {
+	stream, err := f.open(ctx, follow)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	if f.opened.IsZero() {
+		f.opened = time.Now()
+	}
+	return f.copier.copy(stream)
+}
+
+// abandon keeps what was saved so far. A nil follower has nothing.
+func (f *follower) abandon() {
+	if f != nil && f.fileErr == nil {
+		f.following.stop()
+		_ = f.file.Close() // Nobody is told of this file.
+	}
+}
+
+// finish reads the rest of the log, and returns the reasons why a part of it may be missing.
+func (f *follower) finish(ctx context.Context, status corev1.ContainerStatus) []string {
+	if f.fileErr != nil {
+		return []string{f.fileErr.Error()}
+	}
+	close(f.ending)
+	if f.following != nil && status.State.Terminated != nil {
+		f.awaitWhileFlowing(ctx, f.following, drainTime)
+	}
+	f.following.stop()
+
+	// A followed stream ends in the same way whether or not it is whole.
+	var err error
+	lastRead := startTask(ctx, func(ctx context.Context) {
+		err = f.retry(ctx, func() error { return f.read(ctx, false) })
+	})
+	f.awaitWhileFlowing(ctx, lastRead, stallTime)
+	lastRead.stop()
+
+	var gaps []string
+	if err != nil {
+		gaps = append(gaps, fmt.Sprintf("its end could not be read (%v)", err))
+	}
+	if err := f.file.Close(); err != nil {
+		gaps = append(gaps, err.Error())
+	}
+	if f.copier.rotated {
+		gaps = append(gaps, "the kubelet rotated it, and can drop lines when it does")
+	}
+	if !f.opened.IsZero() && f.beganLate(status) {
+		gaps = append(gaps, "it was not followed from the start, so the kubelet may have rotated its first part away")
+	}
+	if f.endedInBurst(status) {
+		gaps = append(gaps, "the container exited during a burst of output, the end of which containerd can drop")
+	}
+	return gaps
+}
+
+func (f *follower) awaitWhileFlowing(ctx context.Context, reading *task, silence time.Duration) {
+	for {
+		before := f.copier.received.Load()
+		select {
+		case <-reading.done:
+			return
+		case <-ctx.Done():
+			return
+		case <-time.After(silence):
+			if f.copier.received.Load() == before {
+				return
+			}
+		}
+	}
+}
+
+// A log is taken to be there from its start if it was opened within the time
+// that a kubelet takes to report a start, or if its first line, or the
+// container's end, came at once. Statuses give whole seconds.
+const (
+	reportTime = 5 * time.Second
+	atOnce     = 2 * time.Second
+)
+
+func (f *follower) beganLate(status corev1.ContainerStatus) bool {
+	var started time.Time
+	switch state := status.State; {
+	case state.Running != nil:
+		started = state.Running.StartedAt.Time
+	case state.Terminated.FinishedAt.Sub(state.Terminated.StartedAt.Time) < atOnce:
+		return false
+	default:
+		started = state.Terminated.StartedAt.Time
+	}
+	if first := f.copier.firstLine; !first.IsZero() && first.Sub(started) < atOnce {
+		return false
+	}
+	return f.opened.Sub(started).Abs() > reportTime
+}
+
+// burstSize is far less than the pipe holds that containerd closes without
+// draining it, when it is still behind as the container exits.
+const burstSize = 16 << 10
+
+func (f *follower) endedInBurst(status corev1.ContainerStatus) bool {
+	ended := status.State.Terminated
+	if ended == nil || !strings.HasPrefix(status.ContainerID, "containerd://") {
+		return false
+	}
+	return f.copier.recentBytes() >= burstSize && (f.copier.midLine || !f.copier.lastLine.Before(ended.FinishedAt.Time))
+}
