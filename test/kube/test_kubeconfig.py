@@ -70,6 +70,15 @@ def test_a_faulty_kubeconfig_gives_its_cause_and_no_secret(bare, short_tmp):
         assert "have the same name" in text and SECRET not in text
 
 
+def test_the_next_call_uses_a_certificate_that_was_replaced(bare, short_tmp):
+    pem = short_tmp / "client.pem"
+    user = {"client-certificate": str(pem), "client-key": str(pem)}
+    kubeconfig = bare.server.write_kubeconfig(short_tmp / "kubelet.conf", user)
+    for node in bare.bare_node(), bare.bare_node():
+        pem.write_text(bare.server.kubelet_certificate(node))
+        assert bare.daemon.ok("node_status", node, kubeconfig=kubeconfig).data["node"] == node
+
+
 @pytest.mark.parametrize("login", ["token", "certificate"])
 def test_a_plugin_that_hangs_once_is_ended_and_the_next_call_works(bare, short_tmp, login):
     node, pair = bare.bare_node(), bare.server.authority.issue("plugin", group="system:masters")

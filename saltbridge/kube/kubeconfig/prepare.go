@@ -27,7 +27,7 @@ var silenceClientGo = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
 func Prepare(written *rest.Config) (*rest.Config, error) {
 	silenceClientGo()
 	config := rest.CopyConfig(written)
-	for _, step := range []func(*rest.Config) error{prepareServer, prepareToken, checkTLS} {
+	for _, step := range []func(*rest.Config) error{prepareServer, prepareToken, prepareTLS} {
 		if err := step(config); err != nil {
 			return nil, err
 		}
@@ -38,7 +38,7 @@ func Prepare(written *rest.Config) (*rest.Config, error) {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return errorPageFilter{next} })
 
 	// As in kubectl, any other login comes before a plugin.
-	hasLogin := config.BearerToken+config.BearerTokenFile+config.Username+config.CertFile != "" || len(config.CertData) > 0
+	hasLogin := config.BearerToken+config.BearerTokenFile+config.Username != "" || len(config.CertData) > 0
 	if config.ExecProvider != nil && !hasLogin {
 		transport, err := newPluginTransport(config)
 		if err != nil {
@@ -92,37 +92,32 @@ func prepareToken(config *rest.Config) error {
 	return nil
 }
 
-func checkTLS(config *rest.Config) error {
+// prepareTLS replaces the names of files by their content. client-go shares
+// connections by what it is given, so with names a call would go on using a
+// certificate for minutes after its file was replaced.
+func prepareTLS(config *rest.Config) error {
 	authority, authorityErr := readSource("certificate-authority", config.CAFile, config.CAData)
 	certificate, certificateErr := readSource("client-certificate", config.CertFile, config.CertData)
 	key, keyErr := readSource("client-key", config.KeyFile, config.KeyData)
 	if err := errors.Join(authorityErr, certificateErr, keyErr); err != nil {
 		return err
 	}
-	if len(authority) > 0 {
-		if config.Insecure {
-			return errors.New("the cluster has both a certificate authority and insecure-skip-tls-verify; remove one")
-		}
-		if !x509.NewCertPool().AppendCertsFromPEM(asPEM(authority, &config.CAData)) {
-			return errors.New("the certificate authority is not a PEM certificate")
-		}
+	hasAuthority := config.CAFile != "" || len(authority) > 0
+	hasCertificate := config.CertFile != "" || len(certificate) > 0
+	config.CAFile, config.CAData = "", []byte(scalar.Text(authority))
+	config.CertFile, config.CertData = "", []byte(scalar.Text(certificate))
+	config.KeyFile, config.KeyData = "", []byte(scalar.Text(key))
+
+	if hasAuthority && config.Insecure {
+		return errors.New("the cluster has both a certificate authority and insecure-skip-tls-verify; remove one")
 	}
-	if len(certificate) > 0 {
-		if _, err := tls.X509KeyPair(asPEM(certificate, &config.CertData), asPEM(key, &config.KeyData)); err != nil {
-			return errors.New("the client certificate and key are not a matching pair in PEM")
-		}
+	if hasAuthority && !x509.NewCertPool().AppendCertsFromPEM(config.CAData) {
+		return errors.New("the certificate authority is not a PEM certificate")
+	}
+	if _, err := tls.X509KeyPair(config.CertData, config.KeyData); hasCertificate && err != nil {
+		return errors.New("the client certificate and key are not a matching pair in PEM")
 	}
 	return nil
-}
-
-// asPEM returns content without a byte-order mark. If it had one, client-go is
-// given the rest as data; other files it keeps following, as they rotate.
-func asPEM(content []byte, data *[]byte) []byte {
-	text := scalar.Text(content)
-	if text != string(content) {
-		*data = []byte(text)
-	}
-	return []byte(text)
 }
 
 // errorPageFilter drops the error pages of whatever stands before the API
