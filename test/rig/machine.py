@@ -3,10 +3,14 @@
 import contextlib
 import json
 import shutil
+import subprocess
+import threading
+import time
+import uuid
 from pathlib import Path
 
 from rig import debian
-from rig.process import Process, Server, needs, remove_cgroup, run, unique
+from rig.process import Process, Server, needs, remove_cgroup, run, unique, wait_until
 
 # A container's usual capabilities, and what systemd, a runtime and a kubelet need beyond them.
 CAPABILITIES = (
@@ -32,13 +36,29 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
     echo "${setting#*=}" >"$file"
     mount --bind "$file" "/proc/sys/${setting%=*}"
 done
+echo "$1" >/run/boot_id
+mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
 mount --make-rshared /
 exec /sbin/init
 """
+# PID 1 exits alike for a reboot and a power-off. This unit tells them apart, once all others have stopped.
+REBOOT_NOTE = "rebooting"
+REBOOT_UNIT = f"""[Unit]
+DefaultDependencies=no
+After=final.target
+Before=systemd-reboot.service
+[Service]
+Type=oneshot
+ExecStart=/usr/bin/touch /{REBOOT_NOTE}"""
+# Seconds for processes that outlive their units, such as containers. systemd would give them 90.
+LAST_GRACE = 3
 
 
 class Machine(Server):
-    """Has `name`, and `address` on `lan`. It can read our paths in `binds`, at the same place."""
+    """Has `name`, and `address` on `lan`. It can read our paths in `binds`, at the same place.
+
+    When something inside reboots it, it boots again by itself, and then has another `boot_id`.
+    """
 
     def __init__(self, lan, name=None, *, binds=()):
         self.lan, self.name, self.address = lan, name or unique("node"), lan.lease()
@@ -50,19 +70,32 @@ class Machine(Server):
         self.root = self.folder / "root"
         for name in "root", "upper", "work", "sockets":
             (self.folder / name).mkdir()
-        layers = f"lowerdir={debian.tree()},upperdir={self.folder}/upper,workdir={self.folder}/work"
+        lower = ":".join(map(str, self._layers()))
+        layers = f"lowerdir={lower},upperdir={self.folder}/upper,workdir={self.folder}/work"
         run(["mount", "-t", "overlay", "overlay", "-o", layers, self.root])
         # The runtimes' own overlays cannot sit on this one.
         run(["cp", "-a", self.root / "var/lib", self.folder / "lib"])
         self._configure()
         self._power = contextlib.ExitStack()
+        self._switch = threading.RLock()
+        self._boot_failure = None
         self.cleanup.callback(self.power_off)
         self.boot()
+        self.cleanup.enter_context(self._answering_reboots())
+
+    def _layers(self):
+        """Returns the folders that make up the root file system, top first."""
+        return [debian.tree()]
 
     def boot(self):
         """Boots with an empty /run and /tmp and a new network namespace, so without firewall rules."""
+        with self._switch:
+            self._boot()
+
+    def _boot(self):
+        boot_id, self.booted_at = str(uuid.uuid4()), time.time()
         self.netns = self._power.enter_context(self.lan.host(self.address))
-        (self.folder / "config.json").write_text(json.dumps(self._specification()))
+        (self.folder / "config.json").write_text(json.dumps(self._specification(boot_id)))
         command = [*self._runc, "run", "--bundle", self.folder, self.id]
         console = self._power.enter_context(Process(command, self.folder / "console.log"))
         self._power.callback(remove_cgroup, self.id)
@@ -73,16 +106,65 @@ class Machine(Server):
             lambda: self.run(state, check=False).stdout.strip() in ("running", "degraded"), "boot"
         )
         self._pid = json.loads(run([*self._runc, "state", self.id]).stdout)["pid"]
+        self._console, self.powered, self.boot_id = console, True, boot_id
 
     def power_off(self):
         """Ends every process at once, as a power cut would."""
-        self._power.close()
-        for socket in (self.folder / "sockets").iterdir():
-            socket.unlink()
+        with self._switch:
+            self.powered = False
+            self._power.close()
+            (self.root / REBOOT_NOTE).unlink(missing_ok=True)
+            for socket in (self.folder / "sockets").iterdir():
+                socket.unlink()
+
+    def power_cycle(self):
+        """A power cut, and then a boot."""
+        with self._switch:
+            self.power_off()
+            self.boot()
 
     def reboot(self):
-        self.power_off()
-        self.boot()
+        """Stops the units in order, and returns when the machine is up again."""
+        before = self.boot_id
+        # The shutdown may end this command before it exits.
+        self.run(["systemctl", "reboot"], check=False)
+        self.wait_for_reboot(before)
+
+    def wait_for_reboot(self, boot_id):
+        """Waits until the machine is up in a later boot than `boot_id`."""
+
+        def booted():
+            if self._boot_failure:
+                raise self._boot_failure
+            return self.boot_id != boot_id
+
+        wait_until(booted, f"{self.name} to reboot", timeout=300)
+
+    @contextlib.contextmanager
+    def _answering_reboots(self):
+        done = threading.Event()
+
+        def watch():
+            try:
+                while not done.wait(0.2):
+                    self._finish_reboot()
+            except Exception as error:
+                self._boot_failure = error
+
+        thread = threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _finish_reboot(self):
+        with self._switch:
+            if (self.root / REBOOT_NOTE).exists():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._console.wait(LAST_GRACE)
+                self.power_cycle()
 
     def command(self, words):
         return [*self._runc, "exec", self.id, *map(str, words)]
@@ -123,7 +205,10 @@ class Machine(Server):
         for unit in "containerd.service", "docker.service", "docker.socket":
             for link in units.glob(f"*.wants/{unit}"):
                 link.unlink()
+        (units / "reboot.target.wants").mkdir()
+        (units / "reboot.target.wants/note-reboot.service").symlink_to("../note-reboot.service")
         files = {
+            "etc/systemd/system/note-reboot.service": REBOOT_UNIT,
             "etc/hostname": self.name,
             "etc/hosts": f"127.0.0.1 localhost\n{self.address} {self.name}",
             "etc/resolv.conf": "nameserver 127.0.0.1",
@@ -135,7 +220,7 @@ class Machine(Server):
         for name, text in files.items():
             _write(self.root / name, text + "\n", 0o644)
 
-    def _specification(self):
+    def _specification(self, boot_id):
         def mount(kind, destination, *options, source=None):
             return {
                 "type": kind,
@@ -154,7 +239,7 @@ class Machine(Server):
             "hostname": self.name,
             "root": {"path": str(self.root)},
             "process": {
-                "args": ["/bin/sh", "-c", INIT],
+                "args": ["/bin/sh", "-c", INIT, "init", boot_id],
                 "cwd": "/",
                 "env": [
                     "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
