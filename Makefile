@@ -13,6 +13,8 @@ GOLANGCI_LINT_VERSION := 2.12.2
 NFPM_VERSION := 2.45.2
 # test/release opens what this commit stores.
 RELEASE := 4567a62
+# What kubeadm 1.33 and 1.34 install.
+ETCD := etcd-3.5.21/etcd etcd-3.6.5/etcd
 
 # Building, linting and generating share one build cache only with equal flags.
 export CGO_ENABLED := 0
@@ -21,7 +23,7 @@ export GOFLAGS += -trimpath
 # A cache shared with another checkout replays that one's findings, under its paths.
 export GOLANGCI_LINT_CACHE := $(TOOLS)/golangci-lint-cache
 
-.PHONY: help build generate demo test test-go test-suites test-cluster chaos fuzz bench lint tools dist install clean
+.PHONY: help build generate demo test test-full test-go test-suites test-cluster chaos fuzz bench lint tools dist install clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -36,7 +38,10 @@ generate: build ## Write the Salt wrappers and reference pages from the catalogu
 demo: build $(TOOLS)/salt-3008/installed ## Apply a formula three times, without root or Docker
 	@$(PYTHON) demo/demo.py bin/saltbridge $(TOOLS)/salt-3008/bin/salt-call
 
-test: test-go test-suites ## Run every test, and say what had to be skipped
+test: test-go test-suites ## Run the tests, and say what had to be skipped
+
+test-full: export PYTEST_ADDOPTS += --full
+test-full: test ## Also run the tests that take too long for CI
 
 # The race detector needs a C compiler.
 RACE := $(if $(or $(shell command -v $${CC:-gcc}),$(filter true,$(CI))),-race)
@@ -76,7 +81,7 @@ lint: build $(TOOLS)/bin/golangci-lint $(TOOLS)/python/installed ## Lint, check 
 	$(VENV)/mypy states/_modules demo
 	$(VENV)/mypy states/_states
 
-tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm release/saltbridge) ## Fetch what the tests run into .tools
+tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm release/saltbridge $(ETCD)) ## Fetch what the tests run into .tools
 	@test "$$(id -u)" != 0 || test/tools/kubernetes.sh $(TOOLS)
 
 $(TOOLS)/python/installed: test/tools/requirements.txt
@@ -92,6 +97,9 @@ $(TOOLS)/salt-3006/installed:
 
 $(TOOLS)/release/saltbridge:
 	test/tools/release.sh $(RELEASE) $(@D)
+
+$(TOOLS)/etcd-%/etcd:
+	test/tools/etcd.sh $* $(@D)
 
 # Building it takes minutes, so a package is preferred.
 $(TOOLS)/bin/golangci-lint:

@@ -11,12 +11,30 @@ pytest_plugins = ["rig.fixtures"]
 pytest.register_assert_rewrite("rig.contract")
 
 # The longest go first, so that no worker is left with one at the end.
-SLOW_SUITES = ["cluster", "services", "salt", "kube", "containers", "newcomer", "formulas", "chaos", "calico"]
+SLOW_SUITES = [
+    "kubeadm",
+    "cluster",
+    "services",
+    "salt",
+    "kube",
+    "containers",
+    "newcomer",
+    "formulas",
+    "chaos",
+    "calico",
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests that are marked `full`")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Keeps each suite on one worker, where its tests share their servers."""
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
 
     def suite(item):
         return item.path.parent.name

@@ -16,7 +16,34 @@ def program(name, version=NEW):
     return needs(TOOLS / f"kubernetes-{version}/bin/{name}", "run test/tools/kubernetes.sh .tools")
 
 
-class Kubernetes(Server):
+class ApiClient:
+    """An administrator's calls, given `netns`, `folder`, `url`, `tls`, `token` and `kubeconfig`."""
+
+    def request(self, path, method="GET", body=None):
+        """Returns the raw response. A PATCH is a JSON merge patch."""
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
+        data = None if body is None else json.dumps(body).encode()
+        return self.netns.http(self.url + path, method, data, headers, self.tls)
+
+    def api(self, path, method="GET", body=None):
+        """Returns the decoded answer, or None if a GET finds nothing. Far cheaper than kubectl."""
+        response = self.request(path, method, body)
+        if response.status == 404 and method == "GET":
+            return None
+        assert response.status < 300, f"{method} {path}: {response.status} {response.body}"
+        return json.loads(response.body)
+
+    def kubectl(self, *words, **options):
+        """Runs kubectl and returns its output."""
+        flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache"]
+        return self.netns.run([program("kubectl"), *flags, *words], **options).stdout
+
+    def apply(self, *objects):
+        self.kubectl("apply", "--validate=false", "--filename=-", input="\n".join(map(json.dumps, objects)))
+
+
+class Kubernetes(Server, ApiClient):
     """Listens at `url` inside `netns`; `kubeconfig` is an administrator's, and refers to no other file.
 
     No controller watches over nodes or makes service accounts, so a test can write nodes and pods freely.
@@ -34,7 +61,7 @@ class Kubernetes(Server):
     def _start(self):
         program("kube-apiserver", self.version)
         self.authority = Authority(self.folder / "pki")
-        self._tls = self.authority.context()
+        self.tls = self.authority.context()
         self._serving = self.authority.issue("apiserver", [self.host, "localhost"])
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         self.kubeconfig = self.write_kubeconfig(self.folder / "kubeconfig", {"token": self.token})
@@ -115,26 +142,3 @@ class Kubernetes(Server):
             "current-context": "test",
         }
         return json.dumps(config)
-
-    def request(self, path, method="GET", body=None):
-        """Returns the raw response. A PATCH is a JSON merge patch."""
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
-        data = None if body is None else json.dumps(body).encode()
-        return self.netns.http(self.url + path, method, data, headers, self._tls)
-
-    def api(self, path, method="GET", body=None):
-        """Returns the decoded answer, or None if a GET finds nothing. Far cheaper than kubectl."""
-        response = self.request(path, method, body)
-        if response.status == 404 and method == "GET":
-            return None
-        assert response.status < 300, f"{method} {path}: {response.status} {response.body}"
-        return json.loads(response.body)
-
-    def kubectl(self, *words, **options):
-        """Runs kubectl and returns its output."""
-        flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache"]
-        return self.netns.run([program("kubectl"), *flags, *words], **options).stdout
-
-    def apply(self, *objects):
-        self.kubectl("apply", "--validate=false", "--filename=-", input="\n".join(map(json.dumps, objects)))

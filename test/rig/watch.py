@@ -43,9 +43,7 @@ def _watch(server, path, history, done):
     objects = {item["metadata"]["name"]: item for item in listed["items"]}
     history.append(Moment(objects))
     version = listed["metadata"]["resourceVersion"]
-    connection = http.client.HTTPSConnection(
-        server.host, server.port, timeout=60, context=server.authority.context()
-    )
+    connection = http.client.HTTPSConnection(server.host, server.port, timeout=60, context=server.tls)
     with contextlib.closing(connection):
         with server.netns.entered():
             connection.connect()
