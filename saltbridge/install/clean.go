@@ -41,6 +41,9 @@ func (w *wish) giveUp(ctx context.Context, path string) error {
 		return err
 	}
 	if p.receipt.Adopted && len(p.receipt.Claims) == 1 {
+		if p.now.state().is(File) && w.isSystems(path) {
+			w.warnf("%s was on this host before it was installed, so it was left in place", path)
+		}
 		p.record(nil)
 		return nil
 	}

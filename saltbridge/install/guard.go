@@ -87,6 +87,13 @@ func (w *wish) isSystems(path string) bool {
 		path != w.root && (isShared(w.root, path) || isShared(filepath.Clean(w.Destination), path))
 }
 
+// takesFromSystem reports whether the entry stands in for a file or link that
+// the system had before any install, and which clean must therefore leave.
+func (w *wish) takesFromSystem(p place, entry *Entry) bool {
+	foreign := p.receipt == nil && p.now != nil || p.receipt != nil && p.receipt.Adopted
+	return foreign && entry.Kind != Dir && w.isSystems(p.path)
+}
+
 // isShared reports whether a path below a destination lies among the files of
 // other software. Any other destination is taken to be one program's own.
 func isShared(destination, path string) bool {

@@ -62,7 +62,8 @@ type claim struct {
 type receipt struct {
 	State
 	Stamp stamp `json:"stamp,omitzero"`
-	// Adopted is true when the path was found as wanted, and never written.
+	// Adopted is true when the path was found as wanted and never written, or
+	// was the system's before it was written.
 	Adopted bool    `json:"adopted,omitempty"`
 	Claims  []claim `json:"claims"`
 	// Maker is the owner whose install made the directory as its destination.

@@ -194,7 +194,7 @@ func (w *wish) receiptFor(p place, entry *Entry, settled bool) *receipt {
 		next.State, next.Stamp = p.now.State, p.now.stamp
 	}
 	continues := p.receipt != nil && p.receipt.sameContent(&next.State)
-	next.Adopted = settled && (!continues || p.receipt.Adopted)
+	next.Adopted = settled && (!continues || p.receipt.Adopted) || w.takesFromSystem(p, entry)
 	if len(next.Claims) > 0 && (!continues || entry.Kind != Dir && p.receipt.State != next.State) {
 		w.warnf("%s was installed differently by %q; if both states stay, each run will change it", p.path, next.Claims[0].Owner)
 		next.Claims = nil

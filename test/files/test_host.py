@@ -122,6 +122,16 @@ def test_system_folders_and_links_are_kept_through_an_install_and_clean(chrooted
     assert system_of(root) == before
 
 
+def test_clean_leaves_a_system_file_that_an_install_replaced(chrooted, root, image):
+    args = {"source": "/t", "clean": True}
+    for version in "12":
+        chrooted.ok("extract", "/", image=image(file("t/usr/lib/libc.so", version)), **args)
+    chrooted.ok("rollback", "/")
+    cleaned = chrooted.ok("extract", "/", image=image(file("t/other")), **args)
+    assert (list(cleaned.changes), (root / "usr/lib/libc.so").read_text()) == (["/other"], "1")
+    assert "/usr/lib/libc.so" in cleaned.warnings[0]
+
+
 def test_a_slash_installs_where_a_system_link_leads(chrooted, root, image):
     before = system_of(root)
     assert set(chrooted.ok("extract", "/bin/", image=image(file("x", "x")), source="/x").changes) == {
