@@ -41,18 +41,32 @@ var ErrNewerFormat = errors.New("it was written by a newer saltbridge; upgrade t
 // ErrDamaged marks a record that is cut short, or is no such record at all.
 var ErrDamaged = errors.New("it is damaged")
 
+// CheckFormat refuses what a later release has stored. what names it for the error.
+func CheckFormat(what string, format, newest int) error {
+	if format > newest {
+		return fmt.Errorf("cannot read %s, of format %d: %w", what, format, ErrNewerFormat)
+	}
+	return nil
+}
+
 // ReadJSON reads a record whose "format" is at most newest.
 func ReadJSON(path string, newest int, record any) error {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
+	return DecodeJSON(path, content, newest, record)
+}
+
+// DecodeJSON is ReadJSON for a record that is not in a file of its own.
+func DecodeJSON(what string, content []byte, newest int, record any) error {
 	var header struct{ Format int }
-	if err = json.Unmarshal(content, &header); err == nil && header.Format > newest {
-		return fmt.Errorf("cannot read %s, of format %d: %w", path, header.Format, ErrNewerFormat)
+	_ = json.Unmarshal(content, &header) // The second reading reports the damage.
+	if err := CheckFormat(what, header.Format, newest); err != nil {
+		return err
 	}
 	if err := json.Unmarshal(content, record); err != nil {
-		return fmt.Errorf("cannot read %s: %w: %w", path, ErrDamaged, err)
+		return fmt.Errorf("cannot read %s: %w: %w", what, ErrDamaged, err)
 	}
 	return nil
 }

@@ -1,6 +1,9 @@
 package op
 
-import "context"
+import (
+	"context"
+	"reflect"
+)
 
 // Result is what an operation tells its caller. Values in Changes and Data
 // may be anything that encoding/json can encode; callers see that encoding.
@@ -39,4 +42,24 @@ type Plan struct {
 type Change struct {
 	Old any `json:"old"`
 	New any `json:"new"`
+}
+
+// ChangesOf returns the wire's map for a struct of typed changes. Its json tags
+// give the keys, and a field that is zero or empty is no change.
+func ChangesOf(changes any) map[string]any {
+	entries := map[string]any{}
+	value := reflect.Indirect(reflect.ValueOf(changes))
+	for _, member := range reflect.VisibleFields(value.Type()) {
+		name := canonicalName(member)
+		if name == "" {
+			continue
+		}
+		held := value.FieldByIndex(member.Index)
+		isCollection := held.Kind() == reflect.Map || held.Kind() == reflect.Slice
+		if held.IsZero() || isCollection && held.Len() == 0 {
+			continue
+		}
+		entries[name] = held.Interface()
+	}
+	return entries
 }
