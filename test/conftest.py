@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("rig.contract")
 
 # The longest go first, so that no worker is left with one at the end.
 SLOW_SUITES = [
+    "kubeadm_upgrade",
     "kubeadm",
     "cluster",
     "services",
