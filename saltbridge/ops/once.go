@@ -195,8 +195,10 @@ func planForgetOnce(ctx context.Context, h *Host, call *op.Call, args *forgetOnc
 		functions = append(functions, "run_pod")
 	}
 	result := op.Result{Comment: fmt.Sprintf("Would forget %s.", args.Name)}
-	for _, err := range cluster.unreadable {
-		result.Warnings = append(result.Warnings, err.Error())
+	if len(functions) == 0 || slices.Contains(functions, "run_pod") {
+		for _, err := range cluster.unreadable {
+			result.Warnings = append(result.Warnings, err.Error())
+		}
 	}
 	change := op.Change{Old: "any success that was recorded without its name"}
 	switch {

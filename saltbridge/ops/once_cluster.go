@@ -50,8 +50,14 @@ func readClusterRecords(ctx context.Context, h *Host, call *op.Call, args Cluste
 	found.records, found.unreadable, err = podonce.List(ctx, found.client, args.Namespace)
 	if apierrors.IsForbidden(err) && args.Namespace == "" {
 		found.records, found.unreadable, err = podonce.List(ctx, found.client, found.client.Namespace)
-		found.unreadable = append(found.unreadable,
-			errors.New("of the cluster's records only those in "+found.client.Namespace+" were read, for lack of rights; name another with namespace="))
+		if err == nil {
+			found.unreadable = append(found.unreadable,
+				errors.New("of the cluster's records only those in "+found.client.Namespace+" were read, for lack of rights; name another with namespace="))
+		}
+	}
+	if apierrors.IsForbidden(err) && !args.namesCluster() {
+		// A worker has only its kubelet's rights, and must still see to its own records.
+		found.unreadable, err = []error{err}, nil
 	}
 	found.records = slices.DeleteFunc(found.records, func(record *podonce.Record) bool {
 		return name != "" && record.Name != name || record.Success == nil && record.Running == nil

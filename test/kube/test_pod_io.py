@@ -61,6 +61,17 @@ def test_stdin_arrives_whole_also_from_the_next_daemon(live, gate):
         assert result.result is True, result
 
 
+def test_a_run_that_may_have_read_a_part_of_stdin_has_not_succeeded(live, gate):
+    script = f"read line; touch /gate/begun; {gate.awaiting('go')}; cat >/dev/null"
+    pending = begin(live, script, stdin="INSERT;\n" * 100000, host_paths=gate.host_path)
+    gate.wait_for("begun")
+    live.daemon.kill()
+    gate.open("go")
+    result = live.daemon.start().resend(pending).result()
+    assert result.code == "interrupted" and "cannot send stdin" in result.comment, result
+    assert live.list("Pod") == live.list("Secret") == []
+
+
 def test_no_log_is_saved_that_cannot_be_masked(live, gate):
     script = f"echo before; {gate.awaiting('go')}; echo $PIN"
     pending = begin(live, script, host_paths=gate.host_path, secret_environment={"PIN": "planted"})

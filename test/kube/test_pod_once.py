@@ -124,6 +124,9 @@ def test_a_user_of_one_namespace_keeps_the_key_there_and_its_loss_runs_nothing(b
     args = {"once": True, "kubeconfig": bare.server.write_kubeconfig(short_tmp / "limited", user)}
     denied = run(bare, "true", **args)
     assert denied.code == "denied" and "once_scope" in denied.comment
+    with Daemon(short_tmp / "worker", {"kubeconfig": args["kubeconfig"]}, bare.daemon.prefix) as worker:
+        for result in worker.ok("list_once"), worker.call("forget_once", "job"):
+            assert len(result.warnings) == 1 and "is forbidden" in result.warnings[0], result
 
     verbs = ["get", "list", "watch", "create", "update", "delete"]
     rule = {"apiGroups": [""], "resources": ["pods", "pods/log", "configmaps", "secrets"], "verbs": verbs}
