@@ -23,14 +23,14 @@ func byName(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
-// await calls done with all the objects that match, in order of namespace and
+// Await calls done with all the objects that match, in order of namespace and
 // name: at once, and again after each change, until it returns true or an
-// error. Whenever the watch breaks, await lists afresh, so it outlasts a
+// error. Whenever the watch breaks, Await lists afresh, so it outlasts a
 // restart of the API server. When ctx ends it returns ctx's error.
-func await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource watchable[L], match metav1.ListOptions, done func([]T) (bool, error)) error {
+func Await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource watchable[L], match metav1.ListOptions, done func([]T) (bool, error)) error {
 	for {
 		var list L
-		err := c.retry(ctx, func() (err error) {
+		err := c.Retry(ctx, func() (err error) {
 			list, err = resource.List(ctx, match)
 			return err
 		})
@@ -52,7 +52,7 @@ func await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, re
 				return err
 			}
 		}
-		if !pause(ctx, retryInterval) {
+		if !Pause(ctx, retryInterval) {
 			return ctx.Err()
 		}
 	}

@@ -129,7 +129,7 @@ func findKubeconfig(named string, usual []string) ([]string, error) {
 // out an outage.
 func (c *Client) ServerVersion(ctx context.Context) (string, error) {
 	var info version.Info
-	err := c.retry(ctx, func() error {
+	err := c.Retry(ctx, func() error {
 		body, err := c.API.Discovery().RESTClient().Get().AbsPath("/version").DoRaw(ctx)
 		if err != nil {
 			return err

@@ -136,7 +136,7 @@ func TestAwaitListsAfreshWhenTheWatchExpires(t *testing.T) {
 		}
 	})
 	var views []string
-	err := await(t.Context(), client, client.API.CoreV1().Nodes(), byName("any"), func(nodes []*corev1.Node) (bool, error) {
+	err := Await(t.Context(), client, client.API.CoreV1().Nodes(), byName("any"), func(nodes []*corev1.Node) (bool, error) {
 		var view string
 		for _, node := range nodes {
 			view += node.Name

@@ -73,7 +73,7 @@ func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, p
 	running, end := context.WithCancelCause(ctx)
 	d := &drain{evictor: evictor, node: node, progress: progress, end: end, known: map[types.UID]*drainedPod{}, arrivals: map[types.UID]int{}}
 	d.workers.Go(func() { d.watchCordon(running) })
-	err = await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
+	err = Await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		return false, d.observe(running, pods)
 	})
 	end(err)
@@ -92,7 +92,7 @@ func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, p
 // watchCordon gives up quietly for a user who may not list nodes, whose drain
 // has confirmCordon alone.
 func (d *drain) watchCordon(ctx context.Context) {
-	err := await(ctx, d.client, d.client.API.CoreV1().Nodes(), byName(d.node), func(nodes []*corev1.Node) (bool, error) {
+	err := Await(ctx, d.client, d.client.API.CoreV1().Nodes(), byName(d.node), func(nodes []*corev1.Node) (bool, error) {
 		return len(nodes) == 1 && !nodes[0].Spec.Unschedulable, nil
 	})
 	if err == nil {
@@ -224,7 +224,7 @@ func (d *drain) advance(ctx context.Context, pod *drainedPod) {
 	case object.DeletionTimestamp != nil && d.options.SkipWaitForDelete > 0 && !pod.alarm.Equal(d.options.givesUpAt(object)):
 		pod.alarm = d.options.givesUpAt(object)
 		d.workers.Go(func() {
-			if pause(ctx, time.Until(d.options.givesUpAt(object))) {
+			if Pause(ctx, time.Until(d.options.givesUpAt(object))) {
 				update(func() { pod.alarm = time.Time{} })
 			}
 		})

@@ -128,7 +128,7 @@ func (c *Client) orphaned(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	if name == "" {
 		return false, nil
 	}
-	err := c.retry(ctx, func() error {
+	err := c.Retry(ctx, func() error {
 		_, err := c.API.AppsV1().DaemonSets(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
 		return err
 	})
@@ -155,7 +155,7 @@ func (r refusals) err() error {
 // SurveyDrain says what a drain would do, and changes nothing.
 func (c *Client) SurveyDrain(ctx context.Context, node string, options DrainOptions) (DrainSurvey, error) {
 	survey, refused := DrainSurvey{Staying: map[string]string{}}, refusals{}
-	err := await(ctx, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
+	err := Await(ctx, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		for _, pod := range pods {
 			orphaned, err := c.orphaned(ctx, pod)
 			if err != nil {

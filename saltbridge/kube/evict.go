@@ -38,7 +38,7 @@ func (c *Client) newEvictor(ctx context.Context, options DrainOptions) (evictor,
 func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason string)) error {
 	for interval := retryInterval; ; interval = min(2*interval, longestEvictionPause) {
 		var obstacle string
-		err := e.client.retry(ctx, func() error {
+		err := e.client.Retry(ctx, func() error {
 			err := e.request(ctx, pod)
 			if obstacle = evictionObstacle(err); obstacle != "" || apierrors.IsNotFound(err) {
 				return nil
@@ -49,7 +49,7 @@ func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason
 			return err
 		}
 		blocked(obstacle)
-		if !pause(ctx, interval) {
+		if !Pause(ctx, interval) {
 			return ctx.Err()
 		}
 	}

@@ -44,7 +44,7 @@ type Node struct {
 // Node reads a node. It waits out an outage.
 func (c *Client) Node(ctx context.Context, name string) (Node, error) {
 	var object *corev1.Node
-	err := c.retry(ctx, func() (err error) {
+	err := c.Retry(ctx, func() (err error) {
 		object, err = c.API.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		return err
 	})
@@ -60,7 +60,7 @@ func (c *Client) Node(ctx context.Context, name string) (Node, error) {
 // Nodes reads all nodes. It waits out an outage.
 func (c *Client) Nodes(ctx context.Context) (nodes []Node, err error) {
 	var list *corev1.NodeList
-	err = c.retry(ctx, func() (err error) {
+	err = c.Retry(ctx, func() (err error) {
 		list, err = c.API.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 		return err
 	})
@@ -142,7 +142,7 @@ func (c *Client) patchCordon(ctx context.Context, node Node, unschedulable, owne
 			return node, err
 		}
 		var object *corev1.Node
-		err = c.retry(ctx, func() (err error) {
+		err = c.Retry(ctx, func() (err error) {
 			object, err = c.API.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: cordonFieldManager})
 			return err
 		})

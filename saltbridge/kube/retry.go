@@ -20,10 +20,10 @@ import (
 // retryInterval bounds how late a wait notices that the API server is back.
 const retryInterval = 250 * time.Millisecond
 
-// retry repeats attempt while the API server is down or starting, until ctx
+// Retry repeats attempt while the API server is down or starting, until ctx
 // ends. An attempt whose answer was lost may have taken effect, so it must be
 // safe to repeat.
-func (c *Client) retry(ctx context.Context, attempt func() error) error {
+func (c *Client) Retry(ctx context.Context, attempt func() error) error {
 	var outage error
 	wasReady := false
 	for {
@@ -46,7 +46,7 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 		if c.OnOutage != nil {
 			c.OnOutage(err)
 		}
-		if !pause(ctx, retryInterval) {
+		if !Pause(ctx, retryInterval) {
 			return endedDuring(ctx, nil, outage)
 		}
 	}
@@ -57,8 +57,8 @@ func (c *Client) ready(ctx context.Context) bool {
 	return err == nil || apierrors.IsNotFound(err)
 }
 
-// pause spaces out attempts, and reports whether ctx is still alive.
-func pause(ctx context.Context, interval time.Duration) bool {
+// Pause spaces out attempts, and reports whether ctx is still alive.
+func Pause(ctx context.Context, interval time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
@@ -88,17 +88,21 @@ func endedDuring(ctx context.Context, brokenOff, outage error) error {
 	return cutShort{ctx.Err(), "the API server's last answer: " + outage.Error()}
 }
 
-// withRemainder adds to the error that ended a wait what was still awaited,
-// which takes the place of a context's own words.
+// withRemainder is EndedWhile for a list of what was still awaited.
 func withRemainder(err error, heading string, remainder []string) error {
 	if len(remainder) == 0 {
 		return err
 	}
-	text := heading + ": " + strings.Join(remainder, "; ")
+	return EndedWhile(err, heading+": "+strings.Join(remainder, "; "))
+}
+
+// EndedWhile adds to the error that ended a wait what was still awaited, which
+// takes the place of a context's own words.
+func EndedWhile(err error, awaited string) error {
 	if errors.Unwrap(err) == nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)) {
-		return cutShort{err, text}
+		return cutShort{err, awaited}
 	}
-	return fmt.Errorf("%w; %s", err, text)
+	return fmt.Errorf("%w; %s", err, awaited)
 }
 
 // isOutage tells the errors that a restart of the API server explains.

@@ -82,7 +82,7 @@ func (c *Client) watchKind(ctx context.Context, kind, namespace string, match me
 func watchStatuses[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource watchable[L], match metav1.ListOptions,
 	statusOf func(T) RolloutStatus, see func([]RolloutStatus),
 ) error {
-	return await(ctx, c, resource, match, func(objects []T) (bool, error) {
+	return Await(ctx, c, resource, match, func(objects []T) (bool, error) {
 		statuses := make([]RolloutStatus, len(objects))
 		for i, object := range objects {
 			statuses[i] = statusOf(object)
