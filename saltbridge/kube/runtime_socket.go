@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"gopkg.in/yaml.v3"
 )
@@ -19,6 +20,15 @@ const runtimeEndpointFlag = "--container-runtime-endpoint"
 // FindRuntimeSocket returns the CRI socket that this host's kubelet uses. It is
 // empty on a host without a kubelet, and for a kubelet that names none.
 func FindRuntimeSocket() (string, error) { return hostRoot("/").runtimeSocket() }
+
+// FindKubelet returns the command line of this host's running kubelet, or nil,
+// and a time by which it had started.
+func FindKubelet() (KubeletCommand, time.Time) { return hostRoot("/").runningKubelet() }
+
+// Setting returns a flag's value, or else that of a text key in the kubelet's configuration.
+func (c KubeletCommand) Setting(flag, key string) (string, error) {
+	return hostRoot("/").settingOf(c, c.configFiles(), flag, key)
+}
 
 // hostRoot is the directory that stands for /.
 type hostRoot string
@@ -31,7 +41,7 @@ func (h hostRoot) runtimeSocket() (string, error) {
 }
 
 func (h hostRoot) runtimeEndpoint() (string, error) {
-	if command := h.runningKubelet(); command != nil {
+	if command, _ := h.runningKubelet(); command != nil {
 		return h.endpointOf(command, command.configFiles())
 	}
 	// k3s has its kubelet built in. It and RKE2 write its endpoint down for crictl.
@@ -72,18 +82,22 @@ func (h hostRoot) kubeadmEndpoint() (string, error) {
 	return h.endpointOf(command, []string{"/var/lib/kubelet/config.yaml", "/var/lib/kubelet/instance-config.yaml"})
 }
 
-// endpointOf takes the flag, or else the last file that has the setting.
 func (h hostRoot) endpointOf(command KubeletCommand, files []string) (string, error) {
-	if endpoint := command.Flag(runtimeEndpointFlag); endpoint != "" {
-		return endpoint, nil
+	return h.settingOf(command, files, runtimeEndpointFlag, "containerRuntimeEndpoint")
+}
+
+// settingOf takes the flag, or else the last file that has the key.
+func (h hostRoot) settingOf(command KubeletCommand, files []string, flag, key string) (string, error) {
+	if value := command.Flag(flag); value != "" {
+		return value, nil
 	}
 	var last string
 	for _, file := range files {
-		endpoint, err := h.readSetting(file, "containerRuntimeEndpoint")
+		value, err := h.readSetting(file, key)
 		if err != nil {
 			return "", err
 		}
-		last = cmp.Or(endpoint, last)
+		last = cmp.Or(value, last)
 	}
 	return last, nil
 }
@@ -108,7 +122,7 @@ func (h hostRoot) readSetting(file, key string) (string, error) {
 // runningKubelet returns the command line of this host's kubelet, or nil. One
 // in another network namespace is that of a node in a container. One that root
 // does not run could name any socket, and would be handed registry logins there.
-func (h hostRoot) runningKubelet() KubeletCommand {
+func (h hostRoot) runningKubelet() (KubeletCommand, time.Time) {
 	ownNetwork, _ := os.Readlink(h.path("/proc/self/ns/net"))
 	processes, _ := os.ReadDir(h.path("/proc")) // Without it, the files are asked.
 	for _, process := range processes {
@@ -124,15 +138,16 @@ func (h hostRoot) runningKubelet() KubeletCommand {
 		if network, _ := os.Readlink(dir + "/ns/net"); network != ownNetwork {
 			continue
 		}
-		if info, err := os.Stat(dir); err != nil || info.Sys().(*syscall.Stat_t).Uid != 0 {
+		info, err := os.Stat(dir)
+		if err != nil || info.Sys().(*syscall.Stat_t).Uid != 0 {
 			continue
 		}
 		text, _ := os.ReadFile(dir + "/cmdline")
 		command := KubeletCommand(strings.Split(strings.TrimRight(string(text), "\x00"), "\x00"))
 		// This passes over "kubelet --version", and hyperkube as another component.
 		if command.IsKubelet() && cmp.Or(command.Flag(runtimeEndpointFlag), command.Flag("--config")) != "" {
-			return command
+			return command, info.ModTime()
 		}
 	}
-	return nil
+	return nil, time.Time{}
 }
