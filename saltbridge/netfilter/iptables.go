@@ -56,17 +56,25 @@ func findBackends(ctx context.Context) (backends []backend, err error) {
 	return backends, nil
 }
 
-func (b backend) list(ctx context.Context) ([]rule, error) {
+func (b backend) list(ctx context.Context, table, chain string) ([]rule, error) {
 	// Listing a legacy table creates it, and other programs then take the host
 	// for one that uses the legacy back end.
 	if b.name == Legacy {
 		tables, err := os.ReadFile("/proc/net/ip_tables_names")
-		if errors.Is(err, fs.ErrNotExist) || err == nil && !slices.Contains(strings.Fields(string(tables)), "nat") {
+		if errors.Is(err, fs.ErrNotExist) || err == nil && !slices.Contains(strings.Fields(string(tables)), table) {
 			return nil, nil
 		}
 	}
-	listing, err := run(ctx, "", b.program, "-w", "-t", "nat", "-S", chain)
-	return parseRules(listing), err
+	listing, err := run(ctx, "", b.program, "-w", "-t", table, "-S", chain)
+	return parseRules(chain, listing), err
+}
+
+// reader gives a walk the chains of one table.
+func (b backend) reader(ctx context.Context, table string) func(chain string) ([]clause, error) {
+	return func(chain string) ([]clause, error) {
+		rules, err := b.list(ctx, table, chain)
+		return clausesOf(rules), err
+	}
 }
 
 // commit makes all of the changes or none, and no packet sees them half made.

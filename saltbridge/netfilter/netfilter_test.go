@@ -25,9 +25,10 @@ func TestReconcile(t *testing.T) {
 		"shadowed":  {[]string{foreign, ours}, []string{remove + ours, insert}},
 		"left over": {[]string{old, ours}, []string{remove + old}},
 	} {
-		wanted := parseRule(ours)
-		rules := parseRules("-P PREROUTING ACCEPT\n-A PREROUTING " + strings.Join(c.present, "\n-A PREROUTING "))
-		if got := reconcile(rules, "a", &wanted); !slices.Equal(got, c.want) {
+		wanted := traffic{Redirect: sample("a", "cali+")}
+		shadowed := func(before []rule) (bool, error) { return backend{}.shadowed(t.Context(), wanted, before) }
+		rules := parseRules(chain, "-P PREROUTING ACCEPT\n-A PREROUTING "+strings.Join(c.present, "\n-A PREROUTING "))
+		if got, err := reconcile(rules, "a", &wanted, shadowed); err != nil || !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
@@ -38,13 +39,14 @@ func FuzzRules(f *testing.F) {
 	f.Add("a\" -j ACCEPT\nCOMMIT \\")
 	f.Add("-A PREROUTING " + sample("a", "cali+").spec())
 	f.Fuzz(func(t *testing.T, text string) {
-		parseRules(text)
+		traffic{Redirect: sample("a", "cali+")}.coveredBy(parseRule(chain, text).clause().conditions)
+		parseRules(chain, text)
 		id := ID(text)
-		if rules := parseRules("-A PREROUTING " + sample(id, "cali+").spec()); len(rules) != 1 || rules[0].id != id || len(id) > 64 {
+		if rules := parseRules(chain, "-A PREROUTING "+sample(id, "cali+").spec()); len(rules) != 1 || rules[0].id != id || len(id) > 64 {
 			t.Fatalf("the label %q gave %+v", text, rules)
 		}
 		comment := `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace("x"+text) + `"`
-		if r := parseRule("-m comment --comment " + comment + " -j ACCEPT"); r.id != "" || r.match != nil || len(r.target) != 2 {
+		if r := parseRule(chain, "-m comment --comment "+comment+" -j ACCEPT"); r.id != "" || r.match != nil || len(r.target) != 2 {
 			t.Fatalf("the comment %s gave %+v", comment, r)
 		}
 	})

@@ -7,20 +7,28 @@ import (
 	"slices"
 )
 
-// ErrTaken says that another redirect has the same interface and destination.
+// ErrTaken says that another redirect has some of the same traffic.
 var ErrTaken = errors.New("only one of them could take effect")
 
-// Plan is what must change so that a redirect has exactly one rule, or none.
+// Plan is what must change so that a redirect has exactly one rule, or none,
+// and no open connection goes another way.
 type Plan struct {
 	// Old lists the redirect's rules as they are, and New as they will be.
 	Old, New []string
 	// Backend holds the rule.
 	Backend string
+	// Strays counts the open connections to cut.
+	Strays int
+	// Rival is an ErrOverruled if the rule would not take effect.
+	Rival error
+	// Warnings says what could not be looked at.
+	Warnings []string
 	// Touched says that Apply has changed a rule, also if it then failed.
 	Touched bool
 
-	steps  []step
-	replan func(context.Context) (*Plan, error)
+	steps       []step
+	connections connections
+	replan      func(context.Context) (*Plan, error)
 }
 
 // step is one transaction.
@@ -29,8 +37,11 @@ type step struct {
 	commands []string
 }
 
+// ChangesRules reports whether a rule would be added, moved or removed.
+func (p *Plan) ChangesRules() bool { return len(p.steps) > 0 }
+
 // Pending reports whether anything would change.
-func (p *Plan) Pending() bool { return len(p.steps) > 0 }
+func (p *Plan) Pending() bool { return p.ChangesRules() || p.Strays > 0 }
 
 // PlanRedirect changes nothing. A rule in the other back end is moved.
 func PlanRedirect(ctx context.Context, redirect Redirect, backendName string) (*Plan, error) {
@@ -44,12 +55,17 @@ func PlanRedirect(ctx context.Context, redirect Redirect, backendName string) (*
 	}
 	// The back end that gets the rule goes first, so that there always is one.
 	backends[0], backends[i] = backends[i], backends[0]
-	wanted := parseRule(redirect.spec())
 	plan := &Plan{
-		New: []string{describe(backends[0], wanted)}, Backend: backends[0].name,
-		replan: func(ctx context.Context) (*Plan, error) { return PlanRedirect(ctx, redirect, backendName) },
+		New: []string{describe(backends[0], parseRule(chain, redirect.spec()))}, Backend: backends[0].name,
+		connections: connections{wanted: &redirect},
+		replan:      func(ctx context.Context) (*Plan, error) { return PlanRedirect(ctx, redirect, backendName) },
 	}
-	return plan, plan.survey(ctx, backends, redirect.ID, &wanted)
+	wanted := traffic{redirect, isLocal(redirect.Destination.Addr())}
+	if err := plan.survey(ctx, backends, redirect.ID, &wanted); err != nil {
+		return nil, err
+	}
+	plan.Rival = findRival(ctx, wanted, backends)
+	return plan, ctx.Err()
 }
 
 // PlanRemoval changes nothing.
@@ -64,9 +80,9 @@ func PlanRemoval(ctx context.Context, id string) (*Plan, error) {
 
 func describe(b backend, r rule) string { return b.name + ": " + r.spec }
 
-func (p *Plan) survey(ctx context.Context, backends []backend, id string, wanted *rule) error {
+func (p *Plan) survey(ctx context.Context, backends []backend, id string, wanted *traffic) error {
 	for i, b := range backends {
-		rules, err := b.list(ctx)
+		rules, err := b.list(ctx, natTable, chain)
 		// A kernel without nf_tables holds no rule of ours there.
 		if err != nil && (i == 0 || b.name != Nft || ctx.Err() != nil) {
 			return err
@@ -74,7 +90,8 @@ func (p *Plan) survey(ctx context.Context, backends []backend, id string, wanted
 		for _, r := range rules {
 			if r.id == id {
 				p.Old = append(p.Old, describe(b, r))
-			} else if wanted != nil && r.id != "" && slices.Equal(r.match, wanted.match) {
+				p.connections.former = append(p.connections.former, r.redirect())
+			} else if wanted != nil && r.id != "" && wanted.coveredBy(r.conditions()) >= coversSome {
 				return fmt.Errorf("cannot add the redirect %s, since %s redirects the same traffic: %w", id, r.id, ErrTaken)
 			}
 		}
@@ -82,43 +99,51 @@ func (p *Plan) survey(ctx context.Context, backends []backend, id string, wanted
 		if i > 0 {
 			kept = nil
 		}
-		if commands := reconcile(rules, id, kept); len(commands) > 0 {
+		commands, err := reconcile(rules, id, kept, func(before []rule) (bool, error) { return b.shadowed(ctx, *kept, before) })
+		if err != nil {
+			return err
+		}
+		if len(commands) > 0 {
 			p.steps = append(p.steps, step{b, commands})
 		}
 	}
+	strays, err := p.connections.strays()
+	if err != nil {
+		// A runtime may require the rule, also on a kernel without nf_conntrack_netlink.
+		p.Warnings, p.connections = []string{err.Error() + "; none is cut"}, connections{}
+	}
+	p.Strays = len(strays)
 	return nil
 }
 
-// reconcile gives the commands that leave wanted as the id's only rule, ahead
-// of any other rule for the same traffic.
-func reconcile(rules []rule, id string, wanted *rule) []string {
+// reconcile gives the commands that leave wanted as the id's only rule, with
+// no rule before it that shadows it.
+func reconcile(rules []rule, id string, wanted *traffic, shadowed func(before []rule) (bool, error)) ([]string, error) {
 	var copies, outdated []string
+	var others, before []rule
 	for _, r := range rules {
 		switch removal := "-D " + chain + " " + r.spec; {
 		case r.id != id:
-		case wanted != nil && r.same(*wanted):
-			copies = append(copies, removal)
+			others = append(others, r)
+		case wanted != nil && r.same(parseRule(chain, wanted.spec())):
+			copies, before = append(copies, removal), others
 		default:
 			outdated = append(outdated, removal)
 		}
 	}
 	if wanted == nil {
-		return outdated
+		return outdated, nil
 	}
-	first := slices.IndexFunc(rules, func(r rule) bool { return slices.Equal(r.match, wanted.match) && decides(r) })
-	if len(copies) == 1 && rules[first].same(*wanted) {
-		return outdated
+	if len(copies) == 1 {
+		if isShadowed, err := shadowed(before); !isShadowed {
+			return outdated, err
+		}
 	}
 	// A removal takes the first rule that fits, which must not be the new one.
-	return slices.Concat(copies, []string{"-I " + chain + " 1 " + wanted.spec}, outdated)
+	return slices.Concat(copies, []string{"-I " + chain + " 1 " + wanted.spec()}, outdated), nil
 }
 
-// decides reports whether later rules never see what this one matches.
-func decides(r rule) bool {
-	return len(r.target) > 1 && slices.Contains([]string{"DNAT", "REDIRECT", "ACCEPT", "RETURN"}, r.target[1])
-}
-
-// Apply makes the changes, and reads the rules back.
+// Apply makes the changes, and reads them back.
 func (p *Plan) Apply(ctx context.Context) error {
 	for _, step := range p.steps {
 		if err := step.backend.commit(ctx, step.commands); err != nil {
@@ -126,14 +151,27 @@ func (p *Plan) Apply(ctx context.Context) error {
 		}
 		p.Touched = true
 	}
+	if p.Rival != nil {
+		return p.Rival
+	}
+	if err := p.connections.cut(ctx); err != nil {
+		return err
+	}
 	return p.Check(ctx)
 }
 
-// Check fails unless the rules are now as planned.
+// Check fails unless the rules and the connections are now as planned.
 func (p *Plan) Check(ctx context.Context) error {
 	after, err := p.replan(ctx)
-	if err == nil && after.Pending() {
-		err = fmt.Errorf("cannot confirm the change: want the rules %q, got %q", p.New, after.Old)
+	switch {
+	case err != nil:
+		return err
+	case after.Rival != nil:
+		return after.Rival
+	case after.ChangesRules():
+		return fmt.Errorf("cannot confirm the change: want the rules %q ahead of any other for that traffic, got %q", p.New, after.Old)
+	case after.Strays > 0:
+		return fmt.Errorf("cannot confirm the change: %d connections pass the rule by; look for another rule that takes them", after.Strays)
 	}
-	return err
+	return nil
 }

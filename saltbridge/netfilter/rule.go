@@ -1,7 +1,9 @@
-// Package netfilter keeps one tagged DNAT rule per redirect, through iptables.
+// Package netfilter keeps one tagged DNAT rule per redirect, through iptables,
+// and cuts the connections that would pass it by.
 package netfilter
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net/netip"
@@ -13,6 +15,8 @@ import (
 const (
 	chain     = "PREROUTING"
 	tagPrefix = "saltbridge:"
+	natTable  = "nat"
+	rawTable  = "raw"
 )
 
 var (
@@ -60,24 +64,24 @@ func (r Redirect) spec() string {
 
 // rule is one line of "iptables -S".
 type rule struct {
-	spec string
+	chain, spec string
 	// id is empty for a rule that is not ours.
 	id string
-	// match and target are the words before and from "-j", without comments.
+	// match and target are the words before and from "-j" or "-g", without comments.
 	match, target []string
 }
 
-func parseRules(listing string) (rules []rule) {
+func parseRules(chain, listing string) (rules []rule) {
 	for line := range strings.SplitSeq(listing, "\n") {
 		if spec, ok := strings.CutPrefix(line, "-A "+chain+" "); ok {
-			rules = append(rules, parseRule(strings.TrimSpace(spec)))
+			rules = append(rules, parseRule(chain, strings.TrimSpace(spec)))
 		}
 	}
 	return rules
 }
 
-func parseRule(spec string) rule {
-	r := rule{spec: spec}
+func parseRule(chain, spec string) rule {
+	r := rule{chain: chain, spec: spec}
 	for words := splitWords(spec); len(words) > 0; words = words[1:] {
 		switch {
 		case len(words) >= 4 && slices.Equal(words[:3], []string{"-m", "comment", "--comment"}):
@@ -85,7 +89,7 @@ func parseRule(spec string) rule {
 				r.id = id
 			}
 			words = words[3:]
-		case words[0] == "-j" || r.target != nil:
+		case words[0] == "-j" || words[0] == "-g" || r.target != nil:
 			r.target = append(r.target, words[0])
 		default:
 			r.match = append(r.match, words[0])
@@ -115,6 +119,20 @@ func splitWords(text string) (words []string) {
 		words = append(words, string(word))
 	}
 	return words
+}
+
+// redirect reads one of our rules back. What is missing in it matches no connection.
+func (r rule) redirect() Redirect {
+	words := slices.Concat(r.match, r.target)
+	value := func(option string) string {
+		if i := slices.Index(words, option); i >= 0 && i+1 < len(words) {
+			return words[i+1]
+		}
+		return ""
+	}
+	destination, _ := netip.ParseAddrPort(strings.TrimSuffix(value("-d"), "/32") + ":" + value("--dport"))
+	to, _ := netip.ParseAddrPort(value("--to-destination"))
+	return Redirect{ID: r.id, Interface: cmp.Or(value("-i"), "+"), Destination: destination, To: to}
 }
 
 func (r rule) same(other rule) bool {

@@ -73,8 +73,8 @@ func redirectOps(h *Host) []*op.Operation {
 				Codes: unitCodes, Redelivers: true, RunsOnFullDisk: true,
 				Help: "Send the pods' connections to one address and port to a proxy on the host.\n\n" +
 					"This is the DNAT rule that a credentials proxy such as kiam needs. There is exactly one rule for the " +
-					"label, and a change leaves no moment without one. The rule outlives the daemon, and a hook puts it " +
-					"back at boot before any container starts.",
+					"label, and a change leaves no moment without one. Open connections that would pass it by are cut. " +
+					"The rule outlives the daemon, and a hook puts it back at boot before any container starts.",
 				Example: "credentials destination=192.0.2.254 port=80 to_port=8181",
 				StateExample: `credentials:
   saltbridge.redirect_present:
@@ -96,7 +96,7 @@ func redirectOps(h *Host) []*op.Operation {
 			Info: op.Info{
 				Function: "remove_redirect", State: "redirect_absent", Kind: op.State, Timeout: 5 * time.Minute,
 				Codes: unitCodes, Redelivers: true,
-				Help:    "Remove a redirect's rule and its boot hook.\n\nOther rules are left as they are.",
+				Help:    "Remove a redirect's rule and its boot hook.\n\nThe connections that it redirected are cut. Other rules are left as they are.",
 				Example: "credentials",
 				StateExample: `credentials:
   saltbridge.redirect_absent`,
@@ -124,6 +124,10 @@ func (h *Host) planRedirect(ctx context.Context, call *op.Call, args *redirectAr
 	rules, err := netfilter.PlanRedirect(ctx, redirect, args.Backend)
 	if err != nil {
 		return nil, err
+	}
+	// At boot the rule is added all the same, so that it works once its rival is gone.
+	if rules.Rival != nil && (args.Persist || call.Test || !rules.ChangesRules()) {
+		return nil, rules.Rival
 	}
 	wording := redirectWording{
 		format: fmt.Sprintf("TCP from %s to %s %%s redirected to %s", args.Interface, redirect.Destination, to),

@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"saltbridge/saltbridge/netfilter"
 	"saltbridge/saltbridge/op"
@@ -18,10 +19,13 @@ type redirectWording struct {
 // plan joins the plans for a rule and for its hook. The hook goes first, and
 // then settleRules makes or checks the rule.
 func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules func(context.Context) error) *op.Plan {
-	result := func(verb string, hook op.Result, ruleChanged bool) op.Result {
+	result := func(verb string, hook op.Result, done bool) op.Result {
 		changes := map[string]any{}
-		if ruleChanged {
+		if rules.ChangesRules() && (done || rules.Touched) {
 			changes["rules"] = op.Change{Old: rules.Old, New: rules.New}
+		}
+		if rules.Strays > 0 && done {
+			changes["connections_cut"] = rules.Strays
 		}
 		if len(hook.Changes) > 0 {
 			changes["hook"] = hook.Changes
@@ -29,10 +33,11 @@ func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules 
 		if len(changes) == 0 {
 			verb = "is"
 		}
-		return op.Result{Changes: changes, Comment: fmt.Sprintf(w.format, verb), Data: w.data, Warnings: hook.Warnings}
+		warnings := slices.Concat(rules.Warnings, hook.Warnings)
+		return op.Result{Changes: changes, Comment: fmt.Sprintf(w.format, verb), Data: w.data, Warnings: warnings}
 	}
-	plan := &op.Plan{Result: result("would be", hook.Result, rules.Pending())}
-	plan.AtRisk = result("", op.Result{Changes: hook.AtRisk}, rules.Pending()).Changes
+	plan := &op.Plan{Result: result("would be", hook.Result, true)}
+	plan.AtRisk = result("", op.Result{Changes: hook.AtRisk}, true).Changes
 	if hook.Apply == nil && !rules.Pending() {
 		return plan
 	}
@@ -43,7 +48,7 @@ func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules 
 		if err == nil {
 			err = settleRules(ctx)
 		}
-		return result("is", applied, rules.Pending() && (err == nil || rules.Touched)), err
+		return result("is", applied, err == nil), err
 	}
 	return plan
 }

@@ -20,6 +20,7 @@ var unitCodes = map[error]op.Code{
 	systemd.ErrBadHook:      op.BadArgument,
 	systemd.ErrHookFailed:   op.ExitStatus,
 	netfilter.ErrTaken:      op.Conflict,
+	netfilter.ErrOverruled:  op.Conflict,
 	netfilter.ErrNoIptables: op.Unavailable,
 	netfilter.ErrNoAddress:  op.NotFound,
 	kube.ErrSkew:            op.Refused,
