@@ -19,6 +19,7 @@ saltbridge {{ kind }}:
 saltbridge answers:
   saltbridge_daemon.answering:
     - name: saltbridge.service
+    - restart_on: [/etc/saltbridge/config.yaml, /etc/systemd/system/saltbridge.service]
     - require:
       - service: saltbridge service
 {%- endif %}
