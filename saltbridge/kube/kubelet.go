@@ -1,17 +1,11 @@
 package kube
 
 import (
-	"cmp"
 	"fmt"
-	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
-
-	"gopkg.in/yaml.v3"
 )
 
 // KubeletCommand is a kubelet's command line.
@@ -59,44 +53,6 @@ func (c KubeletCommand) Flag(name string) string {
 		}
 	}
 	return last
-}
-
-// HealthURL finds the health endpoint as the kubelet does: by its flags, its
-// drop-in files, then its configuration file. It is empty if that is turned off.
-func (c KubeletCommand) HealthURL() (string, error) {
-	settings := struct {
-		Port    string `yaml:"healthzPort"`
-		Address string `yaml:"healthzBindAddress"`
-	}{"10248", "127.0.0.1"}
-	for _, path := range c.configFiles() {
-		text, err := os.ReadFile(path)
-		if err == nil {
-			err = yaml.Unmarshal(text, &settings)
-		}
-		if err != nil {
-			return "", fmt.Errorf("cannot find the kubelet's health endpoint in %s: %w; give it as health_url", path, err)
-		}
-	}
-	port, address := cmp.Or(c.Flag("--healthz-port"), settings.Port), cmp.Or(c.Flag("--healthz-bind-address"), settings.Address)
-	if port == "0" {
-		return "", nil
-	}
-	if address == "" || net.ParseIP(address).IsUnspecified() {
-		address = "127.0.0.1"
-	}
-	return "http://" + net.JoinHostPort(address, port) + "/healthz", nil
-}
-
-func (c KubeletCommand) configFiles() []string {
-	files := []string{c.Flag("--config")}
-	// Without the flag, or the folder, there are no drop-in files.
-	_ = filepath.WalkDir(c.Flag("--config-dir"), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() && filepath.Ext(path) == ".conf" {
-			files = append(files, path)
-		}
-		return err
-	})
-	return slices.DeleteFunc(files, func(path string) bool { return path == "" })
 }
 
 // NodeName derives a node's name as the kubelet with that command line does:

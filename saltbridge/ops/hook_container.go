@@ -132,7 +132,7 @@ func hookContainerOp(h *Host) *op.Operation {
 func (h *Host) planHookContainer(ctx context.Context, call *op.Call, args *hookContainerArgs) (*op.Plan, error) {
 	var input hookContainer
 	if err := durable.ReadJSON(h.hooks(nil).InputPath(args.Name), hookContainerFormat, &input); err != nil {
-		return nil, fmt.Errorf("cannot read the container of %s: %w", args.Name, err)
+		return nil, fmt.Errorf("cannot read the container of %s: %w; apply its hook_installed state, which writes it anew", args.Name, err)
 	}
 	run := h.catalogue["run_container"]
 	request, err := run.Decode(input.Args)

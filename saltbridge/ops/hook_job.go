@@ -72,6 +72,7 @@ func (j hookJob) plan(ctx context.Context, hook systemd.Hook) (*op.Plan, error) 
 			return nil, err
 		}
 	}
+	result.Warnings = append(result.Warnings, plan.Warnings...)
 	if plan.Run {
 		result.Changes["ran"], result.Comment = true, hook.Unit+" would be installed and run"
 	} else if len(result.Changes) > 0 {

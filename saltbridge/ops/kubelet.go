@@ -66,6 +66,7 @@ func kubeletOps(h *Host) []*op.Operation {
 				"This is `service_ready`, and also: the kubelet's health endpoint answers, and the API server has a " +
 				"Ready heartbeat from this very process, at `version` if that is given. An API server that is " +
 				"restarting is waited out. A kubelet that would break the version-skew policy is not started.\n\n" +
+				"It is also restarted when its kubeconfig or a certificate authority has changed, but not for its own rotation.\n\n" +
 				"Without a `kubeconfig` here or in the daemon's configuration, the kubelet's own is used.",
 			Example: "kubelet version=v1.34.3",
 			StateExample: `kubelet:

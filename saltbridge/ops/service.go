@@ -11,11 +11,12 @@ import (
 
 // ServiceArgs is what services and the kubelet have in common.
 type ServiceArgs struct {
-	Name      string        `arg:"name,required" help:"The unit. Without a type, it is a service."`
-	Enable    *bool         `arg:"enable" help:"Whether the unit starts at boot. When unset, a state enables it and a restart leaves it as it is."`
-	Probe     *probeArg     `arg:"probe" help:"What must pass: a URL, tcp://HOST:PORT, or a map with one of http, tcp and command. A map may add timeout for one attempt (5s) and verify_ssl."`
-	StableFor time.Duration `arg:"stable_for" default:"2s" help:"How long the unit must have been up without a restart. Time before the call counts."`
-	RestartOn []string      `arg:"restart_on,path" help:"Files or folders. The unit is restarted when their content is not what it started with."`
+	Name              string        `arg:"name,required" help:"The unit. Without a type, it is a service."`
+	Enable            *bool         `arg:"enable" help:"Whether the unit starts at boot. When unset, a state enables it and a restart leaves it as it is."`
+	Probe             *probeArg     `arg:"probe" help:"What must pass: a URL, tcp://HOST:PORT, or a map with one of http, tcp and command. A map may add timeout for one attempt (5s) and verify_ssl."`
+	StableFor         time.Duration `arg:"stable_for" default:"2s" help:"How long the unit must have been up without a restart. Time before the call counts."`
+	RestartOn         []string      `arg:"restart_on,path" help:"Files or folders. The unit is restarted when their content is not what it started with."`
+	RestartOnOptional []string      `arg:"restart_on_optional,path" help:"The same, for files or folders that need not exist. One that appears or goes is a change."`
 }
 
 // Validate completes the unit's name.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"saltbridge/saltbridge/op"
@@ -102,6 +103,16 @@ func (j *serviceJob) survey(ctx context.Context) (*serviceSurvey, error) {
 	if s.inspection, err = j.host.unitLedger().Inspect(status, j.args.RestartOn); err != nil {
 		return nil, err
 	}
+	optional := j.args.RestartOnOptional
+	if j.kubelet != nil {
+		optional = slices.Concat(optional, kubeletCommandOf(status).Credentials())
+	}
+	if err := s.inspection.AddOptional(optional); err != nil {
+		return nil, err
+	}
+	for _, lost := range s.inspection.Warnings {
+		s.warnings = append(s.warnings, lost+"; if one has changed since, restart it")
+	}
 	for _, path := range s.inspection.Absent {
 		s.warnings = append(s.warnings, fmt.Sprintf("%s, in restart_on, does not exist", path))
 	}
@@ -177,6 +188,11 @@ func (j *serviceJob) apply(ctx context.Context, s *serviceSurvey) (result op.Res
 		return result, err
 	}
 	status, proof, err := wait.await(ctx, j.host, j.call, j.manager, launch, s.inspection)
+	if err == nil && j.kubelet != nil {
+		// Only a running kubelet's command line has its variables expanded.
+		command := kubeletCommandOf(status)
+		err = s.inspection.Adopt(command.Credentials(), launch != nil && command.MayBootstrap())
+	}
 	if err == nil {
 		err = s.inspection.Settle(status, proof.Node)
 	}

@@ -8,6 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"saltbridge/saltbridge/durable"
 )
@@ -41,6 +44,21 @@ func hashPath(path string) (string, error) {
 		return "", fmt.Errorf("cannot hash %s: %w", path, err)
 	}
 	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), nil
+}
+
+// writtenWithin reports whether a file, or anything in a folder, changed in the time before now.
+func writtenWithin(path string, period time.Duration) (written bool) {
+	root, _ := filepath.EvalSymlinks(path)
+	_ = filepath.WalkDir(root, func(name string, _ fs.DirEntry, _ error) error {
+		// Unlike the modification time, this one cannot be copied from another file.
+		var stat unix.Stat_t
+		if unix.Stat(name, &stat) == nil {
+			age := time.Since(time.Unix(stat.Ctim.Unix()))
+			written = written || age >= 0 && age < period
+		}
+		return nil
+	})
+	return written
 }
 
 // hashDefinition leaves it to systemd to complain of a file that cannot be read.

@@ -1,12 +1,14 @@
 package systemd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"saltbridge/saltbridge/durable"
 )
@@ -77,10 +79,14 @@ func (f hookFile) write() error {
 }
 
 // checkOurs refuses to touch the file of another unit, or to hide it.
-func checkOurs(s Status) error {
+func (hs Hooks) checkOurs(s Status) error {
 	path := filepath.Join(unitDir, s.Unit)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) && (s.File == "" || s.File == path) {
+		return nil
+	}
+	if err == nil && strings.HasPrefix(hookMark, string(text)) && hs.wasInstalled(s.Unit) {
+		// It was cut short within its mark.
 		return nil
 	}
 	var format int
@@ -91,6 +97,19 @@ func checkOurs(s Status) error {
 		return fmt.Errorf("cannot change %s, of format %d: %w", path, format, durable.ErrNewerFormat)
 	}
 	return nil
+}
+
+// wasInstalled reports whether the unit has a hook's record, and a plain file:
+// the link that masks a unit reads as empty too.
+func (hs Hooks) wasInstalled(unit string) bool {
+	info, err := os.Lstat(filepath.Join(unitDir, unit))
+	record := &Inspection{path: hs.Ledger.path(unit)}
+	if err != nil || !info.Mode().IsRegular() || record.load() != nil {
+		return false
+	}
+	started := cmp.Or(record.stored.Next, &record.stored.inputs)
+	_, isHook := started.Files[hs.InputPath(unit)]
+	return isHook
 }
 
 // links lists what starts or requires the unit, as in "docker.service.requires".

@@ -28,6 +28,8 @@ type HookPlan struct {
 	Skipped bool
 	// Stop says that a unit which is to be removed is not stopped.
 	Stop bool
+	// Warnings says what was lost with a damaged record.
+	Warnings []string
 
 	hooks Hooks
 	files []hookFile
@@ -51,6 +53,9 @@ func (hs Hooks) PlanInstall(ctx context.Context, hook Hook, force bool) (*HookPl
 	plan.Reload = plan.Reload || status.LoadState != "loaded"
 	plan.Run = len(plan.Files)+len(in.Changed)+len(in.Unrecorded) > 0 || !status.Running() && !status.succeeded()
 	plan.Skipped = status.conditionUnmet
+	for _, lost := range in.Warnings {
+		plan.Warnings = append(plan.Warnings, lost+"; the hook runs again")
+	}
 	return plan, nil
 }
 
@@ -76,7 +81,7 @@ func (hs Hooks) plan(ctx context.Context, unit string, force bool, environment, 
 	if status.Unit != unit {
 		return nil, status, fmt.Errorf("cannot change %s, which is another name of %s: %w", unit, status.Unit, ErrUnusable)
 	}
-	if err := checkOurs(status); err != nil && (!force || !errors.Is(err, ErrForeign)) {
+	if err := hs.checkOurs(status); err != nil && (!force || !errors.Is(err, ErrForeign)) {
 		return nil, status, err
 	}
 	paths := hs.paths(unit)

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
+	"time"
 
 	"saltbridge/saltbridge/durable"
 )
@@ -26,6 +26,8 @@ type inputs struct {
 	Definition string `json:"definition,omitempty"`
 	// Files maps paths to hashes.
 	Files map[string]string `json:"files,omitempty"`
+	// Optional does the same for files that need not exist.
+	Optional map[string]string `json:"optional,omitempty"`
 }
 
 type entry struct {
@@ -53,10 +55,14 @@ type Inspection struct {
 	// Redefined says that the unit's own files differ from what the run started
 	// with. systemd sees that only if their modification times have grown.
 	Redefined bool
+	// Warnings says what was lost with a damaged entry, which the next write replaces.
+	Warnings []string
 
 	path      string
 	stored    entry
 	then, now inputs
+	// unseenFor is the uptime of a run that something else started since the entry was written.
+	unseenFor time.Duration
 }
 
 // Inspect reads the unit's entry, its process and the files, and writes nothing.
@@ -69,8 +75,11 @@ func (l Ledger) Inspect(s Status, files []string) (*Inspection, error) {
 	sameRun := in.stored.Invocation == s.Invocation
 	if !sameRun && in.stored.Next != nil {
 		in.then = *in.stored.Next
+	} else if !sameRun && !s.oneShot {
+		in.unseenFor = s.Uptime
 	}
 	in.now = inputs{Program: programIdentity(s.Program), Definition: hashDefinition(s), Files: map[string]string{}}
+	in.now.Optional = map[string]string{}
 	in.then.Definition = cmp.Or(in.then.Definition, in.now.Definition)
 	in.Redefined = in.then.Definition != in.now.Definition
 	if IsScript(s.Program) && !s.oneShot {
@@ -82,7 +91,7 @@ func (l Ledger) Inspect(s Status, files []string) (*Inspection, error) {
 			return nil, err
 		}
 		in.now.Files[path] = hash
-		if earlier, known := in.then.Files[path]; known && earlier != hash {
+		if earlier, known := in.then.Files[path]; known && in.differs(path, earlier, hash) {
 			in.Changed = append(in.Changed, path)
 		} else if !known && path != s.Program {
 			in.Unrecorded = append(in.Unrecorded, path)
@@ -94,6 +103,12 @@ func (l Ledger) Inspect(s Status, files []string) (*Inspection, error) {
 	var err error
 	in.Binary, err = in.staleBinary(s, sameRun)
 	return in, err
+}
+
+// differs also doubts a file that is as recorded but was written during an
+// unseen run, which may have started with an edit that has since been undone.
+func (in *Inspection) differs(path, earlier, now string) bool {
+	return earlier != now || in.unseenFor > 0 && writtenWithin(path, in.unseenFor)
 }
 
 func (in *Inspection) staleBinary(s Status, sameRun bool) (string, error) {
@@ -148,6 +163,7 @@ func (in *Inspection) BeforeLaunch(s Status) error {
 			in.now.Files[path], _ = hashPath(path)
 		}
 	}
+	in.carryOptional()
 	err := in.save(entry{Invocation: s.Invocation, inputs: in.then, Executable: in.executable(s), Next: new(in.now)})
 	in.then = in.now
 	return err
@@ -155,14 +171,12 @@ func (in *Inspection) BeforeLaunch(s Status) error {
 
 // Settle notes that the run started with what was inspected.
 func (in *Inspection) Settle(s Status, proof string) error {
-	files := map[string]string{}
-	maps.Copy(files, in.then.Files)
-	maps.Copy(files, in.now.Files)
-	if len(files) == 0 {
-		files = nil
+	started := inputs{
+		Program: in.now.Program, Definition: in.then.Definition,
+		Files: merged(in.then.Files, in.now.Files), Optional: merged(in.then.Optional, in.now.Optional),
 	}
 	return in.save(entry{
-		Invocation: s.Invocation, inputs: inputs{in.now.Program, in.then.Definition, files},
+		Invocation: s.Invocation, inputs: started,
 		Executable: in.executable(s), Proof: cmp.Or(proof, in.Proof(s)),
 	})
 }
@@ -174,13 +188,15 @@ func (l Ledger) path(unit string) string { return filepath.Join(l.Dir, unit+".js
 
 func (in *Inspection) load() error {
 	err := durable.ReadJSON(in.path, ledgerFormat, &in.stored)
-	switch {
-	case err == nil, errors.Is(err, fs.ErrNotExist):
+	if errors.Is(err, durable.ErrDamaged) || err == nil && in.stored.Format == 0 {
+		in.stored = entry{}
+		in.Warnings = []string{in.path + " was damaged, so it is not known which files the unit was started with"}
 		return nil
-	case errors.Is(err, durable.ErrNewerFormat):
-		return err
 	}
-	return fmt.Errorf("%w; remove it to take the unit as it runs now", err)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 func (in *Inspection) save(e entry) error {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -43,9 +44,10 @@ func (p Probe) Validate() error {
 			return errors.New("want a URL that starts with http:// or https://")
 		}
 	case p.TCP != "":
-		_, port, _ := net.SplitHostPort(p.TCP)
-		if number, err := net.LookupPort("tcp", port); err != nil || number == 0 {
-			return fmt.Errorf("want HOST:PORT, got %q", p.TCP)
+		// A login before the host would reach the result.
+		host, port, _ := net.SplitHostPort(p.TCP)
+		if number, err := net.LookupPort("tcp", port); err != nil || number == 0 || strings.Contains(host, "@") {
+			return errors.New("want HOST:PORT")
 		}
 	}
 	return nil

@@ -66,7 +66,12 @@ func environmentFile(variables map[string]string) (string, error) {
 	var text strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		if !variableNamePattern.MatchString(name) {
-			return "", fmt.Errorf("systemd would drop the variable %q, since a name has only letters, digits and _", name)
+			which := fmt.Sprintf("the variable %q", name)
+			if variables[name] == "" {
+				// In YAML, a comma in a password makes a name of what follows.
+				which = "a variable without a value"
+			}
+			return "", fmt.Errorf("systemd would drop %s, since a name has only letters, digits and _", which)
 		}
 		if !carriable(variables[name]) {
 			return "", fmt.Errorf("the variable %s is not UTF-8 text", name)

@@ -90,7 +90,7 @@ def plan(overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     legacy = __salt__["kube_images.legacy"](__pillar__)
     files = _files(values, legacy)
 
-    kubelet = {"name": "kubelet", "restart_on": _existing(_KUBELET_FILES)}
+    kubelet = {"name": "kubelet", **_restart_on("kubelet", _KUBELET_FILES)}
     hyperkube = files.get("hyperkube") if "kubelet" not in files else None
     optional = {
         "version": values.get("kubernetes_version"),
@@ -98,7 +98,7 @@ def plan(overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
         "api_server_moves": bool(hyperkube) and legacy["master"],
     }
     kubelet.update({key: value for key, value in optional.items() if value})
-    calico_node = {"name": "calico-node", "restart_on": _existing(_CALICO_NODE_FILES)}
+    calico_node = {"name": "calico-node", **_restart_on("calico_node", _CALICO_NODE_FILES)}
     has_calico = "kubernetes_calico_image" in values
     linked = "hyperkube" in files and "kubectl" not in files and not _is_off("files", "kubectl")
     archive = (
@@ -220,8 +220,11 @@ def _noservices() -> bool:
     return bool(grain) and not __salt__["kube_images.is_off"](grain)
 
 
-def _existing(paths: tuple[str, ...]) -> list[str]:
-    return [path for path in paths if os.path.exists(path)]
+def _restart_on(key: str, paths: tuple[str, ...]) -> dict[str, Any]:
+    """A file that is not there yet may come from an earlier state of this run."""
+    if "restart_on" in _switched(key):
+        return {}
+    return {"restart_on": list(filter(os.path.exists, paths)), "restart_on_optional": list(paths)}
 
 
 def _value(*path: str) -> Any:

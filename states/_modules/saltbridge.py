@@ -40,8 +40,9 @@ def add_redirect(
     Send the pods' connections to one address and port to a proxy on the host.
 
     This is the DNAT rule that a credentials proxy such as kiam needs. There is exactly one
-    rule for the label, and a change leaves no moment without one. The rule outlives the
-    daemon, and a hook puts it back at boot before any container starts.
+    rule for the label, and a change leaves no moment without one. Open connections that
+    would pass it by are cut. The rule outlives the daemon, and a hook puts it back at boot
+    before any container starts.
 
     Arguments:
 
@@ -836,6 +837,7 @@ def ensure_kubelet(
     probe: Any = None,
     stable_for: Any = None,
     restart_on: Any = None,
+    restart_on_optional: Any = None,
     node: Any = None,
     version: Any = None,
     health_url: Any = None,
@@ -855,6 +857,9 @@ def ensure_kubelet(
     server has a Ready heartbeat from this very process, at `version` if that is given. An
     API server that is restarting is waited out. A kubelet that would break the version-skew
     policy is not started.
+
+    It is also restarted when its kubeconfig or a certificate authority has changed, but not
+    for its own rotation.
 
     Without a `kubeconfig` here or in the daemon's configuration, the kubelet's own is used.
 
@@ -877,6 +882,10 @@ def ensure_kubelet(
     restart_on (list of text)
         Files or folders. The unit is restarted when their content is not what it started
         with.
+
+    restart_on_optional (list of text)
+        The same, for files or folders that need not exist. One that appears or goes is a
+        change.
 
     node (text)
         The node's name. When unset: the kubelet's --hostname-override, or the host's name.
@@ -922,6 +931,7 @@ def ensure_kubelet(
         "probe": probe,
         "stable_for": stable_for,
         "restart_on": restart_on,
+        "restart_on_optional": restart_on_optional,
         "node": node,
         "version": version,
         "health_url": health_url,
@@ -940,6 +950,7 @@ def ensure_service(
     probe: Any = None,
     stable_for: Any = None,
     restart_on: Any = None,
+    restart_on_optional: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -975,6 +986,10 @@ def ensure_service(
         Files or folders. The unit is restarted when their content is not what it started
         with.
 
+    restart_on_optional (list of text)
+        The same, for files or folders that need not exist. One that appears or goes is a
+        change.
+
     timeout (duration, default 5m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -996,6 +1011,7 @@ def ensure_service(
         "probe": probe,
         "stable_for": stable_for,
         "restart_on": restart_on,
+        "restart_on_optional": restart_on_optional,
         "timeout": timeout,
     }
     return _call("ensure_service", [], declared, dict(kwargs, test=test, bg=bg))
@@ -1989,7 +2005,7 @@ def remove_redirect(
     """
     Remove a redirect's rule and its boot hook.
 
-    Other rules are left as they are.
+    The connections that it redirected are cut. Other rules are left as they are.
 
     Arguments:
 
@@ -2029,6 +2045,7 @@ def restart_kubelet(
     probe: Any = None,
     stable_for: Any = None,
     restart_on: Any = None,
+    restart_on_optional: Any = None,
     node: Any = None,
     version: Any = None,
     health_url: Any = None,
@@ -2065,6 +2082,10 @@ def restart_kubelet(
     restart_on (list of text)
         Files or folders. The unit is restarted when their content is not what it started
         with.
+
+    restart_on_optional (list of text)
+        The same, for files or folders that need not exist. One that appears or goes is a
+        change.
 
     node (text)
         The node's name. When unset: the kubelet's --hostname-override, or the host's name.
@@ -2110,6 +2131,7 @@ def restart_kubelet(
         "probe": probe,
         "stable_for": stable_for,
         "restart_on": restart_on,
+        "restart_on_optional": restart_on_optional,
         "node": node,
         "version": version,
         "health_url": health_url,
@@ -2128,6 +2150,7 @@ def restart_service(
     probe: Any = None,
     stable_for: Any = None,
     restart_on: Any = None,
+    restart_on_optional: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -2158,6 +2181,10 @@ def restart_service(
         Files or folders. The unit is restarted when their content is not what it started
         with.
 
+    restart_on_optional (list of text)
+        The same, for files or folders that need not exist. One that appears or goes is a
+        change.
+
     timeout (duration, default 5m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -2179,6 +2206,7 @@ def restart_service(
         "probe": probe,
         "stable_for": stable_for,
         "restart_on": restart_on,
+        "restart_on_optional": restart_on_optional,
         "timeout": timeout,
     }
     return _call("restart_service", [], declared, dict(kwargs, test=test, bg=bg))

@@ -61,8 +61,9 @@ def redirect_present(
     Send the pods' connections to one address and port to a proxy on the host.
 
     This is the DNAT rule that a credentials proxy such as kiam needs. There is exactly one
-    rule for the label, and a change leaves no moment without one. The rule outlives the
-    daemon, and a hook puts it back at boot before any container starts.
+    rule for the label, and a change leaves no moment without one. Open connections that
+    would pass it by are cut. The rule outlives the daemon, and a hook puts it back at boot
+    before any container starts.
 
     Arguments:
 
@@ -628,6 +629,7 @@ def kubelet_ready(
     probe: Any = None,
     stable_for: Any = None,
     restart_on: Any = None,
+    restart_on_optional: Any = None,
     node: Any = None,
     version: Any = None,
     health_url: Any = None,
@@ -645,6 +647,9 @@ def kubelet_ready(
     server has a Ready heartbeat from this very process, at `version` if that is given. An
     API server that is restarting is waited out. A kubelet that would break the version-skew
     policy is not started.
+
+    It is also restarted when its kubeconfig or a certificate authority has changed, but not
+    for its own rotation.
 
     Without a `kubeconfig` here or in the daemon's configuration, the kubelet's own is used.
 
@@ -667,6 +672,10 @@ def kubelet_ready(
     restart_on (list of text)
         Files or folders. The unit is restarted when their content is not what it started
         with.
+
+    restart_on_optional (list of text)
+        The same, for files or folders that need not exist. One that appears or goes is a
+        change.
 
     node (text)
         The node's name. When unset: the kubelet's --hostname-override, or the host's name.
@@ -710,6 +719,7 @@ def kubelet_ready(
         "probe": probe,
         "stable_for": stable_for,
         "restart_on": restart_on,
+        "restart_on_optional": restart_on_optional,
         "node": node,
         "version": version,
         "health_url": health_url,
@@ -728,6 +738,7 @@ def service_ready(
     probe: Any = None,
     stable_for: Any = None,
     restart_on: Any = None,
+    restart_on_optional: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
@@ -761,6 +772,10 @@ def service_ready(
         Files or folders. The unit is restarted when their content is not what it started
         with.
 
+    restart_on_optional (list of text)
+        The same, for files or folders that need not exist. One that appears or goes is a
+        change.
+
     timeout (duration, default 5m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -780,6 +795,7 @@ def service_ready(
         "probe": probe,
         "stable_for": stable_for,
         "restart_on": restart_on,
+        "restart_on_optional": restart_on_optional,
         "timeout": timeout,
     }
     return _apply("ensure_service", [], declared, kwargs)
@@ -1318,7 +1334,7 @@ def redirect_absent(
     """
     Remove a redirect's rule and its boot hook.
 
-    Other rules are left as they are.
+    The connections that it redirected are cut. Other rules are left as they are.
 
     Arguments:
 

@@ -169,8 +169,9 @@ def test_a_new_daemon_finishes_the_job_of_the_old(site):
     assert client.ok("wait", job.id).data["stdout"] == "finished\n"
 
 
-def test_a_binary_that_an_interrupted_run_installed_is_started_by_the_next(site):
-    site.node.write("/usr/bin/saltbridge", site.binary, 0o755)
+@pytest.mark.parametrize("path", ["/usr/bin/saltbridge", "/etc/saltbridge/config.yaml"])
+def test_what_an_interrupted_run_installed_is_started_by_the_next(site, path):
+    site.node.sh(f"cp -p {path} {path}.new; mv {path}.new {path}")
     run = site.apply("saltbridge")
     assert (run.failed, run.changed, run.restarted) == ({}, {"saltbridge answers"}, ["saltbridge"])
 
@@ -212,6 +213,14 @@ def test_an_override_of_hyperkube_restarts_only_the_kubelet(site):
     run = site.apply("kube_node")
     assert (run.failed, run.restarted) == ({}, ["kubelet"])
     assert run.changed == {"kube_node hyperkube", "kube_node kubelet service"}
+
+
+def test_a_new_kubeconfig_and_a_file_that_appears_restart_the_kubelet(site):
+    site.node.sh(f"echo >>{KUBECONFIG}; touch /etc/default/kubelet")
+    run = site.apply("kube_node.kubelet")
+    assert (run.failed, run.restarted) == ({}, ["kubelet"])
+    reasons = run["kube_node kubelet service"]["changes"]["restarted"]
+    assert reasons == f"/etc/default/kubelet changed; {KUBECONFIG} changed"
 
 
 def test_mistakes_in_pillar_leave_the_daemon_and_the_kubelet_working(site):

@@ -38,6 +38,29 @@ def hook(host, client):
     client.ok("remove_hook", made.name, force=True)
 
 
+def test_what_was_cut_short_is_healed(host, client, hook):
+    args = {"command": hook.command(), "environment": {"A": "b"}}
+    client.ok("install_hook", hook.name, **args)
+    record = f"/var/lib/saltbridge/units/{hook.name}.service.json"
+    environment = f"/var/lib/saltbridge/hooks/{hook.name}.service.env"
+    for path, size in (record, 20), (environment, 2), (hook.file, 0):
+        host.sh(f"truncate -s {size} {path}")
+        healed, after = (client.ok("install_hook", hook.name, **args) for _ in range(2))
+        assert healed.changes["ran"] and (record in str(healed.get("warnings"))) == (path == record)
+        assert (after.changes, after.get("warnings") or []) == ({}, [])
+
+
+def test_an_error_about_a_hooks_secrets_shows_none(client, hook):
+    for args in (
+        {"command": ["true"], "environment": {"PASSWORD": "abc", "hunter22!": ""}},
+        {"container": "image: a\nauth: {username: u, password: *hunter22}"},
+        {"container": "image: a\nauth: {username: u, password: abc,hunter22}"},
+        {"container": "image: a\nenvironment: {PASSWORD: abc,hunter22!}"},
+    ):
+        refusal = client.call("install_hook", hook.name, **args)
+        assert refusal.code == "bad_argument" and "hunter22" not in str(refusal), refusal
+
+
 def test_contract_and_default_order(client, hook):
     made = check_contract(client, "install_hook", hook.name, hook.observe, command=hook.command("echo done"))
     assert hook.runs == 1

@@ -5,7 +5,7 @@ import pytest
 
 from rig.contract import check_contract
 from rig.kubernetes import NEW, OLD
-from rig.node import KUBECONFIG, KUBELET_SETTINGS
+from rig.node import KUBECONFIG, KUBELET_CERTIFICATE, KUBELET_SETTINGS
 
 SETTINGS = "/etc/kubernetes/kubelet.yaml"
 
@@ -129,6 +129,44 @@ def test_the_name_and_health_endpoint_are_the_kubelets_own(host, client, cluster
         pending.wait_for_progress(missing)
         client.ok("cancel", pending.id)
         assert pending.result().result is False
+
+
+def test_new_credentials_restart_it_and_its_own_rotation_does_not(host, client, cluster, start_with):
+    def changes():
+        return client.ok("ensure_kubelet", "kubelet", stable_for=0).changes
+
+    # As under kubeadm, the unit's own command line does not show the flags.
+    authority = "/etc/kubernetes/pki/ca.crt"
+    host.write(authority, cluster.authority.cert)
+    start_with("{kubelet} $MORE", f"Environment=MORE=--client-ca-file={authority}")
+    host.sh("systemctl stop kubelet")
+    assert "started" in changes()
+
+    host.write(KUBELET_CERTIFICATE, cluster.kubelet_certificate(host.name), 0o600)
+    assert changes() == {}
+    for path in authority, KUBECONFIG:
+        host.sh(f"echo >>{path}")
+        assert changes() == {"restarted": f"{path} changed"}
+
+    # A record from before these files were compared.
+    record = "/var/lib/saltbridge/units/kubelet.service.json"
+    entry = json.loads(host.path(record).read_text())
+    del entry["optional"]
+    host.write(record, json.dumps(entry))
+    assert changes() == {}
+
+
+def test_a_kubeconfig_that_the_kubelet_wrote_itself_is_no_change(host, client, cluster, start_with):
+    bootstrap = "/etc/kubernetes/bootstrap-kubelet.conf"
+    start_with(f"{{kubelet}} --bootstrap-kubeconfig={bootstrap} --rotate-certificates")
+    # With a good certificate in its store, it needs no signer to write its kubeconfig anew.
+    host.sh(f"cp {KUBECONFIG} {bootstrap}")
+    host.write(KUBECONFIG, cluster.kubeconfig_text({"client-certificate": "/gone", "client-key": "/gone"}))
+    args = {"stable_for": 0, "kubeconfig": bootstrap, "timeout": 120}
+    client.ok("restart_kubelet", "kubelet", **args)
+    assert "/gone" not in host.path(KUBECONFIG).read_text()
+    assert client.ok("ensure_kubelet", "kubelet", **args).changes == {}
+    host.issue_kubelet_credentials(cluster)
 
 
 def test_a_kubelet_below_a_wrapper_is_upgraded(host, client, start_with):

@@ -229,6 +229,20 @@ def test_an_exact_copy_of_the_binary_restarts_nothing(host, client, make_unit, e
     assert [bool(ensure(client, unit).changes) for _ in range(2)] == [edit != "true", False]
 
 
+def test_an_edit_that_is_undone_after_a_restart_by_hand_is_not_left_running(client, make_unit):
+    unit = make_unit()
+    args = {"restart_on": unit.write("settings", "one")}
+    ensure(client, unit, **args)
+    unit.systemctl("restart")
+    assert ensure(client, unit, **args).changes == {}
+
+    unit.write("settings", "two")
+    unit.systemctl("restart")
+    assert ensure(client, unit, test=True, **args).changes
+    unit.write("settings", "one")
+    assert ensure(client, unit, **args).changes == {"restarted": f"{unit.dir}/settings changed"}
+
+
 def test_restart_on_goes_by_content(host, client, make_unit):
     unit = make_unit()
     args = {"restart_on": [unit.write("settings", "one"), f"{unit.dir}/drop-ins"], "stable_for": 0.2}
