@@ -12,7 +12,6 @@ from rig.netns import Lan
 from rig.node import ADMIN_KUBECONFIG, KUBECONFIG, Node
 from rig.process import REPOSITORY, Server, needs, run, wait_until
 from rig.registry import Registry
-from rig.salt import SERIES
 from rig.watch import watching
 
 CONTROL, COMPUTE = "ctl", ["cmp1", "cmp2"]
@@ -46,15 +45,15 @@ class Cluster(Server):
     That highstate also applies the states named in `site`, which are in test/cluster/site.
     """
 
-    def __init__(self, series=SERIES[0], site=()):
-        self._series, self._site = series, site
+    def __init__(self, site=()):
+        self._site = site
 
     def _start(self):
         enter = self.cleanup.enter_context
         self.lan = enter(Lan())
         self.registry = enter(Registry(self.lan, tls=True, host=self.lan.address))
-        self.master = enter(Master(self.lan, self._series, roots=[REPOSITORY / "test/cluster/site"]))
-        self.nodes = {name: enter(Node(self.lan, name, salt=self._series)) for name in MINIONS}
+        self.master = enter(Master(self.lan, roots=[REPOSITORY / "test/cluster/site"]))
+        self.nodes = {name: enter(Node(self.lan, name, salt=self.master.series)) for name in MINIONS}
         self.kubernetes = enter(ControlPlaneOnNode(self.nodes[CONTROL]))
         self.nodes[CONTROL].issue_admin_credentials(self.kubernetes)
         for node in self.nodes.values():

@@ -17,6 +17,7 @@ QUICK_START = {"enable_fqdns_grains": False, "enable_gpu_grains": False}
 # The user exists only in the mount namespace of the master's programs.
 USER, UID = "salt", 64983
 OWN_FOLDERS = ("etc/salt/pki/master", "var/cache/salt/master", "var/log/salt", "var/run", "sock")
+MINION_UNIT = "[Service]\nExecStart=/usr/local/bin/salt-minion\n[Install]\nWantedBy=multi-user.target\n"
 
 
 class Master(Server):
@@ -75,12 +76,12 @@ class Master(Server):
         return ["unshare", "--mount", "sh", "-ec", script + 'cd /; exec "$@"', "sh"]
 
     def enrol(self, *nodes):
-        """Starts salt-minion on each node, and waits until all listen."""
+        """Starts salt-minion on each node, also at its later boots, and waits until all listen."""
         for node in nodes:
             config = {"master": self.lan.address, "id": node.name, "acceptance_wait_time": 1, **QUICK_START}
             node.write("/etc/salt/minion", json.dumps({**config, "log_level_logfile": "info"}))
-            node.add_unit("salt-minion.service", "[Service]\nExecStart=/usr/local/bin/salt-minion\n")
-            node.run(["systemctl", "start", "salt-minion"])
+            node.add_unit("salt-minion.service", MINION_UNIT)
+            node.run(["systemctl", "enable", "--now", "salt-minion"])
         self.process.wait_for(lambda: all(map(self._has_started, nodes)), "the minions to start", timeout=300)
 
     def _has_started(self, node):
