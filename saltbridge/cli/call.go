@@ -128,10 +128,13 @@ func (p Program) callDaemon(ctx context.Context, machine *machine, request wire.
 		return fmt.Errorf("%w; the job goes on: `saltbridge wait %[2]s` or `saltbridge cancel %[2]s`", errInterrupted, request.ID)
 	case request.Fun == doctor:
 		// The doctor is needed most when there is no daemon.
-		machine.host.DaemonError = err
-		if machine.host.Config, err = flags.load(); err == nil {
-			return show(daemon.ResultOf(request.ID, job.Consult(ctx, operation, request.Args)))
+		machine.daemonError = err
+		settings, err := flags.load()
+		if err != nil {
+			return err
 		}
+		machine.configure(settings)
+		return show(daemon.ResultOf(request.ID, job.Consult(ctx, machine.catalogue[doctor], request.Args)))
 	}
 	return err
 }
@@ -156,7 +159,7 @@ func (p Program) callLocally(ctx context.Context, machine *machine, request wire
 	if request.Fun == doctor {
 		// A socket can outlast its daemon.
 		ping := wire.Request{ID: job.NewID(), Fun: "ping"}
-		machine.host.DaemonError = wire.Call(ctx, settings.Socket, ping, onProgress, func(wire.Result) error { return nil })
+		machine.daemonError = wire.Call(ctx, settings.Socket, ping, onProgress, func(wire.Result) error { return nil })
 	}
 	if ctx.Err() != nil {
 		return errInterrupted

@@ -17,17 +17,29 @@ import (
 
 // machine joins the catalogue to a job engine, for the daemon and for --local.
 type machine struct {
-	host      *ops.Host
+	setup     ops.Setup
 	catalogue op.Catalogue
 	engine    *job.Engine
+	// daemonError is why the command line, running the doctor itself, reached no daemon.
+	daemonError error
 }
 
+// newMachine can describe the operations. It runs them after open.
 func newMachine(version string) *machine {
-	m := &machine{host: &ops.Host{Version: version}}
-	m.host.NameOfJob = func(id string) (string, string) { return m.engine.NameOf(id) }
-	m.catalogue = ops.Catalogue(m.host)
-	m.catalogue.Add(job.Operations(func() *job.Engine { return m.engine })...)
+	m := &machine{}
+	m.setup = ops.Setup{
+		Version:     version,
+		NameOfJob:   func(id string) (string, string) { return m.engine.NameOf(id) },
+		DaemonError: func() error { return m.daemonError },
+	}
+	m.configure(&config.Config{})
 	return m
+}
+
+func (m *machine) configure(settings *config.Config) {
+	m.setup.Config = *settings
+	m.catalogue = m.setup.Catalogue()
+	m.catalogue.Add(job.Operations(func() *job.Engine { return m.engine })...)
 }
 
 func (m *machine) open(settings *config.Config, log *slog.Logger) error {
@@ -35,10 +47,11 @@ func (m *machine) open(settings *config.Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	m.host.Config, m.host.InstanceID, m.host.Key, m.host.Log = settings, dir.ID, dir.Key, log
+	m.setup.Dir, m.setup.Log = *dir, log
+	m.configure(settings)
 	m.engine, err = job.Open(job.Options{
 		Dir: dir, Catalogue: m.catalogue, Log: log,
-		MaxJobs: settings.MaxJobs, History: settings.JobHistory, HandOver: m.host.HandOver,
+		MaxJobs: settings.MaxJobs, History: settings.JobHistory, HandOver: m.setup.Installer().HandOver,
 	})
 	return err
 }

@@ -1,37 +1,78 @@
+// Package ops lists the families of operations, and gives each what it uses.
 package ops
 
-import "saltbridge/saltbridge/op"
+import (
+	"log/slog"
+	"path/filepath"
 
-var families = []func(*Host) []*op.Operation{
-	// Images.
-	stageOps,
-	pruneOps,
-	pullOps,
+	"saltbridge/saltbridge/config"
+	"saltbridge/saltbridge/once"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/boot"
+	"saltbridge/saltbridge/ops/calico"
+	"saltbridge/saltbridge/ops/containers"
+	"saltbridge/saltbridge/ops/files"
+	"saltbridge/saltbridge/ops/host"
+	"saltbridge/saltbridge/ops/images"
+	"saltbridge/saltbridge/ops/installing"
+	"saltbridge/saltbridge/ops/kubeapi"
+	"saltbridge/saltbridge/ops/nodes"
+	"saltbridge/saltbridge/ops/pulling"
+	"saltbridge/saltbridge/ops/running"
+	"saltbridge/saltbridge/ops/services"
+	"saltbridge/saltbridge/ops/workloads"
+	"saltbridge/saltbridge/statedir"
+	"saltbridge/saltbridge/systemd"
+)
 
-	// Files.
-	extractOps,
-	toolOps,
-	rollbackOps,
-	inventoryOps,
-
-	// Containers.
-	containerOps,
-	conformanceOps,
-	onceOps,
-
-	// Kubernetes.
-	nodeOps,
-	rolloutOps,
-	podOps,
-
-	// Services and hooks.
-	serviceOps, kubeletOps, hookOps, redirectOps,
-
-	// Calico.
-	calicoHealthOps,
-	calicoMigrationOps,
-
-	// The daemon.
-	pingOps,
-	doctorOps,
+// Setup is what the operations of one process work with. An empty one gives a
+// catalogue that is good for help and generated files.
+type Setup struct {
+	Version string
+	Config  config.Config
+	Dir     statedir.Dir
+	Log     *slog.Logger
+	// NameOfJob looks a job up in the history.
+	NameOfJob func(id string) (function, name string)
+	// DaemonError says why the command line, running the doctor itself, reached no daemon.
+	DaemonError func() error
 }
+
+// Catalogue declares every operation. It opens nothing.
+func (s Setup) Catalogue() op.Catalogue {
+	imageSet := &pulling.Images{Config: &s.Config, InstanceID: s.Dir.ID, Log: s.Log}
+	cluster := kubeapi.Cluster{Kubeconfig: s.Config.Kubeconfig}
+	ledger := systemd.Ledger{Dir: s.folder("units")}
+	records := once.Store{Dir: s.folder("once"), Key: s.Dir.Key, NameOf: s.NameOfJob}
+	runner := &running.Runner{
+		Images: imageSet, Installer: s.Installer(), Once: records,
+		StraysDir: s.folder("strays"), InstanceID: s.Dir.ID, Log: s.Log,
+	}
+	catalogue := op.Catalogue{}
+	add := func(family interface{ Operations() []*op.Operation }) { catalogue.Add(family.Operations()...) }
+
+	add(&images.Family{Images: imageSet})
+	add(&files.Family{Images: imageSet, Installer: s.Installer(), Runner: runner, ToolsDir: s.folder("tools")})
+	add(&containers.Family{Runner: runner, Cluster: cluster, Once: records})
+	add(&nodes.Family{Cluster: cluster})
+	add(&workloads.Family{Cluster: cluster, Images: imageSet, Once: records, InstanceID: s.Dir.ID})
+	add(&services.Family{Cluster: cluster, Ledger: ledger})
+	add(&boot.Family{
+		Images: imageSet, Ledger: ledger, RunContainer: catalogue["run_container"],
+		StateDir: s.Config.StateDir, DockerHost: s.Config.DockerHost,
+	})
+	add(&calico.Family{Cluster: cluster, BackupDir: s.folder("calico")})
+	add(&host.Family{Images: imageSet, Config: &s.Config, Version: s.Version, InstanceID: s.Dir.ID, DaemonError: s.DaemonError})
+
+	for _, operation := range catalogue {
+		operation.Foresee(mayBeProvided)
+	}
+	return catalogue
+}
+
+// Installer is also what the job engine hands unreported installs to.
+func (s Setup) Installer() installing.Installer {
+	return installing.Installer{Dir: s.folder("install")}
+}
+
+func (s Setup) folder(name string) string { return filepath.Join(s.Config.StateDir, name) }

@@ -1,0 +1,161 @@
+package boot
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/pulling"
+	"saltbridge/saltbridge/ops/running"
+	"saltbridge/saltbridge/systemd"
+)
+
+const hookContainerFormat = 1
+
+// hookContainer is a container hook's input. The arguments may hold secrets,
+// so they are neither in the unit file nor on a command line.
+type hookContainer struct {
+	Format int            `json:"format"`
+	Args   map[string]any `json:"args"`
+}
+
+// containerStopTime is what a container gets, after its own time is up, to be
+// removed before systemd kills the process that removes it.
+const containerStopTime = time.Minute
+
+// withoutLogins splits the arguments of run_container.
+func withoutLogins(container op.Document) (rest op.Document, logins map[string]any) {
+	rest, logins = maps.Clone(container), map[string]any{}
+	for _, key := range []string{"auth", "registries"} {
+		if rest[key] != nil {
+			logins[key] = rest[key]
+		}
+		delete(rest, key)
+	}
+	return rest, logins
+}
+
+// runContainerIn makes the hook's command run a container, without a daemon.
+// It returns the container's arguments, with the logins that the hook lacks.
+func (f *Family) runContainerIn(hook *systemd.Hook, args *hookArgs) (*running.RunArgs, error) {
+	stored := map[string]any{"name": strings.TrimSuffix(hook.Unit, ".service")}
+	maps.Copy(stored, args.Container)
+	if stored["timeout"] != nil {
+		return nil, op.Errorf(op.BadArgument, "argument \"container\": its timeout is the hook's run_timeout")
+	}
+	for _, secret := range []string{"secret_environment", "stdin"} {
+		if stored[secret] != nil {
+			return nil, op.Errorf(op.BadArgument, "argument \"container\": a hook is stored for each boot, and %s is never stored; "+
+				"keep the secret in a file of this host, and name that in env_file or binds", secret)
+		}
+	}
+	whole := maps.Clone(stored)
+	maps.Copy(whole, args.containerLogins)
+	delete(whole, "timeout")
+	container := &running.RunArgs{}
+	container.Registries = args.Registries
+	if err := op.DecodeValue(whole, container); err != nil {
+		return nil, op.Errorf(op.BadArgument, "in container: %w", err)
+	}
+	input, err := json.Marshal(hookContainer{Format: hookContainerFormat, Args: stored})
+	if err != nil {
+		return nil, op.Errorf(op.BadArgument, "argument \"container\": %w", err)
+	}
+	hook.Input, hook.Environment = string(input), map[string]string{"DOCKER_HOST": f.DockerHost}
+	hook.Runtimes = []string{"containerd.service", "docker.service"}
+	hook.Command, err = f.localCommand("run_hook_container", configFlag(), "name="+hook.Unit, "timeout="+op.FormatDuration(hook.TimeLimit))
+	hook.TimeLimit += containerStopTime
+	return container, err
+}
+
+// pullWithLogin puts the image in its runtime, if the hook's own run would
+// lack the login for that.
+func (f *Family) pullWithLogin(ctx context.Context, call *op.Call, container *running.RunArgs) error {
+	query, err := container.Query(call, container.Image)
+	if err != nil {
+		return codedBy(f.RunContainer, err)
+	}
+	if !registry.HasLogin(query) {
+		return nil
+	}
+	args := container.PlaceArgs
+	// Such a hook asks the registry at each boot, so it must manage by itself.
+	alone := image.Pull(args.Pull) == image.PullAlways
+	if alone {
+		args.AuthArgs = pulling.AuthArgs{}
+	}
+	placement, err := f.Images.Place(ctx, call, &args, container.Image)
+	if err == nil && placement.Pending() {
+		_, err = placement.Apply(ctx)
+	}
+	if err != nil && alone {
+		err = fmt.Errorf("%w; a hook's login is not stored, so with pull: always it must be in Docker's config.json", err)
+	}
+	return codedBy(f.RunContainer, err)
+}
+
+type hookContainerArgs struct {
+	Name string `arg:"name,required" help:"The hook's unit."`
+}
+
+func (a *hookContainerArgs) Validate() (err error) {
+	a.Name, err = systemd.UnitName(a.Name)
+	return err
+}
+
+func (f *Family) hookContainerOperation() *op.Operation {
+	return op.Declare(op.Spec[hookContainerArgs]{
+		Info: op.Info{
+			Function: "run_hook_container", Kind: op.Action, Timeout: 5 * time.Minute,
+			Help: "Run the container of an installed hook.\n\n" +
+				"This is what the unit of a `container` hook calls, with `--local`: `run_container` with the arguments " +
+				"that `install_hook` stored where only root can read them.",
+			Example: "prepare-disks",
+		},
+		Locks: func(args *hookContainerArgs) []string { return []string{"hook-container:" + args.Name} },
+		Plan:  f.planHookContainer,
+		Recover: func(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
+			run := f.RunContainer
+			result, err := run.Recover(ctx, call, facts)
+			return result, codedBy(run, err)
+		},
+	})
+}
+
+func (f *Family) planHookContainer(ctx context.Context, call *op.Call, args *hookContainerArgs) (*op.Plan, error) {
+	var input hookContainer
+	if err := durable.ReadJSON(f.hooks(nil).InputPath(args.Name), hookContainerFormat, &input); err != nil {
+		return nil, fmt.Errorf("cannot read the container of %s: %w; apply its hook_installed state, which writes it anew", args.Name, err)
+	}
+	run := f.RunContainer
+	request, err := run.Decode(input.Args)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := request.Plan(ctx, call)
+	if err != nil || plan.Apply == nil {
+		return plan, codedBy(run, err)
+	}
+	apply := plan.Apply
+	plan.Apply = func(ctx context.Context) (op.Result, error) {
+		result, err := apply(ctx)
+		return result, codedBy(run, err)
+	}
+	return plan, nil
+}
+
+// codedBy gives an error the code that it has in another operation.
+func codedBy(operation *op.Operation, err error) error {
+	if err == nil || errors.Is(err, op.ErrUndone) {
+		return err
+	}
+	return &op.Error{Code: operation.CodeOf(err), Err: err}
+}

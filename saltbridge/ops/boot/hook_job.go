@@ -1,0 +1,163 @@
+package boot
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"path/filepath"
+	"time"
+
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/units"
+	"saltbridge/saltbridge/systemd"
+)
+
+// hookStopTimeout is how long a hook gets to stop once its call has ended.
+const hookStopTimeout = 30 * time.Second
+
+func (f *Family) hooks(manager *systemd.Manager) systemd.Hooks {
+	return systemd.Hooks{Manager: manager, Ledger: f.Ledger, PrivateDir: filepath.Join(f.StateDir, "hooks")}
+}
+
+// hookJob installs one hook, and sees it through a run.
+type hookJob struct {
+	call  *op.Call
+	hooks systemd.Hooks
+	// force takes over a foreign unit, and rerun runs a hook that has succeeded.
+	force, rerun bool
+	// beforeRun, if set, prepares for a run before anything is written.
+	beforeRun func(context.Context) error
+}
+
+// hookFacts lets Recover learn how a run ended, and never repeat it.
+type hookFacts struct {
+	Unit     string         `json:"unit"`
+	Previous string         `json:"previous"`
+	Changes  map[string]any `json:"changes"`
+}
+
+// hookStanding describes a hook that the call did not run.
+func hookStanding(unit string, skipped bool) string {
+	if skipped {
+		return unit + " is installed, and was skipped because one of its conditions was not met"
+	}
+	return unit + " is installed, and has run"
+}
+
+func hookChanges(plan *systemd.HookPlan) map[string]any {
+	changes := map[string]any{}
+	if len(plan.Files) > 0 {
+		changes["files"] = plan.Files
+	}
+	if plan.Relink {
+		changes["enabled"] = plan.Text != ""
+	}
+	if plan.Reload {
+		changes["reloaded"] = true
+	}
+	return changes
+}
+
+func (j hookJob) plan(ctx context.Context, hook systemd.Hook) (*op.Plan, error) {
+	plan, err := j.hooks.PlanInstall(ctx, hook, j.force)
+	if err != nil {
+		return nil, err
+	}
+	plan.Run = plan.Run || j.rerun
+	result := op.Result{Changes: hookChanges(plan), Comment: hookStanding(hook.Unit, plan.Skipped), Data: hookData(hook.Unit, false)}
+	if len(plan.Files) > 0 {
+		result.Warnings, err = systemd.Verify(ctx, hook.Unit, plan.Text)
+		if err != nil && j.call.Foresees() && errors.Is(err, systemd.ErrNoProgram) {
+			result.Warnings = []string{"an earlier state must install the hook's program, or: " + err.Error()}
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	result.Warnings = append(result.Warnings, plan.Warnings...)
+	if plan.Run {
+		result.Changes["ran"], result.Comment = true, hook.Unit+" would be installed and run"
+	} else if len(result.Changes) > 0 {
+		result.Comment = hook.Unit + " would be set up for the next boot"
+	}
+	return &op.Plan{Result: result, AtRisk: hookChanges(plan), Apply: func(ctx context.Context) (op.Result, error) {
+		applied, err := j.apply(ctx, plan)
+		applied.Warnings = append(applied.Warnings, result.Warnings...)
+		return applied, err
+	}}, nil
+}
+
+func (j hookJob) apply(ctx context.Context, plan *systemd.HookPlan) (op.Result, error) {
+	if plan.Run && j.beforeRun != nil {
+		if err := j.beforeRun(ctx); err != nil {
+			return op.Result{}, err
+		}
+	}
+	facts := hookFacts{Unit: plan.Unit, Changes: hookChanges(plan)}
+	var launch *systemd.Launch
+	err := plan.Install(ctx)
+	if err == nil && plan.Run {
+		launch, err = j.hooks.Launch(ctx, plan.Unit, func(previous string) error {
+			facts.Previous = previous
+			return j.call.Record(facts)
+		})
+	}
+	if err != nil {
+		return op.Result{Changes: facts.Changes}, err
+	}
+	result, err := j.await(ctx, facts, launch)
+	if launch == nil {
+		result.Comment = hookStanding(plan.Unit, plan.Skipped)
+	}
+	return result, err
+}
+
+func (j hookJob) await(ctx context.Context, facts hookFacts, launch *systemd.Launch) (op.Result, error) {
+	output, err := j.hooks.Await(ctx, facts.Unit, launch, func(missing string) { j.call.Progressf("waiting for %s: %s", facts.Unit, missing) })
+	if launch != nil && err != nil && ctx.Err() != nil && !op.ShuttingDown(ctx) {
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), hookStopTimeout)
+		defer cancel()
+		_, stopErr := j.hooks.Manager.StopAlone(cleanup, facts.Unit)
+		err = errors.Join(err, stopErr)
+	}
+	ran := launch != nil && !launch.Skipped
+	result := op.Result{Changes: maps.Clone(facts.Changes), Comment: hookStanding(facts.Unit, !ran), Data: hookData(facts.Unit, ran)}
+	if ran {
+		result.Changes["ran"], result.Data["output"], result.Comment = true, output, facts.Unit+" is installed, and ran"
+	}
+	return result, err
+}
+
+func hookData(unit string, started bool) map[string]any {
+	return map[string]any{"unit": unit, "started": started}
+}
+
+func (f *Family) recoverHook(ctx context.Context, call *op.Call, recorded op.Facts) (op.Result, error) {
+	var facts hookFacts
+	if err := recorded.Decode(&facts); err != nil {
+		return op.Result{}, err
+	}
+	return units.AdoptLaunch(ctx, facts.Unit, facts.Previous, func(manager *systemd.Manager, launch *systemd.Launch) (op.Result, error) {
+		return hookJob{call: call, hooks: f.hooks(manager)}.await(ctx, facts, launch)
+	})
+}
+
+func planHookRemoval(ctx context.Context, hooks systemd.Hooks, unit string, force bool) (*op.Plan, error) {
+	plan, err := hooks.PlanRemoval(ctx, unit, force)
+	if err != nil {
+		return nil, err
+	}
+	changes := hookChanges(plan)
+	if plan.Stop {
+		changes["stopped"] = true
+	}
+	if len(changes) == 0 {
+		return &op.Plan{Result: op.Result{Comment: unit + " is not installed"}}, nil
+	}
+	return &op.Plan{
+		Result: op.Result{Changes: changes, Comment: unit + " would be removed"},
+		AtRisk: changes,
+		Apply: func(ctx context.Context) (op.Result, error) {
+			return op.Result{Changes: changes, Comment: unit + " was removed"}, plan.Remove(ctx)
+		},
+	}, nil
+}

@@ -1,0 +1,64 @@
+package boot
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"saltbridge/saltbridge/netfilter"
+	"saltbridge/saltbridge/op"
+)
+
+// redirectWording is how a redirect's outcome is told. Its format has a place
+// for "is" or "would be".
+type redirectWording struct {
+	format string
+	data   map[string]any
+}
+
+// plan joins the plans for a rule and for its hook. The hook goes first, and
+// then settleRules makes or checks the rule.
+func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules func(context.Context) error) *op.Plan {
+	result := func(verb string, hook op.Result, done bool) op.Result {
+		changes := map[string]any{}
+		if rules.ChangesRules() && (done || rules.Touched) {
+			changes["rules"] = op.Change{Old: rules.Old, New: rules.New}
+		}
+		if rules.Strays > 0 && done {
+			changes["connections_cut"] = rules.Strays
+		}
+		if len(hook.Changes) > 0 {
+			changes["hook"] = hook.Changes
+		}
+		if len(changes) == 0 {
+			verb = "is"
+		}
+		warnings := slices.Concat(rules.Warnings, hook.Warnings)
+		return op.Result{Changes: changes, Comment: fmt.Sprintf(w.format, verb), Data: w.data, Warnings: warnings}
+	}
+	plan := &op.Plan{Result: result("would be", hook.Result, true)}
+	plan.AtRisk = result("", op.Result{Changes: hook.AtRisk}, true).Changes
+	if hook.Apply == nil && !rules.Pending() {
+		return plan
+	}
+	plan.Apply = func(ctx context.Context) (applied op.Result, err error) {
+		if hook.Apply != nil {
+			applied, err = hook.Apply(ctx)
+		}
+		if err == nil {
+			err = settleRules(ctx)
+		}
+		return result("is", applied, err == nil), err
+	}
+	return plan
+}
+
+// recoverRedirect goes by the hook's run, which reads the rule back.
+func (f *Family) recoverRedirect(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
+	hook, err := f.recoverHook(ctx, call, facts)
+	result := op.Result{Comment: hook.Comment}
+	if len(hook.Changes) > 0 {
+		result.Changes = map[string]any{"hook": hook.Changes}
+	}
+	return result, err
+}

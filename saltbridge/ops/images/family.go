@@ -1,0 +1,19 @@
+// Package images stages images' files, puts images into runtimes, and prunes the cache.
+package images
+
+import (
+	"slices"
+
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/pulling"
+)
+
+// Family holds what its operations use.
+type Family struct {
+	Images *pulling.Images
+}
+
+// Operations declares them.
+func (f *Family) Operations() []*op.Operation {
+	return slices.Concat(f.stageOperations(), f.pruneOperations(), f.pullOperations())
+}

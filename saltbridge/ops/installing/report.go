@@ -1,0 +1,111 @@
+package installing
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/op"
+)
+
+// These keep a result for a huge tree small enough for Salt to return.
+const (
+	maxListedFileChanges = 10_000
+	MaxFileWarnings      = 100
+)
+
+// Report words the result of an install or a rollback.
+type Report struct {
+	Destination string
+	// done, pending and same begin the comment, as in "Installed", "Would
+	// install" and "is up to date"; from, if set, ends it.
+	Done, Pending, Same, from string
+	data                      map[string]any
+	warnings                  []string
+	// awaited is fileStyle's.
+	awaited AccountNames
+}
+
+func InstallReport(to Destination, from string, data map[string]any, style Style) Report {
+	return Report{
+		Destination: to.Path(), Done: "Installed", Pending: "Would install", Same: "is up to date", from: from,
+		data: data, warnings: style.warnings, awaited: style.awaited,
+	}
+}
+
+func (r Report) result(outcome install.Outcome, applied bool) op.Result {
+	names := AccountNames{}
+	maps.Copy(names, r.awaited)
+	result := op.Result{Changes: names.changes(outcome.Changes), Data: r.data, Warnings: slices.Concat(r.warnings, outcome.Warnings)}
+	if extra := len(result.Warnings) - MaxFileWarnings; extra > 0 {
+		result.Warnings = append(result.Warnings[:MaxFileWarnings], fmt.Sprintf("and %d more warnings", extra))
+	}
+	verb := r.Pending
+	if applied {
+		verb = r.Done
+	}
+	switch count := len(outcome.Changes); {
+	case count == 0:
+		result.Comment = r.Destination + " " + r.Same
+	case count == 1 && outcome.Changes[0].Path == r.Destination:
+		result.Comment = verb + " " + r.Destination + r.from
+	case count == 1:
+		result.Comment = fmt.Sprintf("%s %s%s: 1 change", verb, r.Destination, r.from)
+	default:
+		result.Comment = fmt.Sprintf("%s %s%s: %d changes", verb, r.Destination, r.from, count)
+	}
+	return result
+}
+
+func FileChanges(changes []install.Change) map[string]any { return AccountNames{}.changes(changes) }
+
+func (n AccountNames) changes(changes []install.Change) map[string]any {
+	listed := changes[:min(len(changes), maxListedFileChanges)]
+	described := make(map[string]any, len(listed))
+	for _, change := range listed {
+		var entry op.Change
+		if change.Old != nil {
+			entry.Old = n.Describe(change.Old, nil)
+		}
+		if change.New != nil {
+			entry.New = n.Describe(change.New, change.Origin)
+		}
+		described[change.Path] = entry
+	}
+	if len(listed) < len(changes) {
+		described["unlisted"] = len(changes) - len(listed)
+	}
+	return described
+}
+
+// FileDescription is one side of a change.
+type FileDescription struct {
+	// Type is left out for a regular file.
+	Type         install.Kind `json:"type,omitempty"`
+	SHA256       string       `json:"sha256,omitempty"`
+	Target       string       `json:"target,omitempty"`
+	Mode         string       `json:"mode,omitempty"`
+	User         string       `json:"user"`
+	Group        string       `json:"group"`
+	Capabilities string       `json:"capabilities,omitempty"`
+	Image        string       `json:"image,omitempty"`
+	Digest       string       `json:"digest,omitempty"`
+}
+
+func (n AccountNames) Describe(state *install.State, origin *install.Origin) FileDescription {
+	description := FileDescription{
+		SHA256: state.SHA256, Target: state.Target, Capabilities: state.Capabilities,
+		User: n.of(UserDatabase, state.UID), Group: n.of(GroupDatabase, state.GID),
+	}
+	if state.Kind != install.File {
+		description.Type = state.Kind
+	}
+	if state.Kind != install.Symlink {
+		description.Mode = fmt.Sprintf("%04o", state.Mode)
+	}
+	if origin != nil {
+		description.Image, description.Digest = origin.Image, origin.Digest
+	}
+	return description
+}

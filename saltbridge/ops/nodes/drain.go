@@ -1,0 +1,101 @@
+package nodes
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/kubeapi"
+)
+
+type drainArgs struct {
+	CordonArgs
+	Force              bool             `arg:"force" help:"Also evict pods that no controller would replace."`
+	IgnoreDaemonSets   bool             `arg:"ignore_daemonsets" help:"Leave the pods of DaemonSets on the node, instead of refusing to drain it."`
+	DeleteEmptyDirData bool             `arg:"delete_emptydir_data" help:"Also evict pods with emptyDir volumes, whose data is lost."`
+	GracePeriod        drainGrace       `arg:"grace_period" help:"How long each pod gets to stop. When unset or -1: the pod's own period. With 0 a pod counts as gone at once, while it may still run."`
+	PodSelector        kubeapi.Selector `arg:"pod_selector" help:"Drain only the pods that match."`
+	DisableEviction    bool             `arg:"disable_eviction" help:"Delete pods instead of evicting them, which bypasses disruption budgets."`
+	SkipWaitForDelete  time.Duration    `arg:"skip_wait_for_delete_timeout" help:"Stop waiting for a pod this long after its grace period has run out, as on a dead node."`
+}
+
+// drainGrace is a duration, or kubectl's -1 for none.
+type drainGrace struct{ Period *time.Duration }
+
+func (*drainGrace) ArgType() string { return "duration" }
+
+func (g *drainGrace) DecodeArg(value any) error {
+	var seconds int
+	if op.DecodeValue(value, &seconds) == nil && seconds < 0 {
+		return nil
+	}
+	return op.DecodeValue(value, &g.Period)
+}
+
+func (f *Family) drainOperation() *op.Operation {
+	return op.Declare(op.Spec[drainArgs]{
+		Info: op.Info{
+			Function: "drain", State: "node_drained", Kind: op.State, Timeout: 10 * time.Minute,
+			Codes: map[error]op.Code{kube.ErrUndrainable: op.Refused, kube.ErrUnknownNode: op.NotFound},
+			Help: `Cordon a node, evict its pods, and wait until they are gone.
+
+Evictions respect disruption budgets, and the switches are those of kubectl
+drain. If a pod needs a switch that is not set, nothing is changed. At the
+deadline the call fails, and names each pod that is left and why. A drain that
+fails leaves the node cordoned, and says how to undo that. A dry run lists the
+pods that would be evicted.`,
+			Example:      "worker-1 ignore_daemonsets=true timeout=15m",
+			StateExample: "worker-1:\n  saltbridge.node_drained:\n    - ignore_daemonsets: true\n    - delete_emptydir_data: true\n    - timeout: 15m\n",
+		},
+		Locks:   (*drainArgs).locks,
+		Plan:    f.planDrain,
+		Recover: f.recoverDrain,
+	})
+}
+
+func (a *drainArgs) options() kube.DrainOptions {
+	return kube.DrainOptions{
+		Force: a.Force, IgnoreDaemonSets: a.IgnoreDaemonSets, DeleteEmptyDirData: a.DeleteEmptyDirData,
+		DisableEviction: a.DisableEviction, PodSelector: string(a.PodSelector),
+		GracePeriod: a.GracePeriod.Period, SkipWaitForDelete: a.SkipWaitForDelete,
+	}
+}
+
+func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*op.Plan, error) {
+	client, node, err := f.readNode(ctx, call, args.NodeArgs)
+	if err != nil {
+		return nil, err
+	}
+	survey, err := client.SurveyDrain(ctx, node.Name, args.options())
+	plan := &op.Plan{Result: nodeResult(node)}
+	if err != nil {
+		return plan, stillCordoned(kubeapi.Error(err), node, args.Owner, args.KubeArgs)
+	}
+	if !node.Cordoned {
+		plan.Changes = cordonChange(true)
+	}
+	addDrainedPods(&plan.Result, survey.Evict, survey.Staying)
+	if len(plan.Changes)+len(survey.Terminating) == 0 {
+		plan.Comment += " It has no pods to evict."
+		return plan, nil
+	}
+	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating.", node.Name, len(survey.Evict), len(survey.Terminating))
+	plan.Apply = func(ctx context.Context) (op.Result, error) {
+		facts := drainFacts{
+			Target: client.Target, Node: node.Name, Owner: args.Owner, Options: args.options(),
+			Cordons: !node.Cordoned, Evict: survey.Evict,
+		}
+		facts.Deadline, _ = ctx.Deadline()
+		if err := call.Record(facts); err != nil {
+			return nodeResult(node), stillCordoned(err, node, args.Owner, args.KubeArgs)
+		}
+		result, err := applyCordon(ctx, client, node, args.Owner)
+		if err == nil {
+			result, err = facts.evict(ctx, call, client, result, nil)
+		}
+		return facts.failed(ctx, client, args.KubeArgs, result, err)
+	}
+	return plan, nil
+}

@@ -1,0 +1,77 @@
+package nodes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/kballard/go-shellquote"
+
+	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/kubeapi"
+)
+
+// lastLookTime is how long a failed drain may take to learn whether its node is cordoned.
+const lastLookTime = 2 * time.Second
+
+// failed adds to a drain's failure whether the node is still cordoned. It looks
+// again, since the cordon may have been lifted, or set by a request whose
+// answer was lost.
+func (f drainFacts) failed(ctx context.Context, client *kube.Client, cluster kubeapi.KubeArgs, result op.Result, err error) (op.Result, error) {
+	if err == nil || op.ShuttingDown(ctx) {
+		return result, err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLookTime)
+	defer cancel()
+	node, unknown := client.Node(ctx, f.Node)
+	if errors.Is(unknown, kube.ErrUnknownNode) {
+		return result, err
+	}
+	if unknown != nil {
+		return result, f.mayStillBeCordoned(err, cluster)
+	}
+	if result.Data == nil {
+		result.Data = map[string]any{}
+	}
+	maps.Copy(result.Data, nodeData(node))
+	if f.Cordons && node.CordonOwner == f.Owner && len(result.Changes) == 0 {
+		result.Changes = cordonChange(true)
+	}
+	return result, stillCordoned(err, node, f.Owner, cluster)
+}
+
+// stillCordoned adds to err how to undo the node's cordon, if it has one.
+func stillCordoned(err error, node kube.Node, owner string, cluster kubeapi.KubeArgs) error {
+	if !node.Cordoned {
+		return err
+	}
+	whose := ""
+	if node.CordonOwner != owner {
+		whose = " " + cordonOwnership(node)
+	}
+	return fmt.Errorf("%w. Node %s is still cordoned%s; to undo that, run `%s`",
+		err, node.Name, whose, uncordonCommand(node.Name, node.CordonOwner, cluster))
+}
+
+func (f drainFacts) mayStillBeCordoned(err error, cluster kubeapi.KubeArgs) error {
+	return fmt.Errorf("%w. Node %s cannot be read, and is probably still cordoned; to undo that, run `%s`",
+		err, f.Node, uncordonCommand(f.Node, f.Owner, cluster))
+}
+
+// uncordonCommand lifts the cordon of an owner, or with none an administrator's.
+func uncordonCommand(node, owner string, cluster kubeapi.KubeArgs) string {
+	words := []string{"saltbridge", "uncordon", node, "owner=" + owner}
+	if owner == "" {
+		words[3] = "force=true"
+	}
+	if cluster.Kubeconfig != "" {
+		words = append(words, "kubeconfig="+cluster.Kubeconfig)
+	}
+	if cluster.Context != "" {
+		words = append(words, "context="+cluster.Context)
+	}
+	return shellquote.Join(words...)
+}

@@ -1,0 +1,17 @@
+// Package nodes cordons, drains and describes Kubernetes nodes.
+package nodes
+
+import (
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/kubeapi"
+)
+
+// Family holds what its operations use.
+type Family struct {
+	Cluster kubeapi.Cluster
+}
+
+// Operations declares them.
+func (f *Family) Operations() []*op.Operation {
+	return f.nodeOperations()
+}

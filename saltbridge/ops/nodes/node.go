@@ -1,0 +1,248 @@
+package nodes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/kubeapi"
+)
+
+// NodeArgs names a node.
+type NodeArgs struct {
+	Name string `arg:"name" help:"The node's name."`
+	Node string `arg:"node" help:"The node's name, where it differs from name, as when name is the minion's id."`
+	kubeapi.KubeArgs
+}
+
+// Validate leaves the node's name in Node. There is no default, so that a call
+// to many minions cannot drain them all by omission.
+func (a *NodeArgs) Validate() error {
+	// The kubelet registers a host's name in lower case.
+	a.Node = strings.ToLower(cmp.Or(a.Node, a.Name))
+	if a.Node == "" {
+		return errors.New("name the node, with name or node")
+	}
+	if len(validation.IsDNS1123Subdomain(a.Node)) > 0 {
+		return fmt.Errorf("%q cannot be a node's name; give the name with the argument node", a.Node)
+	}
+	return nil
+}
+
+// CordonArgs names a node and the owner of its cordon.
+type CordonArgs struct {
+	NodeArgs
+	Owner string `arg:"owner" default:"saltbridge" help:"In whose name the cordon is set and lifted. It is kept on the node, so any minion can use the same."`
+}
+
+func (a *CordonArgs) locks() []string { return []string{"node:" + a.Node} }
+
+type uncordonArgs struct {
+	CordonArgs
+	Force bool `arg:"force" help:"Lift the cordon whoever set it."`
+}
+
+func (f *Family) nodeOperations() []*op.Operation {
+	return []*op.Operation{
+		op.Declare(op.Spec[NodeArgs]{
+			Info: op.Info{
+				Function: "node_status", Kind: op.Query, Timeout: 30 * time.Second,
+				Help: `Report what the API server knows of a node.
+
+The data holds ` + "`node`, `ready`, `unschedulable`, `cordon_owner`, `kubelet_version` and `server_version`" + `.
+The owner is null unless saltbridge set the present cordon. A node still
+counts as ready for up to a minute after its kubelet has died.`,
+				Example: "worker-1",
+			},
+			Plan: f.planNodeStatus,
+		}),
+		op.Declare(op.Spec[kubeapi.KubeArgs]{
+			Info: op.Info{
+				Function: "list_nodes", Kind: op.Query, Timeout: 30 * time.Second,
+				Help: "List the cluster's nodes.\n\nThe data's `nodes` maps each name to what `node_status` says of that node, without `server_version`.",
+			},
+			Plan: f.planListNodes,
+		}),
+		op.Declare(op.Spec[CordonArgs]{
+			Info: op.Info{
+				Function: "cordon", State: "node_cordoned", Kind: op.State, Timeout: 2 * time.Minute,
+				Help: `Keep new pods off a node.
+
+The cordon and its owner are written together. A cordon that is already there
+keeps its owner.`,
+				Example:      "worker-1 owner=disk-swap",
+				StateExample: "worker-1:\n  saltbridge.node_cordoned:\n    - owner: disk-swap\n",
+			},
+			Locks: (*CordonArgs).locks,
+			Plan:  f.planCordon,
+		}),
+		op.Declare(op.Spec[uncordonArgs]{
+			Info: op.Info{
+				Function: "uncordon", State: "node_uncordoned", Kind: op.State, Timeout: 2 * time.Minute,
+				Help: `Lift the cordon that the same owner put on a node.
+
+Anyone else's cordon stays unless forced. The function then fails, since the
+node takes no pods. The state, which asks that its owner has no cordon there,
+succeeds with a warning, so that an upgrade leaves such a node as it found it.`,
+				Example:      "worker-1 owner=disk-swap",
+				StateExample: "worker-1:\n  saltbridge.node_uncordoned:\n    - owner: disk-swap\n",
+			},
+			Locks: (*uncordonArgs).locks,
+			Plan:  f.planUncordon,
+		}),
+		f.drainOperation(),
+	}
+}
+
+func (f *Family) readNode(ctx context.Context, call *op.Call, args NodeArgs) (*kube.Client, kube.Node, error) {
+	client, err := f.Cluster.Client(call, args.KubeArgs)
+	if err != nil {
+		return nil, kube.Node{}, err
+	}
+	node, err := client.Node(ctx, args.Node)
+	if errors.Is(err, kube.ErrUnknownNode) {
+		err = op.Errorf(op.NotFound, "%w; if it is registered under another name, give that with the argument node", err)
+	}
+	return client, node, kubeapi.Error(err)
+}
+
+func nodeData(node kube.Node) map[string]any {
+	data := map[string]any{
+		"node": node.Name, "ready": node.Ready, "kubelet_version": node.KubeletVersion,
+		"unschedulable": node.Cordoned, "cordon_owner": nil,
+	}
+	if node.CordonOwner != "" {
+		data["cordon_owner"] = node.CordonOwner
+	}
+	return data
+}
+
+func describeCordon(node kube.Node) string {
+	if !node.Cordoned {
+		return "not cordoned"
+	}
+	return "cordoned " + cordonOwnership(node)
+}
+
+func cordonOwnership(node kube.Node) string {
+	if node.CordonOwner == "" {
+		return "by someone other than saltbridge"
+	}
+	return fmt.Sprintf("for the owner %q", node.CordonOwner)
+}
+
+func cordonChange(cordoned bool) map[string]any {
+	return map[string]any{"unschedulable": op.Change{Old: !cordoned, New: cordoned}}
+}
+
+func nodeResult(node kube.Node) op.Result {
+	return op.Result{Comment: fmt.Sprintf("Node %s is %s.", node.Name, describeCordon(node)), Data: nodeData(node)}
+}
+
+func (f *Family) planNodeStatus(ctx context.Context, call *op.Call, args *NodeArgs) (*op.Plan, error) {
+	client, node, err := f.readNode(ctx, call, *args)
+	if err != nil {
+		return nil, err
+	}
+	server, err := client.ServerVersion(ctx)
+	if err != nil {
+		return nil, kubeapi.Error(err)
+	}
+	result, readiness := nodeResult(node), "ready"
+	if !node.Ready {
+		readiness = "not ready"
+	}
+	result.Comment += fmt.Sprintf(" It is %s; its kubelet is %s and the API server is %s.", readiness, cmp.Or(node.KubeletVersion, "unknown"), server)
+	result.Data["server_version"] = server
+	return &op.Plan{Result: result}, nil
+}
+
+func (f *Family) planListNodes(ctx context.Context, call *op.Call, args *kubeapi.KubeArgs) (*op.Plan, error) {
+	client, err := f.Cluster.Client(call, *args)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := client.Nodes(ctx)
+	if err != nil {
+		return nil, kubeapi.Error(err)
+	}
+	byName := map[string]any{}
+	for _, node := range nodes {
+		byName[node.Name] = nodeData(node)
+	}
+	return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Nodes in the cluster: %d.", len(nodes)), Data: map[string]any{"nodes": byName}}}, nil
+}
+
+func (f *Family) planCordon(ctx context.Context, call *op.Call, args *CordonArgs) (*op.Plan, error) {
+	client, node, err := f.readNode(ctx, call, args.NodeArgs)
+	if err != nil {
+		return nil, err
+	}
+	if node.Cordoned {
+		return &op.Plan{Result: nodeResult(node)}, nil
+	}
+	return &op.Plan{
+		Result: op.Result{Changes: cordonChange(true), Comment: fmt.Sprintf("Node %s would be cordoned.", node.Name), Data: nodeData(node)},
+		AtRisk: cordonChange(true),
+		Apply:  func(ctx context.Context) (op.Result, error) { return applyCordon(ctx, client, node, args.Owner) },
+	}, nil
+}
+
+func applyCordon(ctx context.Context, client *kube.Client, before kube.Node, owner string) (op.Result, error) {
+	after, err := client.Cordon(ctx, before, owner)
+	if err != nil {
+		return op.Result{}, kubeapi.Error(err)
+	}
+	result := nodeResult(after)
+	if !before.Cordoned && after.CordonOwner == owner {
+		result.Changes = cordonChange(true)
+	}
+	return result, nil
+}
+
+func (f *Family) planUncordon(ctx context.Context, call *op.Call, args *uncordonArgs) (*op.Plan, error) {
+	client, node, err := f.readNode(ctx, call, args.NodeArgs)
+	if err != nil {
+		return nil, err
+	}
+	if !node.MayUncordon(args.Owner, args.Force) {
+		result, err := uncordonResult(call, node, args.Owner)
+		return &op.Plan{Result: result}, err
+	}
+	return &op.Plan{
+		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned.", node.Name), Data: nodeData(node)},
+		AtRisk: cordonChange(false),
+		Apply: func(ctx context.Context) (op.Result, error) {
+			after, err := client.Uncordon(ctx, node, args.Owner, args.Force)
+			if err != nil {
+				return op.Result{}, kubeapi.Error(err)
+			}
+			result, err := uncordonResult(call, after, args.Owner)
+			if !after.Cordoned {
+				result.Changes = cordonChange(false)
+			}
+			return result, err
+		},
+	}, nil
+}
+
+// uncordonResult makes someone else's cordon a function's failure, and a state's warning.
+func uncordonResult(call *op.Call, node kube.Node, owner string) (op.Result, error) {
+	result := nodeResult(node)
+	if !node.Cordoned {
+		return result, nil
+	}
+	cause := fmt.Sprintf("stays cordoned %s: the cordon does not belong to the owner %q; force lifts it", cordonOwnership(node), owner)
+	if call.StateID == "" {
+		return result, op.Errorf(op.Refused, "node %s %s", node.Name, cause)
+	}
+	result.Warnings = []string{fmt.Sprintf("Node %s %s", node.Name, cause)}
+	return result, nil
+}

@@ -1,0 +1,21 @@
+// Package services starts and restarts units and the kubelet, and waits until they are ready.
+package services
+
+import (
+	"slices"
+
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/kubeapi"
+	"saltbridge/saltbridge/systemd"
+)
+
+// Family holds what its operations use.
+type Family struct {
+	Cluster kubeapi.Cluster
+	Ledger  systemd.Ledger
+}
+
+// Operations declares them.
+func (f *Family) Operations() []*op.Operation {
+	return slices.Concat(f.serviceOperations(), f.kubeletOperations())
+}

@@ -1,0 +1,91 @@
+package workloads
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"saltbridge/saltbridge/run"
+)
+
+const podLogName = "pod.log"
+
+// podLog keeps a pod's log in the job's folder, masked and bounded.
+type podLog struct {
+	dir   func() (string, error)
+	limit int64
+	// refusal, if set, is why no log may be saved.
+	refusal error
+	file    *run.Log
+}
+
+type maskedLog struct {
+	io.WriteCloser
+	file *run.Log
+}
+
+func (l maskedLog) Close() error { return errors.Join(l.WriteCloser.Close(), l.file.Close()) }
+
+// create replaces the log of an init container. What an earlier daemon saved is
+// set aside, since the kubelet may no longer have it.
+func (l *podLog) create(masker *run.Masker) (io.WriteCloser, error) {
+	if l.refusal != nil {
+		return nil, l.refusal
+	}
+	dir, err := l.dir()
+	if err != nil {
+		return nil, fmt.Errorf("cannot save the log: %w", err)
+	}
+	path := filepath.Join(dir, podLogName)
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 && l.file == nil {
+		if err := os.Rename(path, fmt.Sprintf("%s.%d", path, len(earlierPodLogs(dir))+1)); err != nil {
+			return nil, fmt.Errorf("cannot save the log: %w", err)
+		}
+	}
+	if l.file, err = run.CreateLog(path, l.limit); err != nil {
+		return nil, err
+	}
+	return maskedLog{WriteCloser: masker.Writer(l.file), file: l.file}, nil
+}
+
+func earlierPodLogs(dir string) (paths []string) {
+	entries, _ := os.ReadDir(dir) // A folder that cannot be read has none to offer.
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), podLogName+".") {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
+}
+
+// describe tells the outcome where the log is, and what it lacks.
+func (l *podLog) describe(outcome *podOutcome) {
+	if !outcome.Created || l.file != nil && outcome.Witness == "" {
+		return
+	}
+	dir, err := l.dir()
+	path := filepath.Join(dir, podLogName)
+	if _, missing := os.Stat(path); err != nil || missing != nil {
+		return
+	}
+	outcome.LogFile = path
+	gaps := slices.Clone(outcome.LogGaps)
+	switch {
+	case outcome.Witness == "":
+		gaps = append(gaps, "it ends where the daemon stopped")
+	case l.file != nil && l.file.Dropped() > 0:
+		gaps = append(gaps, run.DroppedWarning("log", l.file.Dropped()))
+	}
+	for _, earlier := range earlierPodLogs(dir) {
+		if len(outcome.LogGaps) == 0 {
+			outcome.warn(os.Remove(earlier))
+		} else {
+			gaps = append(gaps, "what was read before the daemon stopped is in "+earlier)
+		}
+	}
+	outcome.LogGaps = gaps
+}
