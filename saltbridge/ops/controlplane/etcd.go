@@ -62,36 +62,22 @@ the leader, the alarms, the quorum, and each member's lag and database size.`,
 func planEtcdHealth(ctx context.Context, call *op.Call, args *etcdHealthArgs) (*op.Plan, error) {
 	var cluster *etcd.Cluster
 	var lookErr error
-	checks := []check.Check{{Name: "etcd", Look: func(ctx context.Context) (finding check.Finding) {
+	finding := lookFor(ctx, call, args.WaitFor, func(ctx context.Context) (finding check.Finding) {
 		if cluster, finding, lookErr = args.look(ctx); lookErr != nil {
 			finding = check.Fail("%v", lookErr)
 			finding.Final = !errors.Is(lookErr, etcd.ErrUnreachable)
 		}
 		return finding
-	}}}
-	giveUp := time.Now().Add(args.WaitFor)
-	report := check.Look(ctx, checks)
-	if !report.Healthy() && !report.Hopeless() && !call.Test && time.Now().Before(giveUp) {
-		// A look that has begun may end, so that the answer is about the cluster and not about the clock.
-		waiting, stop := context.WithCancel(ctx)
-		defer stop()
-		report = check.Wait(waiting, check.Goal{
-			Checks: func() []check.Check { return checks },
-			Progress: func(report check.Report) {
-				if call.Progressf("%s", report.Faults()); time.Now().After(giveUp) {
-					stop()
-				}
-			},
-		})
-	}
-	plan := &op.Plan{Result: op.Result{Comment: report[0].Detail + ".", Data: map[string]any{"healthy": report.Healthy()}}}
+	})
+	healthy := finding.Verdict == check.Passed
+	plan := &op.Plan{Result: op.Result{Comment: finding.Detail + ".", Data: map[string]any{"healthy": healthy}}}
 	if cluster != nil {
 		plan.Warnings = cluster.Warnings()
 		plan.Data["leader"], plan.Data["quorum"] = cluster.Leader, cluster.Quorum()
 		plan.Data["members"], plan.Data["alarms"] = cluster.Members, cluster.Alarms
 	}
 	switch {
-	case report.Healthy():
+	case healthy:
 		return plan, nil
 	case call.Foresees() && !errors.Is(lookErr, etcd.ErrInvalid):
 		// An earlier state may be about to start or mend it.
@@ -100,7 +86,7 @@ func planEtcdHealth(ctx context.Context, call *op.Call, args *etcdHealthArgs) (*
 	case lookErr != nil:
 		return plan, lookErr
 	}
-	return plan, op.Errorf(op.Unhealthy, "%s", report[0].Detail)
+	return plan, op.Errorf(op.Unhealthy, "%s", finding.Detail)
 }
 
 func (a *etcdHealthArgs) look(ctx context.Context) (*etcd.Cluster, check.Finding, error) {

@@ -8,5 +8,6 @@ func Operations() []*op.Operation {
 	return []*op.Operation{
 		etcdHealthOperation(),
 		snapshotOperation(),
+		certificatesOperation(),
 	}
 }
