@@ -11,6 +11,7 @@ import (
 	"saltbridge/saltbridge/ops/boot"
 	"saltbridge/saltbridge/ops/calico"
 	"saltbridge/saltbridge/ops/containers"
+	"saltbridge/saltbridge/ops/controlplane"
 	"saltbridge/saltbridge/ops/files"
 	"saltbridge/saltbridge/ops/host"
 	"saltbridge/saltbridge/ops/images"
@@ -62,6 +63,7 @@ func (s Setup) Catalogue() op.Catalogue {
 		StateDir: s.Config.StateDir, DockerHost: s.Config.DockerHost,
 	})
 	add(&calico.Family{Cluster: cluster, BackupDir: s.folder("calico")})
+	add(&controlplane.Family{})
 	add(&host.Family{Images: imageSet, Config: &s.Config, Version: s.Version, InstanceID: s.Dir.ID, DaemonError: s.DaemonError})
 
 	for _, operation := range catalogue {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"saltbridge/saltbridge/calico/datastore"
+	"saltbridge/saltbridge/etcd"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/netfilter"
@@ -22,6 +23,7 @@ var providedByStates = []error{
 	kube.ErrNoKubeconfig, kube.ErrUnknownNode, kube.ErrNoWorkload,
 	netfilter.ErrNoIptables, netfilter.ErrNoAddress,
 	systemd.ErrNoDependency,
+	etcd.ErrNotConfigured, etcd.ErrUnreachable,
 	datastore.ErrNotConfigured, datastore.ErrNoData,
 }
 

@@ -632,6 +632,75 @@ def cancel(
     return _call("cancel", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def check_certificates(
+    name: Any = None,
+    also: Any = None,
+    min_days: Any = None,
+    exclude: Any = None,
+    ports: Any = None,
+    wait_for: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check that certificates last, match their keys, and are the ones being served.
+
+    It names each certificate that expires too soon, each key that does not match,
+    and each port that still serves an old certificate. The data lists the
+    certificates, soonest expiry first, and the faults. No key is ever shown.
+
+    Arguments:
+
+    name (text)
+        A certificate, a kubeconfig, or a folder in which to find both. It may be left out
+        when ports are given.
+
+    also (list of text)
+        More such paths.
+
+    min_days (integer, default 30)
+        For how many more days each certificate must be valid.
+
+    exclude (list of text)
+        Globs for names, or for paths below a folder, to pass over.
+
+    ports (list of [HOST:]PORT, or {address, file, server_name})
+        Ports whose certificate is checked too. One without a file must not serve a
+        certificate that the paths have replaced.
+
+    wait_for (duration)
+        How long to wait for the faults to go, as after a restart. When unset: it looks
+        once.
+
+    timeout (duration, default 10m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.check_certificates /etc/kubernetes min_days=60 ports=6443
+    """
+    declared = {
+        "name": name,
+        "also": also,
+        "min_days": min_days,
+        "exclude": exclude,
+        "ports": ports,
+        "wait_for": wait_for,
+        "timeout": timeout,
+    }
+    return _call("check_certificates", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def cordon(
     name: Any = None,
     node: Any = None,
@@ -1015,6 +1084,90 @@ def ensure_service(
         "timeout": timeout,
     }
     return _call("ensure_service", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def etcd_health(
+    name: Any = None,
+    without: Any = None,
+    tolerate: Any = None,
+    wait_for: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check every member of etcd, or whether it can spare one.
+
+    From one endpoint it learns the members, and has each serve a read that a quorum
+    confirms. It fails when a member does not, or an alarm is raised. The data has
+    the leader, the alarms, the quorum, and each member's lag and database size.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    without (text)
+        Ask instead whether the cluster keeps its quorum if this member stops now. Give its
+        name, ID or address.
+
+    tolerate (list of text)
+        Members that are known to be down. They never count towards the quorum.
+
+    wait_for (duration)
+        How long to wait for the answer to become yes. When unset: it looks once.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 10m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.etcd_health without=ctl2
+    """
+    declared = {
+        "name": name,
+        "without": without,
+        "tolerate": tolerate,
+        "wait_for": wait_for,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _call("etcd_health", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def extract(
@@ -2973,6 +3126,87 @@ def run_pod(
         "timeout": timeout,
     }
     return _call("run_pod", ["image", "tools.image"], declared, dict(kwargs, test=test, bg=bg))
+
+
+def snapshot_etcd(
+    name: Any = None,
+    max_age: Any = None,
+    keep: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Save a snapshot of etcd, and verify it.
+
+    It comes from a member that a quorum has just confirmed to be up to date, and
+    appears at its path whole or not at all. The data has its size and SHA-256, and
+    for a new one the member and the revision.
+
+    Arguments:
+
+    name (text, required)
+        The snapshot's file. It gets the mode 0600, since it holds every Secret of the
+        cluster.
+
+    max_age (duration)
+        Take none while the file is a whole snapshot that is younger than this. When unset:
+        every call takes one.
+
+    keep (integer)
+        How many snapshots to keep, this one included. Earlier ones get their time after the
+        name. When unset: the last is replaced.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 30m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.snapshot_etcd /var/backups/etcd/snapshot.db keep=7
+    """
+    declared = {
+        "name": name,
+        "max_age": max_age,
+        "keep": keep,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _call("snapshot_etcd", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def stage(

@@ -471,6 +471,71 @@ def calico_migration_started(
     return _apply("calico_start_migration", [], declared, kwargs)
 
 
+def certificates_valid(
+    name: Any = None,
+    also: Any = None,
+    min_days: Any = None,
+    exclude: Any = None,
+    ports: Any = None,
+    wait_for: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check that certificates last, match their keys, and are the ones being served.
+
+    It names each certificate that expires too soon, each key that does not match,
+    and each port that still serves an old certificate. The data lists the
+    certificates, soonest expiry first, and the faults. No key is ever shown.
+
+    Arguments:
+
+    name (text)
+        A certificate, a kubeconfig, or a folder in which to find both. It may be left out
+        when ports are given.
+
+    also (list of text)
+        More such paths.
+
+    min_days (integer, default 30)
+        For how many more days each certificate must be valid.
+
+    exclude (list of text)
+        Globs for names, or for paths below a folder, to pass over.
+
+    ports (list of [HOST:]PORT, or {address, file, server_name})
+        Ports whose certificate is checked too. One without a file must not serve a
+        certificate that the paths have replaced.
+
+    wait_for (duration)
+        How long to wait for the faults to go, as after a restart. When unset: it looks
+        once.
+
+    timeout (duration, default 10m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        /etc/kubernetes:
+          saltbridge.certificates_valid:
+            - min_days: 60
+            - ports:
+              - {address: 6443, file: /etc/kubernetes/pki/apiserver.crt}
+    """
+    declared = {
+        "name": name,
+        "also": also,
+        "min_days": min_days,
+        "exclude": exclude,
+        "ports": ports,
+        "wait_for": wait_for,
+        "timeout": timeout,
+    }
+    return _apply("check_certificates", [], declared, kwargs)
+
+
 def node_cordoned(
     name: Any = None,
     node: Any = None,
@@ -799,6 +864,85 @@ def service_ready(
         "timeout": timeout,
     }
     return _apply("ensure_service", [], declared, kwargs)
+
+
+def etcd_healthy(
+    name: Any = None,
+    without: Any = None,
+    tolerate: Any = None,
+    wait_for: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check every member of etcd, or whether it can spare one.
+
+    From one endpoint it learns the members, and has each serve a read that a quorum
+    confirms. It fails when a member does not, or an alarm is raised. The data has
+    the leader, the alarms, the quorum, and each member's lag and database size.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    without (text)
+        Ask instead whether the cluster keeps its quorum if this member stops now. Give its
+        name, ID or address.
+
+    tolerate (list of text)
+        Members that are known to be down. They never count towards the quorum.
+
+    wait_for (duration)
+        How long to wait for the answer to become yes. When unset: it looks once.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 10m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        etcd can spare this node:
+          saltbridge.etcd_healthy:
+            - without: ctl2
+            - wait_for: 2m
+    """
+    declared = {
+        "name": name,
+        "without": without,
+        "tolerate": tolerate,
+        "wait_for": wait_for,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _apply("etcd_health", [], declared, kwargs)
 
 
 def extracted(
@@ -2074,6 +2218,82 @@ def pod_completed(
         "timeout": timeout,
     }
     return _apply("run_pod", ["image", "tools.image"], declared, kwargs)
+
+
+def etcd_snapshot(
+    name: Any = None,
+    max_age: Any = None,
+    keep: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Save a snapshot of etcd, and verify it.
+
+    It comes from a member that a quorum has just confirmed to be up to date, and
+    appears at its path whole or not at all. The data has its size and SHA-256, and
+    for a new one the member and the revision.
+
+    Arguments:
+
+    name (text, required)
+        The snapshot's file. It gets the mode 0600, since it holds every Secret of the
+        cluster.
+
+    max_age (duration)
+        Take none while the file is a whole snapshot that is younger than this. When unset:
+        every call takes one.
+
+    keep (integer)
+        How many snapshots to keep, this one included. Earlier ones get their time after the
+        name. When unset: the last is replaced.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 30m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        /var/backups/etcd/snapshot.db:
+          saltbridge.etcd_snapshot:
+            - max_age: 24h
+            - keep: 7
+    """
+    declared = {
+        "name": name,
+        "max_age": max_age,
+        "keep": keep,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _apply("snapshot_etcd", [], declared, kwargs)
 
 
 def staged(

@@ -3,8 +3,11 @@ package controlplane
 
 import "saltbridge/saltbridge/op"
 
-// Operations lists the family.
-func Operations() []*op.Operation {
+// Family holds what its operations use.
+type Family struct{}
+
+// Operations declares them.
+func (f *Family) Operations() []*op.Operation {
 	return []*op.Operation{
 		etcdHealthOperation(),
 		snapshotOperation(),
