@@ -82,7 +82,7 @@ def _find(text: str, key: str, where: str) -> yaml.ScalarNode | None:
         if not isinstance(node, yaml.MappingNode) or node in seen:
             continue
         seen.add(node)
-        merged = []
+        merged: list[yaml.Node] = []
         for name, value in node.value:
             if name.tag == _MERGE:
                 merged += value.value if isinstance(value, yaml.SequenceNode) else [value]
