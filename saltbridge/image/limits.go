@@ -1,6 +1,6 @@
 package image
 
-// The limits lie above what real images hold. docs/images.md lists them.
+// The limits lie above what real images hold. docs/reference/limits.md lists them.
 const (
 	// MaxManifestBytes bounds an index, a manifest or a configuration.
 	MaxManifestBytes = 16 << 20

@@ -1,5 +1,5 @@
 // Package wire is the protocol between the daemon and its callers: msgpack
-// maps over ZeroMQ's framing on a Unix socket. See docs/wire-protocol.md.
+// maps over ZeroMQ's framing on a Unix socket. See docs/reference/wire-protocol.md.
 package wire
 
 import (

@@ -229,7 +229,7 @@ def test_source_hash_pins_a_file_and_a_directory(daemon, root, image):
 
     args = {"image": reference, "source": "/d"}
     daemon.ok("extract", root / "d", **args)
-    manual = (Path(__file__).parents[2] / "docs/files.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/install-files.md").read_text()
     recipe = re.search(r"^find .*", manual, re.MULTILINE)[0]
     pin = run(["sh", "-c", recipe], cwd=root / "d").stdout.split()[0]
     daemon.ok("extract", root / "d", source_hash=pin, **args)

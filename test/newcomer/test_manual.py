@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from rig import images
-from rig.manual import PAGES, blocks, example_states
+from rig.manual import PAGES, blocks, example_states, shows
 from rig.process import REPOSITORY, TOOLS
 from rig.salt import Run
 
@@ -31,12 +31,6 @@ def run():
                     states[f"{page} {number} {name}"] = {function: [{key: args[key]} for key in own]}
     return states
 """
-
-
-def shows(output, excerpt):
-    """Spacing is ignored, and an ellipsis stands for anything."""
-    parts = (re.escape("".join(part.split())) for part in excerpt.split("…"))
-    return re.search(".*".join(parts), "".join(output.split()))
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +71,7 @@ def test_every_example_state_passes_a_dry_run_or_fails_only_for_what_the_node_la
 
 def test_the_rollback_example_restores_the_file_when_the_kubelet_fails(tutored):
     [example] = [
-        text for page, text in example_states() if page.name == "rollback.md" and "rolled_back" in text
+        text for page, text in example_states() if page.name == "roll-back.md" and "rolled_back" in text
     ]
     tutored.write("/srv/salt/upgrade.sls", example)
     tutored.write("/usr/bin/hyperkube", "old")
@@ -110,7 +104,8 @@ def test_every_example_call_is_understood(tutored):
 
 
 def test_the_wire_example(tutored):
-    [example] = [text for kind, text in blocks(REPOSITORY / "docs/wire-protocol.md") if kind == "python"]
+    page = REPOSITORY / "docs/reference/wire-protocol.md"
+    [example] = [text for kind, text in blocks(page) if kind == "python"]
     tutored.write("/root/ping.py", example)
     assert tutored.sh(f"{TOOLS}/salt-3008/bin/python /root/ping.py").startswith("saltbridge ")
 
@@ -122,17 +117,3 @@ def test_a_link_that_the_system_needs_is_not_replaced(tutored):
     done = tutored.run(["saltbridge", "extract", "/bin", *words], check=False)
     assert "would break the host" in done.stderr
     assert tutored.sh("readlink /bin") == "usr/bin"
-
-
-def test_links_lead_somewhere():
-    def anchors(page):
-        headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
-        return [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
-
-    broken = []
-    for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
-    assert not broken

@@ -75,7 +75,7 @@ class Cluster(Server):
         shutil.copy(needs(REPOSITORY / "bin/saltbridge", "run make build"), files / "saltbridge/files")
         top = {"*": ["saltbridge", *self._site, "kube_node"], CONTROL: ["apiserver"]}
         (files / "top.sls").write_text(json.dumps({"base": top}))
-        manual = (REPOSITORY / "docs/upgrade-a-cluster.md").read_text()
+        manual = (REPOSITORY / "docs/how-to/upgrade-a-cluster.md").read_text()
         first_step = manual.partition("```sh")[2].partition("```")[0]
         self.master.sh(first_step.replace("/srv/pillar", str(pillar)))
         self.saved = pillar / "kube_upgrade_saved/init.sls"

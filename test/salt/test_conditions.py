@@ -8,7 +8,7 @@ from rig.process import REPOSITORY
 FUNCTIONS = sorted(
     f"saltbridge.{page.stem}"
     for page in (REPOSITORY / "docs/reference").glob("*.md")
-    if page.stem not in ("README", "configuration")
+    if f"salt-call saltbridge.{page.stem}" in page.read_text()
 )
 # Without it, each function waits half a second for a daemon that may be starting.
 REFUSED = {"test": "perhaps"}
