@@ -45,3 +45,24 @@ def test_root_is_not_told_that_the_daemon_serves_only_root(short_tmp):
         finally:
             hangs_up.shutdown()
     assert (result["code"], "does not answer" in result["comment"]) == ("unavailable", True)
+
+
+def test_a_request_that_is_far_too_large_gets_the_daemons_refusal(daemon):
+    request = {"id": "job-1", "fun": "ping", "args": {"name": "x" * (65 << 20)}}
+    assert load("client")["call"](str(daemon.socket), request, 60, print)["code"] == "limit_exceeded"
+
+
+def test_a_call_goes_on_with_the_next_daemon(daemon, held, short_tmp):
+    restarts = []
+
+    def restart_once(_):
+        if not restarts:
+            daemon.kill()
+            restarts.append(daemon.start())
+            held.release()
+
+    args = {"name": str(short_tmp / "tool"), **dict(word.split("=", 1) for word in held.words)}
+    request = {"id": "job-1", "fun": "extract", "args": args}
+    result = load("client")["call"](str(daemon.socket), request, 60, restart_once)
+    assert (result["result"], len(restarts)) == (True, 1), result
+    assert (short_tmp / "tool").exists()
