@@ -12,14 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// watchable is a typed client whose lists are L, as in API.CoreV1().Nodes().
-type watchable[L runtime.Object] interface {
+// Watchable is a typed client whose lists are L, as in API.CoreV1().Nodes().
+type Watchable[L runtime.Object] interface {
 	List(context.Context, metav1.ListOptions) (L, error)
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// byName selects the one object of that name.
-func byName(name string) metav1.ListOptions {
+// ByName selects the one object of that name.
+func ByName(name string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
@@ -27,7 +27,7 @@ func byName(name string) metav1.ListOptions {
 // name: at once, and again after each change, until it returns true or an
 // error. Whenever the watch breaks, Await lists afresh, so it outlasts a
 // restart of the API server. When ctx ends it returns ctx's error.
-func Await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource watchable[L], match metav1.ListOptions, done func([]T) (bool, error)) error {
+func Await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource Watchable[L], match metav1.ListOptions, done func([]T) (bool, error)) error {
 	for {
 		var list L
 		err := c.Retry(ctx, func() (err error) {
@@ -52,7 +52,7 @@ func Await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, re
 				return err
 			}
 		}
-		if !Pause(ctx, retryInterval) {
+		if !Pause(ctx, RetryInterval) {
 			return ctx.Err()
 		}
 	}
@@ -68,7 +68,7 @@ func viewOf[T metav1.Object](list runtime.Object) (view[T], string, error) {
 	}
 	objects := view[T]{}
 	err = meta.EachListItem(list, func(item runtime.Object) error {
-		objects[keyOf(item.(T))] = item.(T)
+		objects[KeyOf(item.(T))] = item.(T)
 		return nil
 	})
 	return objects, header.GetResourceVersion(), err
@@ -83,9 +83,9 @@ func (v view[T]) follow(changes watch.Interface, done func([]T) (bool, error)) (
 		case !ok || event.Type == watch.Error:
 			return false, nil
 		case event.Type == watch.Deleted:
-			delete(v, keyOf(object))
+			delete(v, KeyOf(object))
 		default:
-			v[keyOf(object)] = object
+			v[KeyOf(object)] = object
 		}
 		if finished, err := done(v.sorted()); finished || err != nil {
 			return finished, err
@@ -102,4 +102,5 @@ func (v view[T]) sorted() []T {
 	return objects
 }
 
-func keyOf(object metav1.Object) string { return object.GetNamespace() + "/" + object.GetName() }
+// KeyOf names an object as "namespace/name".
+func KeyOf(object metav1.Object) string { return object.GetNamespace() + "/" + object.GetName() }

@@ -1,4 +1,4 @@
-// Package kube talks to the Kubernetes API: nodes, rollouts and pods.
+// Package kube connects to the Kubernetes API, and waits out its outages in requests and watches.
 package kube
 
 import (
@@ -82,6 +82,10 @@ func (c *Client) configure(paths []string, contextName string) error {
 
 // Server is the API server's URL, without any login.
 func (c *Client) Server() string { return c.prepared.Host }
+
+// LogIn runs the kubeconfig's credential plugin, if it has one, so that the
+// plugin's time does not count against a request's own deadline.
+func (c *Client) LogIn(ctx context.Context) error { return kubeconfig.LogIn(ctx, c.prepared) }
 
 // usualKubeconfigs lists an administrator's files before the kubelet's, which
 // may do less.

@@ -17,8 +17,8 @@ import (
 	"saltbridge/saltbridge/kube/kubeconfig"
 )
 
-// retryInterval bounds how late a wait notices that the API server is back.
-const retryInterval = 250 * time.Millisecond
+// RetryInterval bounds how late a wait notices that the API server is back.
+const RetryInterval = 250 * time.Millisecond
 
 // Retry repeats attempt while the API server is down or starting, until ctx
 // ends. An attempt whose answer was lost may have taken effect, so it must be
@@ -39,14 +39,14 @@ func (c *Client) Retry(ctx context.Context, attempt func() error) error {
 			if wasReady = c.ready(ctx); wasReady {
 				continue
 			}
-		case !isOutage(err):
+		case !IsOutage(err):
 			return err
 		}
 		outage, wasReady = err, false
 		if c.OnOutage != nil {
 			c.OnOutage(err)
 		}
-		if !Pause(ctx, retryInterval) {
+		if !Pause(ctx, RetryInterval) {
 			return endedDuring(ctx, nil, outage)
 		}
 	}
@@ -88,8 +88,8 @@ func endedDuring(ctx context.Context, brokenOff, outage error) error {
 	return cutShort{ctx.Err(), "the API server's last answer: " + outage.Error()}
 }
 
-// withRemainder is EndedWhile for a list of what was still awaited.
-func withRemainder(err error, heading string, remainder []string) error {
+// WithRemainder is EndedWhile for a list of what was still awaited.
+func WithRemainder(err error, heading string, remainder []string) error {
 	if len(remainder) == 0 {
 		return err
 	}
@@ -105,8 +105,8 @@ func EndedWhile(err error, awaited string) error {
 	return fmt.Errorf("%w; %s", err, awaited)
 }
 
-// isOutage tells the errors that a restart of the API server explains.
-func isOutage(err error) bool {
+// IsOutage tells the errors that a restart of the API server explains.
+func IsOutage(err error) bool {
 	var status apierrors.APIStatus
 	var untrusted *tls.CertificateVerificationError
 	var network *net.OpError

@@ -10,6 +10,8 @@ import (
 	"saltbridge/saltbridge/etcd"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/node"
+	"saltbridge/saltbridge/kube/workload"
 	"saltbridge/saltbridge/netfilter"
 	"saltbridge/saltbridge/systemd"
 )
@@ -20,7 +22,7 @@ import (
 var providedByStates = []error{
 	fs.ErrNotExist, exec.ErrNotFound,
 	image.ErrNoRuntime, image.ErrNotHeld,
-	kube.ErrNoKubeconfig, kube.ErrUnknownNode, kube.ErrNoWorkload,
+	kube.ErrNoKubeconfig, node.ErrUnknown, workload.ErrNone,
 	netfilter.ErrNoIptables, netfilter.ErrNoAddress,
 	systemd.ErrNoDependency,
 	etcd.ErrNotConfigured, etcd.ErrUnreachable,

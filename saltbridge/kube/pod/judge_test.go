@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/kube/kubetest"
+
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -26,7 +28,7 @@ func TestJudgePod(t *testing.T) {
 		"spec: {nodeName: n1}":    "the kubelet of node n1 has not started it",
 		"{spec: {initContainers: [{name: side, restartPolicy: Always}]}, status: {initContainerStatuses: [{name: side, state: {terminated: {exitCode: 137}}}], " + bothDone + "]}}": `exit 0, awaits "", <nil>`,
 	} {
-		state, err := run.judge(fromYAML[corev1.Pod](t, text))
+		state, err := run.judge(kubetest.FromYAML[corev1.Pod](t, text))
 		exit := "none"
 		if state.ExitCode != nil {
 			exit = fmt.Sprint(*state.ExitCode)
@@ -43,7 +45,7 @@ func TestOnlyAnEndedPodIsDeletedWithoutGrace(t *testing.T) {
 		"{spec: {containers: [{}], terminationGracePeriodSeconds: 0}, status: {containerStatuses: [{state: {running: {}}}]}}": 1,
 		"spec: {containers: [{}], terminationGracePeriodSeconds: 600}":                                                        longestGrace,
 	} {
-		if got := graceFor(fromYAML[corev1.Pod](t, text)); got != want {
+		if got := graceFor(kubetest.FromYAML[corev1.Pod](t, text)); got != want {
 			t.Errorf("%s: got %d, want %d", text, got, want)
 		}
 	}
@@ -58,7 +60,7 @@ func TestASidecarLingersOnlyOnceTheJobHasEnded(t *testing.T) {
 		{"terminated: {exitCode: 0}", "terminated: {exitCode: 3}"}: "[] the container side failed with exit code 3 ()",
 	} {
 		text := fmt.Sprintf("status: {containerStatuses: [{name: main, state: {%s}}, {name: side, state: {%s}}]}", states[0], states[1])
-		state, err := run.judge(fromYAML[corev1.Pod](t, text))
+		state, err := run.judge(kubetest.FromYAML[corev1.Pod](t, text))
 		if got := fmt.Sprint(state.Lingering, err); got != want {
 			t.Errorf("%s: got %s", states, got)
 		}

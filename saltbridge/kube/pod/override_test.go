@@ -7,12 +7,14 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/kube/kubetest"
+
 	corev1 "k8s.io/api/core/v1"
 )
 
 func manifestOf(t *testing.T, override string) (*corev1.Pod, error) {
 	t.Helper()
-	return Shape{Override: *fromYAML[map[string]any](t, override), Image: "job"}.Manifest()
+	return Shape{Override: *kubetest.FromYAML[map[string]any](t, override), Image: "job"}.Manifest()
 }
 
 func TestEveryModeFieldTakesSaltsOctal(t *testing.T) {
@@ -46,11 +48,11 @@ func TestUsualModesAreReadInBothBases(t *testing.T) {
 	}
 	for _, unclear := range []any{int64(500), int64(511), int64(200)} {
 		_, err := readMode(unclear)
-		wantError(t, err, "quote the octal digits")
+		kubetest.WantError(t, err, "quote the octal digits")
 	}
 	for _, bad := range []any{int64(-1), int64(800), int64(1777), "1777", "0800", "rw", true, 1.5} {
 		_, err := readMode(bad)
-		wantError(t, err, "want a mode")
+		kubetest.WantError(t, err, "want a mode")
 	}
 }
 
@@ -108,7 +110,7 @@ func TestErrorsNameTheFieldAndNotItsValue(t *testing.T) {
 		"kind: x987654":                                               "want a v1 Pod",
 	} {
 		_, err := manifestOf(t, override)
-		if wantError(t, err, want); err != nil && strings.Contains(err.Error(), "987654") {
+		if kubetest.WantError(t, err, want); err != nil && strings.Contains(err.Error(), "987654") {
 			t.Errorf("%v shows the value", err)
 		}
 	}

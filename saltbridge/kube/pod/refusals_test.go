@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/kubetest"
 )
 
 func TestWhichRefusalsOfAdmissionMayPass(t *testing.T) {
@@ -67,7 +68,7 @@ func TestTheServersRefusalShowsNoValue(t *testing.T) {
 		apierrors.NewBadRequest(`admission webhook denied the request: ` + planted): "denied the request: (hidden)",
 	} {
 		got := withoutValues(err, manifest)
-		if wantError(t, got, want); strings.Contains(got.Error(), "planted") {
+		if kubetest.WantError(t, got, want); strings.Contains(got.Error(), "planted") {
 			t.Errorf("%v shows the value", got)
 		}
 	}
@@ -140,7 +141,7 @@ func TestADenialCountsOnlyIfThePullHadItsSecrets(t *testing.T) {
 		event(lacked, 0, 0) + "," + event(failed, 9, 22):  false,
 		event(lacked, 0, 21) + "," + event(failed, 9, 22): true,
 	} {
-		if got := pulledWithoutSecret(*fromYAML[[]*corev1.Event](t, "["+events+"]")); got != want {
+		if got := pulledWithoutSecret(*kubetest.FromYAML[[]*corev1.Event](t, "["+events+"]")); got != want {
 			t.Errorf("%s: got %v", events, got)
 		}
 	}
@@ -168,7 +169,7 @@ func TestNoPodIsRehearsedOnAServerWithoutDryRuns(t *testing.T) {
 		}
 		fmt.Fprint(w, `{"gitVersion": "v1.10.4"}`)
 	})
-	wantError(t, runner.Rehearse(t.Context(), fromYAML[corev1.Pod](t, "metadata: {namespace: apps}")), "has no dry runs")
+	kubetest.WantError(t, runner.Rehearse(t.Context(), kubetest.FromYAML[corev1.Pod](t, "metadata: {namespace: apps}")), "has no dry runs")
 }
 
 func TestAPodWhoseAnswerWasLostDoesNotWaitForItsOwnQuota(t *testing.T) {
@@ -184,7 +185,7 @@ func TestAPodWhoseAnswerWasLostDoesNotWaitForItsOwnQuota(t *testing.T) {
 			fmt.Fprint(w, `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 403, "message": "exceeded quota: q"}`)
 		}
 	})
-	err := runner.create(t.Context(), fromYAML[corev1.Pod](t, "metadata: {namespace: apps}"))
+	err := runner.create(t.Context(), kubetest.FromYAML[corev1.Pod](t, "metadata: {namespace: apps}"))
 	if err != nil || runner.Run.Unstarted || posts.Load() != 2 {
 		t.Errorf("got %v and %+v after %d requests", err, *runner.Run, posts.Load())
 	}

@@ -3,32 +3,15 @@ package pod
 import (
 	"encoding/json"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"sigs.k8s.io/yaml"
 
 	"saltbridge/saltbridge/container"
+	"saltbridge/saltbridge/kube/kubetest"
 )
-
-func fromYAML[T any](t *testing.T, text string) *T {
-	t.Helper()
-	var object T
-	if err := yaml.UnmarshalStrict([]byte(text), &object); err != nil {
-		t.Fatal(err)
-	}
-	return &object
-}
-
-func wantError(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got the error %v, want one with %q", err, text)
-	}
-}
 
 func TestDeepMerge(t *testing.T) {
 	const base = "{map: {a: 1, b: 2}, list: [1, 2], flag: true}"
@@ -37,7 +20,7 @@ func TestDeepMerge(t *testing.T) {
 		"{map: {}, list: null}":                base,
 		"{map: {a: 0}, list: [], flag: false}": "{map: {a: 0, b: 2}, list: [], flag: false}",
 	} {
-		if diff := cmp.Diff(*fromYAML[any](t, want), deepMerge(*fromYAML[any](t, base), *fromYAML[any](t, override))); diff != "" {
+		if diff := cmp.Diff(*kubetest.FromYAML[any](t, want), deepMerge(*kubetest.FromYAML[any](t, base), *kubetest.FromYAML[any](t, override))); diff != "" {
 			t.Errorf("%s:\n%s", override, diff)
 		}
 	}
@@ -45,7 +28,7 @@ func TestDeepMerge(t *testing.T) {
 
 func TestManifest(t *testing.T) {
 	got, err := Shape{
-		Override: *fromYAML[map[string]any](t, `
+		Override: *kubetest.FromYAML[map[string]any](t, `
 spec:
   initContainers: [{name: tool-jq, image: mine}]
   containers:
@@ -65,7 +48,7 @@ spec:
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := fromYAML[corev1.PodSpec](t, `
+	want := kubetest.FromYAML[corev1.PodSpec](t, `
 restartPolicy: Never
 automountServiceAccountToken: false
 enableServiceLinks: false
@@ -98,7 +81,7 @@ volumes: [{name: host-path-0}, {name: tools}, {name: host-path-0-2, hostPath: {p
 }
 
 func TestOverridesAreReadByTheirFieldsTypes(t *testing.T) {
-	loose, err := overriddenPod(*fromYAML[map[string]any](t, `
+	loose, err := overriddenPod(*kubetest.FromYAML[map[string]any](t, `
 spec:
   hostPID: " Yes"
   nodeSelector: {ssd: "yes"}
@@ -109,7 +92,7 @@ spec:
 	if err != nil {
 		t.Fatal(err)
 	}
-	exact, err := overriddenPod(*fromYAML[map[string]any](t, `
+	exact, err := overriddenPod(*kubetest.FromYAML[map[string]any](t, `
 spec:
   hostPID: true
   nodeSelector: {ssd: "yes"}
@@ -138,8 +121,8 @@ func TestBadOverridesAreRefused(t *testing.T) {
 		"spec: {containers: [{restartPolicy: Always}]}":            "may not be restarted",
 		"spec: {containers: [{volumeMounts: [{mountPath: /t/}]}]}": "two volumes at /t",
 	} {
-		_, err := Shape{Override: *fromYAML[map[string]any](t, override), Tools: []Tool{{Name: "a"}}, ToolsMount: "/t"}.Manifest()
-		wantError(t, err, want)
+		_, err := Shape{Override: *kubetest.FromYAML[map[string]any](t, override), Tools: []Tool{{Name: "a"}}, ToolsMount: "/t"}.Manifest()
+		kubetest.WantError(t, err, want)
 	}
 }
 

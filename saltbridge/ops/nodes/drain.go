@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/node"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 )
@@ -38,7 +38,7 @@ func (f *Family) drainOperation() *op.Operation {
 	return op.Declare(op.Spec[drainArgs]{
 		Info: op.Info{
 			Function: "drain", State: "node_drained", Kind: op.State, Timeout: 10 * time.Minute,
-			Codes: map[error]op.Code{kube.ErrUndrainable: op.Refused, kube.ErrUnknownNode: op.NotFound},
+			Codes: map[error]op.Code{node.ErrUndrainable: op.Refused, node.ErrUnknown: op.NotFound},
 			Help: `Cordon a node, evict its pods, and wait until they are gone.
 
 Evictions respect disruption budgets, and the switches are those of kubectl
@@ -55,8 +55,8 @@ pods that would be evicted.`,
 	})
 }
 
-func (a *drainArgs) options() kube.DrainOptions {
-	return kube.DrainOptions{
+func (a *drainArgs) options() node.DrainOptions {
+	return node.DrainOptions{
 		Force: a.Force, IgnoreDaemonSets: a.IgnoreDaemonSets, DeleteEmptyDirData: a.DeleteEmptyDirData,
 		DisableEviction: a.DisableEviction, PodSelector: string(a.PodSelector),
 		GracePeriod: a.GracePeriod.Period, SkipWaitForDelete: a.SkipWaitForDelete,
@@ -64,16 +64,16 @@ func (a *drainArgs) options() kube.DrainOptions {
 }
 
 func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*op.Plan, error) {
-	client, node, err := f.readNode(ctx, call, args.NodeArgs)
+	client, current, err := f.readNode(ctx, call, args.NodeArgs)
 	if err != nil {
 		return nil, err
 	}
-	survey, err := client.SurveyDrain(ctx, node.Name, args.options())
-	plan := &op.Plan{Result: nodeResult(node)}
+	survey, err := node.SurveyDrain(ctx, client, current.Name, args.options())
+	plan := &op.Plan{Result: nodeResult(current)}
 	if err != nil {
-		return plan, stillCordoned(kubeapi.Error(err), node, args.Owner, args.KubeArgs)
+		return plan, stillCordoned(kubeapi.Error(err), current, args.Owner, args.KubeArgs)
 	}
-	if !node.Cordoned {
+	if !current.Cordoned {
 		plan.Changes = cordonChange(true)
 	}
 	addDrainedPods(&plan.Result, survey.Evict, survey.Staying)
@@ -81,17 +81,17 @@ func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) 
 		plan.Comment += " It has no pods to evict."
 		return plan, nil
 	}
-	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating.", node.Name, len(survey.Evict), len(survey.Terminating))
+	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating.", current.Name, len(survey.Evict), len(survey.Terminating))
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		facts := drainFacts{
-			Target: client.Target, Node: node.Name, Owner: args.Owner, Options: args.options(),
-			Cordons: !node.Cordoned, Evict: survey.Evict,
+			Target: client.Target, Node: current.Name, Owner: args.Owner, Options: args.options(),
+			Cordons: !current.Cordoned, Evict: survey.Evict,
 		}
 		facts.Deadline, _ = ctx.Deadline()
 		if err := call.Record(facts); err != nil {
-			return nodeResult(node), stillCordoned(err, node, args.Owner, args.KubeArgs)
+			return nodeResult(current), stillCordoned(err, current, args.Owner, args.KubeArgs)
 		}
-		result, err := applyCordon(ctx, client, node, args.Owner)
+		result, err := applyCordon(ctx, client, current, args.Owner)
 		if err == nil {
 			result, err = facts.evict(ctx, call, client, result, nil)
 		}

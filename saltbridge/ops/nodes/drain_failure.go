@@ -10,6 +10,7 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/node"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 )
@@ -26,8 +27,8 @@ func (f drainFacts) failed(ctx context.Context, client *kube.Client, cluster kub
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLookTime)
 	defer cancel()
-	node, unknown := client.Node(ctx, f.Node)
-	if errors.Is(unknown, kube.ErrUnknownNode) {
+	current, unknown := node.Read(ctx, client, f.Node)
+	if errors.Is(unknown, node.ErrUnknown) {
 		return result, err
 	}
 	if unknown != nil {
@@ -36,24 +37,24 @@ func (f drainFacts) failed(ctx context.Context, client *kube.Client, cluster kub
 	if result.Data == nil {
 		result.Data = map[string]any{}
 	}
-	maps.Copy(result.Data, nodeData(node))
-	if f.Cordons && node.CordonOwner == f.Owner && len(result.Changes) == 0 {
+	maps.Copy(result.Data, nodeData(current))
+	if f.Cordons && current.CordonOwner == f.Owner && len(result.Changes) == 0 {
 		result.Changes = cordonChange(true)
 	}
-	return result, stillCordoned(err, node, f.Owner, cluster)
+	return result, stillCordoned(err, current, f.Owner, cluster)
 }
 
 // stillCordoned adds to err how to undo the node's cordon, if it has one.
-func stillCordoned(err error, node kube.Node, owner string, cluster kubeapi.KubeArgs) error {
-	if !node.Cordoned {
+func stillCordoned(err error, current node.Node, owner string, cluster kubeapi.KubeArgs) error {
+	if !current.Cordoned {
 		return err
 	}
 	whose := ""
-	if node.CordonOwner != owner {
-		whose = " " + cordonOwnership(node)
+	if current.CordonOwner != owner {
+		whose = " " + cordonOwnership(current)
 	}
 	return fmt.Errorf("%w. Node %s is still cordoned%s; to undo that, run `%s`",
-		err, node.Name, whose, uncordonCommand(node.Name, node.CordonOwner, cluster))
+		err, current.Name, whose, uncordonCommand(current.Name, current.CordonOwner, cluster))
 }
 
 func (f drainFacts) mayStillBeCordoned(err error, cluster kubeapi.KubeArgs) error {
@@ -62,8 +63,8 @@ func (f drainFacts) mayStillBeCordoned(err error, cluster kubeapi.KubeArgs) erro
 }
 
 // uncordonCommand lifts the cordon of an owner, or with none an administrator's.
-func uncordonCommand(node, owner string, cluster kubeapi.KubeArgs) string {
-	words := []string{"saltbridge", "uncordon", node, "owner=" + owner}
+func uncordonCommand(name, owner string, cluster kubeapi.KubeArgs) string {
+	words := []string{"saltbridge", "uncordon", name, "owner=" + owner}
 	if owner == "" {
 		words[3] = "force=true"
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/node"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 )
@@ -19,7 +20,7 @@ type drainFacts struct {
 	Target  kube.Target       `json:"target"`
 	Node    string            `json:"node"`
 	Owner   string            `json:"owner"`
-	Options kube.DrainOptions `json:"options"`
+	Options node.DrainOptions `json:"options"`
 	// Cordons and Evict are what the job set out to do.
 	Cordons  bool      `json:"cordons"`
 	Evict    []string  `json:"evict"`
@@ -29,7 +30,7 @@ type drainFacts struct {
 // evict empties the cordoned node, and adds that to result. The pods in earlier
 // were evicted before the job was interrupted.
 func (f drainFacts) evict(ctx context.Context, call *op.Call, client *kube.Client, result op.Result, earlier []string) (op.Result, error) {
-	report, err := client.Drain(ctx, f.Node, f.Options, func(report kube.DrainReport) {
+	report, err := node.Drain(ctx, client, f.Node, f.Options, func(report node.DrainReport) {
 		call.Progress(op.Progress{
 			Message: "waiting for " + strings.Join(report.Left, "; "),
 			Done:    int64(report.Gone), Total: int64(report.Gone + len(report.Left)), Unit: "pods",
@@ -47,34 +48,34 @@ func (f *Family) recoverDrain(ctx context.Context, call *op.Call, recorded op.Fa
 		return op.Result{}, err
 	}
 	cluster := kubeapi.KubeArgs(facts.Target)
-	client, node, err := f.readNode(ctx, call, NodeArgs{Node: facts.Node, KubeArgs: cluster})
+	client, current, err := f.readNode(ctx, call, NodeArgs{Node: facts.Node, KubeArgs: cluster})
 	switch {
-	case errors.Is(err, kube.ErrUnknownNode):
+	case errors.Is(err, node.ErrUnknown):
 		return op.Result{}, err
 	case err != nil:
 		return op.Result{}, facts.mayStillBeCordoned(err, cluster)
-	case !node.Cordoned:
+	case !current.Cordoned:
 		return op.Result{}, op.ErrUndone
 	}
-	result, err := facts.resume(ctx, call, client, node)
+	result, err := facts.resume(ctx, call, client, current)
 	return facts.failed(ctx, client, cluster, result, err)
 }
 
 // resume goes on with an interrupted drain, whose node is still cordoned.
-func (f drainFacts) resume(ctx context.Context, call *op.Call, client *kube.Client, node kube.Node) (op.Result, error) {
-	result := nodeResult(node)
-	if f.Cordons && node.CordonOwner == f.Owner {
+func (f drainFacts) resume(ctx context.Context, call *op.Call, client *kube.Client, current node.Node) (op.Result, error) {
+	result := nodeResult(current)
+	if f.Cordons && current.CordonOwner == f.Owner {
 		result.Changes = cordonChange(true)
 	}
-	survey, err := client.SurveyDrain(ctx, node.Name, f.Options)
-	if err != nil && !errors.Is(err, kube.ErrUndrainable) {
+	survey, err := node.SurveyDrain(ctx, client, current.Name, f.Options)
+	if err != nil && !errors.Is(err, node.ErrUndrainable) {
 		return result, kubeapi.Error(err)
 	}
 	earlier := slices.DeleteFunc(f.Evict, func(pod string) bool { return slices.Contains(survey.Evict, pod) })
 	// A daemon that was down for days must not evict what has come since.
 	if err == nil && len(survey.Evict) > 0 && time.Now().After(f.Deadline) {
 		err = op.Errorf(op.Timeout, "cannot drain node %s: its time ran out while the job was interrupted; still there: %s",
-			node.Name, strings.Join(slices.Concat(survey.Evict, survey.Terminating), ", "))
+			current.Name, strings.Join(slices.Concat(survey.Evict, survey.Terminating), ", "))
 	}
 	if err != nil {
 		addDrainedPods(&result, earlier, survey.Staying)
@@ -94,7 +95,7 @@ func addDrainedPods(result *op.Result, evicted []string, staying map[string]stri
 	}
 	result.Data["staying"] = staying
 	for _, pod := range slices.Sorted(maps.Keys(staying)) {
-		if kube.DeservesWarning(staying[pod]) {
+		if node.DeservesWarning(staying[pod]) {
 			result.Warnings = append(result.Warnings, fmt.Sprintf("Pod %s stays on the node: %s", pod, staying[pod]))
 		}
 	}

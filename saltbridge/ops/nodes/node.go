@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/node"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 )
@@ -101,53 +102,53 @@ succeeds with a warning, so that an upgrade leaves such a node as it found it.`,
 	}
 }
 
-func (f *Family) readNode(ctx context.Context, call *op.Call, args NodeArgs) (*kube.Client, kube.Node, error) {
+func (f *Family) readNode(ctx context.Context, call *op.Call, args NodeArgs) (*kube.Client, node.Node, error) {
 	client, err := f.Cluster.Client(call, args.KubeArgs)
 	if err != nil {
-		return nil, kube.Node{}, err
+		return nil, node.Node{}, err
 	}
-	node, err := client.Node(ctx, args.Node)
-	if errors.Is(err, kube.ErrUnknownNode) {
+	current, err := node.Read(ctx, client, args.Node)
+	if errors.Is(err, node.ErrUnknown) {
 		err = op.Errorf(op.NotFound, "%w; if it is registered under another name, give that with the argument node", err)
 	}
-	return client, node, kubeapi.Error(err)
+	return client, current, kubeapi.Error(err)
 }
 
-func nodeData(node kube.Node) map[string]any {
+func nodeData(current node.Node) map[string]any {
 	data := map[string]any{
-		"node": node.Name, "ready": node.Ready, "kubelet_version": node.KubeletVersion,
-		"unschedulable": node.Cordoned, "cordon_owner": nil,
+		"node": current.Name, "ready": current.Ready, "kubelet_version": current.KubeletVersion,
+		"unschedulable": current.Cordoned, "cordon_owner": nil,
 	}
-	if node.CordonOwner != "" {
-		data["cordon_owner"] = node.CordonOwner
+	if current.CordonOwner != "" {
+		data["cordon_owner"] = current.CordonOwner
 	}
 	return data
 }
 
-func describeCordon(node kube.Node) string {
-	if !node.Cordoned {
+func describeCordon(current node.Node) string {
+	if !current.Cordoned {
 		return "not cordoned"
 	}
-	return "cordoned " + cordonOwnership(node)
+	return "cordoned " + cordonOwnership(current)
 }
 
-func cordonOwnership(node kube.Node) string {
-	if node.CordonOwner == "" {
+func cordonOwnership(current node.Node) string {
+	if current.CordonOwner == "" {
 		return "by someone other than saltbridge"
 	}
-	return fmt.Sprintf("for the owner %q", node.CordonOwner)
+	return fmt.Sprintf("for the owner %q", current.CordonOwner)
 }
 
 func cordonChange(cordoned bool) map[string]any {
 	return map[string]any{"unschedulable": op.Change{Old: !cordoned, New: cordoned}}
 }
 
-func nodeResult(node kube.Node) op.Result {
-	return op.Result{Comment: fmt.Sprintf("Node %s is %s.", node.Name, describeCordon(node)), Data: nodeData(node)}
+func nodeResult(current node.Node) op.Result {
+	return op.Result{Comment: fmt.Sprintf("Node %s is %s.", current.Name, describeCordon(current)), Data: nodeData(current)}
 }
 
 func (f *Family) planNodeStatus(ctx context.Context, call *op.Call, args *NodeArgs) (*op.Plan, error) {
-	client, node, err := f.readNode(ctx, call, *args)
+	client, current, err := f.readNode(ctx, call, *args)
 	if err != nil {
 		return nil, err
 	}
@@ -155,11 +156,11 @@ func (f *Family) planNodeStatus(ctx context.Context, call *op.Call, args *NodeAr
 	if err != nil {
 		return nil, kubeapi.Error(err)
 	}
-	result, readiness := nodeResult(node), "ready"
-	if !node.Ready {
+	result, readiness := nodeResult(current), "ready"
+	if !current.Ready {
 		readiness = "not ready"
 	}
-	result.Comment += fmt.Sprintf(" It is %s; its kubelet is %s and the API server is %s.", readiness, cmp.Or(node.KubeletVersion, "unknown"), server)
+	result.Comment += fmt.Sprintf(" It is %s; its kubelet is %s and the API server is %s.", readiness, cmp.Or(current.KubeletVersion, "unknown"), server)
 	result.Data["server_version"] = server
 	return &op.Plan{Result: result}, nil
 }
@@ -169,34 +170,34 @@ func (f *Family) planListNodes(ctx context.Context, call *op.Call, args *kubeapi
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := client.Nodes(ctx)
+	nodes, err := node.List(ctx, client)
 	if err != nil {
 		return nil, kubeapi.Error(err)
 	}
 	byName := map[string]any{}
-	for _, node := range nodes {
-		byName[node.Name] = nodeData(node)
+	for _, current := range nodes {
+		byName[current.Name] = nodeData(current)
 	}
 	return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Nodes in the cluster: %d.", len(nodes)), Data: map[string]any{"nodes": byName}}}, nil
 }
 
 func (f *Family) planCordon(ctx context.Context, call *op.Call, args *CordonArgs) (*op.Plan, error) {
-	client, node, err := f.readNode(ctx, call, args.NodeArgs)
+	client, current, err := f.readNode(ctx, call, args.NodeArgs)
 	if err != nil {
 		return nil, err
 	}
-	if node.Cordoned {
-		return &op.Plan{Result: nodeResult(node)}, nil
+	if current.Cordoned {
+		return &op.Plan{Result: nodeResult(current)}, nil
 	}
 	return &op.Plan{
-		Result: op.Result{Changes: cordonChange(true), Comment: fmt.Sprintf("Node %s would be cordoned.", node.Name), Data: nodeData(node)},
+		Result: op.Result{Changes: cordonChange(true), Comment: fmt.Sprintf("Node %s would be cordoned.", current.Name), Data: nodeData(current)},
 		AtRisk: cordonChange(true),
-		Apply:  func(ctx context.Context) (op.Result, error) { return applyCordon(ctx, client, node, args.Owner) },
+		Apply:  func(ctx context.Context) (op.Result, error) { return applyCordon(ctx, client, current, args.Owner) },
 	}, nil
 }
 
-func applyCordon(ctx context.Context, client *kube.Client, before kube.Node, owner string) (op.Result, error) {
-	after, err := client.Cordon(ctx, before, owner)
+func applyCordon(ctx context.Context, client *kube.Client, before node.Node, owner string) (op.Result, error) {
+	after, err := node.Cordon(ctx, client, before, owner)
 	if err != nil {
 		return op.Result{}, kubeapi.Error(err)
 	}
@@ -208,19 +209,19 @@ func applyCordon(ctx context.Context, client *kube.Client, before kube.Node, own
 }
 
 func (f *Family) planUncordon(ctx context.Context, call *op.Call, args *uncordonArgs) (*op.Plan, error) {
-	client, node, err := f.readNode(ctx, call, args.NodeArgs)
+	client, current, err := f.readNode(ctx, call, args.NodeArgs)
 	if err != nil {
 		return nil, err
 	}
-	if !node.MayUncordon(args.Owner, args.Force) {
-		result, err := uncordonResult(call, node, args.Owner)
+	if !current.MayUncordon(args.Owner, args.Force) {
+		result, err := uncordonResult(call, current, args.Owner)
 		return &op.Plan{Result: result}, err
 	}
 	return &op.Plan{
-		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned.", node.Name), Data: nodeData(node)},
+		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned.", current.Name), Data: nodeData(current)},
 		AtRisk: cordonChange(false),
 		Apply: func(ctx context.Context) (op.Result, error) {
-			after, err := client.Uncordon(ctx, node, args.Owner, args.Force)
+			after, err := node.Uncordon(ctx, client, current, args.Owner, args.Force)
 			if err != nil {
 				return op.Result{}, kubeapi.Error(err)
 			}
@@ -234,15 +235,15 @@ func (f *Family) planUncordon(ctx context.Context, call *op.Call, args *uncordon
 }
 
 // uncordonResult makes someone else's cordon a function's failure, and a state's warning.
-func uncordonResult(call *op.Call, node kube.Node, owner string) (op.Result, error) {
-	result := nodeResult(node)
-	if !node.Cordoned {
+func uncordonResult(call *op.Call, current node.Node, owner string) (op.Result, error) {
+	result := nodeResult(current)
+	if !current.Cordoned {
 		return result, nil
 	}
-	cause := fmt.Sprintf("stays cordoned %s: the cordon does not belong to the owner %q; force lifts it", cordonOwnership(node), owner)
+	cause := fmt.Sprintf("stays cordoned %s: the cordon does not belong to the owner %q; force lifts it", cordonOwnership(current), owner)
 	if call.StateID == "" {
-		return result, op.Errorf(op.Refused, "node %s %s", node.Name, cause)
+		return result, op.Errorf(op.Refused, "node %s %s", current.Name, cause)
 	}
-	result.Warnings = []string{fmt.Sprintf("Node %s %s", node.Name, cause)}
+	result.Warnings = []string{fmt.Sprintf("Node %s %s", current.Name, cause)}
 	return result, nil
 }

@@ -6,7 +6,7 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/runtimes"
-	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kubelet"
 	"saltbridge/saltbridge/op"
 )
 
@@ -32,7 +32,7 @@ func (i *Images) RuntimeForKubelet(ctx context.Context, args *PlaceArgs) (runtim
 	if !i.Runtimes().FollowsKubelet(named) {
 		return i.Runtimes().Choose(ctx, named)
 	}
-	socket, err := kube.FindRuntimeSocket()
+	socket, err := kubelet.FindRuntimeSocket()
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell which runtime the kubelet uses: %w; correct that file", err)
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kubelet"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 	"saltbridge/saltbridge/ops/units"
@@ -35,7 +36,7 @@ func (a *kubeletArgs) Validate() error {
 	// The kubelet registers its name in lower case.
 	a.Node = strings.ToLower(a.Node)
 	if a.Version != "" {
-		if err := kube.CheckVersion(a.Version); err != nil {
+		if err := kubelet.CheckVersion(a.Version); err != nil {
 			return fmt.Errorf("argument \"version\": %w", err)
 		}
 	}
@@ -115,7 +116,7 @@ var errKubeletUnknown = errors.New("the unit starts it through a wrapper; name t
 
 // guard fails what cannot end well before anything is stopped.
 func (j *kubeletJob) guard(ctx context.Context, s *serviceSurvey) error {
-	own, _ := kube.NodeName(kubeletCommandOf(s.status)) // The wait reports the error.
+	own, _ := kubelet.NodeName(kubeletCommandOf(s.status)) // The wait reports the error.
 	j.node = cmp.Or(j.args.Node, own)
 	client, clientErr := j.args.client(j.family, j.call, s.status)
 	// A kubelet that joins a cluster writes its kubeconfig after it starts.
@@ -148,7 +149,7 @@ func (j *kubeletJob) guard(ctx context.Context, s *serviceSurvey) error {
 	case err != nil:
 		s.warnings = append(s.warnings, fmt.Sprintf("the version skew was not checked: %v", err))
 	default:
-		if err := kube.CheckSkew(version, server); err != nil {
+		if err := kubelet.CheckSkew(version, server); err != nil {
 			return fmt.Errorf("cannot start %s anew: %w; if the API server moves with it, set api_server_moves", s.status.Unit, err)
 		}
 	}
@@ -162,7 +163,7 @@ func (j *kubeletJob) nextVersion(ctx context.Context, s *serviceSurvey) (string,
 	version, err := j.versionOnDisk(ctx, s.status)
 	unknown := errors.Is(err, errKubeletUnknown)
 	switch {
-	case err == nil && (wanted == "" || kube.VersionMatches(version, wanted)):
+	case err == nil && (wanted == "" || kubelet.VersionMatches(version, wanted)):
 		return version, nil
 	case unknown && (wanted != "" || j.args.APIServerMoves):
 		return wanted, nil
@@ -182,10 +183,10 @@ func (j *kubeletJob) nextVersion(ctx context.Context, s *serviceSurvey) (string,
 }
 
 func (j *kubeletJob) versionOnDisk(ctx context.Context, status systemd.Status) (string, error) {
-	command := kube.KubeletCommand{j.args.Binary}
+	command := kubelet.KubeletCommand{j.args.Binary}
 	if j.args.Binary == "" {
 		// Only a kubelet is run: a wrapper might ignore --version, and start one.
-		if command = (kube.KubeletCommand{status.Program}); !command.IsKubelet() {
+		if command = (kubelet.KubeletCommand{status.Program}); !command.IsKubelet() {
 			command = kubeletCommandOf(status)
 		}
 		if !command.IsKubelet() {
@@ -199,5 +200,5 @@ func (j *kubeletJob) versionOnDisk(ctx context.Context, status systemd.Status) (
 	if err != nil {
 		return "", fmt.Errorf("%s: %s", strings.Join(words, " "), strings.TrimSpace(err.Error()+"\n"+output))
 	}
-	return kube.ParseKubeletVersion(output)
+	return kubelet.ParseKubeletVersion(output)
 }

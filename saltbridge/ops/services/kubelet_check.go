@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kubelet"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/systemd"
 )
@@ -25,14 +26,14 @@ type kubeletCheck struct {
 	proof      kubeletProof
 
 	invocation string
-	pulse      *kube.Heartbeat
+	pulse      *kubelet.Heartbeat
 	asked      time.Time
 	missing    error
 }
 
 func kubeletProcessOf(s systemd.Status) (process systemd.Process, found bool) {
 	for _, process := range s.Processes() {
-		if kube.KubeletCommand(process.CommandLine).IsKubelet() {
+		if kubelet.KubeletCommand(process.CommandLine).IsKubelet() {
 			return process, true
 		}
 	}
@@ -41,7 +42,7 @@ func kubeletProcessOf(s systemd.Status) (process systemd.Process, found bool) {
 
 // kubeletCommandOf prefers the running kubelet's command line, in which
 // systemd has expanded the variables, to the unit's.
-func kubeletCommandOf(s systemd.Status) kube.KubeletCommand {
+func kubeletCommandOf(s systemd.Status) kubelet.KubeletCommand {
 	if process, found := kubeletProcessOf(s); found {
 		return process.CommandLine
 	}
@@ -60,7 +61,7 @@ func (w *KubeletWait) client(f *Family, call *op.Call, s systemd.Status) (*kube.
 func (c *kubeletCheck) heartbeat(ctx context.Context, s systemd.Status) (err error) {
 	node := c.wait.Node
 	if node == "" {
-		if node, err = kube.NodeName(kubeletCommandOf(s)); err != nil {
+		if node, err = kubelet.NodeName(kubeletCommandOf(s)); err != nil {
 			return err
 		}
 	}
@@ -71,7 +72,7 @@ func (c *kubeletCheck) heartbeat(ctx context.Context, s systemd.Status) (err err
 			return err
 		}
 		heard := c.inspection != nil && c.inspection.Proof(s) == node
-		c.pulse = &kube.Heartbeat{Client: client, Node: node, Version: c.wait.Version, Uptime: s.Uptime, Heard: heard}
+		c.pulse = &kubelet.Heartbeat{Client: client, Node: node, Version: c.wait.Version, Uptime: s.Uptime, Heard: heard}
 		c.invocation, c.missing = s.Invocation, nil
 	}
 	if c.missing == nil || time.Since(c.asked) >= heartbeatInterval {

@@ -3,7 +3,7 @@ package units
 import (
 	"context"
 
-	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kubelet"
 	"saltbridge/saltbridge/netfilter"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/systemd"
@@ -22,7 +22,7 @@ var Codes = map[error]op.Code{
 	netfilter.ErrOverruled:  op.Conflict,
 	netfilter.ErrNoIptables: op.Unavailable,
 	netfilter.ErrNoAddress:  op.NotFound,
-	kube.ErrSkew:            op.Refused,
+	kubelet.ErrSkew:         op.Refused,
 }
 
 func Lock(unit string) []string { return []string{"unit:" + unit} }

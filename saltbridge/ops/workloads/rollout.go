@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode"
 
-	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/workload"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 )
@@ -32,10 +32,10 @@ func (a *rolloutArgs) Validate() error {
 
 // rollouts says what to wait for. It never lets a mistyped workload pass for a
 // label, which a single word can be only as the ID of the calling state.
-func (a *rolloutArgs) rollouts(stateID string) (kube.Rollouts, error) {
-	which := kube.Rollouts{Namespace: a.Namespace, Selector: string(a.Selector), ChangeTimeout: a.ChangeTimeout}
+func (a *rolloutArgs) rollouts(stateID string) (workload.Rollouts, error) {
+	which := workload.Rollouts{Namespace: a.Namespace, Selector: string(a.Selector), ChangeTimeout: a.ChangeTimeout}
 	texts := a.Workloads
-	named, notWorkload := kube.ParseWorkload(a.Name)
+	named, notWorkload := workload.Parse(a.Name)
 	switch {
 	case named.Kind != "":
 		texts = append([]string{a.Name}, texts...)
@@ -46,11 +46,11 @@ func (a *rolloutArgs) rollouts(stateID string) (kube.Rollouts, error) {
 		return which, notWorkload
 	}
 	for _, text := range texts {
-		workload, err := kube.ParseWorkload(text)
+		parsed, err := workload.Parse(text)
 		if err != nil {
 			return which, err
 		}
-		which.Workloads = append(which.Workloads, workload)
+		which.Workloads = append(which.Workloads, parsed)
 	}
 	switch {
 	case len(texts) > 0 && a.Selector != "":
@@ -61,7 +61,7 @@ func (a *rolloutArgs) rollouts(stateID string) (kube.Rollouts, error) {
 		return which, nil
 	}
 	var err error
-	if which.Image, err = kube.ParseImage(a.Image); err != nil {
+	if which.Image, err = workload.ParseImage(a.Image); err != nil {
 		return which, fmt.Errorf(`argument "image": %w`, err)
 	}
 	return which, nil
@@ -71,7 +71,7 @@ func (f *Family) rolloutOperations() []*op.Operation {
 	return []*op.Operation{op.Declare(op.Spec[rolloutArgs]{
 		Info: op.Info{
 			Function: "wait_rollout", State: "rollout_finished", Kind: op.State, Timeout: 10 * time.Minute,
-			Codes: map[error]op.Code{kube.ErrNoWorkload: op.NotFound, kube.ErrRolloutStuck: op.Unhealthy},
+			Codes: map[error]op.Code{workload.ErrNone: op.NotFound, workload.ErrStuck: op.Unhealthy},
 			Help: `Wait until Deployments, DaemonSets or StatefulSets have rolled out.
 
 A workload has rolled out when its controller has seen its current generation,
@@ -96,7 +96,7 @@ func (f *Family) planRollout(ctx context.Context, call *op.Call, args *rolloutAr
 		return nil, err
 	}
 	which.Namespace, which.ExpectChange = cmp.Or(which.Namespace, client.Namespace), call.Triggered
-	wait := client.NewRolloutWait(which)
+	wait := workload.NewWait(client, which)
 	report, err := wait.Survey(ctx)
 	if err != nil {
 		return nil, kubeapi.Error(err)
@@ -110,7 +110,7 @@ func (f *Family) planRollout(ctx context.Context, call *op.Call, args *rolloutAr
 		plan.Warnings = append(plan.Warnings, fmt.Sprintf("Something has yet to create %s in namespace %s", absent, which.Namespace))
 	}
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
-		report, err := wait.Await(ctx, func(report kube.RolloutReport) {
+		report, err := wait.Await(ctx, func(report workload.Report) {
 			total := len(report.Statuses) + len(report.Absent)
 			call.Progress(op.Progress{
 				Message: "waiting for " + strings.Join(report.Pending, "; "),
@@ -122,7 +122,7 @@ func (f *Family) planRollout(ctx context.Context, call *op.Call, args *rolloutAr
 	return plan, nil
 }
 
-func rolloutResult(which kube.Rollouts, report kube.RolloutReport) op.Result {
+func rolloutResult(which workload.Rollouts, report workload.Report) op.Result {
 	names, states := make([]string, len(report.Statuses)), map[string]string{}
 	for i, status := range report.Statuses {
 		names[i] = status.String()

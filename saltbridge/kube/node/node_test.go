@@ -1,4 +1,4 @@
-package kube
+package node
 
 import (
 	"fmt"
@@ -7,13 +7,15 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/kube/kubetest"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestACordonThatArrivesFirstKeepsItsOwner(t *testing.T) {
 	patches := make(chan string, 10)
-	client := scripted(t, func(w http.ResponseWriter, r *http.Request) {
+	client := kubetest.Scripted(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPatch {
 			body, _ := io.ReadAll(r.Body)
 			patches <- string(body)
@@ -22,7 +24,7 @@ func TestACordonThatArrivesFirstKeepsItsOwner(t *testing.T) {
 		}
 		fmt.Fprint(w, `{"apiVersion": "v1", "kind": "Node", "spec": {"unschedulable": true}}`)
 	})
-	node, err := client.Cordon(t.Context(), Node{Name: "n", resourceVersion: "7", tracked: true}, "upgrade")
+	node, err := Cordon(t.Context(), client, Node{Name: "n", resourceVersion: "7", tracked: true}, "upgrade")
 	if err != nil || !node.Cordoned || node.CordonOwner != "" || len(patches) != 1 {
 		t.Fatalf("got %+v, %v after %d patches", node, err, len(patches))
 	}
@@ -36,7 +38,7 @@ func TestWithoutManagedFieldsTheAnnotationNamesTheOwner(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{cordonOwnerAnnotation: "upgrade"}}}
 	for cordoned, want := range map[bool]string{true: "upgrade", false: ""} {
 		node.Spec.Unschedulable = cordoned
-		if got := summarizeNode(node).CordonOwner; got != want {
+		if got := summarize(node).CordonOwner; got != want {
 			t.Errorf("cordoned %v: got the owner %q, want %q", cordoned, got, want)
 		}
 	}
@@ -45,13 +47,13 @@ func TestWithoutManagedFieldsTheAnnotationNamesTheOwner(t *testing.T) {
 func TestEvictionsNameTheUIDAndSuitTheServer(t *testing.T) {
 	for server, api := range map[string]string{"v1.11.3-4": "policy/v1beta1", "v1.21.14": "policy/v1beta1", "v1.22.0-eks.1": "policy/v1"} {
 		bodies := make(chan string, 1)
-		client := scripted(t, func(w http.ResponseWriter, r *http.Request) {
+		client := kubetest.Scripted(t, func(w http.ResponseWriter, r *http.Request) {
 			if body, _ := io.ReadAll(r.Body); r.URL.Path == "/api/v1/namespaces/apps/pods/web-0/eviction" {
 				bodies <- string(body)
 			}
 			fmt.Fprintf(w, `{"gitVersion": %q}`, server)
 		})
-		evictor, err := client.newEvictor(t.Context(), DrainOptions{})
+		evictor, err := newEvictor(t.Context(), client, DrainOptions{})
 		if err == nil {
 			err = evictor.evict(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "web-0", UID: "u1"}}, nil)
 		}

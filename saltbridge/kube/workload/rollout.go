@@ -1,4 +1,4 @@
-package kube
+package workload
 
 import (
 	"cmp"
@@ -9,11 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"saltbridge/saltbridge/kube"
+
 	"k8s.io/apimachinery/pkg/api/equality"
 )
 
-// ErrNoWorkload says that a namespace has no workload, and that none has come.
-var ErrNoWorkload = errors.New("found no Deployment, DaemonSet or StatefulSet")
+// ErrNone says that a namespace has no workload, and that none has come.
+var ErrNone = errors.New("found no Deployment, DaemonSet or StatefulSet")
 
 // Rollouts says what to wait for in one namespace: the named workloads, or
 // without names all that match the label selector.
@@ -32,9 +34,9 @@ type Rollouts struct {
 	ChangeTimeout time.Duration
 }
 
-// RolloutReport is the state of a wait.
-type RolloutReport struct {
-	Statuses []RolloutStatus
+// Report is the state of a wait.
+type Report struct {
+	Statuses []Status
 	// Pending says what is still awaited. The wait is over when it is empty.
 	Pending []string
 	// Absent is the part of Pending that does not exist.
@@ -45,9 +47,9 @@ type RolloutReport struct {
 	Unchanged []string
 }
 
-// RolloutWait is one wait. Its clocks start at its first look at the workloads.
-type RolloutWait struct {
-	client *Client
+// Wait is one wait. Its clocks start at its first look at the workloads.
+type Wait struct {
+	client *kube.Client
 	which  Rollouts
 
 	// original is nil until the first look, and then has each spec as it was.
@@ -57,20 +59,20 @@ type RolloutWait struct {
 	stalls     stalls
 }
 
-// NewRolloutWait sends no request.
-func (c *Client) NewRolloutWait(which Rollouts) *RolloutWait {
-	return &RolloutWait{client: c, which: which}
+// NewWait sends no request.
+func NewWait(c *kube.Client, which Rollouts) *Wait {
+	return &Wait{client: c, which: which}
 }
 
 // Survey reports how things stand, and does not wait.
-func (w *RolloutWait) Survey(ctx context.Context) (RolloutReport, error) {
-	return w.follow(ctx, func(RolloutReport) bool { return true })
+func (w *Wait) Survey(ctx context.Context) (Report, error) {
+	return w.follow(ctx, func(Report) bool { return true })
 }
 
 // Await returns when all the workloads have rolled out, or one is stuck. With
 // an error it still reports what it saw last.
-func (w *RolloutWait) Await(ctx context.Context, progress func(RolloutReport)) (RolloutReport, error) {
-	return w.follow(ctx, func(report RolloutReport) bool {
+func (w *Wait) Await(ctx context.Context, progress func(Report)) (Report, error) {
+	return w.follow(ctx, func(report Report) bool {
 		if len(report.Pending) > 0 {
 			progress(report)
 		}
@@ -78,16 +80,16 @@ func (w *RolloutWait) Await(ctx context.Context, progress func(RolloutReport)) (
 	})
 }
 
-func (w *RolloutWait) follow(ctx context.Context, enough func(RolloutReport) bool) (report RolloutReport, err error) {
-	watch := w.client.watchWorkloads(ctx, w.which.Namespace, w.which.Selector, w.which.sources())
+func (w *Wait) follow(ctx context.Context, enough func(Report) bool) (report Report, err error) {
+	watch := watchWorkloads(ctx, w.client, w.which.Namespace, w.which.Selector, w.which.sources())
 	defer watch.stop()
 	// Besides a change, the end of a wait for one or of a stall may decide.
-	clock := time.NewTicker(retryInterval)
+	clock := time.NewTicker(kube.RetryInterval)
 	defer clock.Stop()
 	for err == nil {
 		select {
 		case err = <-watch.failed:
-			err = withRemainder(err, "unfinished", report.Pending)
+			err = kube.WithRemainder(err, "unfinished", report.Pending)
 			continue
 		case <-watch.changed:
 		case <-clock.C:
@@ -121,14 +123,14 @@ func (r Rollouts) sources() []Workload {
 	return sources
 }
 
-func (w *RolloutWait) judge(ctx context.Context, seen []RolloutStatus, now time.Time) (RolloutReport, error) {
+func (w *Wait) judge(ctx context.Context, seen []Status, now time.Time) (Report, error) {
 	if w.original == nil {
 		w.begin(ctx, seen, now)
 	}
 	changesMayCome := now.Before(w.changesDue)
 	report := w.which.choose(seen, changesMayCome)
 	if report.WholeNamespace && len(report.Statuses) == 0 && !changesMayCome {
-		return report, ErrNoWorkload
+		return report, ErrNone
 	}
 	report.Pending = slices.Clone(report.Absent)
 	var stuck error
@@ -146,9 +148,9 @@ func (w *RolloutWait) judge(ctx context.Context, seen []RolloutStatus, now time.
 			report.Unchanged = append(report.Unchanged, status.String())
 		}
 		if w.stalls.isFinal(ctx, w.client, *status, now) {
-			stuck = fmt.Errorf("%s (%s): %w", status.Workload, status.Missing, ErrRolloutStuck)
+			stuck = fmt.Errorf("%s (%s): %w", status.Workload, status.Missing, ErrStuck)
 		} else if status.stalled != nil {
-			status.Missing += "; its controller says that " + ErrRolloutStuck.Error()
+			status.Missing += "; its controller says that " + ErrStuck.Error()
 		}
 		if status.Missing != "" {
 			report.Pending = append(report.Pending, fmt.Sprintf("%s (%s)", status.Workload, status.Missing))
@@ -157,7 +159,7 @@ func (w *RolloutWait) judge(ctx context.Context, seen []RolloutStatus, now time.
 	return report, stuck
 }
 
-func (w *RolloutWait) begin(ctx context.Context, seen []RolloutStatus, now time.Time) {
+func (w *Wait) begin(ctx context.Context, seen []Status, now time.Time) {
 	w.original, w.stalls = map[Workload]any{}, stalls{}
 	for _, status := range seen {
 		w.original[status.Workload] = status.spec
@@ -171,10 +173,10 @@ func (w *RolloutWait) begin(ctx context.Context, seen []RolloutStatus, now time.
 }
 
 // choose picks the workloads that are meant, and names those that are absent.
-func (r Rollouts) choose(seen []RolloutStatus, changesMayCome bool) RolloutReport {
-	var report RolloutReport
+func (r Rollouts) choose(seen []Status, changesMayCome bool) Report {
+	var report Report
 	for _, named := range r.Workloads {
-		if !slices.ContainsFunc(seen, func(status RolloutStatus) bool { return named.means(status.Workload) }) {
+		if !slices.ContainsFunc(seen, func(status Status) bool { return named.means(status.Workload) }) {
 			report.Absent = append(report.Absent, named.describe()+" (it does not exist)")
 		}
 	}
@@ -187,7 +189,7 @@ func (r Rollouts) choose(seen []RolloutStatus, changesMayCome bool) RolloutRepor
 		}
 		return report
 	}
-	report = RolloutReport{Statuses: seen, WholeNamespace: r.Selector == ""}
+	report = Report{Statuses: seen, WholeNamespace: r.Selector == ""}
 	switch {
 	case len(seen) > 0:
 	case r.Selector != "":

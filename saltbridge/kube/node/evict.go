@@ -1,4 +1,4 @@
-package kube
+package node
 
 import (
 	"context"
@@ -7,10 +7,13 @@ import (
 	"strings"
 	"time"
 
+	"saltbridge/saltbridge/kube"
+
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 )
 
 const longestEvictionPause = time.Second
@@ -18,12 +21,12 @@ const longestEvictionPause = time.Second
 // evictor removes pods, each by its UID: a name may have passed to a
 // replacement on another node.
 type evictor struct {
-	client     *Client
+	client     *kube.Client
 	options    DrainOptions
 	apiVersion string
 }
 
-func (c *Client) newEvictor(ctx context.Context, options DrainOptions) (evictor, error) {
+func newEvictor(ctx context.Context, c *kube.Client, options DrainOptions) (evictor, error) {
 	server, err := c.ServerVersion(ctx)
 	if err != nil {
 		return evictor{}, err
@@ -36,7 +39,7 @@ func (c *Client) newEvictor(ctx context.Context, options DrainOptions) (evictor,
 
 // evict asks until the API server agrees, and tells blocked why it does not.
 func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason string)) error {
-	for interval := retryInterval; ; interval = min(2*interval, longestEvictionPause) {
+	for interval := kube.RetryInterval; ; interval = min(2*interval, longestEvictionPause) {
 		var obstacle string
 		err := e.client.Retry(ctx, func() error {
 			err := e.request(ctx, pod)
@@ -49,7 +52,7 @@ func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason
 			return err
 		}
 		blocked(obstacle)
-		if !Pause(ctx, interval) {
+		if !kube.Pause(ctx, interval) {
 			return ctx.Err()
 		}
 	}
@@ -84,8 +87,13 @@ func evictionObstacle(err error) string {
 	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
 		return "eviction refused: " + cause.Message
 	}
-	if isOutage(err) || apierrors.IsConflict(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+	if kube.IsOutage(err) || apierrors.IsConflict(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return "eviction refused: " + strings.TrimSuffix(refusal.Status().Message, ".")
 	}
 	return ""
+}
+
+func olderThan(server string, major, minor uint) bool {
+	parsed, err := version.ParseGeneric(server)
+	return err == nil && parsed.LessThan(version.MajorMinor(major, minor))
 }

@@ -1,4 +1,6 @@
-package kube
+// Package kubelet knows this host's kubelet: its flags and configuration, its
+// version, its heartbeat and its runtime's socket.
+package kubelet
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package kube
+package workload
 
 import (
 	"bytes"
@@ -8,13 +8,15 @@ import (
 	"slices"
 	"time"
 
+	"saltbridge/saltbridge/kube"
+
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ErrRolloutStuck says that a Deployment has passed its progress deadline.
-var ErrRolloutStuck = errors.New("it has exceeded its progress deadline")
+// ErrStuck says that a Deployment has passed its progress deadline.
+var ErrStuck = errors.New("it has exceeded its progress deadline")
 
 // stallGrace lets pods start whose obstacle was removed just before the wait,
 // such as a missing ConfigMap. Nothing in the Deployment shows such a repair.
@@ -33,7 +35,7 @@ type stall struct {
 }
 
 // isFinal reports whether the workload has been stalled for long enough to give up.
-func (s stalls) isFinal(ctx context.Context, c *Client, status RolloutStatus, now time.Time) bool {
+func (s stalls) isFinal(ctx context.Context, c *kube.Client, status Status, now time.Time) bool {
 	deployment := status.stalled
 	if deployment == nil {
 		delete(s, status.Workload)
@@ -43,7 +45,7 @@ func (s stalls) isFinal(ctx context.Context, c *Client, status RolloutStatus, no
 	if !found || known.generation != deployment.Generation {
 		patience := stallGrace
 		// The new spec gets the time that the controller gives any rollout.
-		if seconds := deployment.Spec.ProgressDeadlineSeconds; seconds != nil && (found || c.stallPredatesSpec(ctx, deployment)) {
+		if seconds := deployment.Spec.ProgressDeadlineSeconds; seconds != nil && (found || stallPredatesSpec(ctx, c, deployment)) {
 			patience = max(patience, time.Duration(*seconds)*time.Second)
 		}
 		known = stall{generation: deployment.Generation, final: now.Add(patience)}
@@ -53,7 +55,7 @@ func (s stalls) isFinal(ctx context.Context, c *Client, status RolloutStatus, no
 }
 
 // stallPredatesSpec reports whether the condition may be about an earlier spec.
-func (c *Client) stallPredatesSpec(ctx context.Context, deployment *appsv1.Deployment) bool {
+func stallPredatesSpec(ctx context.Context, c *kube.Client, deployment *appsv1.Deployment) bool {
 	condition := stallCondition(deployment)
 	if slices.ContainsFunc(deployment.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Time != nil && entry.Time.After(condition.LastUpdateTime.Time) && managesSpec(entry)

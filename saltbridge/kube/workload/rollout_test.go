@@ -1,4 +1,4 @@
-package kube
+package workload
 
 import (
 	"encoding/json"
@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"saltbridge/saltbridge/kube/kubetest"
 
 	appsv1 "k8s.io/api/apps/v1"
 )
@@ -28,7 +30,7 @@ status:
 
 func TestHowLongAStallIsWaitedOut(t *testing.T) {
 	const before, after = "2026-01-01T11:50:00Z", "2026-01-01T12:00:05Z"
-	failed := fromYAML[appsv1.ReplicaSet](t, `{apiVersion: apps/v1, kind: ReplicaSet,
+	failed := kubetest.FromYAML[appsv1.ReplicaSet](t, `{apiVersion: apps/v1, kind: ReplicaSet,
   spec: {template: {metadata: {labels: {app: web, pod-template-hash: bad}}, spec: {containers: [{image: bad}]}}}}`)
 	for name, c := range map[string]struct {
 		image, specTime string
@@ -42,15 +44,15 @@ func TestHowLongAStallIsWaitedOut(t *testing.T) {
 		"ReplicaSets may not be read":   {"bad", before, http.StatusForbidden, false, 10 * time.Minute},
 		"a watch says that a fix comes": {"bad", before, http.StatusOK, true, time.Minute + stallGrace},
 	} {
-		client := scripted(t, func(w http.ResponseWriter, _ *http.Request) {
+		client := kubetest.Scripted(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(c.status)
 			_ = json.NewEncoder(w).Encode(failed)
 		})
-		deployment := fromYAML[appsv1.Deployment](t, strings.NewReplacer("IMAGE", c.image, "SPEC_TIME", c.specTime).Replace(stalledDeployment))
-		wait := client.NewRolloutWait(Rollouts{ExpectChange: c.fired, ChangeTimeout: time.Minute})
+		deployment := kubetest.FromYAML[appsv1.Deployment](t, strings.NewReplacer("IMAGE", c.image, "SPEC_TIME", c.specTime).Replace(stalledDeployment))
+		wait := NewWait(client, Rollouts{ExpectChange: c.fired, ChangeTimeout: time.Minute})
 		var waited time.Duration
 		for start := time.Now(); waited < time.Hour; waited += time.Second {
-			if _, err := wait.judge(t.Context(), []RolloutStatus{deploymentStatus(deployment)}, start.Add(waited)); errors.Is(err, ErrRolloutStuck) {
+			if _, err := wait.judge(t.Context(), []Status{deploymentStatus(deployment)}, start.Add(waited)); errors.Is(err, ErrStuck) {
 				break
 			}
 		}
@@ -61,7 +63,7 @@ func TestHowLongAStallIsWaitedOut(t *testing.T) {
 }
 
 func TestScalingIsNotTheChangeThatAWatchAnnounced(t *testing.T) {
-	wait, now := (&Client{}).NewRolloutWait(Rollouts{ExpectChange: true, ChangeTimeout: time.Minute}), time.Now()
+	wait, now := NewWait(nil, Rollouts{ExpectChange: true, ChangeTimeout: time.Minute}), time.Now()
 	for _, step := range []struct {
 		text    string
 		pending int
@@ -70,7 +72,7 @@ func TestScalingIsNotTheChangeThatAWatchAnnounced(t *testing.T) {
 		{"{spec: {replicas: 1}, status: {replicas: 1, updatedReplicas: 1, availableReplicas: 1}}", 1},
 		{"{spec: {replicas: 0, minReadySeconds: 1}}", 0},
 	} {
-		report, err := wait.judge(t.Context(), []RolloutStatus{deploymentStatus(fromYAML[appsv1.Deployment](t, step.text))}, now)
+		report, err := wait.judge(t.Context(), []Status{deploymentStatus(kubetest.FromYAML[appsv1.Deployment](t, step.text))}, now)
 		if err != nil || len(report.Pending) != step.pending {
 			t.Errorf("%s: got %q, %v", step.text, report.Pending, err)
 		}

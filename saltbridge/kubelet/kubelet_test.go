@@ -1,4 +1,4 @@
-package kube
+package kubelet
 
 import (
 	"errors"
@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"saltbridge/saltbridge/kube/kubetest"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -63,7 +65,7 @@ func TestHeartbeatNeedsAChange(t *testing.T) {
 
 func TestAHeartbeatIsHeardWhereLeasesAreForbidden(t *testing.T) {
 	var posts atomic.Int32
-	h := Heartbeat{Node: "n", Client: scripted(t, func(w http.ResponseWriter, r *http.Request) {
+	h := Heartbeat{Node: "n", Client: kubetest.Scripted(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/api/v1/nodes/n" {
 			w.WriteHeader(http.StatusForbidden)
 			return
@@ -71,7 +73,7 @@ func TestAHeartbeatIsHeardWhereLeasesAreForbidden(t *testing.T) {
 		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Node", "status": {"conditions": [
 			{"type": "Ready", "status": "True", "lastHeartbeatTime": "2020-01-01T00:00:0%dZ"}]}}`, posts.Add(1))
 	})}
-	wantError(t, h.Check(t.Context()), "has sent no heartbeat")
+	kubetest.WantError(t, h.Check(t.Context()), "has sent no heartbeat")
 	if err := h.Check(t.Context()); !h.Heard {
 		t.Errorf("got %v", err)
 	}

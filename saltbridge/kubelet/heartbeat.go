@@ -1,4 +1,4 @@
-package kube
+package kubelet
 
 import (
 	"context"
@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"saltbridge/saltbridge/kube"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"saltbridge/saltbridge/kube/kubeconfig"
 )
 
 const (
@@ -29,7 +29,7 @@ const (
 // lease every ten seconds. So if the first post was missed, lease renewals
 // vouch for the status, once the process has had time to correct it.
 type Heartbeat struct {
-	Client *Client
+	Client *kube.Client
 	Node   string
 	// Version, if set, is what the node must report.
 	Version string
@@ -50,7 +50,7 @@ type pulse struct{ status, lease time.Time }
 // Check asks the API server once; its error says what is missing. The first
 // call must come after any earlier kubelet process has ended.
 func (h *Heartbeat) Check(ctx context.Context) error {
-	if err := kubeconfig.LogIn(ctx, h.Client.prepared); err != nil {
+	if err := h.Client.LogIn(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

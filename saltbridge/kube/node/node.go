@@ -1,4 +1,5 @@
-package kube
+// Package node reads, cordons and drains Kubernetes nodes.
+package node
 
 import (
 	"context"
@@ -6,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"saltbridge/saltbridge/kube"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,8 +26,8 @@ const (
 var firstManagedFields = json.RawMessage(`[{"manager": "` + cordonFieldManager + `", "operation": "Update", "apiVersion": "v1",
 	"fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]`)
 
-// ErrUnknownNode says that the cluster has no node of that name.
-var ErrUnknownNode = errors.New("the cluster has no such node")
+// ErrUnknown says that the cluster has no node of that name.
+var ErrUnknown = errors.New("the cluster has no such node")
 
 // Node is what the API server says of a node.
 type Node struct {
@@ -41,24 +44,24 @@ type Node struct {
 	tracked bool
 }
 
-// Node reads a node. It waits out an outage.
-func (c *Client) Node(ctx context.Context, name string) (Node, error) {
+// Read reads a node. It waits out an outage.
+func Read(ctx context.Context, c *kube.Client, name string) (Node, error) {
 	var object *corev1.Node
 	err := c.Retry(ctx, func() (err error) {
 		object, err = c.API.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		return err
 	})
 	if apierrors.IsNotFound(err) {
-		err = ErrUnknownNode
+		err = ErrUnknown
 	}
 	if err != nil {
 		return Node{}, fmt.Errorf("cannot read node %s: %w", name, err)
 	}
-	return summarizeNode(object), nil
+	return summarize(object), nil
 }
 
-// Nodes reads all nodes. It waits out an outage.
-func (c *Client) Nodes(ctx context.Context) (nodes []Node, err error) {
+// List reads all nodes. It waits out an outage.
+func List(ctx context.Context, c *kube.Client) (nodes []Node, err error) {
 	var list *corev1.NodeList
 	err = c.Retry(ctx, func() (err error) {
 		list, err = c.API.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
@@ -68,12 +71,12 @@ func (c *Client) Nodes(ctx context.Context) (nodes []Node, err error) {
 		return nil, fmt.Errorf("cannot list the nodes: %w", err)
 	}
 	for i := range list.Items {
-		nodes = append(nodes, summarizeNode(&list.Items[i]))
+		nodes = append(nodes, summarize(&list.Items[i]))
 	}
 	return nodes, nil
 }
 
-func summarizeNode(object *corev1.Node) Node {
+func summarize(object *corev1.Node) Node {
 	node := Node{
 		Name:           object.Name,
 		KubeletVersion: object.Status.NodeInfo.KubeletVersion,
@@ -111,8 +114,8 @@ func (n Node) MayUncordon(owner string, force bool) bool {
 
 // Cordon makes a node unschedulable in owner's name, unless it is so already.
 // It returns the node as it is afterwards.
-func (c *Client) Cordon(ctx context.Context, node Node, owner string) (Node, error) {
-	node, err := c.patchCordon(ctx, node, true, owner, func(n Node) bool { return !n.Cordoned })
+func Cordon(ctx context.Context, c *kube.Client, node Node, owner string) (Node, error) {
+	node, err := patchCordon(ctx, c, node, true, owner, func(n Node) bool { return !n.Cordoned })
 	if err != nil {
 		err = fmt.Errorf("cannot cordon node %s: %w", node.Name, err)
 	}
@@ -121,8 +124,8 @@ func (c *Client) Cordon(ctx context.Context, node Node, owner string) (Node, err
 
 // Uncordon lifts a cordon if MayUncordon allows it. It returns the node as it
 // is afterwards.
-func (c *Client) Uncordon(ctx context.Context, node Node, owner string, force bool) (Node, error) {
-	node, err := c.patchCordon(ctx, node, nil, nil, func(n Node) bool { return n.MayUncordon(owner, force) })
+func Uncordon(ctx context.Context, c *kube.Client, node Node, owner string, force bool) (Node, error) {
+	node, err := patchCordon(ctx, c, node, nil, nil, func(n Node) bool { return n.MayUncordon(owner, force) })
 	if err != nil {
 		err = fmt.Errorf("cannot uncordon node %s: %w", node.Name, err)
 	}
@@ -131,7 +134,7 @@ func (c *Client) Uncordon(ctx context.Context, node Node, owner string, force bo
 
 // patchCordon writes the cordon and its owner together (nil removes), on the
 // condition that the node has not changed since wanted looked at it.
-func (c *Client) patchCordon(ctx context.Context, node Node, unschedulable, owner any, wanted func(Node) bool) (Node, error) {
+func patchCordon(ctx context.Context, c *kube.Client, node Node, unschedulable, owner any, wanted func(Node) bool) (Node, error) {
 	for wanted(node) {
 		metadata := map[string]any{"resourceVersion": node.resourceVersion, "annotations": map[string]any{cordonOwnerAnnotation: owner}}
 		if owner != nil && !node.tracked {
@@ -147,7 +150,7 @@ func (c *Client) patchCordon(ctx context.Context, node Node, unschedulable, owne
 			return err
 		})
 		if err == nil {
-			if node = summarizeNode(object); wanted(node) {
+			if node = summarize(object); wanted(node) {
 				return node, errors.New("the API server accepted the change but did not make it; look for a mutating admission webhook")
 			}
 			break
@@ -155,7 +158,7 @@ func (c *Client) patchCordon(ctx context.Context, node Node, unschedulable, owne
 		if !apierrors.IsConflict(err) {
 			return node, err
 		}
-		fresh, err := c.Node(ctx, node.Name)
+		fresh, err := Read(ctx, c, node.Name)
 		if err != nil {
 			return node, err
 		}

@@ -1,4 +1,4 @@
-package kube
+package kubelet
 
 import (
 	"os"

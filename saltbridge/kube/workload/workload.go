@@ -1,4 +1,5 @@
-package kube
+// Package workload judges and awaits the rollouts of Deployments, DaemonSets and StatefulSets.
+package workload
 
 import (
 	"fmt"
@@ -35,9 +36,9 @@ func (w Workload) means(other Workload) bool {
 	return w.Name == other.Name && (w.Kind == "" || w.Kind == other.Kind)
 }
 
-// ParseWorkload reads a name, or "kind/name" with the kind in any of kubectl's
+// Parse reads a name, or "kind/name" with the kind in any of kubectl's
 // spellings.
-func ParseWorkload(text string) (Workload, error) {
+func Parse(text string) (Workload, error) {
 	kind, name, hasKind := strings.Cut(text, "/")
 	if !hasKind {
 		kind, name = "", text
@@ -58,8 +59,8 @@ func ParseWorkload(text string) (Workload, error) {
 	return workload, nil
 }
 
-// RolloutStatus is how far one workload has come.
-type RolloutStatus struct {
+// Status is how far one workload has come.
+type Status struct {
 	Workload
 	// Missing says what is still to happen; it is empty once the current
 	// generation has rolled out.
@@ -83,8 +84,8 @@ type podCounts struct {
 
 const onDeleteHint = "; its strategy is OnDelete, so old pods stay until they are deleted"
 
-func (n podCounts) status(kind string, object metav1.Object) RolloutStatus {
-	status := RolloutStatus{Workload: Workload{kind, object.GetName()}}
+func (n podCounts) status(kind string, object metav1.Object) Status {
+	status := Status{Workload: Workload{kind, object.GetName()}}
 	switch {
 	case object.GetDeletionTimestamp() != nil:
 		status.Missing = "it is being deleted"
@@ -107,7 +108,7 @@ func replicasOf(replicas *int32) int32 {
 	return *replicas
 }
 
-func deploymentStatus(d *appsv1.Deployment) RolloutStatus {
+func deploymentStatus(d *appsv1.Deployment) Status {
 	wanted := replicasOf(d.Spec.Replicas)
 	counts := podCounts{
 		observedGeneration: d.Status.ObservedGeneration, wanted: wanted, toUpdate: wanted,
@@ -133,7 +134,7 @@ func deploymentStatus(d *appsv1.Deployment) RolloutStatus {
 	return status
 }
 
-func daemonSetStatus(d *appsv1.DaemonSet) RolloutStatus {
+func daemonSetStatus(d *appsv1.DaemonSet) Status {
 	wanted := d.Status.DesiredNumberScheduled
 	counts := podCounts{
 		observedGeneration: d.Status.ObservedGeneration, wanted: wanted, toUpdate: wanted,
@@ -147,7 +148,7 @@ func daemonSetStatus(d *appsv1.DaemonSet) RolloutStatus {
 	return status
 }
 
-func statefulSetStatus(s *appsv1.StatefulSet) RolloutStatus {
+func statefulSetStatus(s *appsv1.StatefulSet) Status {
 	wanted := replicasOf(s.Spec.Replicas)
 	counts := podCounts{
 		observedGeneration: s.Status.ObservedGeneration, wanted: wanted, toUpdate: wanted,

@@ -1,9 +1,11 @@
-package kube
+package workload
 
 import (
 	"context"
 	"slices"
 	"sync"
+
+	"saltbridge/saltbridge/kube"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,32 +22,32 @@ type workloadWatch struct {
 
 	mu sync.Mutex
 	// seen has an entry for each watch, which is nil until that has listed.
-	seen [][]RolloutStatus
+	seen [][]Status
 }
 
 // watchWorkloads starts a watch for each source: one workload, or without a
 // name all of a kind that match the selector.
-func (c *Client) watchWorkloads(ctx context.Context, namespace, selector string, sources []Workload) *workloadWatch {
+func watchWorkloads(ctx context.Context, c *kube.Client, namespace, selector string, sources []Workload) *workloadWatch {
 	ctx, cancel := context.WithCancel(ctx)
 	w := &workloadWatch{
 		changed: make(chan struct{}, 1),
 		failed:  make(chan error, len(sources)),
 		cancel:  cancel,
-		seen:    make([][]RolloutStatus, len(sources)),
+		seen:    make([][]Status, len(sources)),
 	}
 	for i, source := range sources {
 		match := metav1.ListOptions{LabelSelector: selector}
 		if source.Name != "" {
-			match = byName(source.Name)
+			match = kube.ByName(source.Name)
 		}
 		w.workers.Go(func() {
-			w.failed <- c.watchKind(ctx, source.Kind, namespace, match, func(seen []RolloutStatus) { w.note(i, seen) })
+			w.failed <- watchKind(ctx, c, source.Kind, namespace, match, func(seen []Status) { w.note(i, seen) })
 		})
 	}
 	return w
 }
 
-func (w *workloadWatch) note(source int, seen []RolloutStatus) {
+func (w *workloadWatch) note(source int, seen []Status) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.seen[source] = seen
@@ -56,10 +58,10 @@ func (w *workloadWatch) note(source int, seen []RolloutStatus) {
 }
 
 // latest returns all the workloads, once every watch has listed its own.
-func (w *workloadWatch) latest() (statuses []RolloutStatus, complete bool) {
+func (w *workloadWatch) latest() (statuses []Status, complete bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	unlisted := slices.ContainsFunc(w.seen, func(seen []RolloutStatus) bool { return seen == nil })
+	unlisted := slices.ContainsFunc(w.seen, func(seen []Status) bool { return seen == nil })
 	return slices.Concat(w.seen...), !unlisted
 }
 
@@ -68,7 +70,7 @@ func (w *workloadWatch) stop() {
 	w.workers.Wait()
 }
 
-func (c *Client) watchKind(ctx context.Context, kind, namespace string, match metav1.ListOptions, see func([]RolloutStatus)) error {
+func watchKind(ctx context.Context, c *kube.Client, kind, namespace string, match metav1.ListOptions, see func([]Status)) error {
 	switch apps := c.API.AppsV1(); kind {
 	case kindDaemonSet:
 		return watchStatuses(ctx, c, apps.DaemonSets(namespace), match, daemonSetStatus, see)
@@ -79,11 +81,11 @@ func (c *Client) watchKind(ctx context.Context, kind, namespace string, match me
 	}
 }
 
-func watchStatuses[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource watchable[L], match metav1.ListOptions,
-	statusOf func(T) RolloutStatus, see func([]RolloutStatus),
+func watchStatuses[T metav1.Object, L runtime.Object](ctx context.Context, c *kube.Client, resource kube.Watchable[L], match metav1.ListOptions,
+	statusOf func(T) Status, see func([]Status),
 ) error {
-	return Await(ctx, c, resource, match, func(objects []T) (bool, error) {
-		statuses := make([]RolloutStatus, len(objects))
+	return kube.Await(ctx, c, resource, match, func(objects []T) (bool, error) {
+		statuses := make([]Status, len(objects))
 		for i, object := range objects {
 			statuses[i] = statusOf(object)
 		}

@@ -1,4 +1,4 @@
-package kube
+package node
 
 import (
 	"context"
@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"saltbridge/saltbridge/kube"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -121,9 +123,9 @@ func toleratesCordon(pod *corev1.Pod) bool {
 	})
 }
 
-// orphaned reports whether the pod's DaemonSet is gone. A kubelet's
+// isOrphaned reports whether the pod's DaemonSet is gone. A kubelet's
 // credentials may not look, and then the pod's word is taken.
-func (c *Client) orphaned(ctx context.Context, pod *corev1.Pod) (bool, error) {
+func isOrphaned(ctx context.Context, c *kube.Client, pod *corev1.Pod) (bool, error) {
 	name := daemonSetOf(pod)
 	if name == "" {
 		return false, nil
@@ -153,23 +155,23 @@ func (r refusals) err() error {
 }
 
 // SurveyDrain says what a drain would do, and changes nothing.
-func (c *Client) SurveyDrain(ctx context.Context, node string, options DrainOptions) (DrainSurvey, error) {
+func SurveyDrain(ctx context.Context, c *kube.Client, node string, options DrainOptions) (DrainSurvey, error) {
 	survey, refused := DrainSurvey{Staying: map[string]string{}}, refusals{}
-	err := Await(ctx, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
+	err := kube.Await(ctx, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		for _, pod := range pods {
-			orphaned, err := c.orphaned(ctx, pod)
+			orphaned, err := isOrphaned(ctx, c, pod)
 			if err != nil {
 				return false, err
 			}
 			switch verdict := options.judge(pod, orphaned); {
 			case verdict.refusal != "":
-				refused[verdict.refusal] = append(refused[verdict.refusal], keyOf(pod))
+				refused[verdict.refusal] = append(refused[verdict.refusal], kube.KeyOf(pod))
 			case verdict.stays != "":
-				survey.Staying[keyOf(pod)] = verdict.stays
+				survey.Staying[kube.KeyOf(pod)] = verdict.stays
 			case !options.needsEviction(pod):
-				survey.Terminating = append(survey.Terminating, keyOf(pod))
+				survey.Terminating = append(survey.Terminating, kube.KeyOf(pod))
 			default:
-				survey.Evict = append(survey.Evict, keyOf(pod))
+				survey.Evict = append(survey.Evict, kube.KeyOf(pod))
 			}
 		}
 		return true, refused.err()

@@ -1,24 +1,15 @@
-package kube
+package workload
 
 import (
 	"testing"
 
-	"sigs.k8s.io/yaml"
+	"saltbridge/saltbridge/kube/kubetest"
 )
 
-func fromYAML[T any](t *testing.T, text string) *T {
-	t.Helper()
-	var object T
-	if err := yaml.UnmarshalStrict([]byte(text), &object); err != nil {
-		t.Fatal(err)
-	}
-	return &object
-}
-
-func checkStatuses[T any](t *testing.T, statusOf func(*T) RolloutStatus, cases map[string]string) {
+func checkStatuses[T any](t *testing.T, statusOf func(*T) Status, cases map[string]string) {
 	t.Helper()
 	for text, want := range cases {
-		status := statusOf(fromYAML[T](t, text))
+		status := statusOf(kubetest.FromYAML[T](t, text))
 		if status.stalled != nil {
 			status.Missing += " (stuck)"
 		}
@@ -64,7 +55,7 @@ func TestParseWorkload(t *testing.T) {
 		"statefulsets.v1.apps/db": "statefulset/db", "Web": "web",
 		"pod/web": "", "sts/": "", "sts/a/b": "", "/web": "", "a_b": "", "a,b": "",
 	} {
-		if got, err := ParseWorkload(text); got.String() != want || (err != nil) != (want == "") {
+		if got, err := Parse(text); got.String() != want || (err != nil) != (want == "") {
 			t.Errorf("%q: got %s, %v; want %s", text, got, err, want)
 		}
 	}
@@ -73,8 +64,8 @@ func TestParseWorkload(t *testing.T) {
 func FuzzParseWorkload(f *testing.F) {
 	f.Add("deployments.apps/web")
 	f.Fuzz(func(t *testing.T, text string) {
-		if workload, err := ParseWorkload(text); err == nil {
-			if again, err := ParseWorkload(workload.String()); again != workload {
+		if workload, err := Parse(text); err == nil {
+			if again, err := Parse(workload.String()); again != workload {
 				t.Errorf("%q gave %s, which reads back as %s, %v", text, workload, again, err)
 			}
 		}

@@ -1,4 +1,4 @@
-package kube
+package kubelet
 
 import (
 	"errors"
@@ -56,9 +56,4 @@ func CheckSkew(kubeletVersion, serverVersion string) error {
 		return nil
 	}
 	return fmt.Errorf("%w: kubelet %s is %s the API server, %s", ErrSkew, kubeletVersion, problem, serverVersion)
-}
-
-func olderThan(server string, major, minor uint) bool {
-	parsed, err := version.ParseGeneric(server)
-	return err == nil && parsed.LessThan(version.MajorMinor(major, minor))
 }

@@ -1,4 +1,4 @@
-package kube
+package node
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"saltbridge/saltbridge/kube"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,15 +67,15 @@ type drainedPod struct {
 
 // Drain evicts the pods of a cordoned node and returns when they are gone. It
 // stops when the cordon is lifted. With an error it still reports what it did.
-func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, progress func(DrainReport)) (DrainReport, error) {
-	evictor, err := c.newEvictor(ctx, options)
+func Drain(ctx context.Context, c *kube.Client, node string, options DrainOptions, progress func(DrainReport)) (DrainReport, error) {
+	evictor, err := newEvictor(ctx, c, options)
 	if err != nil {
 		return DrainReport{}, err
 	}
 	running, end := context.WithCancelCause(ctx)
 	d := &drain{evictor: evictor, node: node, progress: progress, end: end, known: map[types.UID]*drainedPod{}, arrivals: map[types.UID]int{}}
 	d.workers.Go(func() { d.watchCordon(running) })
-	err = Await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
+	err = kube.Await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		return false, d.observe(running, pods)
 	})
 	end(err)
@@ -86,13 +88,13 @@ func (c *Client) Drain(ctx context.Context, node string, options DrainOptions, p
 	if err == nil {
 		return d.report, nil
 	}
-	return d.report, fmt.Errorf("cannot drain node %s: %w", node, withRemainder(err, "still there", d.report.Left))
+	return d.report, fmt.Errorf("cannot drain node %s: %w", node, kube.WithRemainder(err, "still there", d.report.Left))
 }
 
 // watchCordon gives up quietly for a user who may not list nodes, whose drain
 // has confirmCordon alone.
 func (d *drain) watchCordon(ctx context.Context) {
-	err := Await(ctx, d.client, d.client.API.CoreV1().Nodes(), byName(d.node), func(nodes []*corev1.Node) (bool, error) {
+	err := kube.Await(ctx, d.client, d.client.API.CoreV1().Nodes(), kube.ByName(d.node), func(nodes []*corev1.Node) (bool, error) {
 		return len(nodes) == 1 && !nodes[0].Spec.Unschedulable, nil
 	})
 	if err == nil {
@@ -101,7 +103,7 @@ func (d *drain) watchCordon(ctx context.Context) {
 }
 
 func (d *drain) confirmCordon(ctx context.Context) error {
-	node, err := d.client.Node(ctx, d.node)
+	node, err := Read(ctx, d.client, d.node)
 	if err == nil && !node.Cordoned {
 		return errUncordoned
 	}
@@ -114,7 +116,7 @@ func (d *drain) observe(ctx context.Context, pods []*corev1.Pod) error {
 	present := make([]*drainedPod, len(pods))
 	for i, pod := range pods {
 		if d.known[pod.UID] == nil {
-			orphaned, err := d.client.orphaned(ctx, pod)
+			orphaned, err := isOrphaned(ctx, d.client, pod)
 			if err != nil {
 				return err
 			}
@@ -147,17 +149,17 @@ func (d *drain) review(ctx context.Context) {
 	for _, pod := range d.present {
 		switch verdict := d.judge(pod); {
 		case verdict.refusal != "":
-			refused[verdict.refusal] = append(refused[verdict.refusal], keyOf(pod))
+			refused[verdict.refusal] = append(refused[verdict.refusal], kube.KeyOf(pod))
 		case verdict.stays != "":
-			report.Staying[keyOf(pod)] = verdict.stays
+			report.Staying[kube.KeyOf(pod)] = verdict.stays
 		default:
 			awaited = append(awaited, pod)
-			report.Left = append(report.Left, fmt.Sprintf("%s (%s)", keyOf(pod), pod.whyLeft()))
+			report.Left = append(report.Left, fmt.Sprintf("%s (%s)", kube.KeyOf(pod), pod.whyLeft()))
 		}
 	}
 	for _, pod := range d.known {
 		if pod.evicted {
-			report.Evicted = append(report.Evicted, keyOf(pod))
+			report.Evicted = append(report.Evicted, kube.KeyOf(pod))
 		}
 	}
 	slices.Sort(report.Evicted)
@@ -218,13 +220,13 @@ func (d *drain) advance(ctx context.Context, pod *drainedPod) {
 			if err == nil {
 				update(func() { pod.evicted = true })
 			} else if evicting.Err() == nil {
-				d.end(fmt.Errorf("cannot evict %s: %w", keyOf(object), err))
+				d.end(fmt.Errorf("cannot evict %s: %w", kube.KeyOf(object), err))
 			}
 		})
 	case object.DeletionTimestamp != nil && d.options.SkipWaitForDelete > 0 && !pod.alarm.Equal(d.options.givesUpAt(object)):
 		pod.alarm = d.options.givesUpAt(object)
 		d.workers.Go(func() {
-			if Pause(ctx, time.Until(d.options.givesUpAt(object))) {
+			if kube.Pause(ctx, time.Until(d.options.givesUpAt(object))) {
 				update(func() { pod.alarm = time.Time{} })
 			}
 		})
