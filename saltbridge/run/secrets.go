@@ -3,18 +3,8 @@
 package run
 
 import (
-	"fmt"
 	"maps"
-	"strconv"
 	"strings"
-)
-
-const (
-	// shortestPart spares a log from a setting such as "1" or a line such as "}".
-	shortestPart = 4
-	// longestWhole is well above the size of a password or a private key. A
-	// longer value, such as a script, is masked by its lines alone.
-	longestWhole = 16 << 10
 )
 
 // Secrets are what a run is given, and what its output must not show.
@@ -48,40 +38,7 @@ func (s Secrets) Masker() *Masker {
 	}
 	for _, value := range s.Variables() {
 		texts = append(texts, spellings(value)...)
+		texts = append(texts, passwordInURL(value)...)
 	}
 	return NewMasker(append(texts, spellings(s.Stdin)...))
-}
-
-// spellings lists how programs print a value: whole, a line at a time with a
-// prefix or another line ending, in quotes, and in a URL.
-func spellings(value string) []string {
-	value = strings.TrimSpace(value)
-	if len(value) < shortestPart {
-		return nil
-	}
-	var texts []string
-	for line := range strings.Lines(value) {
-		if line = strings.TrimSpace(line); len(line) >= shortestPart {
-			texts = append(texts, line)
-		}
-	}
-	if len(value) <= longestWhole {
-		quoted, escaped := strconv.Quote(value), percentEncode(value)
-		texts = append(texts, value, quoted[1:len(quoted)-1], escaped, strings.ReplaceAll(escaped, "%20", "+"))
-	}
-	return texts
-}
-
-// percentEncode does without net/url, which would slow the start of each container's relay.
-func percentEncode(value string) string {
-	const unreserved = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~"
-	var encoded []byte
-	for _, b := range []byte(value) {
-		if strings.IndexByte(unreserved, b) >= 0 {
-			encoded = append(encoded, b)
-		} else {
-			encoded = fmt.Appendf(encoded, "%%%02X", b)
-		}
-	}
-	return string(encoded)
 }
