@@ -8,7 +8,7 @@ from rig.salt import SERIES, Minion
 from rig.shelf import HeldRegistry
 
 pytest_plugins = ["rig.fixtures"]
-pytest.register_assert_rewrite("rig.contract")
+pytest.register_assert_rewrite("rig.application", "rig.contract")
 
 # The longest go first, so that no worker is left with one at the end.
 SLOW_SUITES = [
