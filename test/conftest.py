@@ -19,6 +19,7 @@ SLOW_SUITES = [
     "salt",
     "kube",
     "containers",
+    "howto",
     "newcomer",
     "formulas",
     "chaos",

@@ -43,7 +43,7 @@ class Release(NamedTuple):
 
 
 def new_password():
-    """It has what YAML, a shell and a URL treat specially, and after that a part that every spelling keeps."""
+    """It has what YAML, a shell and a URL treat specially, and a last word that every spelling keeps."""
     return f"\"a': #$b {unique('planted')}"
 
 
