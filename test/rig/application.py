@@ -21,7 +21,8 @@ SERVE = """#!/bin/sh
 report() {{ busybox wget -q -O /dev/null --post-data . http://{site}/$1/{build}; }}
 report start
 {failure}
-trap 'report stop; exit' TERM
+# systemd signals each process that appears while it stops the unit, which would end the report.
+trap 'trap "" TERM; report stop; exit 0' TERM
 busybox httpd -f -p 127.0.0.1:8080 -h /opt/app/www &
 wait
 """
