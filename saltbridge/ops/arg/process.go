@@ -81,7 +81,14 @@ type Environment map[string]string
 
 func (*Environment) ArgType() string { return "map of text, list of KEY=value, or env file's text" }
 
+// foldedVariables matches one line with several variables, which is what YAML
+// makes of an env file's lines unless they follow a |.
+var foldedVariables = regexp.MustCompile(`^(?:export )?\w+=(?:[^"'\n][^\n]*)? [A-Z_][A-Z0-9_]*=[^\n]*$`)
+
 func (e *Environment) DecodeArg(value any) (err error) {
+	if text, ok := value.(string); ok && foldedVariables.MatchString(scalar.Trim(text)) {
+		return errors.New("this one line seems to hold several variables; put each on a line of its own after a |, or write a map")
+	}
 	if text, ok := value.(string); ok && strings.ContainsAny(text, "\r\n") {
 		if *e, err = run.ParseEnvFile(text); err != nil {
 			return fmt.Errorf("cannot read the text as an env file: %w", err)
