@@ -141,7 +141,12 @@ func (f *Family) planInstallHook(ctx context.Context, call *op.Call, args *hookA
 		if err != nil {
 			return nil, err
 		}
-		job.beforeRun = func(ctx context.Context) error { return f.pullWithLogin(ctx, call, container) }
+		job.beforeRun = func(ctx context.Context) error {
+			if err := f.passOnWatch(call, args); err != nil {
+				return err
+			}
+			return f.pullWithLogin(ctx, call, container)
+		}
 	}
 	return units.PlanWithSystemd(ctx, func(manager *systemd.Manager) (*op.Plan, error) {
 		job.hooks = f.hooks(manager)

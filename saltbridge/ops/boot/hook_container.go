@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"strings"
 	"time"
 
@@ -43,11 +44,17 @@ func withoutLogins(container op.Document) (rest op.Document, logins map[string]a
 	return rest, logins
 }
 
+// storedContainer returns the arguments of the hook's run_container.
+func storedContainer(args *hookArgs) map[string]any {
+	stored := map[string]any{"name": strings.TrimSuffix(args.Name, ".service")}
+	maps.Copy(stored, args.Container)
+	return stored
+}
+
 // runContainerIn makes the hook's command run a container, without a daemon.
 // It returns the container's arguments, with the logins that the hook lacks.
 func (f *Family) runContainerIn(hook *systemd.Hook, args *hookArgs) (*running.RunArgs, error) {
-	stored := map[string]any{"name": strings.TrimSuffix(hook.Unit, ".service")}
-	maps.Copy(stored, args.Container)
+	stored := storedContainer(args)
 	if stored["timeout"] != nil {
 		return nil, op.Errorf(op.BadArgument, "argument \"container\": its timeout is the hook's run_timeout")
 	}
@@ -74,6 +81,17 @@ func (f *Family) runContainerIn(hook *systemd.Hook, args *hookArgs) (*running.Ru
 	hook.Command, err = f.localCommand("run_hook_container", configFlag(), "name="+hook.Unit, "timeout="+op.FormatDuration(hook.TimeLimit))
 	hook.TimeLimit += containerStopTime
 	return container, err
+}
+
+// passOnWatch has a container with once run again when the hook's watch has
+// fired, of which the hook's own process hears nothing.
+func (f *Family) passOnWatch(call *op.Call, args *hookArgs) error {
+	request, err := f.RunContainer.Decode(storedContainer(args))
+	if err != nil {
+		return err
+	}
+	// The hook's run belongs to no state, so its trigger names none.
+	return request.NoteTrigger(&op.Call{JobID: call.JobID, Triggered: call.Triggered})
 }
 
 // pullWithLogin puts the image in its runtime, if the hook's own run would
@@ -136,6 +154,7 @@ func (f *Family) planHookContainer(ctx context.Context, call *op.Call, args *hoo
 		return nil, fmt.Errorf("cannot read the container of %s: %w; apply its hook_installed state, which writes it anew", args.Name, err)
 	}
 	run := f.RunContainer
+	restoreIntegers(input.Args)
 	request, err := run.Decode(input.Args)
 	if err != nil {
 		return nil, err
@@ -158,4 +177,24 @@ func codedBy(operation *op.Operation, err error) error {
 		return err
 	}
 	return &op.Error{Code: operation.CodeOf(err), Err: err}
+}
+
+// restoreIntegers undoes JSON's reading of each number as a float, since an
+// argument such as user takes an integer and refuses any other number.
+func restoreIntegers(value any) any {
+	switch value := value.(type) {
+	case float64:
+		if value == math.Trunc(value) && math.Abs(value) < math.MaxInt64 {
+			return int64(value)
+		}
+	case []any:
+		for i := range value {
+			value[i] = restoreIntegers(value[i])
+		}
+	case map[string]any:
+		for key := range value {
+			value[key] = restoreIntegers(value[key])
+		}
+	}
+	return value
 }
