@@ -27,6 +27,8 @@ type Finding struct {
 	Detail  string  `json:"detail"`
 	Remedy  string  `json:"remedy,omitempty"`
 	Facts   any     `json:"-"`
+	// Warning is trouble elsewhere that a passing check saw.
+	Warning string `json:"-"`
 	// Final marks a failure that waiting cannot mend.
 	Final bool `json:"-"`
 }

@@ -30,6 +30,16 @@ func (r Report) Hopeless() bool {
 	return slices.ContainsFunc(r, func(finding Finding) bool { return finding.Verdict == Failed && finding.Final })
 }
 
+// Warnings lists the trouble that the checks saw beside their verdicts.
+func (r Report) Warnings() (warnings []string) {
+	for _, finding := range r {
+		if finding.Warning != "" {
+			warnings = append(warnings, finding.Warning)
+		}
+	}
+	return warnings
+}
+
 // Faults joins the reasons of the failed checks into one line.
 func (r Report) Faults() string {
 	var faults []string

@@ -134,7 +134,7 @@ func (p Program) callDaemon(ctx context.Context, machine *machine, request wire.
 			return err
 		}
 		machine.configure(settings)
-		return show(daemon.ResultOf(request.ID, job.Consult(ctx, machine.catalogue[doctor], request.Args)))
+		return show(daemon.ResultOf(request.ID, job.AnswerQuery(ctx, machine.catalogue[doctor], request.Args)))
 	}
 	return err
 }

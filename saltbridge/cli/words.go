@@ -51,23 +51,23 @@ func parseWords(operation *op.Operation, words []string, flags *callFlags) (map[
 		if err != nil {
 			return nil, err
 		}
-		args[key] = anchor(field, value)
+		args[key] = withAbsolutePaths(field, value)
 	}
 	return args, nil
 }
 
-// anchor resolves relative paths here, since the daemon's working directory
+// withAbsolutePaths resolves relative paths here, since the daemon's working directory
 // is not the user's.
-func anchor(field op.Field, value any) any {
+func withAbsolutePaths(field op.Field, value any) any {
 	switch value := value.(type) {
 	case []any:
 		for i, item := range value {
-			value[i] = anchor(field, item)
+			value[i] = withAbsolutePaths(field, item)
 		}
 	case map[string]any:
 		for _, member := range field.Members() {
 			if item, ok := value[member.Name]; ok {
-				value[member.Name] = anchor(member, item)
+				value[member.Name] = withAbsolutePaths(member, item)
 			}
 		}
 	case string:

@@ -12,6 +12,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/activation"
 	"golang.org/x/sys/unix"
+
+	"saltbridge/saltbridge/filelock"
 )
 
 // longestSocketPath is the size of sun_path, less its terminator.
@@ -45,14 +47,11 @@ func bind(path string) (*net.UnixListener, error) {
 		return nil, err
 	}
 	// Two daemons that start together must not both take the socket for stale.
-	dir, err := os.Open(filepath.Dir(path))
+	dir, err := filelock.Whole(context.Background(), filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
-		return nil, err
-	}
 	if err := removeStale(path); err != nil {
 		return nil, err
 	}

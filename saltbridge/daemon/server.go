@@ -13,6 +13,7 @@ import (
 
 	"saltbridge/saltbridge/job"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/wait"
 )
 
 const (
@@ -41,13 +42,10 @@ func Serve(ctx context.Context, listener *net.UnixListener, engine *job.Engine, 
 		}
 		if err != nil {
 			log.Warn("cannot accept a connection", "error", err)
-			select {
-			case <-ctx.Done():
-			case <-time.After(acceptPause):
-			}
+			wait.Pause(ctx, acceptPause)
 			continue
 		}
-		sessions.Go(func() { converse(winding, socket, engine, log) })
+		sessions.Go(func() { serveConnection(winding, socket, engine, log) })
 	}
 
 	log.Info("stopping", "calls", engine.Running())

@@ -32,8 +32,8 @@ type session struct {
 	owed *atomic.Int64
 }
 
-// converse serves a connection until it ends, or winding does.
-func converse(winding context.Context, socket *net.UnixConn, engine *job.Engine, log *slog.Logger) {
+// serveConnection serves a connection until it ends, or winding does.
+func serveConnection(winding context.Context, socket *net.UnixConn, engine *job.Engine, log *slog.Logger) {
 	defer socket.Close()
 	if err := checkPeer(socket); err != nil {
 		log.Warn("refused a connection", "error", err)

@@ -36,7 +36,7 @@ func WriteJSON(path string, record any) error {
 }
 
 // ErrNewerFormat marks a record that a later release wrote.
-var ErrNewerFormat = errors.New("it was written by a newer saltbridge; upgrade this one")
+var ErrNewerFormat = errors.New("it was written by a newer saltbridge; upgrade saltbridge on this host")
 
 // ErrDamaged marks a record that is cut short, or is no such record at all.
 var ErrDamaged = errors.New("it is damaged")

@@ -43,8 +43,8 @@ func (e *Engine) withBegun(r *record, use func(path string, entry *begun) error)
 	return use(path, entry)
 }
 
-// bequeath keeps what an undone job had put at risk, for the call that repeats it.
-func (e *Engine) bequeath(r *record) error {
+// saveAtRisk keeps what an undone job had put at risk, for the call that repeats it.
+func (e *Engine) saveAtRisk(r *record) error {
 	return e.withBegun(r, func(path string, earlier *begun) error {
 		next := begun{Format: begunFormat, Job: r.ID, Fingerprint: r.Fingerprint, Changes: r.AtRisk}
 		if earlier != nil {
@@ -54,8 +54,8 @@ func (e *Engine) bequeath(r *record) error {
 	})
 }
 
-// inherit adds to a success the changes that its dead forerunner had begun.
-func (e *Engine) inherit(r *record, outcome *Outcome) error {
+// addAtRisk adds to a success the changes that its dead forerunner had begun.
+func (e *Engine) addAtRisk(r *record, outcome *Outcome) error {
 	return e.withBegun(r, func(path string, entry *begun) error {
 		if entry == nil {
 			return nil

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/scalar"
 )
 
 // errCanceled is the cause of a job's context after "cancel".
@@ -27,7 +28,7 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 		return
 	}
 	if errors.Is(end.err, op.ErrUndone) && len(r.AtRisk) > 0 {
-		end.Warnings = append(end.Warnings, untracked(e.bequeath(&r))...)
+		end.Warnings = append(end.Warnings, bookkeepingWarning(e.saveAtRisk(&r))...)
 	}
 	if errors.Is(end.err, op.ErrUndone) && errors.Is(context.Cause(ctx), errCanceled) {
 		// Its waiting caller would take that as leave to start it afresh.
@@ -38,8 +39,8 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	scrubber.outcome(&outcome)
 	inherits := !outcome.Failed() && e.store.has(begunDir, r.reportKey())
 	if inherits {
-		err := e.inherit(&r, &outcome)
-		outcome.Warnings, inherits = append(outcome.Warnings, untracked(err)...), err == nil
+		err := e.addAtRisk(&r, &outcome)
+		outcome.Warnings, inherits = append(outcome.Warnings, bookkeepingWarning(err)...), err == nil
 	}
 
 	// The changes that a "wait" returns are another job's.
@@ -52,7 +53,7 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	if operation != nil && operation.Redelivers {
 		var err error
 		reports, err = e.redeliver(&r, &outcome)
-		outcome.Warnings = append(outcome.Warnings, untracked(err)...)
+		outcome.Warnings = append(outcome.Warnings, bookkeepingWarning(err)...)
 	}
 
 	job.writing.Lock()
@@ -63,7 +64,7 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 		job.stored = e.storeOutcome(&r)
 	}
 	if inherits && !r.Test {
-		outcome.Warnings = append(outcome.Warnings, untracked(e.forgetBegun(&r))...)
+		outcome.Warnings = append(outcome.Warnings, bookkeepingWarning(e.forgetBegun(&r))...)
 	}
 	job.update(func(current *record) { *current = r })
 	job.writing.Unlock()
@@ -72,8 +73,8 @@ func (e *Engine) conclude(ctx context.Context, job *job, scrubber scrubber, end 
 	e.announce(r, changed)
 }
 
-// untracked turns a failure of the bookkeeping into a warning.
-func untracked(err error) []string {
+// bookkeepingWarning turns a failure of the bookkeeping into a warning.
+func bookkeepingWarning(err error) []string {
 	if err == nil {
 		return nil
 	}
@@ -118,7 +119,7 @@ func outcomeOf(ctx context.Context, operation *op.Operation, r record, end endin
 	case errors.Is(err, op.ErrUndone):
 		outcome.Code = op.Interrupted
 	case errors.Is(cause, context.DeadlineExceeded):
-		limit := op.FormatDuration(r.Deadline.Sub(r.Started).Round(time.Millisecond))
+		limit := scalar.FormatDuration(r.Deadline.Sub(r.Started).Round(time.Millisecond))
 		outcome.Code, outcome.Comment = op.Timeout, fmt.Sprintf("timed out after %s: %s", limit, interrupted(err, "give it a longer timeout"))
 	case cause != nil:
 		outcome.Code, outcome.Comment = op.CodeOf(cause), fmt.Sprintf("%v: %s", cause, interrupted(err, "repeat the call if it is still wanted"))

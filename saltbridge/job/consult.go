@@ -7,8 +7,8 @@ import (
 	"saltbridge/saltbridge/op"
 )
 
-// Consult answers a query that needs neither an engine nor a state folder.
-func Consult(ctx context.Context, query *op.Operation, args map[string]any) Outcome {
+// AnswerQuery answers a query that needs neither an engine nor a state folder.
+func AnswerQuery(ctx context.Context, query *op.Operation, args map[string]any) Outcome {
 	request, err := query.Decode(args)
 	if err != nil {
 		return Failure(err)

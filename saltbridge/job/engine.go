@@ -45,8 +45,8 @@ type Engine struct {
 	// stopping ends when Stop is called.
 	stopping  context.Context
 	beginStop context.CancelFunc
-	// patrolInterval is how soon a daemon notices a job whose process has died.
-	patrolInterval time.Duration
+	// adoptInterval is how soon a daemon notices a job whose process has died.
+	adoptInterval time.Duration
 
 	// admitting makes "look for the job, else start it" one step. It is taken
 	// before mu.
@@ -68,7 +68,7 @@ func Open(options Options) (*Engine, error) {
 		recent:     recent{byID: map[string]*job{}},
 		deliveries: deliveries{byID: map[string]*delivery{}},
 
-		patrolInterval: 2 * time.Second,
+		adoptInterval: 2 * time.Second,
 	}
 	e.stopping, e.beginStop = context.WithCancel(context.Background())
 	var err error
@@ -178,12 +178,12 @@ func (e *Engine) launch(job *job, unlock func(), deadline time.Time, work func(c
 			defer stop()
 		}
 		work(ctx)
-		e.retire(job, unlock)
+		e.finish(job, unlock)
 	})
 	return nil
 }
 
-func (e *Engine) retire(job *job, unlock func()) {
+func (e *Engine) finish(job *job, unlock func()) {
 	r := job.snapshot()
 	job.writing.Lock()
 	stored := job.stored

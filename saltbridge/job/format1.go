@@ -28,7 +28,7 @@ func (e *Engine) awaitPossibleTwins(ctx context.Context, r record, call *op.Call
 	if operation := e.Catalogue[r.Function]; operation == nil || !operation.JoinsByContent || r.Test || r.Format == 1 {
 		return nil
 	}
-	for _, job := range append(e.foreign(), e.live()...) {
+	for _, job := range append(e.openElsewhere(), e.live()...) {
 		twin := job.snapshot()
 		if twin.Format != 1 || twin.Outcome != nil || !r.resembles(twin) {
 			continue

@@ -4,14 +4,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"saltbridge/saltbridge/filelock"
+	"saltbridge/saltbridge/wait"
 )
 
 // otherProcessPoll is how often a lock that another process holds is tried:
@@ -22,7 +21,7 @@ const otherProcessPoll = 20 * time.Millisecond
 // arrival. Between processes, each name is one byte of a shared file, so that
 // locking creates nothing and the kernel frees what a dead process held.
 type locks struct {
-	file *os.File
+	file *filelock.Bytes
 
 	mu     sync.Mutex // guards queues and each queue's users
 	queues map[string]*queue
@@ -34,7 +33,7 @@ type queue struct {
 }
 
 func openLocks(path string) (*locks, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := filelock.OpenBytes(path)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +53,7 @@ func (l *locks) acquire(ctx context.Context, names []string, waiting func(name s
 		unlock, err := l.try(name)
 		if unlock == nil && err == nil {
 			waiting(name)
-			unlock, err = l.take(name, ctx.Done())
+			unlock, err = l.take(ctx, name)
 		}
 		if unlock == nil {
 			release()
@@ -70,58 +69,44 @@ func (l *locks) acquire(ctx context.Context, names []string, waiting func(name s
 
 // try returns nil when the name is held.
 func (l *locks) try(name string) (unlock func(), err error) {
-	now := make(chan struct{})
-	close(now)
-	return l.take(name, now)
+	ended, end := context.WithCancel(context.Background())
+	end()
+	return l.take(ended, name)
 }
 
-// take returns nil when giveUp closes first.
-func (l *locks) take(name string, giveUp <-chan struct{}) (unlock func(), err error) {
+// take returns nil when ctx ends first. It takes a free name even then.
+func (l *locks) take(ctx context.Context, name string) (unlock func(), err error) {
 	q := l.join(name)
 	select {
 	case q.turn <- struct{}{}:
 	default:
 		select {
 		case q.turn <- struct{}{}:
-		case <-giveUp:
+		case <-ctx.Done():
 			l.leave(name, q)
 			return nil, nil
 		}
 	}
 	unlock = func() {
-		_ = l.setByte(name, unix.F_UNLCK) // fails only once the file is closed, which unlocks
+		_ = l.file.Unlock(offsetOf(name)) // fails only once the file is closed, which unlocks
 		<-q.turn
 		l.leave(name, q)
 	}
-	for {
-		err := l.setByte(name, unix.F_WRLCK)
-		if err == nil {
-			return unlock, nil
-		}
-		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EACCES) {
-			unlock()
-			return nil, err
-		}
-		select {
-		case <-time.After(otherProcessPoll):
-		case <-giveUp:
-			unlock()
-			return nil, nil
-		}
+	var taken bool
+	wait.Every(otherProcessPoll).Poll(ctx, func() bool {
+		taken, err = l.file.TryLock(offsetOf(name))
+		return taken || err != nil
+	})
+	if !taken {
+		unlock()
+		return nil, err
 	}
+	return unlock, nil
 }
 
-func (l *locks) setByte(name string, kind int16) error {
+func offsetOf(name string) int64 {
 	hash := sha256.Sum256([]byte(name))
-	lock := unix.Flock_t{Type: kind, Start: int64(binary.BigEndian.Uint64(hash[:]) >> 2), Len: 1}
-	raw, err := l.file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	if controlErr := raw.Control(func(fd uintptr) { err = unix.FcntlFlock(fd, unix.F_OFD_SETLK, &lock) }); controlErr != nil {
-		return controlErr
-	}
-	return err
+	return int64(binary.BigEndian.Uint64(hash[:]) >> 2)
 }
 
 func (l *locks) join(name string) *queue {

@@ -30,7 +30,7 @@ func (e *Engine) takeTurn(ctx context.Context, job *job, call *op.Call) (release
 		}
 	}
 	defer func() { job.acting.Store(err == nil) }()
-	if e.kindOf(r.Function) == op.Query || e.rescues(job) {
+	if e.kindOf(r.Function) == op.Query || e.isRescue(job) {
 		return unlock, nil
 	}
 	select {
@@ -78,7 +78,7 @@ func (e *Engine) unsettled(locks []string) *job {
 		return nil
 	}
 	// The store is read first: a job that is adopted meanwhile is then seen twice, never missed.
-	for _, job := range append(e.foreign(), e.live()...) {
+	for _, job := range append(e.openElsewhere(), e.live()...) {
 		r := job.snapshot()
 		if r.Applying && r.Outcome == nil && slices.ContainsFunc(r.Locks, func(name string) bool { return slices.Contains(locks, name) }) {
 			return job

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/wait"
 )
 
 // leastRecoveryTime lets a job whose deadline passed while no daemon ran still
@@ -35,13 +36,8 @@ func (e *Engine) Recover() {
 	logged := map[string]bool{}
 	e.adoptAll(logged)
 	e.workers.Go(func() {
-		for {
-			select {
-			case <-e.stopping.Done():
-				return
-			case <-time.After(e.patrolInterval):
-				e.adoptAll(logged)
-			}
+		for wait.Pause(e.stopping, e.adoptInterval) {
+			e.adoptAll(logged)
 		}
 	})
 }
@@ -57,8 +53,8 @@ func (e *Engine) adoptAll(logged map[string]bool) {
 	}
 }
 
-// foreign lists the open jobs that this process does not run.
-func (e *Engine) foreign() []*job {
+// openElsewhere lists the open jobs that this process does not run.
+func (e *Engine) openElsewhere() []*job {
 	var jobs []*job
 	for _, id := range e.store.ids(openDir) {
 		if e.inMemory(id) != nil {
@@ -107,18 +103,9 @@ func (e *Engine) bringHere(ctx context.Context, job *job) (*job, error) {
 		if adopted, err := e.adopt(r.ID); adopted != nil || err != nil {
 			return adopted, err
 		}
-		if err := pollPause(ctx); err != nil {
-			return nil, err
+		if !wait.Pause(ctx, otherProcessPoll) {
+			return nil, context.Cause(ctx)
 		}
-	}
-}
-
-func pollPause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(otherProcessPoll):
-		return nil
 	}
 }
 

@@ -131,7 +131,7 @@ func TestADaemonAdoptsAJobThatDiesLaterUnasked(t *testing.T) {
 	}
 	local, daemon := w.start(), w.start()
 	local.awaitProgress(local.begin(call("one", "run", "a", "slow")), "held")
-	daemon.patrolInterval = time.Millisecond
+	daemon.adoptInterval = time.Millisecond
 	daemon.Recover()
 	local.exit()
 	select {

@@ -138,16 +138,16 @@ func (e *Engine) newCall(job *job, scrubber scrubber) *op.Call {
 
 func (e *Engine) beginApplying(job *job, facts json.RawMessage) error {
 	err := e.save(job, func(r *record) { r.Applying, r.Facts = true, facts })
-	if err != nil && e.rescues(job) && op.CodeOf(err) == op.DiskFull {
+	if err != nil && e.isRescue(job) && op.CodeOf(err) == op.DiskFull {
 		e.Log.Warn("running a job unrecorded", "job", job.snapshot().ID, "error", err)
 		return nil
 	}
 	return err
 }
 
-// rescues reports whether a job is a way out of trouble, which neither a full
+// isRescue reports whether a job is a way out of trouble, which neither a full
 // disk nor the bound on jobs may hold up.
-func (e *Engine) rescues(job *job) bool {
+func (e *Engine) isRescue(job *job) bool {
 	operation := e.Catalogue[job.snapshot().Function]
 	return operation != nil && operation.RunsOnFullDisk
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/wait"
 )
 
 // Submission is one call.
@@ -54,8 +55,8 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 		case errors.Is(err, errIDBusy) && time.Now().After(giveUp):
 			return Failure(op.Errorf(op.Conflict, "cannot start %s: %w", submission.ID, err)), nil
 		case errors.Is(err, errIDBusy):
-			if err := pollPause(ctx); err != nil {
-				return Outcome{}, err
+			if !wait.Pause(ctx, otherProcessPoll) {
+				return Outcome{}, context.Cause(ctx)
 			}
 			continue
 		case err != nil:
@@ -85,7 +86,7 @@ func (e *Engine) answer(submission Submission, r record) Outcome {
 	outcome := *r.Outcome
 	if submission.RunID != r.RunID && r.Reports != "" {
 		r.StateID, r.RunID = submission.StateID, submission.RunID
-		outcome.Warnings = slices.Concat(outcome.Warnings, untracked(e.handOver(&r, []string{r.Reports})))
+		outcome.Warnings = slices.Concat(outcome.Warnings, bookkeepingWarning(e.handOver(&r, []string{r.Reports})))
 	}
 	return outcome
 }
@@ -99,7 +100,7 @@ func awaitAttached(ctx context.Context, job *job, onProgress func(op.Progress)) 
 // detach records a job that nobody waits for, so that its id stays good.
 func (e *Engine) detach(job *job) Outcome {
 	if job.cancel != nil {
-		if err := e.save(job, func(*record) {}); err != nil && !e.rescues(job) {
+		if err := e.save(job, func(*record) {}); err != nil && !e.isRescue(job) {
 			job.cancel(err)
 			return Failure(err)
 		}
@@ -159,7 +160,7 @@ func (e *Engine) known(r record, request *op.Request) (*job, error) {
 	if err := os.RemoveAll(e.store.path(aliasDir, r.ID)); err != nil || !request.JoinsByContent || r.Test {
 		return nil, err
 	}
-	for _, job := range append(e.live(), e.foreign()...) {
+	for _, job := range append(e.live(), e.openElsewhere()...) {
 		if twin := job.snapshot(); r.joins(twin) {
 			// Without this, a caller who sends its id again after a restart
 			// could find the twin finished, and run the work a second time.

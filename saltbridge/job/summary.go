@@ -61,7 +61,7 @@ func (e *Engine) summaries(limit int) []Summary {
 			finished = append(finished, job.summary())
 		}
 	}
-	for _, job := range append(e.live(), e.foreign()...) {
+	for _, job := range append(e.live(), e.openElsewhere()...) {
 		add(job)
 	}
 	e.mu.Lock()

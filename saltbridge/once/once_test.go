@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"saltbridge/saltbridge/durable"
 )
 
 // newStore has a history in which every job whose id starts with "named" ran as "migrate".
@@ -138,7 +140,7 @@ func TestADamagedRecordStopsTheRunUntilItIsForgotten(t *testing.T) {
 	g := guard(s, "v1")
 	call(t, g, true)
 	must(t, os.Truncate(s.path(g.Run), 10))
-	if _, err := g.Standing(Format1{}); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), s.path(g.Run)) {
+	if _, err := g.Standing(Format1{}); !errors.Is(err, durable.ErrDamaged) || !strings.Contains(err.Error(), s.path(g.Run)) {
 		t.Errorf("got %v", err)
 	}
 	must(t, s.PlanRemoval("run", "migrate").Apply())

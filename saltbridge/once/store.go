@@ -20,10 +20,6 @@ import (
 
 const recordFormat = 2
 
-// ErrDamaged marks a record that cannot be read. It is never passed over, since
-// that could run a migration twice.
-var ErrDamaged = errors.New("its record is damaged")
-
 // Store keeps one file for each name.
 type Store struct {
 	Dir string
@@ -93,10 +89,11 @@ func (s Store) Last(run Run) (*Record, error) {
 }
 
 func unreadable(name string, err error) error {
-	if _, cannotOpen := errors.AsType[*fs.PathError](err); cannotOpen || errors.Is(err, durable.ErrNewerFormat) {
-		return fmt.Errorf("cannot tell whether it has run before: %w", err)
+	// A damaged record is never passed over, since that could run a migration twice.
+	if errors.Is(err, durable.ErrDamaged) {
+		return fmt.Errorf("cannot tell whether it has run before: %w; `saltbridge forget_once %q` lets it run again", err, name)
 	}
-	return fmt.Errorf("cannot tell whether it has run before, since %w (%w); `saltbridge forget_once %q` lets it run again", ErrDamaged, err, name)
+	return fmt.Errorf("cannot tell whether it has run before: %w", err)
 }
 
 // Succeeded durably makes the run the last success under its name. It returns a
@@ -117,7 +114,7 @@ func (s Store) Succeeded(run Run, job string) (warning string, err error) {
 // MakeDue has the run's name run again, whatever its next arguments are.
 func (s Store) MakeDue(run Run) error {
 	record, err := s.Last(run)
-	if err != nil && !errors.Is(err, ErrDamaged) {
+	if err != nil && !errors.Is(err, durable.ErrDamaged) {
 		return err
 	}
 	if record == nil {

@@ -2,15 +2,15 @@
 package statedir
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/filelock"
 )
 
 // Dir is an open state folder.
@@ -39,7 +39,8 @@ func open(path string) (*Dir, error) {
 	if err := durable.MkdirAll(path); err != nil {
 		return nil, err
 	}
-	folder, err := os.Open(path)
+	// Two first starts must agree on one identity.
+	folder, err := filelock.Whole(context.Background(), path)
 	if err != nil {
 		return nil, err
 	}
@@ -56,10 +57,6 @@ func open(path string) (*Dir, error) {
 		if err := folder.Chmod(0o700); err != nil {
 			return nil, err
 		}
-	}
-	// Two first starts must agree on one identity.
-	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
-		return nil, err
 	}
 	return identify(path)
 }

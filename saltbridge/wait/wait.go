@@ -25,6 +25,11 @@ func (p Pace) Until(ctx context.Context, done func() (bool, error)) error {
 	}
 }
 
+// Poll is Until for a look that keeps its own errors. It reports whether done returned true.
+func (p Pace) Poll(ctx context.Context, done func() bool) bool {
+	return p.Until(ctx, func() (bool, error) { return done(), nil }) == nil
+}
+
 // Retry repeats attempt for as long as passing says that its error may go away.
 // It returns the last attempt's error, also when ctx has ended.
 func (p Pace) Retry(ctx context.Context, passing func(error) bool, attempt func() error) (err error) {

@@ -14,6 +14,8 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/scalar"
+	"saltbridge/saltbridge/wait"
 )
 
 const (
@@ -35,7 +37,7 @@ const (
 var ErrNotSent = errors.New("the call was not sent")
 
 var (
-	errSilent = fmt.Errorf("the daemon has said nothing for %s", op.FormatDuration(silenceLimit))
+	errSilent = fmt.Errorf("the daemon has said nothing for %s", scalar.FormatDuration(silenceLimit))
 	errHungUp = errors.New("it hangs up")
 )
 
@@ -73,13 +75,11 @@ func Call(ctx context.Context, socket string, request Request, onProgress func(o
 		if errors.Is(err, errSilent) || connections > mostConnections || !lost.IsZero() && time.Since(lost) > reconnectTime {
 			return op.Errorf(op.Unavailable, "lost the daemon at %s during %s, whose outcome is unknown: %w", socket, request.ID, err)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Pause(ctx, reconnectInterval) {
 			if lost.IsZero() {
 				return ErrNotSent
 			}
 			return ctx.Err()
-		case <-time.After(reconnectInterval):
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"saltbridge/saltbridge/calico/bird"
+	"saltbridge/saltbridge/check"
 )
 
 // birdFacts is what one address family's BIRD said.
@@ -30,7 +31,7 @@ type socket struct {
 const maxPeersNamed = 10
 
 // checkBGP may consult the datastore only when that is being checked too.
-func (r *round) checkBGP(ctx context.Context, withDatastore bool) Finding {
+func (r *round) checkBGP(ctx context.Context, withDatastore bool) check.Finding {
 	facts := map[string]birdFacts{}
 	var problems []string
 	for _, socket := range r.birdSockets(withDatastore) {
@@ -44,16 +45,16 @@ func (r *round) checkBGP(ctx context.Context, withDatastore bool) Finding {
 	}
 	if len(facts) == 0 {
 		if reason := r.whyNoBIRD(withDatastore); reason != "" {
-			return found(Skipped, nil, "this node has no BIRD: %s", reason)
+			return check.Skip("this node has no BIRD: %s", reason)
 		}
-		return found(Failed, nil, "%s; nothing shows that this node does without BGP", strings.Join(problems, "; "))
+		return check.Fail("%s; nothing shows that this node does without BGP", strings.Join(problems, "; "))
 	}
 	return r.judgePeers(facts, problems, withDatastore)
 }
 
 // judgePeers tells this node's fault from another's. A machine that is off takes
 // one session from each node, while a node that is cut off loses most of its own.
-func (r *round) judgePeers(facts map[string]birdFacts, problems []string, withDatastore bool) Finding {
+func (r *round) judgePeers(facts map[string]birdFacts, problems []string, withDatastore bool) check.Finding {
 	all := tally(slices.Concat(facts["ipv4"].Peers, facts["ipv6"].Peers))
 	summary := fmt.Sprintf("%d of %d peers are established", all.established, all.total())
 	enough := all.established >= r.MinPeers
@@ -73,9 +74,9 @@ func (r *round) judgePeers(facts map[string]birdFacts, problems []string, withDa
 	}
 	detail := strings.Join(slices.Concat([]string{summary}, problems, nameSome(slices.Concat(all.restarting, all.down))), "; ")
 	if !enough || len(problems) > 0 || len(all.restarting) > 0 {
-		return found(Failed, facts, "%s", detail)
+		return check.Fail("%s", detail).WithFacts(facts)
 	}
-	finding := found(Passed, facts, "%s", detail)
+	finding := check.Pass("%s", detail).WithFacts(facts)
 	if len(all.down) > 0 {
 		finding.Warning = "Not every BGP peer is established: " + strings.Join(nameSome(all.down), "; ")
 	}

@@ -10,7 +10,7 @@ import (
 
 	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/calico/datastore"
-	"saltbridge/saltbridge/calico/program"
+	"saltbridge/saltbridge/check"
 )
 
 type clientFacts struct {
@@ -27,37 +27,37 @@ var (
 // checkClient ignores calicoctl's exit status, which tells of its own view of
 // the datastore, and does so differently in each release. It is given no
 // settings, and so no password: only its own version is needed from it.
-func (r *round) checkClient(ctx context.Context) Finding {
+func (r *round) checkClient(ctx context.Context) check.Finding {
 	path, err := exec.LookPath(cmp.Or(r.Calicoctl, "calicoctl"))
 	if err != nil {
-		return found(Skipped, nil, "calicoctl is not installed: %v", err)
+		return check.Skip("calicoctl is not installed: %v", err)
 	}
-	command := program.Command{Path: path, Args: []string{"version"}}
+	command := calico.Program(path, "version")
 	if _, err := r.config(); !errors.Is(err, datastore.ErrNotConfigured) {
 		// It goes on to look for a datastore, which can take for ever.
 		command.Until = clientVersionLine
 	}
-	output, runErr := command.Run(ctx)
+	output, runErr := command.Log(ctx)
 	client := clientVersionLine.FindStringSubmatch(output)
 	if client == nil {
-		return found(Failed, nil, "`%s version` printed no client version: %v", path, cmp.Or(runErr, errors.New("exit status 0")))
+		return check.Fail("`%s version` printed no client version: %v", path, cmp.Or(runErr, errors.New("exit status 0")))
 	}
 	cluster, err := r.cluster()
 	if errors.Is(err, datastore.ErrNotConfigured) {
 		own := clusterVersionLine.FindStringSubmatch(output)
 		if own == nil {
-			return found(Skipped, nil, "calicoctl is %s, and the cluster's version is unknown: %v", client[1], err)
+			return check.Skip("calicoctl is %s, and the cluster's version is unknown: %v", client[1], err)
 		}
 		cluster.Version, err = own[1], nil
 	}
 	facts := clientFacts{Path: path, Version: client[1], ClusterVersion: cluster.Version}
 	switch {
 	case err != nil:
-		return found(Failed, facts, "calicoctl is %s, and the cluster's version is unknown: %v", facts.Version, err)
+		return check.Fail("calicoctl is %s, and the cluster's version is unknown: %v", facts.Version, err).WithFacts(facts)
 	case !suits(facts.Version, cluster.Version):
-		return found(Failed, facts, "calicoctl is %s, but the cluster is %s", facts.Version, cmp.Or(cluster.Version, "of an unknown version"))
+		return check.Fail("calicoctl is %s, but the cluster is %s", facts.Version, cmp.Or(cluster.Version, "of an unknown version")).WithFacts(facts)
 	}
-	return found(Passed, facts, "calicoctl %s suits the cluster's %s", facts.Version, cluster.Version)
+	return check.Pass("calicoctl %s suits the cluster's %s", facts.Version, cluster.Version).WithFacts(facts)
 }
 
 // suits wants equal versions, as calicoctl does; but Calico 2.N came with

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"saltbridge/saltbridge/calico"
+	"saltbridge/saltbridge/check"
 )
 
 // nodeMarker is written by calico/node when it first starts on a host.
@@ -25,7 +26,7 @@ type felixFacts struct {
 	Body   string `json:"body"`
 }
 
-func (r *round) checkFelix(ctx context.Context) Finding {
+func (r *round) checkFelix(ctx context.Context) check.Finding {
 	felix := r.felix()
 	host := cmp.Or(felix.setting("FELIX_HEALTHHOST"), "localhost")
 	port := cmp.Or(felix.setting("FELIX_HEALTHPORT"), "9099")
@@ -33,18 +34,18 @@ func (r *round) checkFelix(ctx context.Context) Finding {
 	facts, err := askFelix(ctx, url)
 	switch {
 	case err == nil && facts.Status >= 200 && facts.Status < 300:
-		return found(Passed, facts, "Felix is ready")
+		return check.Pass("Felix is ready").WithFacts(facts)
 	case err == nil:
-		return found(Failed, facts, "Felix is not ready: %s answered %d", url, facts.Status)
+		return check.Fail("Felix is not ready: %s answered %d", url, facts.Status).WithFacts(facts)
 	case !errors.Is(err, syscall.ECONNREFUSED), calico.IsYes(felix.setting("FELIX_HEALTHENABLED")):
-		return found(Failed, nil, "cannot reach Felix at %s: %v", url, err)
+		return check.Fail("cannot reach Felix at %s: %v", url, err)
 	case felix == nil && exists(r.Root, nodeMarker):
-		return found(Failed, nil, "Felix is not running, though calico/node has run on this host (/%s)", nodeMarker)
+		return check.Fail("Felix is not running, though calico/node has run on this host (/%s)", nodeMarker)
 	case felix == nil:
 		// Without BIRD, no other check would tell that this node lacks Calico.
-		return found(Failed, nil, "Felix is not running: there is no such process, and nothing listens at %s", url)
+		return check.Fail("Felix is not running: there is no such process, and nothing listens at %s", url)
 	}
-	return found(Skipped, nil, "nothing listens at %s; Felix serves it only with FELIX_HEALTHENABLED=true", url)
+	return check.Skip("nothing listens at %s; Felix serves it only with FELIX_HEALTHENABLED=true", url)
 }
 
 func askFelix(ctx context.Context, url string) (felixFacts, error) {

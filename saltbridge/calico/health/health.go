@@ -12,6 +12,7 @@ import (
 
 	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/calico/datastore"
+	"saltbridge/saltbridge/check"
 )
 
 // The checks.
@@ -23,31 +24,8 @@ const (
 	Client    = "client"
 )
 
-// Checks lists them in the order of reports.
-var Checks = []string{BGP, Felix, Datastore, System, Client}
-
-// Verdict is the outcome of a check.
-type Verdict string
-
-// The verdicts.
-const (
-	Passed  Verdict = "passed"
-	Failed  Verdict = "failed"
-	Skipped Verdict = "skipped"
-)
-
-// Finding is one check's outcome, with its reason and what was seen.
-type Finding struct {
-	Verdict Verdict `json:"status"`
-	Detail  string  `json:"detail"`
-	Facts   any     `json:"-"`
-	// Warning is trouble elsewhere that a passing check saw.
-	Warning string `json:"-"`
-}
-
-func found(verdict Verdict, facts any, format string, args ...any) Finding {
-	return Finding{Verdict: verdict, Detail: fmt.Sprintf(format, args...), Facts: facts}
-}
+// Names lists them in the order of reports.
+var Names = []string{BGP, Felix, Datastore, System, Client}
 
 // Node says where things are and what is expected of them.
 type Node struct {
@@ -79,11 +57,9 @@ type round struct {
 	hasMesh func() bool
 }
 
-// Inspect makes each of the checks once. One that does not apply to this node
-// is skipped, unless it is required: then it fails.
-func (n Node) Inspect(ctx context.Context, checks, required []string) Report {
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
-	defer cancel()
+// Checks returns the named checks for one look. One that does not apply to this
+// node is skipped, unless it is required: then it fails.
+func (n Node) Checks(ctx context.Context, names, required []string) []check.Check {
 	r := &round{Node: n, config: sync.OnceValues(n.Datastore.Load)}
 	r.felix = sync.OnceValue(func() *felixProcess { return findFelix(n.Root) })
 	r.cluster = sync.OnceValues(func() (datastore.Cluster, error) {
@@ -91,6 +67,8 @@ func (n Node) Inspect(ctx context.Context, checks, required []string) Report {
 		if err != nil {
 			return datastore.Cluster{}, err
 		}
+		ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+		defer cancel()
 		cluster, err := config.Read(ctx)
 		if config.WrongGuess(err) {
 			err = fmt.Errorf("%w, and the daemon's kubeconfig leads to none: %w", datastore.ErrNotConfigured, err)
@@ -100,68 +78,41 @@ func (n Node) Inspect(ctx context.Context, checks, required []string) Report {
 	r.hasMesh = func() bool {
 		config, configErr := r.config()
 		cluster, err := r.cluster()
+		ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+		defer cancel()
 		return configErr == nil && err == nil && config.HasMesh(ctx, cluster.Datastore)
 	}
-	withDatastore := slices.Contains(checks, Datastore)
-	probes := map[string]func(context.Context) Finding{
-		BGP:       func(ctx context.Context) Finding { return r.checkBGP(ctx, withDatastore) },
+	withDatastore := slices.Contains(names, Datastore)
+	probes := map[string]func(context.Context) check.Finding{
+		BGP:       func(ctx context.Context) check.Finding { return r.checkBGP(ctx, withDatastore) },
 		Felix:     r.checkFelix,
 		Datastore: r.checkDatastore,
-		System:    func(context.Context) Finding { return r.checkSystem(withDatastore) },
+		System:    func(context.Context) check.Finding { return r.checkSystem(withDatastore) },
 		Client:    r.checkClient,
 	}
-	findings := make([]Finding, len(checks))
-	var running sync.WaitGroup
-	for i, check := range checks {
-		running.Go(func() { findings[i] = probes[check](ctx) })
+	checks := make([]check.Check, len(names))
+	for i, name := range names {
+		checks[i] = check.Check{Name: name, Required: slices.Contains(required, name), Timeout: roundTimeout, Look: probes[name]}
 	}
-	running.Wait()
-	report := Report{}
-	for i, check := range checks {
-		if findings[i].Verdict == Skipped && slices.Contains(required, check) {
-			findings[i].Verdict = Failed
-		}
-		report[check] = findings[i]
-	}
-	return report
+	return checks
 }
 
-// Await inspects until the node is healthy or ctx ends, and returns the last
-// report that the end did not cut short. It goes on from an earlier report.
-func (n Node) Await(ctx context.Context, last Report, checks, required []string, waiting func(Report)) Report {
-	calico.Poll(ctx, func() bool {
-		waiting(last)
-		// What answered once applies to this node, even if it has since died.
-		for check, finding := range last {
-			if finding.Verdict != Skipped && finding.Facts != nil && !slices.Contains(required, check) {
-				required = append(slices.Clip(required), check)
-			}
-		}
-		report := n.Inspect(ctx, checks, required)
-		if deadline, ok := ctx.Deadline(); report.Healthy() || ctx.Err() == nil && (!ok || time.Now().Before(deadline)) {
-			last = report
-		}
-		return last.Healthy()
-	})
-	return last
-}
-
-func (r *round) checkDatastore(context.Context) Finding {
+func (r *round) checkDatastore(context.Context) check.Finding {
 	cluster, err := r.cluster()
 	switch {
 	case errors.Is(err, datastore.ErrNotConfigured):
-		return found(Skipped, nil, "%v", err)
+		return check.Skip("%v", err)
 	case err != nil:
-		return found(Failed, nil, "%v", err)
+		return check.Fail("%v", err)
 	}
 	version := cmp.Or(cluster.Version, "unknown")
 	switch {
 	case !cluster.Ready:
-		return found(Failed, cluster, "the %s datastore is locked (version %s)", cluster.Datastore, version)
+		return check.Fail("the %s datastore is locked (version %s)", cluster.Datastore, version).WithFacts(cluster)
 	case r.Version != "" && !inSeries(cluster.Version, r.Version):
-		return found(Failed, cluster, "the cluster's version is %s, want %s", version, r.Version)
+		return check.Fail("the cluster's version is %s, want %s", version, r.Version).WithFacts(cluster)
 	}
-	return found(Passed, cluster, "the %s datastore is unlocked (version %s)", cluster.Datastore, version)
+	return check.Pass("the %s datastore is unlocked (version %s)", cluster.Datastore, version).WithFacts(cluster)
 }
 
 func inSeries(version, series string) bool {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"saltbridge/saltbridge/calico/datastore"
+	"saltbridge/saltbridge/check"
 )
 
 // onHost builds a round on a root of the given files, whose datastore says cluster.
@@ -39,7 +40,7 @@ func felixWith(variable string) map[string]string {
 	return map[string]string{"proc/7/cmdline": "calico-node\x00-felix\x00", "proc/7/environ": "A=b\x00" + variable + "\x00"}
 }
 
-func expect(t *testing.T, name string, got Finding, verdict Verdict, detail string) {
+func expect(t *testing.T, name string, got check.Finding, verdict check.Verdict, detail string) {
 	t.Helper()
 	if got.Verdict != verdict || !strings.Contains(got.Detail, detail) {
 		t.Errorf("%s: got %s (%s), want %s (%s)", name, got.Verdict, got.Detail, verdict, detail)
@@ -54,22 +55,22 @@ func TestBGPIsLeftOutOnlyOnEvidence(t *testing.T) {
 	for name, c := range map[string]struct {
 		files   map[string]string
 		cluster *datastore.Cluster
-		want    Verdict
+		want    check.Verdict
 	}{
-		"nothing is known":         {nil, nil, Failed},
-		"VXLAN pools":              {nil, vxlan, Skipped},
-		"the VXLAN backend":        {felixWith("CALICO_NETWORKING_BACKEND=vxlan"), nil, Skipped},
-		"policy only":              {felixWith("CALICO_NETWORKING_BACKEND=none"), nil, Skipped},
-		"GoBGP":                    {felixWith("CALICO_NETWORKING_BACKEND=gobgp"), nil, Skipped},
-		"canal":                    {nil, cluster("k8s,canal", datastore.Routing{Pools: 1}), Skipped},
-		"no pools and no bgp":      {nil, cluster("k8s,operator", datastore.Routing{}), Skipped},
-		"the BIRD backend":         {felixWith("CALICO_NETWORKING_BACKEND=bird"), vxlan, Failed},
-		"a crashed BIRD's socket":  {map[string]string{"var/run/calico/bird.ctl": ""}, vxlan, Failed},
-		"one pool without VXLAN":   {nil, cluster("k8s", datastore.Routing{Pools: 2, VXLANPools: 1}), Failed},
-		"VXLAN pools and a peer":   {nil, cluster("k8s", datastore.Routing{Pools: 1, VXLANPools: 1, BGPPeers: 1}), Failed},
-		"no pools yet":             {nil, cluster("k8s,bgp", datastore.Routing{}), Failed},
-		"no pools and no type":     {nil, cluster("", datastore.Routing{}), Failed},
-		"pools that can't be read": {nil, &datastore.Cluster{ClusterType: "k8s"}, Failed},
+		"nothing is known":         {nil, nil, check.Failed},
+		"VXLAN pools":              {nil, vxlan, check.Skipped},
+		"the VXLAN backend":        {felixWith("CALICO_NETWORKING_BACKEND=vxlan"), nil, check.Skipped},
+		"policy only":              {felixWith("CALICO_NETWORKING_BACKEND=none"), nil, check.Skipped},
+		"GoBGP":                    {felixWith("CALICO_NETWORKING_BACKEND=gobgp"), nil, check.Skipped},
+		"canal":                    {nil, cluster("k8s,canal", datastore.Routing{Pools: 1}), check.Skipped},
+		"no pools and no bgp":      {nil, cluster("k8s,operator", datastore.Routing{}), check.Skipped},
+		"the BIRD backend":         {felixWith("CALICO_NETWORKING_BACKEND=bird"), vxlan, check.Failed},
+		"a crashed BIRD's socket":  {map[string]string{"var/run/calico/bird.ctl": ""}, vxlan, check.Failed},
+		"one pool without VXLAN":   {nil, cluster("k8s", datastore.Routing{Pools: 2, VXLANPools: 1}), check.Failed},
+		"VXLAN pools and a peer":   {nil, cluster("k8s", datastore.Routing{Pools: 1, VXLANPools: 1, BGPPeers: 1}), check.Failed},
+		"no pools yet":             {nil, cluster("k8s,bgp", datastore.Routing{}), check.Failed},
+		"no pools and no type":     {nil, cluster("", datastore.Routing{}), check.Failed},
+		"pools that can't be read": {nil, &datastore.Cluster{ClusterType: "k8s"}, check.Failed},
 	} {
 		expect(t, name, onHost(t, c.files, c.cluster).checkBGP(t.Context(), true), c.want, "BIRD")
 	}
@@ -77,7 +78,7 @@ func TestBGPIsLeftOutOnlyOnEvidence(t *testing.T) {
 
 func TestIPv6BIRDIsExpectedWithAnIPv6Pool(t *testing.T) {
 	cluster := &datastore.Cluster{Routing: &datastore.Routing{Pools: 1, IPv6BGPPools: 1}}
-	expect(t, "IPv6 pool", onHost(t, nil, cluster).checkBGP(t.Context(), true), Failed, "bird6.ctl")
+	expect(t, "IPv6 pool", onHost(t, nil, cluster).checkBGP(t.Context(), true), check.Failed, "bird6.ctl")
 }
 
 func TestWhichClientSuitsWhichCluster(t *testing.T) {
@@ -123,13 +124,13 @@ func TestSilentFelix(t *testing.T) {
 	off[nodeMarker] = "node1"
 	for name, c := range map[string]struct {
 		files  map[string]string
-		want   Verdict
+		want   check.Verdict
 		detail string
 	}{
-		"endpoint off": {off, Skipped, "FELIX_HEALTHENABLED"},
-		"endpoint on":  {felixWith("FELIX_HEALTHENABLED=True"), Failed, "refused"},
-		"Felix dead":   {map[string]string{nodeMarker: "node1"}, Failed, "has run on this host"},
-		"never ran":    {nil, Failed, "not running"},
+		"endpoint off": {off, check.Skipped, "FELIX_HEALTHENABLED"},
+		"endpoint on":  {felixWith("FELIX_HEALTHENABLED=True"), check.Failed, "refused"},
+		"Felix dead":   {map[string]string{nodeMarker: "node1"}, check.Failed, "has run on this host"},
+		"never ran":    {nil, check.Failed, "not running"},
 	} {
 		r := onHost(t, c.files, nil)
 		r.FelixURL = "http://" + listener.Addr().String()
@@ -141,18 +142,18 @@ func TestModulesAreFoundWhereverTheKernelListsThem(t *testing.T) {
 	const dep, builtin = "lib/modules/6.1.0-1/modules.dep", "lib/modules/6.1.0-1/modules.builtin"
 	for _, c := range []struct {
 		file, text string
-		want       Verdict
+		want       check.Verdict
 		detail     string
 	}{
-		{"proc/modules", "xt_set 16384 0 - Live\n", Passed, ""},
-		{dep, "kernel/net/xt_set.ko.zst: kernel/ip_set.ko.zst\n", Passed, ""},
-		{builtin, "kernel/net/netfilter/xt_set.ko\n", Passed, ""},
-		{"boot/config-6.1.0-1", "CONFIG_NETFILTER_XT_SET=y\n", Passed, ""},
-		{"proc/net/ip_tables_matches", "tcp\nset\n", Passed, ""},
-		{"boot/config-6.1.0-1", "CONFIG_NETFILTER_XT_SET=m\n", Failed, "lacks xt_set"},
-		{dep, "kernel/xt_settle.ko: kernel/xt_set.ko\n", Failed, "lacks xt_set"},
-		{"proc/modules", "ext4 1 0\n", Skipped, "neither"},
-		{"proc/sys/kernel/osrelease", "3.2.0\n", Failed, "want 3.10 or later"},
+		{"proc/modules", "xt_set 16384 0 - Live\n", check.Passed, ""},
+		{dep, "kernel/net/xt_set.ko.zst: kernel/ip_set.ko.zst\n", check.Passed, ""},
+		{builtin, "kernel/net/netfilter/xt_set.ko\n", check.Passed, ""},
+		{"boot/config-6.1.0-1", "CONFIG_NETFILTER_XT_SET=y\n", check.Passed, ""},
+		{"proc/net/ip_tables_matches", "tcp\nset\n", check.Passed, ""},
+		{"boot/config-6.1.0-1", "CONFIG_NETFILTER_XT_SET=m\n", check.Failed, "lacks xt_set"},
+		{dep, "kernel/xt_settle.ko: kernel/xt_set.ko\n", check.Failed, "lacks xt_set"},
+		{"proc/modules", "ext4 1 0\n", check.Skipped, "neither"},
+		{"proc/sys/kernel/osrelease", "3.2.0\n", check.Failed, "want 3.10 or later"},
 	} {
 		r := onHost(t, map[string]string{"proc/sys/kernel/osrelease": "6.1.0-1\n", c.file: c.text}, nil)
 		r.Modules = []string{"xt_set"}
@@ -163,10 +164,10 @@ func TestModulesAreFoundWhereverTheKernelListsThem(t *testing.T) {
 func TestARunWithoutAnyCheckIsNotHealthy(t *testing.T) {
 	node := Node{Root: t.TempDir(), Calicoctl: "/nonexistent"}
 	checks := []string{System, Client}
-	if report := node.Inspect(t.Context(), checks, nil); report.Healthy() || len(report.With(Skipped)) != 2 {
+	if report := check.Look(t.Context(), node.Checks(t.Context(), checks, nil)); report.Healthy() || len(report.With(check.Skipped)) != 2 {
 		t.Errorf("want both skipped and no health, got\n%s", report)
 	}
-	if report := node.Inspect(t.Context(), checks, checks); len(report.With(Failed)) != 2 {
+	if report := check.Look(t.Context(), node.Checks(t.Context(), checks, checks)); len(report.With(check.Failed)) != 2 {
 		t.Errorf("want both failed once asked for, got\n%s", report)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"saltbridge/saltbridge/calico"
+	"saltbridge/saltbridge/check"
 )
 
 // kernelOptions has the option that builds each module of the data planes.
@@ -46,15 +47,15 @@ type systemFacts struct {
 }
 
 // checkSystem may consult the datastore only when that is being checked too.
-func (r *round) checkSystem(withDatastore bool) Finding {
+func (r *round) checkSystem(withDatastore bool) check.Finding {
 	release := strings.TrimSpace(readText(r.Root, "proc/sys/kernel/osrelease"))
 	version, err := calico.ParseVersion(release)
 	if err != nil {
-		return found(Skipped, nil, "cannot read the kernel's version: %v", err)
+		return check.Skip("cannot read the kernel's version: %v", err)
 	}
 	facts := systemFacts{Kernel: release, Modules: map[string]string{}}
 	if least, _ := calico.ParseVersion(r.MinKernel); version.Before(least) {
-		return found(Failed, facts, "the kernel is %s, want %s or later", release, r.MinKernel)
+		return check.Fail("the kernel is %s, want %s or later", release, r.MinKernel).WithFacts(facts)
 	}
 	kernel := readKernel(r.Root, release)
 	planes := []dataPlane{{modules: r.Modules}}
@@ -79,12 +80,12 @@ func (r *round) checkSystem(withDatastore bool) Finding {
 				suffix += ", except " + plane.ipv6Module + ", which IPv6 needs"
 			}
 		}
-		return found(Passed, facts, "kernel %s has the modules%s", release, suffix)
+		return check.Pass("kernel %s has the modules%s", release, suffix).WithFacts(facts)
 	}
 	if !kernel.described {
-		return found(Skipped, nil, "kernel %s has neither a module list nor a configuration to show %s", release, lacks[0])
+		return check.Skip("kernel %s has neither a module list nor a configuration to show %s", release, lacks[0])
 	}
-	return found(Failed, facts, "kernel %s lacks %s", release, strings.Join(lacks, "; and "))
+	return check.Fail("kernel %s lacks %s", release, strings.Join(lacks, "; and ")).WithFacts(facts)
 }
 
 // kernel knows modules by name, and built-in code by its option.

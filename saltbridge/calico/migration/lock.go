@@ -9,8 +9,6 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"saltbridge/saltbridge/calico"
 )
 
 // ErrLockLost says that the lock was taken away, or could not be renewed.
@@ -32,7 +30,7 @@ func (m *Migration) acquire(ctx context.Context) (*lock, error) {
 	var taken *lock
 	var holder string
 	var err error
-	calico.Poll(ctx, func() bool {
+	pace.Poll(ctx, func() bool {
 		var state State
 		if state, err = m.readV3(ctx); state.Holder != "" {
 			holder = state.Holder
@@ -92,7 +90,7 @@ func (l *lock) keep(asked time.Time, ttl time.Duration) {
 		l.lose(fmt.Errorf("%w: etcd did not renew it for %s", ErrLockLost, trusted.Round(time.Second)))
 	})
 	defer expiry.Stop()
-	calico.Poll(l.held, func() bool {
+	pace.Poll(l.held, func() bool {
 		ctx, cancel := context.WithTimeout(l.held, trusted/3)
 		defer cancel()
 		asked := time.Now()

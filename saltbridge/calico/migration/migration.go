@@ -12,8 +12,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/calico/datastore"
+	"saltbridge/saltbridge/wait"
 )
 
 const (
@@ -85,7 +85,7 @@ func (m *Migration) releaseLock() {
 // a step in progress is never taken for one that was interrupted.
 func (m *Migration) Observe(ctx context.Context) (state State, err error) {
 	var holder string
-	calico.Poll(ctx, func() bool {
+	pace.Poll(ctx, func() bool {
 		if state, err = m.read(ctx); err != nil || state.Migrated() {
 			return true
 		}
@@ -170,7 +170,7 @@ func (m *Migration) patience() time.Duration {
 func (m *Migration) settle(ctx context.Context, action func(context.Context) error) (err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.patience())
 	defer cancel()
-	calico.Poll(ctx, func() bool {
+	pace.Poll(ctx, func() bool {
 		failure := m.regainLock(ctx)
 		if failure == nil {
 			failure = m.refresh(ctx)
@@ -203,3 +203,6 @@ func (m *Migration) regainLock(ctx context.Context) (err error) {
 func (m *Migration) recorded(phase Phase) bool {
 	return m.seen.Record.Attempt == m.Attempt && m.seen.Record.Phase == phase
 }
+
+// pace spaces out the looks at etcd.
+var pace = wait.Every(250 * time.Millisecond)

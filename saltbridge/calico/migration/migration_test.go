@@ -101,7 +101,7 @@ func TestAFileInTheUpgradersDefaultFolderIsOverridden(t *testing.T) {
 	}
 	const want = `{"apiVersion":"projectcalico.org/v3","kind":"CalicoAPIConfig","spec":` +
 		`{"datastoreType":"etcdv3","etcdEndpoints":"http://192.0.2.1:2379","etcdPassword":"hunter2"}} 1 etcdv2`
-	if got, err := command.Run(t.Context()); err != nil || strings.TrimSpace(got) != want {
+	if got, err := command.Log(t.Context()); err != nil || strings.TrimSpace(got) != want {
 		t.Errorf("got %s, %v", got, err)
 	}
 }

@@ -2,7 +2,6 @@ package migration
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"saltbridge/saltbridge/calico/datastore"
+	"saltbridge/saltbridge/durable"
 )
 
 // The keys are outside /calico/, where calico-upgrade would take them for v3 data.
@@ -172,15 +172,8 @@ func (m *Migration) readV3(ctx context.Context) (State, error) {
 }
 
 func parseRecord(text []byte) (Record, error) {
-	var header struct{ Format int }
-	if err := json.Unmarshal(text, &header); err != nil {
-		return Record{}, err
-	}
-	if header.Format > recordFormat {
-		return Record{}, fmt.Errorf("it has format %d, and this saltbridge knows only %d; upgrade saltbridge", header.Format, recordFormat)
-	}
 	var record Record
-	if err := json.Unmarshal(text, &record); err != nil {
+	if err := durable.DecodeJSON("its JSON", text, recordFormat, &record); err != nil {
 		return Record{}, err
 	}
 	if record.Format != recordFormat || !slices.Contains([]Phase{Starting, Started, Completing, Completed, Aborted}, record.Phase) {

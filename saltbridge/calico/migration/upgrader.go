@@ -13,8 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/calico/datastore"
-	"saltbridge/saltbridge/calico/program"
+	"saltbridge/saltbridge/program"
 )
 
 // ErrUpgrader says that calico-upgrade ran and did not succeed.
@@ -123,7 +124,7 @@ func (m *Migration) execute(ctx context.Context, run *Run) error {
 			command.Args = append(command.Args, "--ignore-v3-data")
 		}
 	}
-	run.Output, err = command.Run(ctx)
+	run.Output, err = command.Log(ctx)
 	return err
 }
 
@@ -131,7 +132,7 @@ func (m *Migration) execute(ctx context.Context, run *Run) error {
 // would prefer a file in its default folder, which may name another cluster;
 // such a file is overridden by one that exists only in memory.
 func connect(config *datastore.Config, upgrader, defaultFolder string) (program.Command, error) {
-	command := program.Command{Path: upgrader}
+	command := calico.Program(upgrader)
 	for _, api := range []struct{ flag, prefix, datastoreType string }{
 		{"apiconfigv1", "APIV1_", datastore.EtcdV2},
 		{"apiconfigv3", "", datastore.EtcdV3},

@@ -17,5 +17,5 @@ type Family struct {
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return slices.Concat(f.calicoHealthOperations(), f.calicoMigrationOperations())
+	return slices.Concat(f.healthOperations(), f.migrationOperations())
 }

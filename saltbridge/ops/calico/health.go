@@ -12,18 +12,19 @@ import (
 	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/calico/datastore"
 	"saltbridge/saltbridge/calico/health"
+	"saltbridge/saltbridge/check"
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 )
 
-// CalicoArgs is embedded in the arguments of every Calico operation.
-type CalicoArgs struct {
+// Args is embedded in the arguments of every Calico operation.
+type Args struct {
 	Name   string `arg:"name" help:"A label."`
 	Config string `arg:"config,path" help:"calicoctl's configuration, in the v1 or the v3 format. When unset: /etc/calico/calicoctl.cfg, then the daemon's ETCD_ENDPOINTS and related variables, then a kubeconfig."`
 }
 
-func (f *Family) calicoSearch(config string, cluster kubeapi.KubeArgs) datastore.Search {
+func (f *Family) datastoreSearch(config string, cluster kubeapi.KubeArgs) datastore.Search {
 	return datastore.Search{
 		Path:               config,
 		Cluster:            kube.Target{Kubeconfig: cluster.Kubeconfig, Context: cluster.Context},
@@ -31,8 +32,8 @@ func (f *Family) calicoSearch(config string, cluster kubeapi.KubeArgs) datastore
 	}
 }
 
-type calicoHealthArgs struct {
-	CalicoArgs
+type healthArgs struct {
+	Args
 	Checks      []string `arg:"checks" enum:"bgp|felix|datastore|system|client" help:"The checks to make; each must pass. When unset: those that apply to this node."`
 	Skip        []string `arg:"skip" enum:"bgp|felix|datastore|system|client" help:"Checks to leave out of those made by default. One that is asked for is still made."`
 	MinPeers    int      `arg:"min_peers" help:"The least number of established BGP peers, IPv4 and IPv6 together. Above zero it requires the bgp check. When unset: half of each address family's peers."`
@@ -46,7 +47,7 @@ type calicoHealthArgs struct {
 	kubeapi.KubeArgs
 }
 
-func (a *calicoHealthArgs) Validate() error {
+func (a *healthArgs) Validate() error {
 	for name, version := range map[string]string{"version": a.Version, "min_kernel": a.MinKernel} {
 		if _, err := calico.ParseVersion(version); version != "" && err != nil {
 			return fmt.Errorf("argument %q: %w", name, err)
@@ -73,31 +74,31 @@ func (a *calicoHealthArgs) Validate() error {
 }
 
 // selection gives the checks to try, and those that may not be left out.
-func (a *calicoHealthArgs) selection() (checks, required []string) {
-	for _, check := range health.Checks {
-		if slices.Contains(a.Checks, check) || check == health.BGP && a.MinPeers > 0 || check == health.Datastore && a.Version != "" {
-			required = append(required, check)
+func (a *healthArgs) selection() (checks, required []string) {
+	for _, name := range health.Names {
+		if slices.Contains(a.Checks, name) || name == health.BGP && a.MinPeers > 0 || name == health.Datastore && a.Version != "" {
+			required = append(required, name)
 		}
 	}
 	if a.Checks == nil {
-		return slices.DeleteFunc(slices.Clone(health.Checks), func(check string) bool {
-			return slices.Contains(a.Skip, check) && !slices.Contains(required, check)
+		return slices.DeleteFunc(slices.Clone(health.Names), func(name string) bool {
+			return slices.Contains(a.Skip, name) && !slices.Contains(required, name)
 		}), required
 	}
 	return required, required
 }
 
-func (f *Family) calicoNode(a *calicoHealthArgs) health.Node {
+func (f *Family) node(a *healthArgs) health.Node {
 	return health.Node{
-		Root: "/", Datastore: f.calicoSearch(a.Config, a.KubeArgs),
+		Root: "/", Datastore: f.datastoreSearch(a.Config, a.KubeArgs),
 		BirdSocket: a.BirdSocket, Bird6Socket: a.Bird6Socket, FelixURL: a.FelixURL, Calicoctl: a.Calicoctl,
 		MinPeers: a.MinPeers, Version: a.Version, MinKernel: a.MinKernel, Modules: a.Modules,
 	}
 }
 
-func (f *Family) calicoHealthOperations() []*op.Operation {
+func (f *Family) healthOperations() []*op.Operation {
 	return []*op.Operation{
-		op.Declare(op.Spec[calicoHealthArgs]{
+		op.Declare(op.Spec[healthArgs]{
 			Info: op.Info{
 				Function: "calico_status", Kind: op.Query, Timeout: 30 * time.Second,
 				Help: "Report the facts about Calico on this node.\n\n" +
@@ -105,12 +106,12 @@ func (f *Family) calicoHealthOperations() []*op.Operation {
 					"and what was seen under `bgp`, `felix`, `datastore`, `system` and `client`.",
 				Example: "checks=bgp",
 			},
-			Plan: func(ctx context.Context, _ *op.Call, a *calicoHealthArgs) (*op.Plan, error) {
+			Plan: func(ctx context.Context, _ *op.Call, a *healthArgs) (*op.Plan, error) {
 				checks, required := a.selection()
-				return &op.Plan{Result: calicoReport(f.calicoNode(a).Inspect(ctx, checks, required))}, nil
+				return &op.Plan{Result: healthResult(check.Look(ctx, f.node(a).Checks(ctx, checks, required)))}, nil
 			},
 		}),
-		op.Declare(op.Spec[calicoHealthArgs]{
+		op.Declare(op.Spec[healthArgs]{
 			Info: op.Info{
 				Function: "calico_health", State: "calico_healthy", Kind: op.State, Timeout: 2 * time.Minute,
 				Codes: map[error]op.Code{datastore.ErrBadConfig: op.BadArgument},
@@ -125,13 +126,13 @@ func (f *Family) calicoHealthOperations() []*op.Operation {
     - version: v3.30.3
     - timeout: 5m`,
 			},
-			Plan: f.planCalicoHealth,
+			Plan: f.planHealth,
 		}),
 	}
 }
 
-func (f *Family) planCalicoHealth(ctx context.Context, call *op.Call, a *calicoHealthArgs) (*op.Plan, error) {
-	node := f.calicoNode(a)
+func (f *Family) planHealth(ctx context.Context, call *op.Call, a *healthArgs) (*op.Plan, error) {
+	node := f.node(a)
 	checks, required := a.selection()
 	// Waiting would not mend a configuration. In a dry run, an earlier state
 	// may be about to.
@@ -140,13 +141,18 @@ func (f *Family) planCalicoHealth(ctx context.Context, call *op.Call, a *calicoH
 			return nil, fmt.Errorf("cannot make the datastore check: %w", err)
 		}
 	}
-	report := node.Inspect(ctx, checks, required)
 	// The wait is not left to an Apply, which would not be called, and so not
 	// name the checks, if one that hangs has used up the time already.
-	if !report.Healthy() && !call.Test {
-		report = node.Await(ctx, report, checks, required, func(report health.Report) { call.Progressf("%s", calicoVerdict(report)) })
+	var report check.Report
+	if call.Test {
+		report = check.Look(ctx, node.Checks(ctx, checks, required))
+	} else {
+		report = check.Wait(ctx, check.Goal{
+			Checks:   func() []check.Check { return node.Checks(ctx, checks, required) },
+			Progress: func(report check.Report) { call.Progressf("%s", describeHealth(report)) },
+		})
 	}
-	plan := &op.Plan{Result: calicoReport(report)}
+	plan := &op.Plan{Result: healthResult(report)}
 	switch {
 	case report.Healthy():
 	case call.Test:
@@ -157,8 +163,8 @@ func (f *Family) planCalicoHealth(ctx context.Context, call *op.Call, a *calicoH
 	return plan, nil
 }
 
-func calicoVerdict(report health.Report) string {
-	switch failed := report.With(health.Failed); {
+func describeHealth(report check.Report) string {
+	switch failed := report.With(check.Failed); {
 	case report.Healthy():
 		return "Calico is healthy"
 	case len(failed) == 0:
@@ -168,10 +174,10 @@ func calicoVerdict(report health.Report) string {
 	}
 }
 
-func calicoReport(report health.Report) op.Result {
+func healthResult(report check.Report) op.Result {
 	data := map[string]any{"healthy": report.Healthy(), "checks": report}
-	for check, finding := range report {
-		data[check] = finding.Facts
+	for _, finding := range report {
+		data[finding.Check] = finding.Facts
 	}
-	return op.Result{Comment: calicoVerdict(report) + ".\n" + report.String(), Data: data, Warnings: report.Warnings()}
+	return op.Result{Comment: describeHealth(report) + ".\n" + report.String(), Data: data, Warnings: report.Warnings()}
 }

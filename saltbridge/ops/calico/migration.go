@@ -14,7 +14,7 @@ import (
 
 // MigrationArgs is embedded in the arguments of the four migration states.
 type MigrationArgs struct {
-	CalicoArgs
+	Args
 	Upgrader string        `arg:"upgrader,path" default:"/usr/bin/calico-upgrade" help:"The calico-upgrade program."`
 	LockTTL  time.Duration `arg:"lock_ttl" default:"30s" help:"How long the lock in etcd outlives a node that dies. The upgrader is killed when etcd stays silent for two thirds of it."`
 }
@@ -43,7 +43,7 @@ type startMigrationArgs struct {
 	BackupDir string `arg:"backup_dir,path" help:"Where the v2 keys are saved. When unset: calico in the daemon's state folder."`
 }
 
-func (f *Family) calicoMigrationOperations() []*op.Operation {
+func (f *Family) migrationOperations() []*op.Operation {
 	return []*op.Operation{
 		declareMigration(f, migration.Check, "calico_migration_ready",
 			"Check that a Calico 2.6 cluster can be migrated to Calico 3.\n\n"+

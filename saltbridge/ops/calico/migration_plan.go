@@ -27,7 +27,7 @@ type migrationFacts struct {
 }
 
 func (f *Family) planMigration(ctx context.Context, call *op.Call, facts migrationFacts) (*op.Plan, error) {
-	config, err := f.calicoSearch(facts.Config, kubeapi.KubeArgs{}).Load()
+	config, err := f.datastoreSearch(facts.Config, kubeapi.KubeArgs{}).Load()
 	if err != nil {
 		return nil, err
 	}
@@ -60,17 +60,18 @@ func fillMigrationPlan(ctx context.Context, call *op.Call, m *migration.Migratio
 		return err
 	}
 	facts.Before, facts.Predecessor = viewMigration(now), now.Record.Attempt
-	plan.Result = migrationResult(m, facts.Step, facts.Before, now)
+	plan.Result = migrationResult(m, facts.Step, migrationChanges{}, now)
 	next, run, err := m.Decide(facts.Step, now)
 	if !run {
 		return err
 	}
-	plan.Changes = facts.Before.changesTo(viewMigration(next))
+	changes := facts.Before.changesTo(viewMigration(next))
 	if call.Test {
-		plan.Comment, err = predictMigration(ctx, m, facts.Step, next, plan.Changes)
-		plan.Data = migrationData(m, now)
+		plan.Comment, err = predictMigration(ctx, m, facts.Step, next, &changes)
+		plan.Changes, plan.Data = op.ChangesOf(changes), migrationData(m, now)
 		return err
 	}
+	plan.Changes = op.ChangesOf(changes)
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		// The other steps have no reports, and an abort must work on a full disk.
 		if facts.Step == migration.Check || facts.Step == migration.Start {
@@ -82,22 +83,22 @@ func fillMigrationPlan(ctx context.Context, call *op.Call, m *migration.Migratio
 			return op.Result{}, err
 		}
 		outcome, err := m.Apply(ctx, facts.Step)
-		result := migrationResult(m, facts.Step, viewMigration(outcome.Before), outcome.After)
+		made := viewMigration(outcome.Before).changesTo(viewMigration(outcome.After))
 		// A start that fails ends in the phase of one that failed before, and yet leaves things behind.
 		if before, after := outcome.Before, outcome.After; err != nil && before.Record.Backup != after.Record.Backup {
-			result.Changes["backup"] = op.Change{New: after.Record.Backup}
+			made.Backup = op.Change{New: after.Record.Backup}
 			if before.V3Keys != after.V3Keys {
-				result.Changes["v3_keys"] = op.Change{Old: before.V3Keys, New: after.V3Keys}
+				made.V3Keys = op.Change{Old: before.V3Keys, New: after.V3Keys}
 			}
 		}
-		return result, err
+		return migrationResult(m, facts.Step, made, outcome.After), err
 	}
 	return nil
 }
 
 // predictMigration answers test=True, with the upgrader's own dry run where
 // the step would convert data. It adds to the changes.
-func predictMigration(ctx context.Context, m *migration.Migration, step migration.Step, next migration.State, changes map[string]any) (string, error) {
+func predictMigration(ctx context.Context, m *migration.Migration, step migration.Step, next migration.State, changes *migrationChanges) (string, error) {
 	if step == migration.Start && next.Phase() != migration.Started {
 		return "", op.Errorf(op.Refused, "would undo an interrupted start and unlock Calico, then refuse to start again over the v3 data that it left")
 	}
@@ -114,11 +115,11 @@ func predictMigration(ctx context.Context, m *migration.Migration, step migratio
 		// An earlier state of the same run may be about to install it.
 		comment += fmt.Sprintf(" The upgrader %s is not there yet, so it was not tried.", m.Upgrader)
 		if step == migration.Check {
-			changes["dry_run"] = op.Change{New: "pending"}
+			changes.DryRun = op.Change{New: "pending"}
 		}
 	case err != nil:
 		return "", err
-	case step == migration.Check && len(changes) > 0:
+	case step == migration.Check && !changes.isEmpty():
 		comment = "Would unlock Calico. The upgrader's dry run passed."
 	case step == migration.Check:
 		comment = migrationComment(step, next)

@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
-	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/calico/datastore"
 	"saltbridge/saltbridge/calico/migration"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
+	"saltbridge/saltbridge/wait"
 )
 
 func (f *Family) recoverMigration(ctx context.Context, call *op.Call, recorded op.Facts) (op.Result, error) {
@@ -22,11 +23,13 @@ func (f *Family) recoverMigration(ctx context.Context, call *op.Call, recorded o
 	case err != nil && facts.Step == migration.Check:
 		return op.Result{}, op.ErrUndone
 	case err != nil:
-		return op.Result{}, op.Errorf(op.Interrupted, "CALICO MAY STILL BE LOCKED: the job was interrupted, and cannot be settled; apply the state again from any control node: %w", err)
+		return op.Result{}, op.Errorf(op.Interrupted, "CALICO MAY STILL BE LOCKED: the job was interrupted, and cannot be settled; "+
+			"apply the state again from any control node: %w", err)
 	}
-	result := migrationResult(m, facts.Step, facts.Before, after)
+	changes := facts.Before.changesTo(viewMigration(after))
+	result := migrationResult(m, facts.Step, changes, after)
 	// A flag can be set before the record is written, or without it.
-	own := after.Record.Attempt == m.Attempt || after.Record.Attempt == facts.Predecessor && len(result.Changes) > 0
+	own := after.Record.Attempt == m.Attempt || after.Record.Attempt == facts.Predecessor && !changes.isEmpty()
 	_, run, refusal := m.Decide(facts.Step, after)
 	switch {
 	case !own, run && facts.Step != migration.Check:
@@ -42,14 +45,14 @@ func (f *Family) recoverMigration(ctx context.Context, call *op.Call, recorded o
 // settleMigration waits for etcd until the job's deadline: after a power cut,
 // the daemon is up before it. The migration that it returns is closed.
 func (f *Family) settleMigration(ctx context.Context, call *op.Call, facts migrationFacts) (m *migration.Migration, after migration.State, err error) {
-	config, err := f.calicoSearch(facts.Config, kubeapi.KubeArgs{}).Load()
+	config, err := f.datastoreSearch(facts.Config, kubeapi.KubeArgs{}).Load()
 	if err != nil {
 		return nil, after, err
 	}
 	if config.Type == datastore.Kubernetes {
 		return nil, after, fmt.Errorf("%s no longer names etcd", config.Source)
 	}
-	calico.Poll(ctx, func() bool {
+	wait.Every(250*time.Millisecond).Poll(ctx, func() bool {
 		if m, err = openMigration(ctx, call, config, facts.Options); err == nil {
 			defer m.Close()
 			after, err = m.Recover(ctx)

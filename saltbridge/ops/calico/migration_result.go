@@ -18,24 +18,37 @@ func viewMigration(s migration.State) migrationView {
 	return migrationView{Phase: s.Phase(), V2Ready: s.V2Ready.IsTrue(), V3Ready: s.V3Ready()}
 }
 
-func (v migrationView) changesTo(next migrationView) map[string]any {
-	changes := map[string]any{}
+// migrationChanges are what a step changed, or would.
+type migrationChanges struct {
+	Phase   op.Change `json:"phase"`
+	V2Ready op.Change `json:"v2_ready"`
+	V3Ready op.Change `json:"v3_ready"`
+	// Backup and V3Keys are what a failed start leaves behind.
+	Backup op.Change `json:"backup"`
+	V3Keys op.Change `json:"v3_keys"`
+	// DryRun is the upgrader's, when a dry run could not try it.
+	DryRun op.Change `json:"dry_run"`
+}
+
+func (c migrationChanges) isEmpty() bool { return c == migrationChanges{} }
+
+func (v migrationView) changesTo(next migrationView) (changes migrationChanges) {
 	if v.Phase != next.Phase {
-		changes["phase"] = op.Change{Old: v.Phase, New: next.Phase}
+		changes.Phase = op.Change{Old: v.Phase, New: next.Phase}
 	}
 	// The v2 flag may be out of reach once v3 is ready.
 	if v.V2Ready != next.V2Ready && !next.V3Ready {
-		changes["v2_ready"] = op.Change{Old: v.V2Ready, New: next.V2Ready}
+		changes.V2Ready = op.Change{Old: v.V2Ready, New: next.V2Ready}
 	}
 	if v.V3Ready != next.V3Ready {
-		changes["v3_ready"] = op.Change{Old: v.V3Ready, New: next.V3Ready}
+		changes.V3Ready = op.Change{Old: v.V3Ready, New: next.V3Ready}
 	}
 	return changes
 }
 
-func migrationResult(m *migration.Migration, step migration.Step, before migrationView, after migration.State) op.Result {
+func migrationResult(m *migration.Migration, step migration.Step, changes migrationChanges, after migration.State) op.Result {
 	return op.Result{
-		Changes:  before.changesTo(viewMigration(after)),
+		Changes:  op.ChangesOf(changes),
 		Comment:  migrationComment(step, after),
 		Data:     migrationData(m, after),
 		Warnings: m.Warnings,

@@ -4,35 +4,25 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
+	"saltbridge/saltbridge/check"
 	"saltbridge/saltbridge/op"
 )
 
-// checkupTime bounds each of the doctor's checks.
-const checkupTime = 5 * time.Second
+// checkTime bounds each of the doctor's checks.
+const checkTime = 5 * time.Second
 
-// finding is the outcome of one check.
-type finding struct {
+// doctorRow is a finding in the doctor's own words.
+type doctorRow struct {
 	Check  string `json:"check"`
 	Status string `json:"status"`
 	Detail string `json:"detail"`
 	Remedy string `json:"remedy,omitempty"`
 }
 
-func findingOK(format string, args ...any) finding {
-	return finding{Status: "ok", Detail: fmt.Sprintf(format, args...)}
-}
-
-// findingAbsent is for what a host may well do without.
-func findingAbsent(detail, remedy string) finding {
-	return finding{Status: "absent", Detail: detail, Remedy: remedy}
-}
-
-func findingProblem(cause any, remedy string, args ...any) finding {
-	return finding{Status: "problem", Detail: fmt.Sprint(cause), Remedy: fmt.Sprintf(remedy, args...)}
-}
+// doctorStatus calls "absent" what a host may well do without.
+var doctorStatus = map[check.Verdict]string{check.Passed: "ok", check.Skipped: "absent", check.Failed: "problem"}
 
 func (f *Family) doctorOperations() []*op.Operation {
 	return []*op.Operation{op.Declare(op.Spec[struct{}]{
@@ -44,46 +34,33 @@ func (f *Family) doctorOperations() []*op.Operation {
 				"What a host does not have is `absent`; only a `problem` fails the call. " +
 				"On the command line it also works when the daemon is down.",
 		},
-		Plan: func(ctx context.Context, _ *op.Call, _ *struct{}) (*op.Plan, error) {
-			findings := f.examine(ctx)
-			var problems []string
-			for _, found := range findings {
-				if found.Status == "problem" {
-					problems = append(problems, fmt.Sprintf("\n%s: %s\n  remedy: %s", found.Check, found.Detail, found.Remedy))
-				}
-			}
-			plan := &op.Plan{Result: op.Result{Comment: "No problems found.", Data: map[string]any{"checks": findings}}}
-			if len(problems) > 0 {
-				return plan, op.Errorf(op.Unhealthy, "problems found: %d%s", len(problems), strings.Join(problems, ""))
-			}
-			return plan, nil
-		},
+		Plan: f.planDoctor,
 	})}
 }
 
-func (f *Family) examine(ctx context.Context) []finding {
-	checks := []struct {
-		name string
-		run  func(context.Context) finding
-	}{
-		{"socket", f.examineSocket},
-		{"state_dir", f.examineStateDir},
-		{"free_space", f.examineFreeSpace},
-		{"docker", f.examineDocker},
-		{"containerd", f.examineContainerd},
-		{"systemd", examineSystemd},
-		{"kubeconfig", f.examineKubeconfig},
-	}
-	ctx, cancel := context.WithTimeout(ctx, checkupTime)
+func (f *Family) planDoctor(ctx context.Context, _ *op.Call, _ *struct{}) (*op.Plan, error) {
+	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
-	findings := make([]finding, len(checks))
-	var running sync.WaitGroup
-	for i, check := range checks {
-		running.Go(func() {
-			findings[i] = check.run(ctx)
-			findings[i].Check = check.name
-		})
+	report := check.Look(ctx, []check.Check{
+		{Name: "socket", Look: f.checkSocket},
+		{Name: "state_dir", Look: f.checkStateDir},
+		{Name: "free_space", Look: f.checkFreeSpace},
+		{Name: "docker", Look: f.checkDocker},
+		{Name: "containerd", Look: f.checkContainerd},
+		{Name: "systemd", Look: checkSystemd},
+		{Name: "kubeconfig", Look: f.checkKubeconfig},
+	})
+	var rows []doctorRow
+	var problems []string
+	for _, found := range report {
+		rows = append(rows, doctorRow{Check: found.Check, Status: doctorStatus[found.Verdict], Detail: found.Detail, Remedy: found.Remedy})
+		if found.Verdict == check.Failed {
+			problems = append(problems, fmt.Sprintf("\n%s: %s\n  remedy: %s", found.Check, found.Detail, found.Remedy))
+		}
 	}
-	running.Wait()
-	return findings
+	plan := &op.Plan{Result: op.Result{Comment: "No problems found.", Data: map[string]any{"checks": rows}}}
+	if len(problems) > 0 {
+		return plan, op.Errorf(op.Unhealthy, "problems found: %d%s", len(problems), strings.Join(problems, ""))
+	}
+	return plan, nil
 }
