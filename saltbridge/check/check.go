@@ -71,6 +71,16 @@ type Check struct {
 	Look    func(ctx context.Context) Finding
 }
 
+// Of makes a check of a function whose error says what is missing.
+func Of(name string, look func(context.Context) error) Check {
+	return Check{Name: name, Look: func(ctx context.Context) Finding {
+		if err := look(ctx); err != nil {
+			return Fail("%v", err)
+		}
+		return Finding{Verdict: Passed}
+	}}
+}
+
 // Look makes all of the checks once, side by side.
 func Look(ctx context.Context, checks []Check) Report {
 	report := make(Report, len(checks))

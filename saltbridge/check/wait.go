@@ -19,6 +19,8 @@ type Goal struct {
 	StableFor time.Duration
 	// Interval is the pause between looks; zero gives a quarter of a second.
 	Interval time.Duration
+	// Pause, if set, takes the place of Interval, so that an event can end it early.
+	Pause func(context.Context)
 	// Progress, if set, hears of each look that does not end the wait.
 	Progress func(Report)
 }
@@ -31,7 +33,11 @@ func Wait(ctx context.Context, goal Goal) Report {
 	var healthySince time.Time
 	// What has answered once applies here, even if it has since died.
 	answered := map[string]bool{}
-	_ = wait.Every(cmp.Or(goal.Interval, defaultInterval)).Until(ctx, func() (bool, error) {
+	pace := wait.Every(cmp.Or(goal.Interval, defaultInterval))
+	if goal.Pause != nil {
+		pace = wait.Every(0)
+	}
+	_ = pace.Until(ctx, func() (bool, error) {
 		checks := goal.Checks()
 		for i := range checks {
 			checks[i].Required = checks[i].Required || answered[checks[i].Name]
@@ -60,6 +66,9 @@ func Wait(ctx context.Context, goal Goal) Report {
 		}
 		if goal.Progress != nil {
 			goal.Progress(last)
+		}
+		if goal.Pause != nil {
+			goal.Pause(ctx)
 		}
 		return false, nil
 	})

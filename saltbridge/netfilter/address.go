@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"saltbridge/saltbridge/wait"
 )
 
 // ErrNoAddress says that the host has no fitting address, or none yet.
@@ -36,17 +38,13 @@ func ParseAddress(text string) (netip.Addr, error) {
 
 // AwaitHostAddress is HostAddress for a host whose network may be coming up.
 func AwaitHostAddress(ctx context.Context, name, podInterface string) (netip.Addr, error) {
-	for {
-		address, err := HostAddress(name, podInterface)
-		if !errors.Is(err, ErrNoAddress) {
-			return address, err
-		}
-		select {
-		case <-ctx.Done():
-			return address, fmt.Errorf("%w (%w)", err, ctx.Err())
-		case <-time.After(addressInterval):
-		}
-	}
+	var address netip.Addr
+	isMissing := func(err error) bool { return errors.Is(err, ErrNoAddress) }
+	err := wait.Every(addressInterval).Retry(ctx, isMissing, func() (err error) {
+		address, err = HostAddress(name, podInterface)
+		return err
+	})
+	return address, err
 }
 
 type link struct {

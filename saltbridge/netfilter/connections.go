@@ -23,8 +23,8 @@ type connections struct {
 	former []Redirect
 }
 
-// stray is a connection to cut.
-type stray struct {
+// connection is one to cut.
+type connection struct {
 	entry
 	// asked is the connection as its client sees it.
 	asked tuple
@@ -32,7 +32,7 @@ type stray struct {
 	redirect bool
 }
 
-func (c connections) strays() (strays []stray, err error) {
+func (c connections) misrouted() (found []connection, err error) {
 	var destinations []netip.Addr
 	for _, r := range c.former {
 		destinations = append(destinations, r.Destination.Addr())
@@ -49,16 +49,16 @@ func (c connections) strays() (strays []stray, err error) {
 	}
 	for _, e := range entries {
 		// A connection that the kernel picked up midway may have the server as its origin.
-		if s, isStray := c.judge(e, e.original, e.reply.from); isStray {
-			strays = append(strays, s)
-		} else if s, isStray := c.judge(e, e.reply, e.original.from); isStray {
-			strays = append(strays, s)
+		if s, isMisrouted := c.judge(e, e.original, e.reply.from); isMisrouted {
+			found = append(found, s)
+		} else if s, isMisrouted := c.judge(e, e.reply, e.original.from); isMisrouted {
+			found = append(found, s)
 		}
 	}
-	return strays, nil
+	return found, nil
 }
 
-func (c connections) judge(e entry, asked tuple, server netip.AddrPort) (stray, bool) {
+func (c connections) judge(e entry, asked tuple, server netip.AddrPort) (connection, bool) {
 	covers := func(r Redirect) bool {
 		if asked.to != r.Destination {
 			return false
@@ -68,21 +68,21 @@ func (c connections) judge(e entry, asked tuple, server netip.AddrPort) (stray, 
 		return name != "" && includesInterface(r.Interface, name)
 	}
 	if c.wanted != nil && covers(*c.wanted) {
-		return stray{e, asked, true}, server != c.wanted.To
+		return connection{e, asked, true}, server != c.wanted.To
 	}
-	return stray{e, asked, false}, slices.ContainsFunc(c.former, func(r Redirect) bool { return server == r.To && covers(r) })
+	return connection{e, asked, false}, slices.ContainsFunc(c.former, func(r Redirect) bool { return server == r.To && covers(r) })
 }
 
-// cut sends each stray's next packet where a new connection would go, and that
+// cut sends each misrouted connection's next packet where a new connection would go, and that
 // end resets it. To only forget a connection would not do: if the server spoke
 // first, the kernel would enter it again, the other way round and past the rule.
 func (c connections) cut(ctx context.Context) error {
 	for range cutRounds {
-		strays, err := c.strays()
-		if err != nil || len(strays) == 0 {
+		found, err := c.misrouted()
+		if err != nil || len(found) == 0 {
 			return err
 		}
-		for _, s := range strays {
+		for _, s := range found {
 			if err = errors.Join(ctx.Err(), s.remove()); err == nil && s.redirect {
 				err = s.recreate(s.asked, c.wanted.To)
 			}

@@ -1,7 +1,6 @@
 package netfilter
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/program"
 )
 
 // ErrNoIptables says that the host lacks the program for a back end.
@@ -83,16 +84,16 @@ func (b backend) commit(ctx context.Context, commands []string) error {
 	return err
 }
 
-func run(ctx context.Context, input, program string, args ...string) (string, error) {
-	var complaint bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &complaint
-	output, err := cmd.Output()
-	if err != nil && ctx.Err() != nil {
-		err = ctx.Err()
+// maxListing is far above the rules of a large cluster's kube-proxy.
+const maxListing = 1 << 30
+
+func run(ctx context.Context, input, path string, args ...string) (string, error) {
+	output, complaint, err := program.Command{Path: path, Args: args, Stdin: input, MaxOutput: maxListing}.Output(ctx)
+	if err != nil && complaint != "" && ctx.Err() == nil {
+		err = fmt.Errorf("%w: %s", err, complaint)
 	}
 	if err != nil {
-		return "", fmt.Errorf("cannot run %s: %w: %s", program, err, bytes.TrimSpace(complaint.Bytes()))
+		return "", fmt.Errorf("cannot run %s: %w", path, err)
 	}
 	return string(output), nil
 }

@@ -17,8 +17,8 @@ type Plan struct {
 	Old, New []string
 	// Backend holds the rule.
 	Backend string
-	// Strays counts the open connections to cut.
-	Strays int
+	// Misrouted counts the open connections to cut.
+	Misrouted int
 	// Rival is an ErrOverruled if the rule would not take effect.
 	Rival error
 	// Warnings says what could not be looked at.
@@ -41,7 +41,7 @@ type step struct {
 func (p *Plan) ChangesRules() bool { return len(p.steps) > 0 }
 
 // Pending reports whether anything would change.
-func (p *Plan) Pending() bool { return p.ChangesRules() || p.Strays > 0 }
+func (p *Plan) Pending() bool { return p.ChangesRules() || p.Misrouted > 0 }
 
 // PlanRedirect changes nothing. A rule in the other back end is moved.
 func PlanRedirect(ctx context.Context, redirect Redirect, backendName string) (*Plan, error) {
@@ -107,12 +107,12 @@ func (p *Plan) survey(ctx context.Context, backends []backend, id string, wanted
 			p.steps = append(p.steps, step{b, commands})
 		}
 	}
-	strays, err := p.connections.strays()
+	found, err := p.connections.misrouted()
 	if err != nil {
 		// A runtime may require the rule, also on a kernel without nf_conntrack_netlink.
 		p.Warnings, p.connections = []string{err.Error() + "; none is cut"}, connections{}
 	}
-	p.Strays = len(strays)
+	p.Misrouted = len(found)
 	return nil
 }
 
@@ -170,8 +170,8 @@ func (p *Plan) Check(ctx context.Context) error {
 		return after.Rival
 	case after.ChangesRules():
 		return fmt.Errorf("cannot confirm the change: want the rules %q ahead of any other for that traffic, got %q", p.New, after.Old)
-	case after.Strays > 0:
-		return fmt.Errorf("cannot confirm the change: %d connections pass the rule by; look for another rule that takes them", after.Strays)
+	case after.Misrouted > 0:
+		return fmt.Errorf("cannot confirm the change: %d connections pass the rule by; look for another rule that takes them", after.Misrouted)
 	}
 	return nil
 }

@@ -22,8 +22,8 @@ import (
 	"saltbridge/saltbridge/ops/running"
 	"saltbridge/saltbridge/ops/services"
 	"saltbridge/saltbridge/ops/workloads"
+	"saltbridge/saltbridge/service"
 	"saltbridge/saltbridge/statedir"
-	"saltbridge/saltbridge/systemd"
 )
 
 // Setup is what the operations of one process work with. An empty one gives a
@@ -43,7 +43,7 @@ type Setup struct {
 func (s Setup) Catalogue() op.Catalogue {
 	imageSet := &pulling.Images{Config: &s.Config, InstanceID: s.Dir.ID, Log: s.Log}
 	cluster := kubeapi.Cluster{Kubeconfig: s.Config.Kubeconfig}
-	ledger := systemd.Ledger{Dir: s.folder("units")}
+	ledger := service.Ledger{Dir: s.folder("units")}
 	records := once.Store{Dir: s.folder("once"), Key: s.Dir.Key, NameOf: s.NameOfJob}
 	runner := &running.Runner{
 		Images: imageSet, Installer: s.Installer(), Once: records,

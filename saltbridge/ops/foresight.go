@@ -8,12 +8,12 @@ import (
 
 	"saltbridge/saltbridge/calico/datastore"
 	"saltbridge/saltbridge/etcd"
+	"saltbridge/saltbridge/hook"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/node"
 	"saltbridge/saltbridge/kube/workload"
 	"saltbridge/saltbridge/netfilter"
-	"saltbridge/saltbridge/systemd"
 )
 
 // providedByStates are the failures that an earlier Salt state could prevent.
@@ -24,7 +24,7 @@ var providedByStates = []error{
 	image.ErrNoRuntime, image.ErrNotHeld,
 	kube.ErrNoKubeconfig, node.ErrUnknown, workload.ErrNone,
 	netfilter.ErrNoIptables, netfilter.ErrNoAddress,
-	systemd.ErrNoDependency,
+	hook.ErrNoDependency,
 	etcd.ErrNotConfigured, etcd.ErrUnreachable,
 	datastore.ErrNotConfigured, datastore.ErrNoData,
 }

@@ -2,95 +2,100 @@ package systemd
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strings"
 	"time"
+
+	"github.com/godbus/dbus/v5"
+
+	"saltbridge/saltbridge/check"
 )
 
-// crashLoopRuns is how many runs may end during one wait before it gives up.
-// A service that dies once while its dependencies come up is not in a loop.
-const crashLoopRuns = 3
+// pollInterval bounds how late a wait notices what systemd sends no signal
+// for, such as a probe that begins to pass.
+const pollInterval = 100 * time.Millisecond
 
-// Check is one more thing that a ready unit must pass. Its error says what is
-// missing, and the wait goes on. It is first called as soon as the unit has a
-// process.
-type Check func(ctx context.Context, s Status) error
+// Judge says whether a unit is as it should be. An error ends the wait.
+type Judge func(context.Context, Status) (check.Finding, error)
 
-// Goal says when a unit is ready.
-type Goal struct {
-	Unit string
-	// Launch, if set, rules out the run that it replaces.
-	Launch *Launch
-	// StableFor is how long one run must have lasted.
-	StableFor time.Duration
-	Checks    []Check
-	// Progress, if set, hears what is missing whenever that changes.
-	Progress func(missing string)
-}
-
-// Await waits until one run of the unit has lasted long enough and passes all
-// checks. It fails early when the unit stops for good or is in a crash loop.
-// Its errors end with the unit's last journal lines.
-func (m *Manager) Await(ctx context.Context, goal Goal) (Status, error) {
-	w := waiter{Goal: goal, manager: m, runs: map[string]bool{}}
-	status, err := m.poll(ctx, goal.Unit, goal.Progress, func(s Status) (string, error) { return w.judge(ctx, s) })
-	if err != nil {
-		err = withJournal(err, readJournal(ctx, goal.Unit, time.Time{}))
-	}
-	return status, err
-}
-
-type waiter struct {
-	Goal
-	manager *Manager
-	// runs holds the invocations seen so far.
-	runs map[string]bool
-}
-
-func (w *waiter) judge(ctx context.Context, s Status) (string, error) {
-	if w.Launch != nil && !w.Launch.Began(s) {
-		if s.Busy {
-			return queued(s), nil
+// Await reads the unit's status until judge passes it. progress, if set, hears
+// what is missing whenever that changes, and at the deadline the error says so.
+func (m *Manager) Await(ctx context.Context, unit string, progress func(missing string), judge Judge) (Status, error) {
+	var status Status
+	var failure error
+	look := func(ctx context.Context) check.Finding {
+		var finding check.Finding
+		latest, err := m.Status(ctx, unit)
+		if err == nil {
+			status = latest
+			// systemd announces the end of a job before it answers that there is none.
+			m.readSignals()
+			finding, err = judge(ctx, status)
 		}
-		return "", fmt.Errorf("%w: %s %s", ErrFailed, s.Unit, w.manager.whyNotBegun(w.Launch, s))
+		if err != nil {
+			finding, failure = check.Fail("%v", err), err
+			finding.Final = !errors.Is(err, ErrUnavailable) && ctx.Err() == nil
+		}
+		return finding
 	}
-	w.runs[s.Invocation] = true
+	missing := "systemd has not answered"
+	report := check.Wait(ctx, check.Goal{
+		Checks: func() []check.Check { return []check.Check{{Name: unit, Look: look}} },
+		Pause:  m.pause,
+		Progress: func(report check.Report) {
+			if ctx.Err() != nil || report.Faults() == missing {
+				return
+			}
+			if missing = report.Faults(); progress != nil {
+				progress(missing)
+			}
+		},
+	})
 	switch {
-	case s.stopped() && !s.Busy:
-		return "", fmt.Errorf("%w: %s %s, and is %s", ErrFailed, s.Unit, s.ending(), s.State())
-	case len(w.runs) > crashLoopRuns, len(w.runs) == crashLoopRuns && s.betweenRuns():
-		return "", fmt.Errorf("%w: %s is in a crash loop: it ended %d times during the wait", ErrFailed, s.Unit, crashLoopRuns)
-	case s.betweenRuns():
-		return fmt.Sprintf("it %s, and systemd is about to restart it", s.ending()), nil
+	case report.Healthy():
+		return status, nil
+	case report.Hopeless():
+		return status, failure
 	}
-	missing := w.missing(ctx, s)
-	if missing != "" || len(w.Checks) == 0 {
-		return missing, nil
-	}
-	// The checks took time, and prove nothing about a run that has ended since.
-	after, err := w.manager.Status(ctx, w.Unit)
-	if err == nil && (after.Invocation != s.Invocation || !after.Active()) {
-		return "it ended while it was being checked", nil
-	}
-	return "", err
+	// The wait may have seen the deadline pass a moment before ctx did.
+	<-ctx.Done()
+	return status, fmt.Errorf("cannot wait for %s any longer: %s", unit, missing)
 }
 
-func (w *waiter) missing(ctx context.Context, s Status) string {
-	var missing []string
-	switch {
-	case !s.Active():
-		missing = append(missing, "it is "+s.State())
-	case s.Busy:
-		missing = append(missing, "systemd has a job queued for it")
-	case s.Uptime < w.StableFor:
-		missing = append(missing, fmt.Sprintf("it has not yet been up for %v", w.StableFor))
-	}
-	if s.Active() || s.Running() && s.MainPID != 0 {
-		for _, check := range w.Checks {
-			if err := check(ctx, s); err != nil {
-				missing = append(missing, err.Error())
+// pause ends early when one of this Manager's jobs does.
+func (m *Manager) pause(ctx context.Context) {
+	next := time.After(pollInterval)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-next:
+			return
+		case signal, open := <-m.signals:
+			if m.note(signal, open) {
+				return
 			}
 		}
 	}
-	return strings.Join(missing, "; ")
+}
+
+func (m *Manager) readSignals() {
+	for len(m.signals) > 0 {
+		signal, open := <-m.signals
+		m.note(signal, open)
+	}
+}
+
+// note reports whether the signal ended one of this Manager's jobs.
+func (m *Manager) note(signal *dbus.Signal, open bool) bool {
+	if !open {
+		m.signals = nil
+		return false
+	}
+	job := member[dbus.ObjectPath](signal.Body, 1)
+	if _, ours := m.outcomes[job]; !ours || signal.Name != managerInterface+".JobRemoved" {
+		return false
+	}
+	m.outcomes[job] = member[string](signal.Body, 3)
+	return true
 }

@@ -1,5 +1,4 @@
-// Package systemd starts units through systemd's D-Bus API, waits for evidence
-// that they work, and installs one-shot units as boot hooks.
+// Package systemd reads, starts, stops and enables units through systemd's D-Bus API.
 package systemd
 
 import (
@@ -19,13 +18,12 @@ var (
 	ErrNoUnit = errors.New("systemd has no such unit")
 	// ErrUnusable says that a unit is masked, or that its file is faulty.
 	ErrUnusable = errors.New("systemd cannot use the unit")
-	// ErrFailed says that a unit did not start, or did not stay up.
-	ErrFailed = errors.New("the unit failed")
 )
 
 const (
 	busName          = "org.freedesktop.systemd1"
 	managerPath      = "/org/freedesktop/systemd1"
+	busError         = "org.freedesktop.DBus.Error."
 	managerInterface = busName + ".Manager"
 )
 
@@ -85,9 +83,9 @@ func (m *Manager) callObject(ctx context.Context, path dbus.ObjectPath, method s
 	}
 	call := m.conn.Object(busName, path).CallWithContext(ctx, method, dbus.FlagNoAutoStart, args...)
 	switch errorName(call.Err) {
-	case "org.freedesktop.DBus.Error.ServiceUnknown", "org.freedesktop.DBus.Error.NameHasNoOwner", "org.freedesktop.DBus.Error.NoReply":
+	case busError + "ServiceUnknown", busError + "NameHasNoOwner", busError + "NoReply":
 		call.Err = fmt.Errorf("%w: %w", ErrUnavailable, call.Err)
-	case "org.freedesktop.DBus.Error.AccessDenied", "org.freedesktop.DBus.Error.InteractiveAuthorizationRequired":
+	case busError + "AccessDenied", busError + "InteractiveAuthorizationRequired":
 		call.Err = fmt.Errorf("%w: %w", os.ErrPermission, call.Err)
 	case "":
 		if call.Err != nil && ctx.Err() == nil {

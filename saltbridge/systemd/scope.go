@@ -28,6 +28,5 @@ func MoveToScope(ctx context.Context, unit, description string, pid int) error {
 		// A process that ended before it was moved must leave no failed unit.
 		{"CollectMode", dbus.MakeVariant("inactive-or-failed")},
 	}
-	return manager.callObject(ctx, "/org/freedesktop/systemd1", managerInterface+".StartTransientUnit",
-		unit, "fail", properties, []auxiliaryUnit{}).Err
+	return manager.call(ctx, "StartTransientUnit", unit, "fail", properties, []auxiliaryUnit{}).Err
 }

@@ -55,13 +55,18 @@ type Status struct {
 	Result     string
 	ExitStatus int
 
-	dropIns          []string
-	outdated         bool
-	loadError        string
-	exited, killed   bool
-	oneShot, remains bool
-	conditionUnmet   bool
-	began            time.Time
+	// DropIns are the drop-in files that systemd read.
+	DropIns []string
+	// Outdated says that systemd has noticed a change to the unit's files.
+	Outdated bool
+	OneShot  bool
+	// ConditionUnmet says that a condition kept the latest start from running.
+	ConditionUnmet bool
+	// Began is a time before the latest run could print anything.
+	Began time.Time
+
+	loadError               string
+	exited, killed, remains bool
 }
 
 // Status reads a unit's state, and loads the unit if need be.
@@ -106,16 +111,16 @@ func statusOf(all map[string]dbus.Variant) Status {
 		MainPID:        int(property[uint32](all, "MainPID")),
 		Result:         property[string](all, "Result"),
 		ExitStatus:     int(property[int32](all, "ExecMainStatus")),
-		dropIns:        property[[]string](all, "DropInPaths"),
-		outdated:       property[bool](all, "NeedDaemonReload"),
+		DropIns:        property[[]string](all, "DropInPaths"),
+		Outdated:       property[bool](all, "NeedDaemonReload"),
 		loadError:      member[string](property[[]any](all, "LoadError"), 1),
 		exited:         exitCode == childExited,
 		remains:        property[bool](all, "RemainAfterExit"),
-		oneShot:        property[string](all, "Type") == "oneshot",
+		OneShot:        property[string](all, "Type") == "oneshot",
 		killed:         exitCode > childExited,
-		conditionUnmet: property[uint64](all, "ConditionTimestampMonotonic") != 0 && !property[bool](all, "ConditionResult"),
+		ConditionUnmet: property[uint64](all, "ConditionTimestampMonotonic") != 0 && !property[bool](all, "ConditionResult"),
 		// systemd stamps the start itself only after the fork, by when a quick program has had its say.
-		began: time.UnixMicro(int64(property[uint64](all, "ConditionTimestamp"))),
+		Began: time.UnixMicro(int64(property[uint64](all, "ConditionTimestamp"))),
 	}
 	if commands := property[[][]any](all, "ExecStart"); len(commands) > 0 {
 		s.Arguments = member[[]string](commands[0], 1)
@@ -138,12 +143,14 @@ func (s Status) Active() bool {
 
 // Running reports whether the unit is up, or on its way up.
 func (s Status) Running() bool {
-	return s.Active() || s.ActiveState == "activating" && !s.betweenRuns()
+	return s.Active() || s.ActiveState == "activating" && !s.BetweenRuns()
 }
 
-func (s Status) stopped() bool { return s.ActiveState == "inactive" || s.ActiveState == "failed" }
+// Stopped reports whether the unit is down, cleanly or not.
+func (s Status) Stopped() bool { return s.ActiveState == "inactive" || s.ActiveState == "failed" }
 
-func (s Status) betweenRuns() bool { return strings.Contains(s.SubState, "auto-restart") }
+// BetweenRuns reports whether systemd is about to restart the unit.
+func (s Status) BetweenRuns() bool { return strings.Contains(s.SubState, "auto-restart") }
 
 // State is as systemctl prints it: "active (running)".
 func (s Status) State() string { return fmt.Sprintf("%s (%s)", s.ActiveState, s.SubState) }
@@ -161,8 +168,8 @@ func (s Status) Usable() error {
 	return fmt.Errorf("cannot start %s: %w: %s", s.Unit, ErrUnusable, s.loadError)
 }
 
-// ending says how the latest run ended.
-func (s Status) ending() string {
+// Ending says how the latest run ended.
+func (s Status) Ending() string {
 	switch {
 	case s.Result == "timeout":
 		return "timed out"
@@ -172,4 +179,10 @@ func (s Status) ending() string {
 		return fmt.Sprintf("exited with status %d", s.ExitStatus)
 	}
 	return fmt.Sprintf("ended with the result %q", s.Result)
+}
+
+// Succeeded reports whether a one-shot unit's latest start went well.
+func (s Status) Succeeded() bool {
+	ranAndLeft := !s.remains && s.exited && s.Result == "success"
+	return s.Active() || s.ActiveState == "inactive" && (ranAndLeft || s.ConditionUnmet)
 }

@@ -1,6 +1,7 @@
 package systemd
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -14,7 +15,18 @@ func TestARunBeginsBeforeItsProgramCanPrint(t *testing.T) {
 		"ConditionTimestamp":    dbus.MakeVariant(uint64(checked)),
 		"InactiveExitTimestamp": dbus.MakeVariant(uint64(stamped)),
 	})
-	if !status.began.Equal(time.UnixMicro(checked)) {
-		t.Errorf("the run began at %d, and would lose what was printed at %d", status.began.UnixMicro(), printed)
+	if !status.Began.Equal(time.UnixMicro(checked)) {
+		t.Errorf("the run began at %d, and would lose what was printed at %d", status.Began.UnixMicro(), printed)
+	}
+}
+
+func TestUnitName(t *testing.T) {
+	for name, want := range map[string]string{
+		"kubelet": "kubelet.service", "a.b": "a.b.service", "a.timer": "a.timer", "getty@tty1": "getty@tty1.service",
+		"": "", "a b": "", "../a": "", "a\n": "", "-a": "", "a@": "", "%n": "", strings.Repeat("a", 250): "",
+	} {
+		if got, err := UnitName(name); got != want || (err == nil) != (want != "") {
+			t.Errorf("%q: got %q, %v", name, got, err)
+		}
 	}
 }

@@ -21,11 +21,12 @@ func (m *Manager) Reload(ctx context.Context) error {
 // systemd itself misses some that have appeared: a unit file in /etc that takes
 // the place of a package's, and the first drop-in of a folder.
 func (m *Manager) NeedsReload(ctx context.Context, s Status) (bool, error) {
-	if s.outdated {
+	if s.Outdated {
 		return true, nil
 	}
 	var dirs []string
-	if err := m.callObject(ctx, managerPath, "org.freedesktop.DBus.Properties.Get", managerInterface, "UnitPath").Store(&dirs); err != nil {
+	answer := m.callObject(ctx, managerPath, "org.freedesktop.DBus.Properties.Get", managerInterface, "UnitPath")
+	if err := answer.Store(&dirs); err != nil {
 		return false, fmt.Errorf("cannot tell where systemd looks for %s: %w", s.Unit, err)
 	}
 	return s.hasUnreadFile(dirs) || s.LoadState == "loaded" && s.hasUnreadDropIn(dirs), nil
@@ -77,7 +78,7 @@ func (s Status) accountsFor(dropIn string) bool {
 		return true
 	}
 	folderOf := func(path string) string { return filepath.Base(filepath.Dir(path)) }
-	return slices.ContainsFunc(s.dropIns, func(read string) bool {
+	return slices.ContainsFunc(s.DropIns, func(read string) bool {
 		return isFile(read, info) || filepath.Base(read) == filepath.Base(dropIn) && folderOf(read) != folderOf(dropIn)
 	})
 }
@@ -94,7 +95,7 @@ func (m *Manager) LinksDiffer(ctx context.Context, s Status, enabled bool) (bool
 	var state string
 	err := m.call(ctx, "GetUnitFileState", s.Unit).Store(&state)
 	switch name := errorName(err); {
-	case name == "org.freedesktop.DBus.Error.FileNotFound", name == busName+".NoSuchUnit":
+	case name == busError+"FileNotFound", name == busName+".NoSuchUnit":
 		return false, nil
 	case err != nil:
 		return false, fmt.Errorf("cannot tell whether %s is enabled: %w", s.Unit, err)
@@ -102,7 +103,7 @@ func (m *Manager) LinksDiffer(ctx context.Context, s Status, enabled bool) (bool
 		return state == "enabled", nil
 	case strings.HasPrefix(state, "linked"):
 		text, err := os.ReadFile(s.File)
-		return err == nil && len(wantedLinks(string(text))) > 0, nil
+		return err == nil && len(WantedLinks(string(text))) > 0, nil
 	}
 	return slices.Contains([]string{"disabled", "enabled-runtime"}, state), nil
 }
@@ -121,7 +122,21 @@ func (m *Manager) SetEnabled(ctx context.Context, s Status, enabled bool) error 
 	}
 	differ, err := m.LinksDiffer(ctx, s, enabled)
 	if differ {
-		return fmt.Errorf("cannot %s %s: systemd accepted the change but did not make it; look at the unit's [Install] section", verb, s.Unit)
+		return fmt.Errorf("cannot %s %s: systemd accepted the change but did not make it; "+
+			"look at the unit's [Install] section", verb, s.Unit)
 	}
 	return err
+}
+
+// locateProgram searches where systemd does for a program without a path.
+func locateProgram(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	for _, dir := range []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"} {
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+			return filepath.Join(dir, name)
+		}
+	}
+	return ""
 }

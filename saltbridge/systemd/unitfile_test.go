@@ -35,9 +35,16 @@ func TestUnreadFiles(t *testing.T) {
 		}
 		read := create(c.read)
 		create(c.unread)
-		s, dirs := Status{Unit: "a-b@1.service", File: read[0], dropIns: read[1:]}, []string{root + "/etc", root + "/lib"}
+		s, dirs := Status{Unit: "a-b@1.service", File: read[0], DropIns: read[1:]}, []string{root + "/etc", root + "/lib"}
 		if got := s.hasUnreadFile(dirs) || s.hasUnreadDropIn(dirs); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }

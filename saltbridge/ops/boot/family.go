@@ -6,13 +6,13 @@ import (
 
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/pulling"
-	"saltbridge/saltbridge/systemd"
+	"saltbridge/saltbridge/service"
 )
 
 // Family holds what its operations use.
 type Family struct {
 	Images *pulling.Images
-	Ledger systemd.Ledger
+	Ledger service.Ledger
 	// RunContainer is the operation that a container hook calls.
 	RunContainer *op.Operation
 	// StateDir and DockerHost are handed on to hooks that call saltbridge.

@@ -7,10 +7,12 @@ import (
 	"strings"
 	"time"
 
+	"saltbridge/saltbridge/hook"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/arg"
 	"saltbridge/saltbridge/ops/pulling"
 	"saltbridge/saltbridge/ops/units"
+	"saltbridge/saltbridge/scalar"
 	"saltbridge/saltbridge/systemd"
 )
 
@@ -22,7 +24,8 @@ type HookNameArgs struct {
 
 // Validate completes the unit's name.
 func (a *HookNameArgs) Validate() (err error) {
-	if a.Name, err = systemd.UnitName(a.Name); err == nil && (!strings.HasSuffix(a.Name, ".service") || strings.Contains(a.Name, "@")) {
+	a.Name, err = systemd.UnitName(a.Name)
+	if err == nil && (!strings.HasSuffix(a.Name, ".service") || strings.Contains(a.Name, "@")) {
 		err = fmt.Errorf("a hook is a service without an instance, and %s is not", a.Name)
 	}
 	return err
@@ -77,7 +80,7 @@ func (u *unitsArg) DecodeArg(value any) error {
 	}
 	*u = unitsArg{}
 	// As in a unit file, spaces separate names.
-	for _, name := range strings.Fields(strings.TrimPrefix(strings.Join(items, " "), "\ufeff")) {
+	for _, name := range strings.Fields(scalar.Text(strings.Join(items, " "))) {
 		unit, err := systemd.UnitName(name)
 		if err != nil {
 			return err
@@ -131,13 +134,15 @@ func (f *Family) hookOperations() []*op.Operation {
 }
 
 func (f *Family) planInstallHook(ctx context.Context, call *op.Call, args *hookArgs) (*op.Plan, error) {
-	hook := systemd.Hook{
+	spec := hook.Hook{
 		Unit: args.Name, Command: args.Command, Manifest: args.Manifest, Environment: args.Environment, TimeLimit: args.RunTimeout,
-		Order: systemd.Order{After: args.After, Wants: args.Wants, Before: args.Before, Requires: args.Requires, RequiredBy: args.RequiredBy},
+		Order: hook.Order{
+			After: args.After, Wants: args.Wants, Before: args.Before, Requires: args.Requires, RequiredBy: args.RequiredBy,
+		},
 	}
 	job := hookJob{call: call, force: args.Force, rerun: call.Triggered}
 	if args.Container != nil {
-		container, err := f.runContainerIn(&hook, args)
+		container, err := f.runContainerIn(&spec, args)
 		if err != nil {
 			return nil, err
 		}
@@ -150,6 +155,6 @@ func (f *Family) planInstallHook(ctx context.Context, call *op.Call, args *hookA
 	}
 	return units.PlanWithSystemd(ctx, func(manager *systemd.Manager) (*op.Plan, error) {
 		job.hooks = f.hooks(manager)
-		return job.plan(ctx, hook)
+		return job.plan(ctx, spec)
 	})
 }

@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/hook"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/registry"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/pulling"
 	"saltbridge/saltbridge/ops/running"
+	"saltbridge/saltbridge/scalar"
 	"saltbridge/saltbridge/systemd"
 )
 
@@ -53,7 +55,7 @@ func storedContainer(args *hookArgs) map[string]any {
 
 // runContainerIn makes the hook's command run a container, without a daemon.
 // It returns the container's arguments, with the logins that the hook lacks.
-func (f *Family) runContainerIn(hook *systemd.Hook, args *hookArgs) (*running.RunArgs, error) {
+func (f *Family) runContainerIn(spec *hook.Hook, args *hookArgs) (*running.RunArgs, error) {
 	stored := storedContainer(args)
 	if stored["timeout"] != nil {
 		return nil, op.Errorf(op.BadArgument, "argument \"container\": its timeout is the hook's run_timeout")
@@ -76,10 +78,11 @@ func (f *Family) runContainerIn(hook *systemd.Hook, args *hookArgs) (*running.Ru
 	if err != nil {
 		return nil, op.Errorf(op.BadArgument, "argument \"container\": %w", err)
 	}
-	hook.Input, hook.Environment = string(input), map[string]string{"DOCKER_HOST": f.DockerHost}
-	hook.Runtimes = []string{"containerd.service", "docker.service"}
-	hook.Command, err = f.localCommand("run_hook_container", configFlag(), "name="+hook.Unit, "timeout="+op.FormatDuration(hook.TimeLimit))
-	hook.TimeLimit += containerStopTime
+	spec.Input, spec.Environment = string(input), map[string]string{"DOCKER_HOST": f.DockerHost}
+	spec.Runtimes = []string{"containerd.service", "docker.service"}
+	timeout := "timeout=" + scalar.FormatDuration(spec.TimeLimit)
+	spec.Command, err = f.localCommand("run_hook_container", configFlag(), "name="+spec.Unit, timeout)
+	spec.TimeLimit += containerStopTime
 	return container, err
 }
 

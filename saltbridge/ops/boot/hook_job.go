@@ -3,10 +3,10 @@ package boot
 import (
 	"context"
 	"errors"
-	"maps"
 	"path/filepath"
 	"time"
 
+	"saltbridge/saltbridge/hook"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/units"
 	"saltbridge/saltbridge/systemd"
@@ -15,14 +15,14 @@ import (
 // hookStopTimeout is how long a hook gets to stop once its call has ended.
 const hookStopTimeout = 30 * time.Second
 
-func (f *Family) hooks(manager *systemd.Manager) systemd.Hooks {
-	return systemd.Hooks{Manager: manager, Ledger: f.Ledger, PrivateDir: filepath.Join(f.StateDir, "hooks")}
+func (f *Family) hooks(manager *systemd.Manager) hook.Installer {
+	return hook.Installer{Manager: manager, Ledger: f.Ledger, PrivateDir: filepath.Join(f.StateDir, "hooks")}
 }
 
 // hookJob installs one hook, and sees it through a run.
 type hookJob struct {
 	call  *op.Call
-	hooks systemd.Hooks
+	hooks hook.Installer
 	// force takes over a foreign unit, and rerun runs a hook that has succeeded.
 	force, rerun bool
 	// beforeRun, if set, prepares for a run before anything is written.
@@ -31,43 +31,50 @@ type hookJob struct {
 
 // hookFacts lets Recover learn how a run ended, and never repeat it.
 type hookFacts struct {
-	Unit     string         `json:"unit"`
-	Previous string         `json:"previous"`
-	Changes  map[string]any `json:"changes"`
+	Unit     string      `json:"unit"`
+	Previous string      `json:"previous"`
+	Changes  hookChanges `json:"changes"`
 }
 
-// hookStanding describes a hook that the call did not run.
-func hookStanding(unit string, skipped bool) string {
+// hookComment describes a hook that the call did not run.
+func hookComment(unit string, skipped bool) string {
 	if skipped {
 		return unit + " is installed, and was skipped because one of its conditions was not met"
 	}
 	return unit + " is installed, and has run"
 }
 
-func hookChanges(plan *systemd.HookPlan) map[string]any {
-	changes := map[string]any{}
-	if len(plan.Files) > 0 {
-		changes["files"] = plan.Files
-	}
+// hookChanges is what a call does to a hook. It is stored in the job's facts.
+type hookChanges struct {
+	Files    map[string]string `json:"files,omitempty"`
+	Enabled  *bool             `json:"enabled,omitempty"`
+	Reloaded bool              `json:"reloaded,omitempty"`
+	Ran      bool              `json:"ran,omitempty"`
+	Stopped  bool              `json:"stopped,omitempty"`
+}
+
+// changesOf leaves out the run, which may be skipped.
+func changesOf(plan *hook.Plan) hookChanges {
+	changes := hookChanges{Files: plan.Files, Reloaded: plan.Reload, Stopped: plan.Stop}
 	if plan.Relink {
-		changes["enabled"] = plan.Text != ""
-	}
-	if plan.Reload {
-		changes["reloaded"] = true
+		changes.Enabled = new(plan.Text != "")
 	}
 	return changes
 }
 
-func (j hookJob) plan(ctx context.Context, hook systemd.Hook) (*op.Plan, error) {
-	plan, err := j.hooks.PlanInstall(ctx, hook, j.force)
+func (j hookJob) plan(ctx context.Context, spec hook.Hook) (*op.Plan, error) {
+	plan, err := j.hooks.PlanInstall(ctx, spec, j.force)
 	if err != nil {
 		return nil, err
 	}
 	plan.Run = plan.Run || j.rerun
-	result := op.Result{Changes: hookChanges(plan), Comment: hookStanding(hook.Unit, plan.Skipped), Data: hookData(hook.Unit, false)}
+	changes := changesOf(plan)
+	atRisk := op.ChangesOf(changes)
+	changes.Ran = plan.Run
+	result := op.Result{Changes: op.ChangesOf(changes), Comment: hookComment(spec.Unit, plan.Skipped), Data: hookData(spec.Unit, false)}
 	if len(plan.Files) > 0 {
-		result.Warnings, err = systemd.Verify(ctx, hook.Unit, plan.Text)
-		if err != nil && j.call.Foresees() && errors.Is(err, systemd.ErrNoProgram) {
+		result.Warnings, err = hook.Verify(ctx, spec.Unit, plan.Text)
+		if err != nil && j.call.Foresees() && errors.Is(err, hook.ErrNoProgram) {
 			result.Warnings = []string{"an earlier state must install the hook's program, or: " + err.Error()}
 		} else if err != nil {
 			return nil, err
@@ -75,24 +82,24 @@ func (j hookJob) plan(ctx context.Context, hook systemd.Hook) (*op.Plan, error) 
 	}
 	result.Warnings = append(result.Warnings, plan.Warnings...)
 	if plan.Run {
-		result.Changes["ran"], result.Comment = true, hook.Unit+" would be installed and run"
+		result.Comment = spec.Unit + " would be installed and run"
 	} else if len(result.Changes) > 0 {
-		result.Comment = hook.Unit + " would be set up for the next boot"
+		result.Comment = spec.Unit + " would be set up for the next boot"
 	}
-	return &op.Plan{Result: result, AtRisk: hookChanges(plan), Apply: func(ctx context.Context) (op.Result, error) {
+	return &op.Plan{Result: result, AtRisk: atRisk, Apply: func(ctx context.Context) (op.Result, error) {
 		applied, err := j.apply(ctx, plan)
 		applied.Warnings = append(applied.Warnings, result.Warnings...)
 		return applied, err
 	}}, nil
 }
 
-func (j hookJob) apply(ctx context.Context, plan *systemd.HookPlan) (op.Result, error) {
+func (j hookJob) apply(ctx context.Context, plan *hook.Plan) (op.Result, error) {
 	if plan.Run && j.beforeRun != nil {
 		if err := j.beforeRun(ctx); err != nil {
 			return op.Result{}, err
 		}
 	}
-	facts := hookFacts{Unit: plan.Unit, Changes: hookChanges(plan)}
+	facts := hookFacts{Unit: plan.Unit, Changes: changesOf(plan)}
 	var launch *systemd.Launch
 	err := plan.Install(ctx)
 	if err == nil && plan.Run {
@@ -102,17 +109,19 @@ func (j hookJob) apply(ctx context.Context, plan *systemd.HookPlan) (op.Result, 
 		})
 	}
 	if err != nil {
-		return op.Result{Changes: facts.Changes}, err
+		return op.Result{Changes: op.ChangesOf(facts.Changes)}, err
 	}
 	result, err := j.await(ctx, facts, launch)
 	if launch == nil {
-		result.Comment = hookStanding(plan.Unit, plan.Skipped)
+		result.Comment = hookComment(plan.Unit, plan.Skipped)
 	}
 	return result, err
 }
 
 func (j hookJob) await(ctx context.Context, facts hookFacts, launch *systemd.Launch) (op.Result, error) {
-	output, err := j.hooks.Await(ctx, facts.Unit, launch, func(missing string) { j.call.Progressf("waiting for %s: %s", facts.Unit, missing) })
+	output, err := j.hooks.Await(ctx, facts.Unit, launch, func(missing string) {
+		j.call.Progressf("waiting for %s: %s", facts.Unit, missing)
+	})
 	if launch != nil && err != nil && ctx.Err() != nil && !op.ShuttingDown(ctx) {
 		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), hookStopTimeout)
 		defer cancel()
@@ -120,9 +129,10 @@ func (j hookJob) await(ctx context.Context, facts hookFacts, launch *systemd.Lau
 		err = errors.Join(err, stopErr)
 	}
 	ran := launch != nil && !launch.Skipped
-	result := op.Result{Changes: maps.Clone(facts.Changes), Comment: hookStanding(facts.Unit, !ran), Data: hookData(facts.Unit, ran)}
+	facts.Changes.Ran = ran
+	result := op.Result{Changes: op.ChangesOf(facts.Changes), Comment: hookComment(facts.Unit, !ran), Data: hookData(facts.Unit, ran)}
 	if ran {
-		result.Changes["ran"], result.Data["output"], result.Comment = true, output, facts.Unit+" is installed, and ran"
+		result.Data["output"], result.Comment = output, facts.Unit+" is installed, and ran"
 	}
 	return result, err
 }
@@ -141,15 +151,12 @@ func (f *Family) recoverHook(ctx context.Context, call *op.Call, recorded op.Fac
 	})
 }
 
-func planHookRemoval(ctx context.Context, hooks systemd.Hooks, unit string, force bool) (*op.Plan, error) {
+func planHookRemoval(ctx context.Context, hooks hook.Installer, unit string, force bool) (*op.Plan, error) {
 	plan, err := hooks.PlanRemoval(ctx, unit, force)
 	if err != nil {
 		return nil, err
 	}
-	changes := hookChanges(plan)
-	if plan.Stop {
-		changes["stopped"] = true
-	}
+	changes := op.ChangesOf(changesOf(plan))
 	if len(changes) == 0 {
 		return &op.Plan{Result: op.Result{Comment: unit + " is not installed"}}, nil
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"saltbridge/saltbridge/hook"
 	"saltbridge/saltbridge/netfilter"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/units"
@@ -137,13 +138,13 @@ func (f *Family) planRedirect(ctx context.Context, call *op.Call, args *redirect
 	if !args.Persist {
 		return wording.plan(rules, &op.Plan{}, rules.Apply), nil
 	}
-	hook, err := f.redirectHook(args)
+	spec, err := f.redirectHook(args)
 	if err != nil {
 		return nil, err
 	}
 	// The hook adds the rule now as it will at boot, which proves that it can.
 	return units.PlanWithSystemd(ctx, func(manager *systemd.Manager) (*op.Plan, error) {
-		hookPlan, err := hookJob{call: call, hooks: f.hooks(manager), rerun: rules.Pending()}.plan(ctx, hook)
+		hookPlan, err := hookJob{call: call, hooks: f.hooks(manager), rerun: rules.Pending()}.plan(ctx, spec)
 		if err != nil {
 			return nil, err
 		}
@@ -166,8 +167,8 @@ func (a *redirectArgs) target(ctx context.Context, call *op.Call) (to netip.Addr
 	return netip.AddrPortFrom(address, uint16(a.ToPort)), err
 }
 
-func (f *Family) redirectHook(args *redirectArgs) (systemd.Hook, error) {
-	hook := systemd.Hook{Unit: args.unit(), Order: systemd.Order{RequiredBy: args.RequiredBy}, TimeLimit: 2 * time.Minute}
+func (f *Family) redirectHook(args *redirectArgs) (hook.Hook, error) {
+	spec := hook.Hook{Unit: args.unit(), Order: hook.Order{RequiredBy: args.RequiredBy}, TimeLimit: 2 * time.Minute}
 	words := []string{
 		"name=" + args.id(), "destination=" + args.Destination.String(), fmt.Sprint("port=", args.Port), "interface=" + args.Interface,
 		fmt.Sprint("to_port=", args.ToPort), "backend=" + args.Backend, "persist=false", "timeout=90s",
@@ -180,8 +181,8 @@ func (f *Family) redirectHook(args *redirectArgs) (systemd.Hook, error) {
 	}
 	var err error
 	// The rule must come back even if the configuration has been broken since.
-	hook.Command, err = f.localCommand("add_redirect", os.DevNull, words...)
-	return hook, err
+	spec.Command, err = f.localCommand("add_redirect", os.DevNull, words...)
+	return spec, err
 }
 
 func (f *Family) planRedirectRemoval(ctx context.Context, _ *op.Call, args *RedirectNameArgs) (*op.Plan, error) {

@@ -9,6 +9,14 @@ import (
 	"saltbridge/saltbridge/op"
 )
 
+// redirectChanges is what a call does to a redirect.
+type redirectChanges struct {
+	Rules          op.Change `json:"rules"`
+	ConnectionsCut int       `json:"connections_cut"`
+	// Hook passes on the changes of the boot hook.
+	Hook map[string]any `json:"hook"`
+}
+
 // redirectWording is how a redirect's outcome is told. Its format has a place
 // for "is" or "would be".
 type redirectWording struct {
@@ -20,16 +28,14 @@ type redirectWording struct {
 // then settleRules makes or checks the rule.
 func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules func(context.Context) error) *op.Plan {
 	result := func(verb string, hook op.Result, done bool) op.Result {
-		changes := map[string]any{}
+		made := redirectChanges{Hook: hook.Changes}
 		if rules.ChangesRules() && (done || rules.Touched) {
-			changes["rules"] = op.Change{Old: rules.Old, New: rules.New}
+			made.Rules = op.Change{Old: rules.Old, New: rules.New}
 		}
-		if rules.Strays > 0 && done {
-			changes["connections_cut"] = rules.Strays
+		if done {
+			made.ConnectionsCut = rules.Misrouted
 		}
-		if len(hook.Changes) > 0 {
-			changes["hook"] = hook.Changes
-		}
+		changes := op.ChangesOf(made)
 		if len(changes) == 0 {
 			verb = "is"
 		}
@@ -56,9 +62,5 @@ func (w redirectWording) plan(rules *netfilter.Plan, hook *op.Plan, settleRules 
 // recoverRedirect goes by the hook's run, which reads the rule back.
 func (f *Family) recoverRedirect(ctx context.Context, call *op.Call, facts op.Facts) (op.Result, error) {
 	hook, err := f.recoverHook(ctx, call, facts)
-	result := op.Result{Comment: hook.Comment}
-	if len(hook.Changes) > 0 {
-		result.Changes = map[string]any{"hook": hook.Changes}
-	}
-	return result, err
+	return op.Result{Changes: op.ChangesOf(redirectChanges{Hook: hook.Changes}), Comment: hook.Comment}, err
 }

@@ -6,13 +6,13 @@ import (
 
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
-	"saltbridge/saltbridge/systemd"
+	"saltbridge/saltbridge/service"
 )
 
 // Family holds what its operations use.
 type Family struct {
 	Cluster kubeapi.Cluster
-	Ledger  systemd.Ledger
+	Ledger  service.Ledger
 }
 
 // Operations declares them.

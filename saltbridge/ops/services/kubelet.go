@@ -14,6 +14,7 @@ import (
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 	"saltbridge/saltbridge/ops/units"
+	"saltbridge/saltbridge/service"
 	"saltbridge/saltbridge/systemd"
 )
 
@@ -41,7 +42,7 @@ func (a *kubeletArgs) Validate() error {
 		}
 	}
 	if a.HealthURL != "" {
-		if probe := kubeletHealthProbe(a.HealthURL); probe.Validate() != nil || !probe.Public() {
+		if probe := kubelet.HealthProbe(a.HealthURL); probe.Validate() != nil || !probe.Public() {
 			return errors.New("argument \"health_url\": want an http:// or https:// URL without a password or a query")
 		}
 	}
@@ -55,9 +56,14 @@ func (f *Family) kubeletOperations() []*op.Operation {
 			Info:  info,
 			Locks: func(args *kubeletArgs) []string { return units.Lock(args.Name) },
 			Plan: func(ctx context.Context, call *op.Call, args *kubeletArgs) (*op.Plan, error) {
-				kubelet := &kubeletJob{family: f, call: call, args: args}
-				plan, err := (&serviceJob{family: f, call: call, args: &args.ServiceArgs, always: info.Kind == op.Action, kubelet: kubelet}).plan(ctx)
-				return kubelet.withNode(plan), err
+				j := &job{family: f, call: call, args: &args.ServiceArgs, always: info.Kind == op.Action, kubelet: args}
+				plan, err := j.plan(ctx)
+				// A dry run names the node, also one that fails.
+				if j.node != "" {
+					plan = cmp.Or(plan, &op.Plan{Result: op.Result{Data: map[string]any{}}})
+					plan.Data["node"] = j.node
+				}
+				return plan, err
 			},
 			Recover: f.recoverService,
 		})
@@ -87,118 +93,33 @@ func (f *Family) kubeletOperations() []*op.Operation {
 	}
 }
 
-// kubeletJob decides whether a kubelet may be started.
-type kubeletJob struct {
-	family *Family
-	call   *op.Call
-	args   *kubeletArgs
-	// node is the node's name, once guard has seen the unit.
-	node string
+func (w *KubeletWait) client(cluster kubeapi.Cluster, call *op.Call, s systemd.Status) (*kube.Client, error) {
+	args := w.KubeArgs
+	args.Kubeconfig = cmp.Or(args.Kubeconfig, cluster.Kubeconfig, kubelet.CommandOf(s).Flag("--kubeconfig"))
+	return cluster.Client(call, args)
 }
 
-// withNode names the node in a dry run, also in one that fails.
-func (j *kubeletJob) withNode(plan *op.Plan) *op.Plan {
-	if j.node != "" {
-		plan = cmp.Or(plan, &op.Plan{Result: op.Result{Data: map[string]any{}}})
-		plan.Data["node"] = j.node
-	}
-	return plan
-}
-
-const (
-	// kubeletVersionTimeout allows for a large binary on a cold disk.
-	kubeletVersionTimeout = 30 * time.Second
-	// skewGlance is how long a start that may not wait asks the API server.
-	skewGlance = 2 * time.Second
-)
-
-var errKubeletUnknown = errors.New("the unit starts it through a wrapper; name the kubelet as binary")
-
-// guard fails what cannot end well before anything is stopped.
-func (j *kubeletJob) guard(ctx context.Context, s *serviceSurvey) error {
-	own, _ := kubelet.NodeName(kubeletCommandOf(s.status)) // The wait reports the error.
-	j.node = cmp.Or(j.args.Node, own)
-	client, clientErr := j.args.client(j.family, j.call, s.status)
+// guardKubelet fails what cannot end well before anything is stopped.
+func (j *job) guardKubelet(ctx context.Context, needs *service.Needs) error {
+	args := j.kubelet
+	own, _ := kubelet.NodeName(kubelet.CommandOf(needs.Status)) // The wait reports the error.
+	j.node = cmp.Or(args.Node, own)
+	client, clientErr := args.client(j.family.Cluster, j.call, needs.Status)
 	// A kubelet that joins a cluster writes its kubeconfig after it starts.
-	mayAppear := errors.Is(clientErr, kube.ErrNoKubeconfig) || errors.Is(clientErr, fs.ErrNotExist)
-	if clientErr != nil && (!mayAppear || s.status.Running() && j.args.Kubeconfig != "" && !j.call.Foresees()) {
+	missing := errors.Is(clientErr, kube.ErrNoKubeconfig) || errors.Is(clientErr, fs.ErrNotExist)
+	mustExist := needs.Status.Running() && args.Kubeconfig != "" && !j.call.Foresees()
+	if clientErr != nil && (!missing || mustExist) {
 		return clientErr
 	}
-	if !s.launches() && j.args.Version == "" {
-		return nil
-	}
-	version, err := j.nextVersion(ctx, s)
-	if err != nil || version == "" || !s.launches() || j.args.APIServerMoves {
-		return err
-	}
-	// A stopped kubelet may be what starts the API server, and a restart of the
-	// same binary cannot widen the skew. Neither has to wait for an answer.
-	mustKnow := s.status.Running() && (s.inspection.Binary != "" || len(s.inspection.Changed) > 0 && systemd.IsScript(s.status.Program)) && !j.call.Test
-	if !mustKnow {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, skewGlance)
-		defer cancel()
-	}
-	var server string
-	if err = clientErr; err == nil {
-		server, err = client.ServerVersion(ctx)
-	}
-	switch {
-	case err != nil && mustKnow:
-		return fmt.Errorf("cannot check the version skew, so %s was not restarted: %w", s.status.Unit, kubeapi.Error(err))
-	case err != nil:
-		s.warnings = append(s.warnings, fmt.Sprintf("the version skew was not checked: %v", err))
-	default:
-		if err := kubelet.CheckSkew(version, server); err != nil {
-			return fmt.Errorf("cannot start %s anew: %w; if the API server moves with it, set api_server_moves", s.status.Unit, err)
-		}
-	}
-	return nil
-}
-
-// nextVersion is that of the kubelet that a start would run. It is empty if
-// that is unknown, and need not be known.
-func (j *kubeletJob) nextVersion(ctx context.Context, s *serviceSurvey) (string, error) {
-	wanted := j.args.Version
-	version, err := j.versionOnDisk(ctx, s.status)
-	unknown := errors.Is(err, errKubeletUnknown)
-	switch {
-	case err == nil && (wanted == "" || kubelet.VersionMatches(version, wanted)):
-		return version, nil
-	case unknown && (wanted != "" || j.args.APIServerMoves):
-		return wanted, nil
-	case j.call.Foresees():
-		if err == nil && !s.launches() {
-			s.restartFor = []string{"it is not at version " + wanted}
-		}
-		s.warnings = append(s.warnings, "the kubelet on disk is not yet the one to run; an earlier state must install it")
-		return wanted, nil
-	case unknown && s.inspection.Binary == "":
-		s.warnings = append(s.warnings, fmt.Sprintf("the version skew was not checked: %v", err))
-		return "", nil
-	case err != nil:
-		return "", op.Errorf(op.Refused, "cannot tell the version of the kubelet on disk, so %s was left as it is: %w", s.status.Unit, err)
-	}
-	return "", op.Errorf(op.Refused, "cannot bring %s to version %s: the kubelet on disk is %s", s.status.Unit, wanted, version)
-}
-
-func (j *kubeletJob) versionOnDisk(ctx context.Context, status systemd.Status) (string, error) {
-	command := kubelet.KubeletCommand{j.args.Binary}
-	if j.args.Binary == "" {
-		// Only a kubelet is run: a wrapper might ignore --version, and start one.
-		if command = (kubelet.KubeletCommand{status.Program}); !command.IsKubelet() {
-			command = kubeletCommandOf(status)
-		}
-		if !command.IsKubelet() {
-			return "", errKubeletUnknown
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, kubeletVersionTimeout)
-	defer cancel()
-	words := command.VersionCommand()
-	output, err := systemd.Output(ctx, words[0], words[1:]...)
-	if err != nil {
-		return "", fmt.Errorf("%s: %s", strings.Join(words, " "), strings.TrimSpace(err.Error()+"\n"+output))
-	}
-	return kubelet.ParseKubeletVersion(output)
+	return kubelet.Guard{
+		Version: args.Version, Binary: args.Binary, APIServerMoves: args.APIServerMoves,
+		DryRun: j.call.Test, MayBeInstalled: j.call.Foresees(),
+		ServerVersion: func(ctx context.Context) (string, error) {
+			if clientErr != nil {
+				return "", kubeapi.Error(clientErr)
+			}
+			version, err := client.ServerVersion(ctx)
+			return version, kubeapi.Error(err)
+		},
+	}.Check(ctx, needs)
 }

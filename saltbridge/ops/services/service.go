@@ -8,6 +8,8 @@ import (
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/arg"
 	"saltbridge/saltbridge/ops/units"
+	"saltbridge/saltbridge/scalar"
+	"saltbridge/saltbridge/service"
 	"saltbridge/saltbridge/systemd"
 )
 
@@ -27,13 +29,13 @@ func (a *ServiceArgs) Validate() (err error) {
 	return err
 }
 
-type probeArg struct{ systemd.Probe }
+type probeArg struct{ service.Probe }
 
 func (*probeArg) ArgType() string { return "URL or map" }
 
 func (p *probeArg) DecodeArg(value any) error {
 	if text, ok := value.(string); ok {
-		text = strings.TrimSpace(text)
+		text = scalar.Trim(text)
 		if address, isTCP := strings.CutPrefix(text, "tcp://"); isTCP {
 			value = map[string]any{"tcp": strings.TrimSuffix(address, "/")}
 		} else if strings.Contains(text, "://") {
@@ -53,7 +55,7 @@ func (p *probeArg) DecodeArg(value any) error {
 	if err := op.DecodeValue(value, &keys); err != nil {
 		return err
 	}
-	p.Probe = systemd.Probe{HTTP: keys.HTTP, Insecure: !keys.VerifySSL, TCP: keys.TCP, Command: keys.Command, Timeout: keys.Timeout}
+	p.Probe = service.Probe{HTTP: keys.HTTP, Insecure: !keys.VerifySSL, TCP: keys.TCP, Command: keys.Command, Timeout: keys.Timeout}
 	return p.Validate()
 }
 
@@ -64,7 +66,7 @@ func (f *Family) serviceOperations() []*op.Operation {
 			Info:  info,
 			Locks: func(args *ServiceArgs) []string { return units.Lock(args.Name) },
 			Plan: func(ctx context.Context, call *op.Call, args *ServiceArgs) (*op.Plan, error) {
-				return (&serviceJob{family: f, call: call, args: args, always: info.Kind == op.Action}).plan(ctx)
+				return (&job{family: f, call: call, args: args, always: info.Kind == op.Action}).plan(ctx)
 			},
 			Recover: f.recoverService,
 		})

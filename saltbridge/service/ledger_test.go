@@ -1,4 +1,4 @@
-package systemd
+package service
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/systemd"
 )
 
 func must(t *testing.T, err error) {
@@ -18,8 +19,8 @@ func must(t *testing.T, err error) {
 
 func TestACrashAroundALaunchNeitherLosesNorRepeatsIt(t *testing.T) {
 	ledger, file := Ledger{Dir: t.TempDir()}, filepath.Join(t.TempDir(), "settings")
-	first, second := Status{Unit: "a.service", Invocation: "1"}, Status{Unit: "a.service", Invocation: "2"}
-	inspect := func(s Status, changed int) *Inspection {
+	first, second := systemd.Status{Unit: "a.service", Invocation: "1"}, systemd.Status{Unit: "a.service", Invocation: "2"}
+	inspect := func(s systemd.Status, changed int) *Inspection {
 		t.Helper()
 		in, err := ledger.Inspect(s, []string{file})
 		must(t, err)
@@ -40,7 +41,7 @@ func TestACrashAroundALaunchNeitherLosesNorRepeatsIt(t *testing.T) {
 }
 
 func TestADamagedEntryIsReportedOnce(t *testing.T) {
-	ledger, run := Ledger{Dir: t.TempDir()}, Status{Unit: "a.service", Invocation: "1"}
+	ledger, run := Ledger{Dir: t.TempDir()}, systemd.Status{Unit: "a.service", Invocation: "1"}
 	for _, damage := range []string{"", `{"format":1,"invoc`, "\x00\x00", "{}", `{"format":1,"files":[]}`} {
 		must(t, os.WriteFile(ledger.path(run.Unit), []byte(damage), 0o600))
 		for _, warnings := range []int{1, 0} {
@@ -55,7 +56,7 @@ func TestADamagedEntryIsReportedOnce(t *testing.T) {
 }
 
 func TestOptionalFilesCountFromWhenTheyAreFirstSeen(t *testing.T) {
-	ledger, run := Ledger{Dir: t.TempDir()}, Status{Unit: "a.service", Invocation: "1"}
+	ledger, run := Ledger{Dir: t.TempDir()}, systemd.Status{Unit: "a.service", Invocation: "1"}
 	file := filepath.Join(t.TempDir(), "settings")
 	// An entry without optional files, which still lists one that has gone since.
 	entry := `{"format":1,"invocation":"1","files":{"` + file + `":"sha256:00"}}`
@@ -75,7 +76,7 @@ func TestOptionalFilesCountFromWhenTheyAreFirstSeen(t *testing.T) {
 func TestANewerLedgerIsRefused(t *testing.T) {
 	ledger := Ledger{Dir: t.TempDir()}
 	must(t, os.WriteFile(ledger.path("a.service"), []byte(`{"format": 2}`), 0o600))
-	if _, err := ledger.Inspect(Status{Unit: "a.service"}, nil); !errors.Is(err, durable.ErrNewerFormat) {
+	if _, err := ledger.Inspect(systemd.Status{Unit: "a.service"}, nil); !errors.Is(err, durable.ErrNewerFormat) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,4 +1,4 @@
-package systemd
+package service
 
 import (
 	"context"
@@ -66,7 +66,7 @@ func publicURL(text string) string {
 }
 
 // Check makes one attempt.
-func (p Probe) Check(ctx context.Context, _ Status) error {
+func (p Probe) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
 	defer cancel()
 	var what string

@@ -1,4 +1,4 @@
-package systemd
+package hook
 
 import (
 	"context"
@@ -9,13 +9,16 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/service"
+	"saltbridge/saltbridge/systemd"
 )
 
-// ErrNoProgram is the ErrBadHook of a unit whose program cannot be run.
-var ErrNoProgram = fmt.Errorf("%w", ErrBadHook)
+// ErrNoProgram is the ErrFaulty of a unit whose program cannot be run.
+var ErrNoProgram = fmt.Errorf("%w", ErrFaulty)
 
-// ErrNoDependency is the ErrBadHook of a unit that requires one that is missing.
-var ErrNoDependency = fmt.Errorf("%w", ErrBadHook)
+// ErrNoDependency is the ErrFaulty of a unit that requires one that is missing.
+var ErrNoDependency = fmt.Errorf("%w", ErrFaulty)
 
 var missingUnit = regexp.MustCompile(`Unit \S+ not found`)
 
@@ -28,7 +31,7 @@ func Verify(ctx context.Context, unit, text string) (remarks []string, err error
 	}
 	defer os.RemoveAll(dir)
 	// Only units that start together can form a cycle.
-	settings := parseSettings(text)
+	settings := systemd.ParseSettings(text)
 	together := slices.Concat([]string{unit}, settings["Unit.After"], settings["Unit.Before"])
 	together = slices.DeleteFunc(together, func(name string) bool { return name == "shutdown.target" })
 	path, boot := filepath.Join(dir, unit), filepath.Join(dir, "saltbridge-verify.target")
@@ -39,10 +42,10 @@ func Verify(ctx context.Context, unit, text string) (remarks []string, err error
 	if err != nil {
 		return nil, fmt.Errorf("cannot verify %s: %w", unit, err)
 	}
-	output, err := Output(ctx, "systemd-analyze", "verify", "--man=no", path, boot)
+	output, err := service.Output(ctx, "systemd-analyze", "verify", "--man=no", path, boot)
 	output = strings.ReplaceAll(output, dir+"/", "")
 	if err != nil && (output == "" || ctx.Err() != nil) {
-		return nil, fmt.Errorf("cannot verify %s: %w", unit, errors.Join(ctx.Err(), err))
+		return nil, fmt.Errorf("cannot verify %s: %w", unit, err)
 	}
 	remarks, faulty := judgeVerification(unit, output)
 	if len(remarks) == 0 && err != nil {
@@ -51,7 +54,7 @@ func Verify(ctx context.Context, unit, text string) (remarks []string, err error
 	if !faulty && err == nil {
 		return remarks, nil
 	}
-	cause, findings := ErrBadHook, strings.Join(remarks, "\n")
+	cause, findings := ErrFaulty, strings.Join(remarks, "\n")
 	switch {
 	case faulty:
 	case strings.Contains(findings, "is not executable"):

@@ -1,27 +1,15 @@
-package systemd
+package service
 
 import (
 	"bytes"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
-)
 
-// locateProgram searches where systemd does for a program without a path.
-func locateProgram(name string) string {
-	if filepath.IsAbs(name) {
-		return name
-	}
-	for _, dir := range []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"} {
-		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
-			return filepath.Join(dir, name)
-		}
-	}
-	return ""
-}
+	"saltbridge/saltbridge/systemd"
+)
 
 // IsScript reports whether the file starts with "#!".
 func IsScript(path string) bool {
@@ -51,8 +39,8 @@ type Process struct {
 	CommandLine []string
 }
 
-// Processes lists the main process, then its descendants, nearest first.
-func (s Status) Processes() []Process {
+// Processes lists a unit's main process, then its descendants, nearest first.
+func Processes(s systemd.Status) []Process {
 	var processes []Process
 	for queue := []int{s.MainPID}; len(queue) > 0 && s.MainPID != 0; queue = queue[1:] {
 		pid := queue[0]

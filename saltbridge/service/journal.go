@@ -1,4 +1,4 @@
-package systemd
+package service
 
 import (
 	"context"
@@ -11,10 +11,11 @@ const (
 	journalTimeout = 10 * time.Second
 )
 
-// readJournal returns the unit's last lines of this boot, and with a time those
+// Journal returns the unit's last lines of this boot, and with a time those
 // since then. It also works once ctx has ended, when they are needed most.
-func readJournal(ctx context.Context, unit string, since time.Time) string {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), journalTimeout)
+func Journal(ctx context.Context, unit string, since time.Time) string {
+	late := fmt.Errorf("journalctl gave no answer within %v", journalTimeout)
+	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), journalTimeout, late)
 	defer cancel()
 	// A unit's last words may still be on their way. Without the sync there
 	// are merely fewer lines.
@@ -30,7 +31,8 @@ func readJournal(ctx context.Context, unit string, since time.Time) string {
 	return lines
 }
 
-func withJournal(err error, lines string) error {
+// WithJournal adds what Journal returned to an error.
+func WithJournal(err error, lines string) error {
 	if lines == "" {
 		return err
 	}

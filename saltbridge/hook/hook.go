@@ -1,4 +1,5 @@
-package systemd
+// Package hook installs one-shot units that run at each boot, and runs them.
+package hook
 
 import (
 	"errors"
@@ -6,12 +7,14 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"saltbridge/saltbridge/systemd"
 )
 
 const (
-	hookFormat = 1
-	// hookMark starts each unit file that is ours to replace or remove.
-	hookMark = "# Installed by saltbridge, format "
+	format = 1
+	// mark starts each unit file that is ours to replace or remove.
+	mark = "# Installed by saltbridge, format "
 
 	networkOnline = "network-online.target"
 )
@@ -27,7 +30,7 @@ type Hook struct {
 	Command  []string
 	Manifest string
 	// Environment and Input are kept where only root can read them. Input is
-	// for the command, which finds it at Hooks.InputPath.
+	// for the command, which finds it at Installer.InputPath.
 	Environment map[string]string
 	Input       string
 	// Runtimes start before the hook, whatever the order says.
@@ -75,13 +78,13 @@ func (h Hook) unitText(environmentPath string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	options := parseSettings(body)
+	options := systemd.ParseSettings(body)
 	if types := options["Service.Type"]; len(types) > 0 && types[len(types)-1] != "oneshot" {
 		return "", errors.New("a hook runs to its end, so its Type is oneshot; for a daemon, use service_ready")
 	}
 	// Each becomes the name of a folder.
 	for _, unit := range slices.Concat(options["Install.WantedBy"], options["Install.RequiredBy"]) {
-		if full, err := UnitName(unit); err != nil || full != unit {
+		if full, err := systemd.UnitName(unit); err != nil || full != unit {
 			return "", fmt.Errorf("want the whole names of units in [Install], got %q", unit)
 		}
 	}
@@ -94,7 +97,7 @@ func (h Hook) unitText(environmentPath string) (string, error) {
 			fmt.Fprintf(&text, "%s=%s\n", key, strings.Join(slices.Compact(slices.Sorted(slices.Values(units))), " "))
 		}
 	}
-	fmt.Fprintf(&text, "%s%d. Changes made here are undone.\n[Unit]\nDescription=saltbridge hook %%N\n", hookMark, hookFormat)
+	fmt.Fprintf(&text, "%s%d. Changes made here are undone.\n[Unit]\nDescription=saltbridge hook %%N\n", mark, format)
 	list("Wants", order.Wants)
 	list("Requires", order.Requires)
 	list("After", order.After)
@@ -117,32 +120,4 @@ func (h Hook) body() (string, error) {
 	}
 	command, err := quoteCommand(h.Command)
 	return "[Service]\nExecStart=" + command + "\n", err
-}
-
-// parseSettings maps "Section.Key" to the words of its values; an empty value
-// clears earlier ones. Faults are left to systemd's own check. (go-systemd's
-// parser refuses lines of over 2 KiB, which a command can be.)
-func parseSettings(text string) map[string][]string {
-	settings := map[string][]string{}
-	var section, continued string
-	for line := range strings.Lines(text) {
-		line = strings.TrimSpace(line)
-		if strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
-			continue
-		}
-		line, continued = continued+line, ""
-		key, value, isSetting := strings.Cut(line, "=")
-		switch backslashes := len(line) - len(strings.TrimRight(line, `\`)); {
-		case backslashes%2 == 1:
-			continued = line[:len(line)-1] + " "
-		case strings.HasPrefix(line, "["):
-			section = strings.Trim(line, "[]")
-		case isSetting && strings.TrimSpace(value) == "":
-			delete(settings, section+"."+strings.TrimSpace(key))
-		case isSetting:
-			key = section + "." + strings.TrimSpace(key)
-			settings[key] = append(settings[key], strings.Fields(value)...)
-		}
-	}
-	return settings
 }

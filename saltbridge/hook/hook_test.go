@@ -1,11 +1,11 @@
-package systemd
+package hook
 
 import (
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
+	"saltbridge/saltbridge/systemd"
 )
 
 func TestHookOrder(t *testing.T) {
@@ -24,7 +24,7 @@ func TestHookOrder(t *testing.T) {
 	} {
 		c.hook.Command = []string{"true"}
 		text, err := c.hook.unitText("")
-		settings := parseSettings(text)
+		settings := systemd.ParseSettings(text)
 		after, before := strings.Join(settings["Unit.After"], " "), strings.Join(settings["Unit.Before"], " ")
 		if err != nil || after != c.after || before != c.before {
 			t.Errorf("%s: after %q, before %q, %v", name, after, before, err)
@@ -48,32 +48,14 @@ func TestAHookWantsTheNetworkThatItWaitsFor(t *testing.T) {
 	}
 }
 
-func TestParseSettings(t *testing.T) {
-	got := parseSettings("[A]\nx=1 \\\n# note\n 2\ny=1\ny=\n; z=1\n[B]\n x = a\\\\\nx=b\n")
-	if diff := cmp.Diff(map[string][]string{"A.x": {"1", "2"}, "B.x": {`a\\`, "b"}}, got); diff != "" {
-		t.Error(diff)
-	}
-}
-
 func FuzzHookCommandAddsNoSetting(f *testing.F) {
 	f.Add("x\n[Install]\nRequiredBy=docker.service")
 	f.Add("\\")
 	f.Fuzz(func(t *testing.T, word string) {
-		parseSettings(word)
+		systemd.ParseSettings(word)
 		text, err := Hook{Command: []string{"echo", word}}.unitText("")
-		if err == nil && (!slices.Equal(wantedLinks(text), []string{"multi-user.target.wants"}) || len(parseSettings(text)) != 9) {
+		if err == nil && (!slices.Equal(systemd.WantedLinks(text), []string{"multi-user.target.wants"}) || len(systemd.ParseSettings(text)) != 9) {
 			t.Fatal(text)
 		}
 	})
-}
-
-func TestUnitName(t *testing.T) {
-	for name, want := range map[string]string{
-		"kubelet": "kubelet.service", "a.b": "a.b.service", "a.timer": "a.timer", "getty@tty1": "getty@tty1.service",
-		"": "", "a b": "", "../a": "", "a\n": "", "-a": "", "a@": "", "%n": "", strings.Repeat("a", 250): "",
-	} {
-		if got, err := UnitName(name); got != want || (err == nil) != (want != "") {
-			t.Errorf("%q: got %q, %v", name, got, err)
-		}
-	}
 }

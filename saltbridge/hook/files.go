@@ -1,7 +1,6 @@
-package systemd
+package hook
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,43 +10,49 @@ import (
 	"strings"
 
 	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/service"
+	"saltbridge/saltbridge/systemd"
 )
 
 var (
 	// ErrForeign says that a hook's name is that of a unit that is not ours.
 	ErrForeign = errors.New("it was not installed by saltbridge")
-	// ErrBadHook says that a hook cannot be made into a sound unit.
-	ErrBadHook = errors.New("the hook is faulty")
+	// ErrFaulty says that a hook cannot be made into a sound unit.
+	ErrFaulty = errors.New("the hook is faulty")
 )
 
 const unitDir = "/etc/systemd/system"
 
-// Hooks installs and removes hooks.
-type Hooks struct {
-	Manager *Manager
-	Ledger  Ledger
+// Installer installs and removes hooks.
+type Installer struct {
+	Manager *systemd.Manager
+	Ledger  service.Ledger
 	// PrivateDir holds what only root may read.
 	PrivateDir string
 }
 
 // InputPath is where a hook's Input is kept.
-func (hs Hooks) InputPath(unit string) string { return filepath.Join(hs.PrivateDir, unit+".input") }
-
-func (hs Hooks) environmentPath(unit string) string { return filepath.Join(hs.PrivateDir, unit+".env") }
-
-// paths ends with the unit file, which refers to the others.
-func (hs Hooks) paths(unit string) []string {
-	return []string{hs.environmentPath(unit), hs.InputPath(unit), filepath.Join(unitDir, unit)}
+func (inst Installer) InputPath(unit string) string {
+	return filepath.Join(inst.PrivateDir, unit+".input")
 }
 
-// hookFile is a file as it should be; without text, it should not exist.
-type hookFile struct {
+func (inst Installer) environmentPath(unit string) string {
+	return filepath.Join(inst.PrivateDir, unit+".env")
+}
+
+// paths ends with the unit file, which refers to the others.
+func (inst Installer) paths(unit string) []string {
+	return []string{inst.environmentPath(unit), inst.InputPath(unit), filepath.Join(unitDir, unit)}
+}
+
+// file is a file as it should be; without text, it should not exist.
+type file struct {
 	path, text string
 	mode       fs.FileMode
 }
 
 // change is "created", "updated", "removed" or empty.
-func (f hookFile) change() (string, error) {
+func (f file) change() (string, error) {
 	info, err := os.Lstat(f.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && f.text == "":
@@ -68,9 +73,9 @@ func (f hookFile) change() (string, error) {
 	return "updated", nil
 }
 
-func (f hookFile) write() error {
+func (f file) write() error {
 	if f.text == "" {
-		return removeDurably(f.path)
+		return durable.Remove(f.path)
 	}
 	if err := durable.WriteFile(f.path, []byte(f.text), f.mode); err != nil {
 		return fmt.Errorf("cannot write %s: %w", f.path, err)
@@ -79,37 +84,28 @@ func (f hookFile) write() error {
 }
 
 // checkOurs refuses to touch the file of another unit, or to hide it.
-func (hs Hooks) checkOurs(s Status) error {
+func (inst Installer) checkOurs(s systemd.Status) error {
 	path := filepath.Join(unitDir, s.Unit)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) && (s.File == "" || s.File == path) {
 		return nil
 	}
-	if err == nil && strings.HasPrefix(hookMark, string(text)) && hs.wasInstalled(s.Unit) {
+	if err == nil && strings.HasPrefix(mark, string(text)) && inst.wasInstalled(s.Unit) {
 		// It was cut short within its mark.
 		return nil
 	}
-	var format int
-	if _, err := fmt.Sscanf(string(text), hookMark+"%d", &format); err != nil {
+	var found int
+	if _, err := fmt.Sscanf(string(text), mark+"%d", &found); err != nil {
 		return fmt.Errorf("cannot change %s: %w", s.Unit, ErrForeign)
 	}
-	if format > hookFormat {
-		return fmt.Errorf("cannot change %s, of format %d: %w", path, format, durable.ErrNewerFormat)
-	}
-	return nil
+	return durable.CheckFormat(path, found, format)
 }
 
 // wasInstalled reports whether the unit has a hook's record, and a plain file:
 // the link that masks a unit reads as empty too.
-func (hs Hooks) wasInstalled(unit string) bool {
+func (inst Installer) wasInstalled(unit string) bool {
 	info, err := os.Lstat(filepath.Join(unitDir, unit))
-	record := &Inspection{path: hs.Ledger.path(unit)}
-	if err != nil || !info.Mode().IsRegular() || record.load() != nil {
-		return false
-	}
-	started := cmp.Or(record.stored.Next, &record.stored.inputs)
-	_, isHook := started.Files[hs.InputPath(unit)]
-	return isHook
+	return err == nil && info.Mode().IsRegular() && inst.Ledger.Lists(unit, inst.InputPath(unit))
 }
 
 // links lists what starts or requires the unit, as in "docker.service.requires".
@@ -125,16 +121,6 @@ func links(unit string) (dirs []string, err error) {
 	return dirs, err
 }
 
-func wantedLinks(text string) (dirs []string) {
-	settings := parseSettings(text)
-	for key, ext := range map[string]string{"Install.WantedBy": ".wants", "Install.RequiredBy": ".requires"} {
-		for _, unit := range settings[key] {
-			dirs = append(dirs, unit+ext)
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(dirs)))
-}
-
 // relink makes the new links before it removes the old, so that a crash leaves
 // no runtime without the hook that it requires.
 func relink(unit string, wanted []string) error {
@@ -142,12 +128,17 @@ func relink(unit string, wanted []string) error {
 	for _, dir := range wanted {
 		if err == nil && !slices.Contains(present, dir) {
 			dir = filepath.Join(unitDir, dir)
-			err = errors.Join(os.MkdirAll(dir, 0o755), os.Symlink(filepath.Join(unitDir, unit), filepath.Join(dir, unit)), durable.Sync(dir), durable.Sync(unitDir))
+			err = errors.Join(
+				os.MkdirAll(dir, 0o755),
+				os.Symlink(filepath.Join(unitDir, unit), filepath.Join(dir, unit)),
+				durable.Sync(dir),
+				durable.Sync(unitDir),
+			)
 		}
 	}
 	for _, dir := range present {
 		if err == nil && !slices.Contains(wanted, dir) {
-			err = removeDurably(filepath.Join(unitDir, dir, unit))
+			err = durable.Remove(filepath.Join(unitDir, dir, unit))
 		}
 	}
 	if err != nil {

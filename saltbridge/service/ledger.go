@@ -1,4 +1,4 @@
-package systemd
+package service
 
 import (
 	"cmp"
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/systemd"
 )
 
 const ledgerFormat = 1
@@ -66,7 +67,7 @@ type Inspection struct {
 }
 
 // Inspect reads the unit's entry, its process and the files, and writes nothing.
-func (l Ledger) Inspect(s Status, files []string) (*Inspection, error) {
+func (l Ledger) Inspect(s systemd.Status, files []string) (*Inspection, error) {
 	in := &Inspection{path: l.path(s.Unit)}
 	if err := in.load(); err != nil {
 		return nil, err
@@ -75,14 +76,14 @@ func (l Ledger) Inspect(s Status, files []string) (*Inspection, error) {
 	sameRun := in.stored.Invocation == s.Invocation
 	if !sameRun && in.stored.Next != nil {
 		in.then = *in.stored.Next
-	} else if !sameRun && !s.oneShot {
+	} else if !sameRun && !s.OneShot {
 		in.unseenFor = s.Uptime
 	}
 	in.now = inputs{Program: programIdentity(s.Program), Definition: hashDefinition(s), Files: map[string]string{}}
 	in.now.Optional = map[string]string{}
 	in.then.Definition = cmp.Or(in.then.Definition, in.now.Definition)
 	in.Redefined = in.then.Definition != in.now.Definition
-	if IsScript(s.Program) && !s.oneShot {
+	if IsScript(s.Program) && !s.OneShot {
 		files = append(slices.Clip(files), s.Program)
 	}
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(files))) {
@@ -111,7 +112,7 @@ func (in *Inspection) differs(path, earlier, now string) bool {
 	return earlier != now || in.unseenFor > 0 && writtenWithin(path, in.unseenFor)
 }
 
-func (in *Inspection) staleBinary(s Status, sameRun bool) (string, error) {
+func (in *Inspection) staleBinary(s systemd.Status, sameRun bool) (string, error) {
 	_, err := os.Stat(procPath(s.MainPID, "exe"))
 	if errors.Is(err, fs.ErrPermission) {
 		return "", fmt.Errorf("cannot tell which binary %s runs: %w", s.Unit, err)
@@ -132,14 +133,15 @@ func (in *Inspection) staleBinary(s Status, sameRun bool) (string, error) {
 	}
 	// Without an entry, only its name tells that the process is the program
 	// itself, and not something that a wrapper went on to run.
-	if line := commandLine(s.MainPID); line != nil && len(s.Arguments) > 0 && line[0] == s.Arguments[0] && !IsScript(s.Program) {
+	line := commandLine(s.MainPID)
+	if line != nil && len(s.Arguments) > 0 && line[0] == s.Arguments[0] && !IsScript(s.Program) {
 		return s.Program, nil
 	}
 	return "", nil
 }
 
 // executable keeps the path that the run's binary had before it was moved.
-func (in *Inspection) executable(s Status) executable {
+func (in *Inspection) executable(s systemd.Status) executable {
 	now := executableOf(s.MainPID)
 	if in.stored.Invocation == s.Invocation && in.stored.Executable.Inode == now.Inode {
 		return in.stored.Executable
@@ -148,7 +150,7 @@ func (in *Inspection) executable(s Status) executable {
 }
 
 // Proof is what Settle was given for this same run, if anything.
-func (in *Inspection) Proof(s Status) string {
+func (in *Inspection) Proof(s systemd.Status) string {
 	if in.stored.Invocation != s.Invocation {
 		return ""
 	}
@@ -156,7 +158,7 @@ func (in *Inspection) Proof(s Status) string {
 }
 
 // BeforeLaunch notes what the run after this one will start with.
-func (in *Inspection) BeforeLaunch(s Status) error {
+func (in *Inspection) BeforeLaunch(s systemd.Status) error {
 	// The new run also reads the files that other calls asked about.
 	for path := range in.then.Files {
 		if _, hashed := in.now.Files[path]; !hashed {
@@ -170,7 +172,7 @@ func (in *Inspection) BeforeLaunch(s Status) error {
 }
 
 // Settle notes that the run started with what was inspected.
-func (in *Inspection) Settle(s Status, proof string) error {
+func (in *Inspection) Settle(s systemd.Status, proof string) error {
 	started := inputs{
 		Program: in.now.Program, Definition: in.then.Definition,
 		Files: merged(in.then.Files, in.now.Files), Optional: merged(in.then.Optional, in.now.Optional),
@@ -182,7 +184,17 @@ func (in *Inspection) Settle(s Status, proof string) error {
 }
 
 // Forget removes a unit's entry.
-func (l Ledger) Forget(unit string) error { return removeDurably(l.path(unit)) }
+func (l Ledger) Forget(unit string) error { return durable.Remove(l.path(unit)) }
+
+// Lists reports whether the unit's entry says what a file held at its start.
+func (l Ledger) Lists(unit, file string) bool {
+	in := &Inspection{path: l.path(unit)}
+	if in.load() != nil {
+		return false
+	}
+	_, listed := cmp.Or(in.stored.Next, &in.stored.inputs).Files[file]
+	return listed
+}
 
 func (l Ledger) path(unit string) string { return filepath.Join(l.Dir, unit+".json") }
 

@@ -1,4 +1,4 @@
-package systemd
+package service
 
 import (
 	"crypto/sha256"
@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/systemd"
 )
 
 // absent stands for the hash of a path that does not exist.
@@ -62,12 +62,12 @@ func writtenWithin(path string, period time.Duration) (written bool) {
 }
 
 // hashDefinition leaves it to systemd to complain of a file that cannot be read.
-func hashDefinition(s Status) string {
+func hashDefinition(s systemd.Status) string {
 	if s.File == "" {
 		return ""
 	}
 	sum := sha256.New()
-	for _, path := range append([]string{s.File}, s.dropIns...) {
+	for _, path := range append([]string{s.File}, s.DropIns...) {
 		hash, _ := hashPath(path)
 		sum.Write([]byte(hash))
 	}
@@ -83,11 +83,4 @@ func hashFile(path string) ([]byte, error) {
 	sum := sha256.New()
 	_, err = io.Copy(sum, file)
 	return sum.Sum(nil), err
-}
-
-func removeDurably(path string) error {
-	if err := durable.Remove(path); err != nil {
-		return fmt.Errorf("cannot remove %s: %w", path, err)
-	}
-	return nil
 }
