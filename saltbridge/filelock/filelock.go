@@ -59,7 +59,14 @@ func (b *Bytes) TryLock(offset int64) (bool, error) {
 }
 
 // Share waits until nobody holds the byte exclusively, and then keeps anyone from doing so.
-func (b *Bytes) Share(offset int64) error { return b.set(unix.F_OFD_SETLKW, unix.F_RDLCK, offset) }
+func (b *Bytes) Share(offset int64) error { return b.ShareRange(offset, 1) }
+
+// ShareRange is Share for many bytes, with a single lock.
+func (b *Bytes) ShareRange(offset, length int64) error {
+	return control(b.file, func(fd uintptr) error {
+		return unix.FcntlFlock(fd, unix.F_OFD_SETLKW, &unix.Flock_t{Type: unix.F_RDLCK, Start: offset, Len: length})
+	})
+}
 
 // Unlock releases one byte.
 func (b *Bytes) Unlock(offset int64) error { return b.set(unix.F_OFD_SETLK, unix.F_UNLCK, offset) }

@@ -21,7 +21,7 @@ func threeLayers() *fakeSource {
 }
 
 func prune(t *testing.T, store *Store, options PruneOptions) Pruned {
-	return must(Prune(t.Context(), store.dir, options))
+	return must(Prune(t.Context(), store.cache.Dir, options))
 }
 
 func TestLayersAreReadFromTheTopAndOnce(t *testing.T) {
@@ -38,9 +38,9 @@ func TestLayersAreReadFromTheTopAndOnce(t *testing.T) {
 
 func TestOnePassServesExpectedSelections(t *testing.T) {
 	store := newStore(t, Sources{Registry: serving(layer{soft("bin", "usr/bin"), file("usr/bin/a", "1"), file("b", "2"), file("c", "3")})})
-	image := must(store.Resolve(t.Context(), anyImage))
-	image.Expect(from("/bin/a"), from("/b"))
-	must(image.Select(t.Context(), from("/b"))).Close()
+	resolved := must(store.Resolve(t.Context(), anyImage))
+	resolved.Expect(from("/bin/a"), from("/b"))
+	must(resolved.Select(t.Context(), from("/b"))).Close()
 	if names := namesIn(store, filesDir); len(names) != 4 {
 		t.Fatalf("want two files and their stamps, got %v", names)
 	}
@@ -81,10 +81,10 @@ func TestRepeatedSelectionNeedsNothingEvenAfterPrune(t *testing.T) {
 		t.Fatal(left)
 	}
 	source.took()
-	before := snapshot(store.dir)
+	before := snapshot(store.cache.Dir)
 	must(selectTree(t.Context(), store, anyImage, from("a/"))).Close()
 	expectAsked(t, source, "")
-	if after := snapshot(store.dir); after != before {
+	if after := snapshot(store.cache.Dir); after != before {
 		t.Fatalf("it wrote:\n%s\n%s", before, after)
 	}
 	expect(t, store, anyImage, from("/a"), "1")
@@ -126,7 +126,7 @@ func TestDamageToTheCacheIsRepaired(t *testing.T) {
 		store := newStore(t, Sources{Registry: threeLayers()})
 		expect(t, store, anyImage, from("/a"), "1")
 		for _, name := range namesIn(store, dirs...) {
-			if !strings.HasSuffix(name, stampSuffix) {
+			if !strings.HasSuffix(name, stampEnding) {
 				data := must(os.ReadFile(name))
 				data[len(data)/2] ^= 0x55
 				// Until the clock ticks, an edit can leave the ctime as it was.
@@ -177,13 +177,14 @@ func TestAStalledDownloadHoldsNobodyPastTheirDeadline(t *testing.T) {
 }
 
 func TestFilesInUseAreNotEvicted(t *testing.T) {
-	for _, count := range []int{1, maxPins + 1} {
+	// Past 1,024 files, a lease takes one lock for all.
+	for _, count := range []int{1, 1025} {
 		var files layer
 		for i := range count {
 			files = append(files, file(fmt.Sprint(i), fmt.Sprint(i)))
 		}
 		store := newStore(t, Sources{Registry: serving(files)})
-		store.cacheLimit = 0
+		store.cache.Limit = 0
 		tree := must(selectTree(t.Context(), store, anyImage, from("/")))
 		check(tree.Fetch(t.Context()))
 		_, bytes := tree.Totals()
@@ -221,7 +222,7 @@ func TestReadersSurviveConstantPruning(t *testing.T) {
 func TestLeastRecentlyUsedGoesFirst(t *testing.T) {
 	content := func(c string) string { return strings.Repeat(c, 100<<10) }
 	store := newStore(t, Sources{Docker: unpacked(layer{file("a", content("a")), file("b", content("b")), file("c", content("c"))})})
-	store.cacheLimit = 250 << 10
+	store.cache.Limit = 250 << 10
 	for _, name := range []string{"a", "b", "a", "c"} {
 		expect(t, store, anyImage, from(name), content(name))
 	}
@@ -242,13 +243,13 @@ func TestLeastRecentlyUsedGoesFirst(t *testing.T) {
 
 func TestOpenClearsLeftoversAndRefusesANewerFormat(t *testing.T) {
 	store := newStore(t, Sources{})
-	check(os.MkdirAll(store.path(scratchDir, "dead/1"), 0o700))
-	must(Open(Options{Dir: store.dir}))
+	check(os.MkdirAll(store.cache.path(scratchDir, "dead/1"), 0o700))
+	must(Open(Options{Dir: store.cache.Dir}))
 	if left := namesIn(store, scratchDir); left != nil {
 		t.Fatal(left)
 	}
-	check(os.WriteFile(filepath.Join(store.dir, formatFile), []byte(`{"format": 2}`), 0o600))
-	if _, err := Open(Options{Dir: store.dir}); err == nil || !strings.Contains(err.Error(), "upgrade saltbridge") {
+	check(os.WriteFile(filepath.Join(store.cache.Dir, formatName), []byte(`{"format": 2}`), 0o600))
+	if _, err := Open(Options{Dir: store.cache.Dir}); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Fatal(err)
 	}
 }

@@ -12,7 +12,7 @@ func TestADamagedFormatFileIsWrittenAgain(t *testing.T) {
 	store := newStore(t, Sources{Registry: registry})
 	expect(t, store, anyImage, from("/v"), "1")
 	registry.err = Errorf(ErrUnavailable, "gone")
-	path := filepath.Join(store.dir, formatFile)
+	path := filepath.Join(store.cache.Dir, formatName)
 	whole := string(must(os.ReadFile(path)))
 	for _, text := range []string{"", whole[:5], "\x00\x00\x00", "null"} {
 		check(os.WriteFile(path, []byte(text), 0o600))
@@ -38,7 +38,7 @@ func TestEveryTruncationOfTheCacheHeals(t *testing.T) {
 		pinned := requestFor("registry.example/tool@" + registry.identity.Digest.String())
 		expect(t, store, pinned, from("/"), want)
 		for _, name := range namesIn(store, damaged) {
-			if strings.HasSuffix(name, stampSuffix) {
+			if strings.HasSuffix(name, stampEnding) {
 				continue
 			}
 			whole := must(os.ReadFile(name))

@@ -35,3 +35,11 @@ type kindError struct {
 }
 
 func (e *kindError) Unwrap() []error { return []error{e.kind, e.error} }
+
+// These narrow a kind of failure to what is missing on this host.
+var (
+	// ErrNoRuntime is the ErrUnavailable of a runtime that does not answer.
+	ErrNoRuntime = fmt.Errorf("%w", ErrUnavailable)
+	// ErrNotHeld is the ErrNotFound of an image that may not be pulled.
+	ErrNotHeld = fmt.Errorf("%w", ErrNotFound)
+)

@@ -19,49 +19,55 @@ import (
 // whose own time says when the file was last used.
 const stampSuffix = ".stamp"
 
-func (s *Store) stampPath(sum string) string { return s.path(filesDir, sum+stampSuffix) }
+func (c *Cache) stampPath(sum string) string { return c.path(filesDir, sum+stampSuffix) }
 
+// Stamp changes whenever the file does.
 func stampOf(info fs.FileInfo) string {
 	stat := info.Sys().(*syscall.Stat_t)
 	return fmt.Sprintf("%d:%d:%d", stat.Ino, stat.Size, stat.Ctim.Nano())
 }
 
-func (s *Store) writeStamp(sum string, info fs.FileInfo) error {
-	_ = os.Remove(s.stampPath(sum))
+func (c *Cache) writeStamp(sum string, info fs.FileInfo) error {
+	_ = os.Remove(c.stampPath(sum))
 	// Whoever wins a race has checked the content too.
-	if err := os.Symlink(stampOf(info), s.stampPath(sum)); !errors.Is(err, fs.ErrExist) {
+	if err := os.Symlink(stampOf(info), c.stampPath(sum)); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil
 }
 
-func (s *Store) hasFile(sum string) bool {
-	file, err := s.openFile(sum)
+// TouchFile marks the file with that SHA-256 as used.
+func (c *Cache) TouchFile(sum string) { touch(c.stampPath(sum)) }
+
+// HasFile reports whether OpenFile would succeed.
+func (c *Cache) hasFile(sum string) bool {
+	file, err := c.openFile(sum)
 	if err == nil {
 		_ = file.Close()
 	}
 	return err == nil
 }
 
-// openFile hashes again only a file that no longer matches its stamp.
-func (s *Store) openFile(sum string) (*os.File, error) {
-	file, err := os.Open(s.path(filesDir, sum))
+// OpenFile opens the file with that SHA-256. It hashes again only one that no
+// longer matches its stamp.
+func (c *Cache) openFile(sum string) (*os.File, error) {
+	file, err := os.Open(c.path(filesDir, sum))
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkFile(file, sum); err != nil {
+	if err := c.checkFile(file, sum); err != nil {
 		_ = file.Close()
 		return nil, err
 	}
 	return file, nil
 }
 
-func (s *Store) checkFile(file *os.File, sum string) error {
+func (c *Cache) checkFile(file *os.File, sum string) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
-	if stamp, _ := os.Readlink(s.stampPath(sum)); stamp == stampOf(info) {
+	if stamp, _ := os.Readlink(c.stampPath(sum)); stamp == stampOf(info) {
 		return nil
 	}
 	hash := sha256.New()
@@ -71,11 +77,11 @@ func (s *Store) checkFile(file *os.File, sum string) error {
 	if actual := hex.EncodeToString(hash.Sum(nil)); actual != sum {
 		return Errorf(ErrCorrupt, "the cached file %s was changed: its SHA-256 is %s", file.Name(), actual)
 	}
-	_ = s.writeStamp(sum, info) // without it, the file is only hashed again
+	_ = c.writeStamp(sum, info) // without it, the file is only hashed again
 	return nil
 }
 
-// touch marks something in the cache as used. Failure only makes it go sooner.
+// Touch marks something in the cache as used. Failure only makes it go sooner.
 func touch(path string) {
 	now := unix.NsecToTimespec(time.Now().UnixNano())
 	_ = unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{now, now}, unix.AT_SYMLINK_NOFOLLOW)

@@ -203,11 +203,11 @@ var anyImage = requestFor("registry.example/tool:1")
 func from(sources ...string) Selection { return Selection{Sources: sources} }
 
 func selectTree(ctx context.Context, store *Store, request Request, selection Selection) (*Tree, error) {
-	image, err := store.Resolve(ctx, request)
+	resolved, err := store.Resolve(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	return image.Select(ctx, selection)
+	return resolved.Select(ctx, selection)
 }
 
 func contentOf(tree *Tree, entry Entry) string {
@@ -269,7 +269,14 @@ func expectAsked(t *testing.T, source *fakeSource, want string) {
 
 func namesIn(store *Store, dirs ...string) (names []string) {
 	for _, dir := range dirs {
-		names = append(names, must(filepath.Glob(store.path(dir, "*")))...)
+		names = append(names, must(filepath.Glob(store.cache.path(dir, "*")))...)
 	}
 	return names
 }
+
+// These names are part of the stored format.
+const (
+	formatName   = "format.json"
+	stampEnding  = ".stamp"
+	stagedEnding = ".staged"
+)

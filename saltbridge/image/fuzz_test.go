@@ -2,17 +2,12 @@ package image
 
 import (
 	"archive/tar"
-	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"path"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/opencontainers/go-digest"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"saltbridge/saltbridge/image/stacktest"
 )
@@ -70,25 +65,5 @@ func FuzzLayerEntries(f *testing.F) {
 			stack = append(stack, entries)
 		}
 		checkContained(t, serving(stack...), Selection{Sources: []string{source}, Include: strings.Fields(glob)})
-	})
-}
-
-func FuzzManifest(f *testing.F) {
-	config := ocispec.Descriptor{Digest: digest.FromString("{}")}
-	f.Add(must(json.Marshal(ocispec.Manifest{Config: config, Layers: []ocispec.Descriptor{config}})))
-	f.Add(must(json.Marshal(ocispec.Index{Manifests: []ocispec.Descriptor{{Digest: config.Digest, Platform: &anyImage.Platform}}})))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		root := ocispec.Descriptor{Digest: digest.FromBytes(data)}
-		identity, err := Identify(t.Context(), root, anyImage.Platform, func(_ context.Context, wanted ocispec.Descriptor, _ bool) ([]byte, error) {
-			if wanted.Digest == root.Digest {
-				return data, nil
-			}
-			return []byte("{}"), nil
-		})
-		for _, layer := range identity.Layers {
-			if err == nil && strings.ContainsAny(layer.cacheName(), "/.") {
-				t.Fatalf("unsafe as a file name: %s", layer.Digest)
-			}
-		}
 	})
 }

@@ -47,7 +47,7 @@ func (i *Image) use() *tagUse {
 		return nil
 	}
 	entry := tableEntry{Identity: i.Identity, From: i.From, Binding: firm}
-	return &tagUse{tableEntry: entry, moves: !i.remembered && i.request.moves()}
+	return &tagUse{tableEntry: entry, moves: !i.remembered && movesTag(i.request)}
 }
 
 // Explain adds, to an error about what the image holds, that its tag may have moved on.
@@ -81,8 +81,8 @@ func (i *Image) Select(ctx context.Context, selection Selection) (*Tree, error) 
 	if err != nil {
 		return nil, err
 	}
-	tree := &Tree{image: i, selection: selection, lease: &lease{store: i.store}}
-	tree.path = i.store.path(treesDir, keyOf(i.Digest, i.ID, selection.Sources, selection.Include, selection.Exclude))
+	tree := &Tree{image: i, selection: selection, lease: i.store.cache.NewLease()}
+	tree.path = i.store.cache.path(treesDir, keyOf(i.Digest, i.ID, selection.Sources, selection.Include, selection.Exclude))
 	found := readRecord[Listing](tree.path)
 	if found == nil {
 		if found, err = tree.read(ctx, false); err == nil {
@@ -123,7 +123,7 @@ func (i *Image) withContent(ctx context.Context, read func(*Content) error) erro
 		}
 	}
 	if i.Reference.Transport != Named {
-		return try(fileSources[i.Reference.Transport])
+		return try(SourceOf(i.Reference))
 	}
 	// A dry run may have asked the registry in a runtime's place.
 	if via := i.request.Via; via != ViaAuto {
@@ -152,7 +152,7 @@ func (i *Image) withContent(ctx context.Context, read func(*Content) error) erro
 	switch {
 	case isFinal(ctx, err):
 		return err
-	case i.request.mayPullAfter(ctx, err):
+	case mayPullAfter(ctx, i.request, err):
 		pinned := query
 		pinned.Reference = i.Pinned()
 		entry, pulls := pullThrough(ctx, runtimes, pinned)

@@ -10,6 +10,7 @@ import (
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
+	maxNameBytes   = 255
 )
 
 // index is one layer as a runtime unpacks it: into an empty directory of its
@@ -79,7 +80,7 @@ func (x *index) check(h header) error {
 }
 
 func checkNames(p string) error {
-	if len(p) > maxNameBytes && slices.ContainsFunc(elements(p), func(name string) bool { return len(name) > maxNameBytes }) {
+	if len(p) > maxNameBytes && slices.ContainsFunc(strings.Split(p, "/"), func(name string) bool { return len(name) > maxNameBytes }) {
 		return Errorf(ErrLimit, "the path %.80q has a name longer than the limit of %d bytes", p, maxNameBytes)
 	}
 	return nil

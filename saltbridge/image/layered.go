@@ -103,11 +103,11 @@ func (v *layeredView) index(ctx context.Context, layer int) (*index, error) {
 	if v.indexes[layer] != nil {
 		return v.indexes[layer], nil
 	}
-	store, name := v.lease.store, v.content.Layers[layer].cacheName()
+	indexPath := v.indexPath(layer)
 	load := func() bool {
-		index := newIndex(store.limits)
-		if readRecords(store.path(indexesDir, name), func(h *header) error { return index.add(*h) }) {
-			touch(store.path(indexesDir, name))
+		index := newIndex(v.Limits)
+		if readRecords(indexPath, func(h *header) error { return index.add(*h) }) {
+			touch(indexPath)
 			v.indexes[layer] = index
 		}
 		return v.indexes[layer] != nil
@@ -124,14 +124,14 @@ func (v *layeredView) index(ctx context.Context, layer int) (*index, error) {
 	}
 	index := v.indexes[layer]
 	v.entries, v.textBytes = v.entries+index.count, v.textBytes+len(index.text)
-	return index, store.limits.checkIndex(v.entries, v.textBytes)
+	return index, v.Limits.checkIndex(v.entries, v.textBytes)
 }
 
 // withLayer makes calls that need the same layer take turns, so that the later
 // ones find it in the cache.
 func (v *layeredView) withLayer(ctx context.Context, layer int, action func() error) error {
 	descriptor := v.content.Layers[layer]
-	if err := v.lease.store.exclusively(ctx, descriptor.cacheName(), func() error {
+	if err := v.Cache.exclusively(ctx, cacheName(descriptor), func() error {
 		v.loadSums(layer)
 		return action()
 	}); err != nil {
@@ -140,9 +140,11 @@ func (v *layeredView) withLayer(ctx context.Context, layer int, action func() er
 	return nil
 }
 
-func (v *layeredView) sumsPath(layer int) string {
-	return v.lease.store.path(indexesDir, v.content.Layers[layer].cacheName()+".sums")
+func (v *layeredView) indexPath(layer int) string {
+	return v.Cache.path(indexesDir, cacheName(v.content.Layers[layer]))
 }
+
+func (v *layeredView) sumsPath(layer int) string { return v.indexPath(layer) + ".sums" }
 
 func (v *layeredView) loadSums(layer int) {
 	if v.known[layer] == nil {
@@ -176,7 +178,7 @@ func (v *layeredView) sums(ctx context.Context, files []place) ([]string, error)
 	return sums, nil
 }
 
-func (l Layer) cacheName() string {
+func cacheName(l Layer) string {
 	name := string(l.Digest.Algorithm()) + "-" + l.Digest.Encoded()
 	if l.DiffID {
 		return name + "-diff"

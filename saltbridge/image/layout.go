@@ -3,79 +3,16 @@ package image
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
-
-var fileSources = map[Transport]Source{Layout: layoutSource{}, Archive: archiveSource{}}
-
-// resolveFile believes the table until the layout's index or the archive changes.
-func (s *Store) resolveFile(ctx context.Context, request Request) (tableEntry, error) {
-	ref := request.Reference
-	known, _ := s.lookUp(ref, request.Platform) // the file can say it again
-	if known != nil && ref.Digest != "" {
-		return *known, nil
-	}
-	path := ref.Path
-	if ref.Transport == Layout {
-		path = filepath.Join(path, ocispec.ImageIndexFile)
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return tableEntry{}, notFoundIfMissing(err)
-	}
-	if known != nil && known.Stamp == stampOf(info) && request.Pull != PullAlways {
-		return *known, nil
-	}
-	identity, err := fileSources[ref.Transport].Resolve(ctx, request.Query)
-	if err != nil {
-		return tableEntry{}, err
-	}
-	return s.enter(ctx, ref, request.Platform, tableEntry{Identity: identity, From: Via(ref.Transport), Stamp: stampOf(info)})
-}
-
-func notFoundIfMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
-		return Errorf(ErrNotFound, "%w", err)
-	}
-	return err
-}
-
-// openRegular does not wait, as a plain open of a FIFO would for ever.
-func openRegular(path string) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, notFoundIfMissing(err)
-	}
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		_ = file.Close()
-		return nil, Errorf(ErrCorrupt, "%s is not a regular file", path)
-	}
-	return file, nil
-}
-
-// readDocument reads what one of the open functions returned.
-func readDocument[R io.ReadCloser](reader R, err error) ([]byte, error) {
-	if err != nil {
-		return nil, err
-	}
-	defer reader.Close()
-	data, err := io.ReadAll(io.LimitReader(reader, MaxManifestBytes+1))
-	if len(data) > MaxManifestBytes {
-		return nil, Errorf(ErrLimit, "it has a manifest or configuration above the limit of %d bytes", MaxManifestBytes)
-	}
-	return data, err
-}
 
 // layoutSource reads an OCI image layout.
 type layoutSource struct{}

@@ -41,9 +41,9 @@ func (l testLayout) image(platform, content string) ocispec.Descriptor {
 func (l testLayout) index(platforms ...string) ocispec.Descriptor {
 	var index ocispec.Index
 	for _, platform := range platforms {
-		image := l.image(platform, platform)
-		image.Platform = new(must(ParsePlatform(platform)))
-		index.Manifests = append(index.Manifests, image)
+		built := l.image(platform, platform)
+		built.Platform = new(must(ParsePlatform(platform)))
+		index.Manifests = append(index.Manifests, built)
 	}
 	return l.blob(must(json.Marshal(index)))
 }

@@ -6,19 +6,19 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"golang.org/x/sys/unix"
+	"saltbridge/saltbridge/filelock"
 )
 
 // The kernel searches a file's locks one by one, so past this many pins a
 // lease takes the whole cache with a single lock.
 const maxPins = 1024
 
-// lease is one call's use of the cache: the files it pins against eviction,
+// Lease is one call's use of the cache: the files it pins against eviction,
 // and a scratch directory. It touches the disk only once it is used, and
 // belongs to one goroutine.
 type lease struct {
-	store   *Store
-	locks   locker
+	cache   *Cache
+	locks   *filelock.Bytes
 	pins    int
 	scratch string
 	serial  int
@@ -26,48 +26,55 @@ type lease struct {
 	grew bool
 }
 
-func (l *lease) locker() (locks locker, err error) {
-	if l.locks.file == nil {
-		l.locks, err = l.store.newLocker()
+// NewLease starts a call's use of the cache.
+func (c *Cache) NewLease() *lease { return &lease{cache: c} }
+
+// NoteGrowth has Release bring the cache back within its limit.
+func (l *lease) NoteGrowth() { l.grew = true }
+
+func (l *lease) openLocks() (_ *filelock.Bytes, err error) {
+	if l.locks == nil {
+		l.locks, err = l.cache.openLocks()
 	}
 	return l.locks, err
 }
 
+// Pin keeps the file with that SHA-256 from eviction.
 func (l *lease) pin(sum string) error {
-	locks, err := l.locker()
+	locks, err := l.openLocks()
 	if err != nil {
 		return err
 	}
 	switch l.pins++; {
 	case l.pins < maxPins:
-		return locks.share(fileSpace, sum)
+		return locks.Share(fileSpace.offset(sum))
 	case l.pins == maxPins:
-		return locks.set(unix.F_OFD_SETLKW, unix.F_RDLCK, int64(fileSpace), spaceSize)
+		return locks.ShareRange(int64(fileSpace), spaceSize)
 	}
 	return nil
 }
 
-// scratchDir is a directory that goes with the lease.
+// ScratchDir is a directory that goes with the lease.
 func (l *lease) scratchDir() (string, error) {
 	if l.scratch != "" {
 		return l.scratch, nil
 	}
-	locks, err := l.locker()
+	locks, err := l.openLocks()
 	if err != nil {
 		return "", err
 	}
 	name := rand.Text()
-	if err := locks.share(scratchSpace, name); err != nil {
+	if err := locks.Share(scratchSpace.offset(name)); err != nil {
 		return "", err
 	}
-	if err := os.Mkdir(l.store.path(scratchDir, name), 0o700); err != nil {
+	if err := os.Mkdir(l.cache.path(scratchDir, name), 0o700); err != nil {
 		return "", err
 	}
-	l.scratch = l.store.path(scratchDir, name)
+	l.scratch = l.cache.path(scratchDir, name)
 	return l.scratch, nil
 }
 
-// createTemp makes a file that goes with the lease unless it is renamed.
+// CreateTemp makes a file that goes with the lease unless it is renamed.
 func (l *lease) createTemp() (*os.File, error) {
 	dir, err := l.scratchDir()
 	if err != nil {
@@ -77,16 +84,17 @@ func (l *lease) createTemp() (*os.File, error) {
 	return os.OpenFile(filepath.Join(dir, strconv.Itoa(l.serial)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
+// Release drops the pins and the scratch directory.
 func (l *lease) release() {
-	if l.locks.file == nil {
+	if l.locks == nil {
 		return
 	}
 	if l.scratch != "" {
 		_ = os.RemoveAll(l.scratch) // or else the next sweep does
 	}
-	l.locks.close()
-	if l.grew || l.store.overLimit.Load() {
-		l.store.trim()
+	_ = l.locks.Close()
+	if l.grew || l.cache.overLimit.Load() {
+		l.cache.trim()
 	}
-	*l = lease{store: l.store}
+	*l = lease{cache: l.cache}
 }

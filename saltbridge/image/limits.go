@@ -1,29 +1,32 @@
 package image
 
-// The limits lie above what real images hold. docs/reference/limits.md lists them.
+// The limits lie above what real images hold. The manual lists them.
 const (
 	// MaxManifestBytes bounds an index, a manifest or a configuration.
 	MaxManifestBytes = 16 << 20
 
+	// MaxLinks bounds the symbolic links on one path, as Linux does.
+	maxLinks = 40
+	// MaxPathBytes bounds a path or a link's target.
+	maxPathBytes = 4096
+
 	maxIndexDepth = 8
 	maxLayers     = 512
-	maxLinks      = 40 // as in Linux
-	maxPathBytes  = 4096
-	maxNameBytes  = 255
-	maxZstdWindow = 128 << 20
 )
 
-// limits are those that tests lower.
+// Limits are those that tests lower.
 type limits struct {
-	// bytes bounds a layer once decompressed, and a selection.
+	// Bytes bounds a layer once decompressed, and a selection.
 	bytes int64
-	// entries and textBytes (names and link targets) bound the layers that one
-	// selection consults, and entries also what it visits.
+	// Entries and TextBytes (names and link targets) bound the layers that one
+	// selection consults, and Entries also what it visits.
 	entries, textBytes int
 }
 
+// DefaultLimits apply outside tests.
 var defaultLimits = limits{bytes: 64 << 30, entries: 4_000_000, textBytes: 256 << 20}
 
+// CheckIndex refuses too many entries, or too much text in their names.
 func (l limits) checkIndex(entries, textBytes int) error {
 	if entries > l.entries {
 		return Errorf(ErrLimit, "it has more entries than the limit of %d", l.entries)
@@ -34,9 +37,13 @@ func (l limits) checkIndex(entries, textBytes int) error {
 	return nil
 }
 
+// CheckBytes refuses too much content.
 func (l limits) checkBytes(bytes int64) error {
 	if bytes < 0 || bytes > l.bytes {
 		return Errorf(ErrLimit, "it holds more than the limit of %d bytes", l.bytes)
 	}
 	return nil
 }
+
+// ErrLinkDepth is the ErrLimit of a path with more than MaxLinks links.
+var errLinkDepth = Errorf(ErrLimit, "it leads through more than %d symbolic links, or they form a loop", maxLinks)

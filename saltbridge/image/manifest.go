@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/containerd/platforms"
-	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
@@ -86,7 +85,7 @@ func fetchJSON(ctx context.Context, fetch FetchFunc, descriptor ocispec.Descript
 	return nil
 }
 
-// pickPlatform prefers the closest variant, then an entry with no platform.
+// PickPlatform prefers the closest variant, then an entry with no platform.
 func pickPlatform(manifests []ocispec.Descriptor, want Platform) (ocispec.Descriptor, error) {
 	var best *ocispec.Descriptor
 	var others []string
@@ -109,28 +108,4 @@ func pickPlatform(manifests []ocispec.Descriptor, want Platform) (ocispec.Descri
 	}
 	slices.Sort(others)
 	return ocispec.Descriptor{}, Errorf(ErrNotFound, "it has no image for %s, only for %s", FormatPlatform(want), strings.Join(slices.Compact(others), ", "))
-}
-
-// validate makes the digests safe to use as file names.
-func (i Identity) validate() error {
-	if len(i.Layers) > maxLayers {
-		return Errorf(ErrLimit, "it has %d layers; the limit is %d", len(i.Layers), maxLayers)
-	}
-	digests := []digest.Digest{i.Digest, i.ID}
-	for _, layer := range i.Layers {
-		digests = append(digests, layer.Digest)
-	}
-	for _, d := range digests {
-		if err := checkDigest(d); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func checkDigest(d digest.Digest) error {
-	if err := d.Validate(); err != nil {
-		return Errorf(ErrCorrupt, "it names the digest %.80q: %w", d, err)
-	}
-	return nil
 }

@@ -26,7 +26,7 @@ type mergedView struct {
 type mergedFile struct{ path, sum string }
 
 func newMergedView(reading *reading, source Filesystem) *mergedView {
-	index := newIndex(reading.lease.store.limits)
+	index := newIndex(reading.Limits)
 	index.literal = true
 	return &mergedView{
 		reading: reading, source: source, index: index,
@@ -80,9 +80,9 @@ func (v *mergedView) stat(ctx context.Context, p string) (inode, error) {
 }
 
 func (v *mergedView) walk(ctx context.Context, root string, wanted func(string) bool) error {
-	batch := &batch{lease: v.lease}
+	batch := v.Lease.NewBatch()
 	defer batch.discard()
-	message := "reading " + root + " of " + v.query.Reference.String()
+	message := "reading " + root + " of " + v.Query.Reference.String()
 	var done int64
 	err := v.source.Walk(ctx, root, func(next *tar.Header, content io.Reader) (err error) {
 		h, ordinal := headerOf(next), v.index.entries
@@ -94,10 +94,10 @@ func (v *mergedView) walk(ctx context.Context, root string, wanted func(string) 
 		if !wanted(file.path) {
 			return ctx.Err()
 		}
-		file.sum, err = batch.add(&meteredReader{ctx: ctx, source: content, check: func(read int64, _ bool) error {
-			v.query.Progress(Progress{Message: message, Done: done + read})
+		file.sum, err = batch.add(Meter(ctx, content, func(read int64, _ bool) error {
+			v.Query.Progress(Progress{Message: message, Done: done + read})
 			return nil
-		}}, h.Size)
+		}), h.Size)
 		done += h.Size
 		return err
 	})

@@ -19,13 +19,13 @@ var errEnough = errors.New("no more entries are needed")
 
 // listLayer makes a layer's index, and keeps the files that look wanted.
 func (v *layeredView) listLayer(ctx context.Context, layer int) error {
-	return v.fromCacheOrSource(ctx, layer, func(stream io.Reader, blob *os.File) error {
-		index := newIndex(v.lease.store.limits)
-		record, err := v.lease.newRecord()
+	return v.fromCacheOrSource(ctx, layer, func(stream io.Reader, blob io.Writer) error {
+		index := newIndex(v.Limits)
+		record, err := v.Lease.newRecord()
 		if err != nil {
 			return err
 		}
-		defer record.file.Close()
+		defer record.Close()
 		err = v.pass(ctx, layer, stream, blob, func(_ uint32, h header) (bool, error) {
 			if err := index.add(h); err != nil {
 				return false, err
@@ -40,7 +40,7 @@ func (v *layeredView) listLayer(ctx context.Context, layer int) error {
 			return err
 		}
 		v.indexes[layer] = index
-		return record.publish(v.lease.store.path(indexesDir, v.content.Layers[layer].cacheName()))
+		return record.publish(v.indexPath(layer))
 	})
 }
 
@@ -73,7 +73,7 @@ func (v *layeredView) readFiles(ctx context.Context, layer int, ordinals map[uin
 	if len(ordinals) == 0 {
 		return nil
 	}
-	return v.fromCacheOrSource(ctx, layer, func(stream io.Reader, blob *os.File) error {
+	return v.fromCacheOrSource(ctx, layer, func(stream io.Reader, blob io.Writer) error {
 		return v.pass(ctx, layer, stream, blob, func(ordinal uint32, _ header) (bool, error) {
 			if ordinal == last {
 				return true, errEnough
@@ -83,11 +83,11 @@ func (v *layeredView) readFiles(ctx context.Context, layer int, ordinals map[uin
 	})
 }
 
-// fromCacheOrSource calls read with the layer as stored, and with a file to
-// copy it to if it should be kept.
-func (v *layeredView) fromCacheOrSource(ctx context.Context, layer int, read func(stream io.Reader, blob *os.File) error) error {
+// fromCacheOrSource calls read with the layer as stored, and with somewhere
+// to copy it to if it should be kept.
+func (v *layeredView) fromCacheOrSource(ctx context.Context, layer int, read func(stream io.Reader, blob io.Writer) error) error {
 	descriptor := v.content.Layers[layer]
-	blobPath := v.lease.store.path(blobsDir, descriptor.cacheName())
+	blobPath := v.Cache.path(blobsDir, cacheName(descriptor))
 	if cached, err := os.Open(blobPath); err == nil {
 		touch(blobPath)
 		err = read(cached, nil)
@@ -95,7 +95,7 @@ func (v *layeredView) fromCacheOrSource(ctx context.Context, layer int, read fun
 		if !errors.Is(err, ErrCorrupt) {
 			return err
 		}
-		v.lease.store.log.Warn("dropping a damaged layer from the cache", "layer", descriptor.Digest, "error", err)
+		v.Cache.Log.Warn("dropping a damaged layer from the cache", "layer", descriptor.Digest, "error", err)
 		_ = os.Remove(blobPath) // a good copy would replace it anyway
 	}
 	for {
@@ -106,7 +106,7 @@ func (v *layeredView) fromCacheOrSource(ctx context.Context, layer int, read fun
 	}
 }
 
-func (v *layeredView) fromSource(ctx context.Context, descriptor Layer, blobPath string, read func(stream io.Reader, blob *os.File) error) error {
+func (v *layeredView) fromSource(ctx context.Context, descriptor Layer, blobPath string, read func(stream io.Reader, blob io.Writer) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := v.content.OpenLayer(ctx, descriptor)
@@ -114,17 +114,17 @@ func (v *layeredView) fromSource(ctx context.Context, descriptor Layer, blobPath
 		return err
 	}
 	defer stream.Close()
-	source := interruptible{stream, cancel}
+	source := Interruptible(stream, cancel)
 	if !v.content.Remote {
 		return read(source, nil)
 	}
-	blob, err := v.lease.createTemp()
+	blob, err := v.Lease.createTemp()
 	if err != nil {
 		return err
 	}
 	defer blob.Close()
 	defer os.Remove(blob.Name())
-	if err := read(source, blob); err != nil {
+	if err := read(source, Writer(blob)); err != nil {
 		return err
 	}
 	return publish(blob, blobPath)
@@ -132,17 +132,17 @@ func (v *layeredView) fromSource(ctx context.Context, descriptor Layer, blobPath
 
 // pass reads a layer once. Nothing from it is cached before its digest has
 // been checked, to the end.
-func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blob *os.File, visit visitor) error {
+func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blob io.Writer, visit visitor) error {
 	descriptor := v.content.Layers[layer]
-	message := fmt.Sprintf("reading layer %.12s of %s", descriptor.Digest.Encoded(), v.query.Reference)
-	stream, err := openLayerStream(ctx, stored, descriptor, blob, v.lease.store.limits, func(done int64) {
-		v.query.Progress(Progress{Message: message, Done: done, Total: descriptor.Size})
+	message := fmt.Sprintf("reading layer %.12s of %s", descriptor.Digest.Encoded(), v.Query.Reference)
+	stream, err := openLayerStream(ctx, stored, descriptor, blob, v.Limits, func(done int64) {
+		v.Query.Progress(Progress{Message: message, Done: done, Total: descriptor.Size})
 	})
 	if err != nil {
 		return err
 	}
 	defer stream.close()
-	batch := &batch{lease: v.lease}
+	batch := v.Lease.NewBatch()
 	defer batch.discard()
 
 	sums := map[uint32]string{}
@@ -160,7 +160,7 @@ func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blo
 			return err
 		}
 		if keep {
-			if sums[ordinal], err = batch.add(corruptOnError{archive}, next.Size); err != nil {
+			if sums[ordinal], err = batch.add(CorruptOnError(archive), next.Size); err != nil {
 				return err
 			}
 		}
@@ -168,7 +168,7 @@ func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blo
 	if err := stream.verify(); err != nil {
 		return err
 	}
-	v.lease.grew = true
+	v.Lease.NoteGrowth()
 	if len(sums) == 0 {
 		return nil
 	}
@@ -176,5 +176,5 @@ func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blo
 		return err
 	}
 	maps.Copy(v.known[layer], sums)
-	return v.lease.writeRecord(v.sumsPath(layer), v.known[layer])
+	return v.Lease.writeRecord(v.sumsPath(layer), v.known[layer])
 }

@@ -50,7 +50,7 @@ func checkStack(t *testing.T, seed uint64) {
 			}
 			if generator.IntN(4) == 0 {
 				tree.Close()
-				must(Prune(t.Context(), store.dir, PruneOptions{}))
+				must(Prune(t.Context(), store.cache.Dir, PruneOptions{}))
 			}
 			check(tree.Fetch(t.Context()))
 			checkSound(t, model, selection, tree)
@@ -64,12 +64,14 @@ func checkStack(t *testing.T, seed uint64) {
 	}
 }
 
+func liesIn(p, dir string) bool { return dir == "/" || strings.HasPrefix(p+"/", dir+"/") }
+
 func installable(node *stacktest.Node) bool { return node != nil && node.Type != tar.TypeFifo }
 
 func checkRefusal(t *testing.T, model *stacktest.Node, selection Selection, err error) {
 	source, _ := model.Resolve(selection.Sources[0])
 	switch {
-	case source == nil && (errors.Is(err, ErrNoPath) || isLinkLoop(err)):
+	case source == nil && (errors.Is(err, ErrNoPath) || errors.Is(err, errLinkDepth)):
 	case source != nil && source.Type == tar.TypeFifo && errors.Is(err, ErrInvalid):
 	case len(selection.Include)+len(selection.Exclude) > 0 && errors.Is(err, ErrNoPath):
 		checkComplete(t, model, selection, &Tree{Listing: Listing{Entries: []Entry{{Path: ".", Type: Dir}}}})
@@ -126,7 +128,7 @@ func checkComplete(t *testing.T, model *stacktest.Node, selection Selection, tre
 	source, root := model.Resolve(selection.Sources[0])
 	selected := func(p string) (string, bool) {
 		rel := path.Join(".", strings.TrimPrefix(p, root))
-		return rel, within(p, root) && selection.includes(rel) && !selection.excludes(rel)
+		return rel, liesIn(p, root) && selection.includes(rel) && !selection.excludes(rel)
 	}
 	source.Walk(root, func(p string, node *stacktest.Node) {
 		rel, wanted := selected(p)
@@ -138,7 +140,7 @@ func checkComplete(t *testing.T, model *stacktest.Node, selection Selection, tre
 			if listed[rel] != "" {
 				t.Fatalf("%v: %s should be left out", selection, rel)
 			}
-		case listed[rel] == "" && (targetWanted || !within(p, targetPath)):
+		case listed[rel] == "" && (targetWanted || !liesIn(p, targetPath)):
 			t.Fatalf("%v: %s is missing", selection, rel)
 		case node.Type == tar.TypeSymlink && targetWanted && listed[rel] != Symlink:
 			t.Fatalf("%v: %s should have stayed a link", selection, rel)

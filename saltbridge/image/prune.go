@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,9 +12,9 @@ import (
 	"time"
 )
 
-// layerHandicap makes layers go before files used around the same time: a
+// layerExtraAge makes layers go before files used around the same time: a
 // layer is larger, and only a step on the way to its files.
-const layerHandicap = 24 * time.Hour
+const layerExtraAge = 24 * time.Hour
 
 // PruneOptions say what stays. The zero value removes all that is not in use.
 type PruneOptions struct {
@@ -44,46 +42,37 @@ type cached struct {
 	staged time.Time
 }
 
-// CacheLimit is how many bytes the cache keeps.
-func (s *Store) CacheLimit() int64 { return s.cacheLimit }
-
-// Prune removes from the cache of the store in dir, least recently used first.
-// It leaves the table and the outcomes of selections alone. Unlike Open, it
-// needs no free space and no sources.
-func Prune(ctx context.Context, dir string, options PruneOptions) (pruned Pruned, err error) {
-	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
-		return pruned, nil
+// Prune removes what was used least recently. It needs no free space.
+func (c *Cache) Prune(ctx context.Context, options PruneOptions) (Pruned, error) {
+	if _, err := os.Stat(c.Dir); errors.Is(err, fs.ErrNotExist) {
+		return Pruned{}, nil
 	}
-	store := &Store{dir: dir, log: slog.New(slog.DiscardHandler)}
-	if _, err = store.checkFormat(); err == nil {
-		pruned, err = store.prune(ctx, options)
+	if _, err := c.checkFormat(); err != nil {
+		return Pruned{}, err
 	}
-	if err != nil {
-		return pruned, fmt.Errorf("cannot prune the image cache in %s: %w", dir, err)
-	}
-	return pruned, nil
+	return c.prune(ctx, options)
 }
 
-func (s *Store) prune(ctx context.Context, options PruneOptions) (pruned Pruned, err error) {
-	if pruned, err = s.sweep(options.DryRun); err != nil {
+func (c *Cache) prune(ctx context.Context, options PruneOptions) (pruned Pruned, err error) {
+	if pruned, err = c.sweep(options.DryRun); err != nil {
 		return pruned, err
 	}
-	items, err := s.listCache()
+	items, err := c.listCache()
 	if err != nil {
 		return pruned, err
 	}
-	locks, err := s.newLocker()
+	locks, err := c.openLocks()
 	if err != nil {
 		return pruned, err
 	}
-	defer locks.close()
+	defer locks.Close()
 	for _, item := range items {
 		pruned.Left += item.size
 	}
 	if options.Keep > 0 && pruned.Left <= options.Keep {
 		return pruned, nil
 	}
-	if err := s.sortForEviction(items); err != nil {
+	if err := c.sortForEviction(items); err != nil {
 		return pruned, err
 	}
 	// busy counts what is in use and not staged. It goes when its call ends, so
@@ -101,11 +90,11 @@ func (s *Store) prune(ctx context.Context, options PruneOptions) (pruned Pruned,
 			continue
 		}
 		// Only files are ever pinned: whoever reads a layer has it open.
-		unused, err := locks.ifUnused(fileSpace, item.name, func() error {
+		unused, err := ifUnused(locks, fileSpace, item.name, func() error {
 			if options.DryRun {
 				return nil
 			}
-			return s.evict(item)
+			return c.evict(item)
 		})
 		switch {
 		case err != nil:
@@ -124,28 +113,28 @@ func (s *Store) prune(ctx context.Context, options PruneOptions) (pruned Pruned,
 	return pruned, nil
 }
 
-func (s *Store) evict(item cached) error {
+func (c *Cache) evict(item cached) error {
 	if item.dir == filesDir {
-		if err := os.RemoveAll(s.stampPath(item.name)); err != nil {
+		if err := os.RemoveAll(c.stampPath(item.name)); err != nil {
 			return err
 		}
 	}
-	return os.RemoveAll(s.path(item.dir, item.name))
+	return os.RemoveAll(c.path(item.dir, item.name))
 }
 
 // list takes a directory that somebody deleted as empty.
-func (s *Store) list(dir string) ([]fs.DirEntry, error) {
-	entries, err := os.ReadDir(filepath.Join(s.dir, dir))
+func (c *Cache) list(dir string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(filepath.Join(c.Dir, dir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	return entries, err
 }
 
-func (s *Store) listCache() ([]cached, error) {
+func (c *Cache) listCache() ([]cached, error) {
 	var items []cached
 	for _, dir := range []string{blobsDir, indexesDir, filesDir} {
-		entries, err := s.list(dir)
+		entries, err := c.list(dir)
 		if err != nil {
 			return nil, err
 		}
@@ -161,7 +150,7 @@ func (s *Store) listCache() ([]cached, error) {
 				return nil, err
 			}
 			item := cached{dir: dir, name: entry.Name(), size: info.Size(), used: info.ModTime()}
-			if stamp, err := os.Lstat(s.stampPath(item.name)); err == nil {
+			if stamp, err := os.Lstat(c.stampPath(item.name)); err == nil {
 				item.used = stamp.ModTime()
 			}
 			items = append(items, item)
@@ -172,8 +161,8 @@ func (s *Store) listCache() ([]cached, error) {
 
 // sortForEviction puts what was used least recently first, and staged files
 // after all else.
-func (s *Store) sortForEviction(items []cached) error {
-	staged, err := s.stagedFiles()
+func (c *Cache) sortForEviction(items []cached) error {
+	staged, err := c.stagedFiles()
 	if err != nil {
 		return err
 	}
@@ -185,7 +174,7 @@ func (s *Store) sortForEviction(items []cached) error {
 	}
 	rank := func(item cached) time.Time {
 		if item.dir == blobsDir {
-			return item.used.Add(-layerHandicap)
+			return item.used.Add(-layerExtraAge)
 		}
 		return item.used
 	}
@@ -194,28 +183,28 @@ func (s *Store) sortForEviction(items []cached) error {
 }
 
 // trim brings the cache back within its limit.
-func (s *Store) trim() {
-	pruned, err := s.prune(context.Background(), PruneOptions{Keep: s.cacheLimit})
+func (c *Cache) trim() {
+	pruned, err := c.prune(context.Background(), PruneOptions{Keep: c.Limit})
 	if err != nil {
-		s.log.Warn("the cache may be past its limit", "error", err)
+		c.Log.Warn("the cache may be past its limit", "error", err)
 	}
-	s.overLimit.Store(pruned.Left > s.cacheLimit)
+	c.overLimit.Store(pruned.Left > c.Limit)
 }
 
 // sweep removes the scratch directories of processes that died.
-func (s *Store) sweep(dryRun bool) (swept Pruned, err error) {
-	entries, err := s.list(scratchDir)
+func (c *Cache) sweep(dryRun bool) (swept Pruned, err error) {
+	entries, err := c.list(scratchDir)
 	if err != nil || len(entries) == 0 {
 		return swept, err
 	}
-	locks, err := s.newLocker()
+	locks, err := c.openLocks()
 	if err != nil {
 		return swept, err
 	}
-	defer locks.close()
+	defer locks.Close()
 	for _, entry := range entries {
-		dir := s.path(scratchDir, entry.Name())
-		if _, err := locks.ifUnused(scratchSpace, entry.Name(), func() error {
+		dir := c.path(scratchDir, entry.Name())
+		if _, err := ifUnused(locks, scratchSpace, entry.Name(), func() error {
 			files, _ := os.ReadDir(dir) // only to count
 			for _, file := range files {
 				if info, err := file.Info(); err == nil {
@@ -225,8 +214,8 @@ func (s *Store) sweep(dryRun bool) (swept Pruned, err error) {
 			if dryRun {
 				return nil
 			}
-			if err := s.adoptIntent(dir); err != nil {
-				s.log.Warn("an interrupted call's tag is not recorded", "error", err)
+			if err := c.Recover(dir); err != nil {
+				c.Log.Warn("an interrupted call's tag is not recorded", "error", err)
 			}
 			return os.RemoveAll(dir)
 		}); err != nil {

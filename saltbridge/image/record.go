@@ -15,12 +15,12 @@ import (
 	"saltbridge/saltbridge/durable"
 )
 
-// keyOf makes a file name from anything that %q prints unambiguously.
+// Key makes a file name from anything that %q prints unambiguously.
 func keyOf(parts ...any) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
 
-// publish durably moves a temporary file to path, and closes it.
+// Publish durably moves a temporary file to path, and closes it.
 func publish(file *os.File, path string) error {
 	if err := errors.Join(file.Sync(), file.Close()); err != nil {
 		return err
@@ -31,8 +31,11 @@ func publish(file *os.File, path string) error {
 	return durable.Sync(filepath.Dir(path))
 }
 
-func (l *lease) writeFile(path string, data []byte) error {
-	file, err := l.createTemp()
+// WriteFile replaces a file durably. A crash leaves nothing that Prepare does not clear.
+func (c *Cache) WriteFile(path string, data []byte) error {
+	lease := c.NewLease()
+	defer lease.release()
+	file, err := lease.createTemp()
 	if err != nil {
 		return err
 	}
@@ -43,7 +46,7 @@ func (l *lease) writeFile(path string, data []byte) error {
 	return publish(file, path)
 }
 
-// recordWriter writes what the store has derived from layers: gob values,
+// RecordWriter writes what was derived from layers: gob values,
 // since file names need not be UTF-8, inside gzip, for its checksum.
 type recordWriter struct {
 	*gob.Encoder
@@ -52,6 +55,7 @@ type recordWriter struct {
 	zipper *gzip.Writer
 }
 
+// NewRecord starts a record, which the caller closes.
 func (l *lease) newRecord() (*recordWriter, error) {
 	file, err := l.createTemp()
 	if err != nil {
@@ -62,6 +66,10 @@ func (l *lease) newRecord() (*recordWriter, error) {
 	return &recordWriter{gob.NewEncoder(zipper), file, buffer, zipper}, err
 }
 
+// Close gives up a record that was not published.
+func (w *recordWriter) Close() error { return w.file.Close() }
+
+// Publish durably moves the record to path.
 func (w *recordWriter) publish(path string) error {
 	if err := errors.Join(w.zipper.Close(), w.buffer.Flush()); err != nil {
 		return err
@@ -69,19 +77,20 @@ func (w *recordWriter) publish(path string) error {
 	return publish(w.file, path)
 }
 
+// WriteRecord writes a record of one value.
 func (l *lease) writeRecord(path string, value any) error {
 	record, err := l.newRecord()
 	if err != nil {
 		return err
 	}
-	defer record.file.Close()
+	defer record.Close()
 	if err := record.Encode(value); err != nil {
 		return err
 	}
 	return record.publish(path)
 }
 
-// readRecords visits each value. It is false for a record that is missing or
+// ReadRecords visits each value. It is false for a record that is missing or
 // damaged, which can be derived again; what was visited must then be dropped.
 func readRecords[T any](path string, visit func(*T) error) bool {
 	file, err := os.Open(path)
@@ -105,7 +114,7 @@ func readRecords[T any](path string, visit func(*T) error) bool {
 	}
 }
 
-// readRecord returns a record's only value, or nil.
+// ReadRecord returns a record's only value, or nil.
 func readRecord[T any](path string) *T {
 	var found *T
 	if !readRecords(path, func(value *T) error { found = value; return nil }) {

@@ -8,51 +8,34 @@ import (
 	"strings"
 )
 
-// Pull says when the network is asked.
-type Pull string
-
-// The pull policies.
-const (
-	PullMissing Pull = "missing"
-	PullAlways  Pull = "always"
-	PullNever   Pull = "never"
-)
-
-// Request says which image is wanted, and where it may come from.
-type Request struct {
-	Query
-	Pull Pull
-	Via  Via
-}
-
 // Resolve says which image the request means. What a tag means to later
 // requests changes only with Image.Remember.
 func (s *Store) Resolve(ctx context.Context, request Request) (*Image, error) {
 	request.Pull, request.Via = cmp.Or(request.Pull, PullMissing), cmp.Or(request.Via, ViaAuto)
-	request.TempDir = s.dir
+	request.TempDir = s.cache.Dir
 	if request.Progress == nil {
 		request.Progress = func(Progress) {}
 	}
 	if request.Pull == PullAlways && request.Reference.Digest != "" {
 		request.Pull = PullMissing // a digest cannot have moved
 	}
-	image := &Image{Reference: request.Reference, store: s, request: request}
+	resolved := &Image{Reference: request.Reference, store: s, request: request}
 	var entry tableEntry
 	var err error
 	if request.Reference.Transport == Named {
-		entry, image.remembered, err = s.resolveNamed(ctx, request)
+		entry, resolved.remembered, err = s.resolveNamed(ctx, request)
 	} else {
 		entry, err = s.resolveFile(ctx, request)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot resolve %s: %w", request.Reference, err)
 	}
-	image.Identity, image.From, image.binding = entry.Identity, entry.From, entry.Binding
-	return image, nil
+	resolved.Identity, resolved.From, resolved.binding = entry.Identity, entry.From, entry.Binding
+	return resolved, nil
 }
 
-// moves reports whether the request may change what a known tag means.
-func (r Request) moves() bool { return r.Pull == PullAlways || r.Via != ViaAuto }
+// movesTag reports whether the request may change what a known tag means.
+func movesTag(r Request) bool { return r.Pull == PullAlways || r.Via != ViaAuto }
 
 func (s *Store) resolveNamed(ctx context.Context, request Request) (entry tableEntry, remembered bool, err error) {
 	ref := request.Reference
@@ -142,7 +125,7 @@ func (s *Store) ask(ctx context.Context, request Request) (tableEntry, error) {
 	}
 	if request.Via == ViaAuto || request.Via == ViaRegistry || request.DryRun {
 		identity, err := s.registry().Resolve(ctx, request.Query)
-		if err == nil || !request.mayPullAfter(ctx, err) {
+		if err == nil || !mayPullAfter(ctx, request, err) {
 			return tableEntry{Identity: identity, From: ViaRegistry}, err
 		}
 		entry, pulls := pullThrough(ctx, runtimes, request.Query)
@@ -158,13 +141,7 @@ func (s *Store) ask(ctx context.Context, request Request) (tableEntry, error) {
 	return *entry, nil
 }
 
-// RuntimeMayDoBetter reports whether a runtime, with its own mirrors, proxy and
-// logins, may get an image where saltbridge's request failed with err.
-func RuntimeMayDoBetter(ctx context.Context, err error) bool {
-	return ctx.Err() == nil && (errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDenied))
-}
-
-func (r Request) mayPullAfter(ctx context.Context, err error) bool {
+func mayPullAfter(ctx context.Context, r Request, err error) bool {
 	return r.Via == ViaAuto && r.Pull != PullNever && !r.DryRun && RuntimeMayDoBetter(ctx, err)
 }
 
@@ -245,4 +222,25 @@ func (f failures) String() string {
 		parts = append(parts, fmt.Sprintf("%s: %v", failure.source, failure.err))
 	}
 	return " (" + strings.Join(parts, "; ") + ")"
+}
+
+// resolveFile believes the table until the layout's index or the archive changes.
+func (s *Store) resolveFile(ctx context.Context, request Request) (tableEntry, error) {
+	ref := request.Reference
+	known, _ := s.lookUp(ref, request.Platform) // the file can say it again
+	if known != nil && ref.Digest != "" {
+		return *known, nil
+	}
+	stamp, err := FileStamp(ref)
+	if err != nil {
+		return tableEntry{}, err
+	}
+	if known != nil && known.Stamp == stamp && request.Pull != PullAlways {
+		return *known, nil
+	}
+	identity, err := SourceOf(ref).Resolve(ctx, request.Query)
+	if err != nil {
+		return tableEntry{}, err
+	}
+	return s.enter(ctx, ref, request.Platform, tableEntry{Identity: identity, From: Via(ref.Transport), Stamp: stamp})
 }

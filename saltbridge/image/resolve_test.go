@@ -82,10 +82,10 @@ func TestAlwaysAsksForTheDigestButReadsLocally(t *testing.T) {
 	registry := serving(version("1"))
 	store := newStore(t, Sources{Registry: registry, Docker: unpacked(version("1"))})
 	expect(t, store, with(ViaAuto, PullAlways, false), from("/v"), "1")
-	before := snapshot(store.dir)
+	before := snapshot(store.cache.Dir)
 	must(selectTree(t.Context(), store, with(ViaAuto, PullAlways, false), from("/v"))).Close()
 	expectAsked(t, registry, "resolve resolve")
-	if snapshot(store.dir) != before {
+	if snapshot(store.cache.Dir) != before {
 		t.Fatal("an unmoved tag was written")
 	}
 	registry.err = Errorf(ErrDenied, "refused")

@@ -14,12 +14,12 @@ import (
 func gzippedSave(count int) (archive []byte, plainSize int) {
 	var members layer
 	var tars [][]byte
-	saved := savedImage{Config: "config.json"}
+	var names []string
 	for i := range count {
 		data, name := layer{file(fmt.Sprint("d/", i), strings.Repeat("x", 10_000))}.Tar(), fmt.Sprint(i, "/layer.tar")
-		members, tars, saved.Layers = append(members, file(name, string(data))), append(tars, data), append(saved.Layers, name)
+		members, tars, names = append(members, file(name, string(data))), append(tars, data), append(names, name)
 	}
-	manifest := must(json.Marshal([]savedImage{saved}))
+	manifest := must(json.Marshal([]map[string]any{{"Config": "config.json", "Layers": names}}))
 	data := append(members, file("config.json", string(configFor("linux/amd64", tars...))), file("manifest.json", string(manifest))).Tar()
 	return gzipped(data), len(data)
 }
@@ -61,7 +61,7 @@ func TestACompressedArchiveIsInflatedAFewTimesHoweverManyLayersItHas(t *testing.
 
 		inflated = countInflated(&request.Query)
 		portable := must(OpenPortable(t.Context(), request.Query))
-		for _, layer := range must(archiveSource{}.Resolve(t.Context(), request.Query)).Layers {
+		for _, layer := range must(SourceOf(request.Reference).Resolve(t.Context(), request.Query)).Layers {
 			stream := must(portable.OpenLayer(t.Context(), layer))
 			if data := must(io.ReadAll(stream)); layer.Digest.Algorithm().FromBytes(data) != layer.Digest {
 				t.Errorf("%s has other content", layer.Digest)
@@ -105,17 +105,6 @@ func TestDoublingLinksCostTheSameForEachEntry(t *testing.T) {
 		if few, many := allocated(8), allocated(11); many > 10*few {
 			t.Errorf("eight times the entries took %d allocations, against %d", many, few)
 		}
-	}
-}
-
-// The guesses are scanned for each link and file, which allocates nothing.
-func TestGuessesStayFewWhereManyLinksMeet(t *testing.T) {
-	guesses := wants{}
-	for i := range 1000 {
-		guesses.add("/shared", want{&leaves, fmt.Sprint(i)})
-	}
-	if count := len(guesses["/shared"]); count > maxWantsPerPath {
-		t.Errorf("got %d", count)
 	}
 }
 

@@ -113,13 +113,14 @@ func TestAttributes(t *testing.T) {
 }
 
 func TestWarningsAreBounded(t *testing.T) {
+	const shown = 20
 	var links layer
-	for i := range maxWarnings + 5 {
+	for i := range shown + 5 {
 		links = append(links, soft(fmt.Sprint("l", i), "/none"))
 	}
 	tree := must(selectTree(t.Context(), newStore(t, Sources{Registry: serving(links)}), anyImage, from("/")))
 	defer tree.Close()
-	if len(tree.Warnings) != maxWarnings+1 || tree.Warnings[maxWarnings] != "left out 5 more" {
+	if len(tree.Warnings) != shown+1 || tree.Warnings[shown] != "left out 5 more" {
 		t.Fatal(tree.Warnings)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/image/globs"
 )
 
 const maxWarnings = 20
@@ -131,7 +133,7 @@ func (s *selector) findSource(ctx context.Context) (string, error) {
 
 func (s *selector) visit(ctx context.Context, at item) error {
 	s.visited, s.pathBytes = s.visited+1, s.pathBytes+len(at.rel)
-	if err := s.lease.store.limits.checkIndex(s.visited, s.pathBytes); err != nil {
+	if err := s.Limits.checkIndex(s.visited, s.pathBytes); err != nil {
 		return fmt.Errorf("%w, counting each linked directory again; narrow source, or exclude the links", err)
 	}
 	if len(at.rel) > maxPathBytes {
@@ -144,7 +146,7 @@ func (s *selector) visit(ctx context.Context, at item) error {
 	if err != nil {
 		return err
 	}
-	at.covered = at.covered || at.rel != "." && matchesAny(s.selection.Include, at.rel)
+	at.covered = at.covered || at.rel != "." && globs.Match(s.selection.Include, at.rel)
 	included := s.includes(at)
 	switch {
 	case found.Kind == directory:
@@ -153,7 +155,7 @@ func (s *selector) visit(ctx context.Context, at item) error {
 		if _, seen := s.linkRels[at.real]; included && !seen {
 			s.linkRels[at.real] = at.rel
 		}
-		if included || s.selection.mayIncludeBelow(at.rel) {
+		if included || globs.MayMatchBelow(s.selection.Include, at.rel) {
 			s.links = append(s.links, at)
 		}
 	case found.Kind == regular && included:
@@ -175,7 +177,7 @@ func (s *selector) visitDirectory(ctx context.Context, dir item, found inode) er
 		if err := s.add(ctx, dir, found); err != nil {
 			return err
 		}
-	case s.selection.mayIncludeBelow(dir.rel):
+	case globs.MayMatchBelow(s.selection.Include, dir.rel):
 		child.waiting = &waitingDir{item: dir}
 	default:
 		return nil
@@ -186,7 +188,7 @@ func (s *selector) visitDirectory(ctx context.Context, dir item, found inode) er
 	}
 	for _, name := range names {
 		child.real, child.rel = path.Join(dir.real, name), path.Join(dir.rel, name)
-		if matchesAny(s.selection.Exclude, child.rel) {
+		if globs.Match(s.selection.Exclude, child.rel) {
 			continue
 		}
 		if err := s.visit(ctx, child); err != nil {
@@ -259,7 +261,7 @@ func (s *selector) add(ctx context.Context, at item, found inode) error {
 			return err
 		}
 	}
-	s.unmatched = slices.DeleteFunc(s.unmatched, func(glob string) bool { return at.covered && covers(glob, at.rel) })
+	s.unmatched = slices.DeleteFunc(s.unmatched, func(glob string) bool { return at.covered && globs.Covers(glob, at.rel) })
 	entry := Entry{Path: at.rel, Type: Dir, Mode: uint32(found.Mode), UID: int(found.UID), GID: int(found.GID)}
 	switch found.Kind {
 	case regular:
@@ -278,7 +280,7 @@ func (s *selector) add(ctx context.Context, at item, found inode) error {
 	}
 	s.listing.Entries = append(s.listing.Entries, entry)
 	s.bytes += entry.Size
-	return s.lease.store.limits.checkBytes(s.bytes)
+	return s.Limits.checkBytes(s.bytes)
 }
 
 func (s *selector) leaveOut(at item, why string) {

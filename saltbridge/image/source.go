@@ -4,8 +4,6 @@ import (
 	"archive/tar"
 	"context"
 	"io"
-
-	"github.com/opencontainers/go-digest"
 )
 
 // Via names a source.
@@ -67,26 +65,6 @@ type Query struct {
 type Progress struct {
 	Message     string
 	Done, Total int64
-}
-
-// Identity is one image for one platform.
-type Identity struct {
-	// Digest is what NAME@DIGEST would say: that of the index or manifest which
-	// the tag points to. For an image that has none, it is the ID.
-	Digest digest.Digest `json:"digest"`
-	// ID is the digest of the image's configuration: Docker's image ID.
-	ID digest.Digest `json:"id"`
-	// Layers, bottom first, are nil when the source does not know them.
-	Layers []Layer `json:"layers,omitempty"`
-}
-
-// Layer is a tar stream: plain, gzip or zstd.
-type Layer struct {
-	Digest digest.Digest `json:"digest"`
-	// Size is that of the stream as stored.
-	Size int64 `json:"size"`
-	// DiffID is true when Digest is that of the decompressed stream.
-	DiffID bool `json:"diff_id,omitempty"`
 }
 
 // Content is an open image: either Layers and OpenLayer, or Merged.

@@ -1,8 +1,8 @@
 package image
 
 import (
+	"maps"
 	"os"
-	"slices"
 	"strings"
 	"time"
 )
@@ -19,57 +19,56 @@ const (
 	markPrecision = time.Hour
 )
 
-func (t *Tree) wasStaged() bool {
-	_, err := os.Stat(t.path + stagedSuffix)
+// WasStaged reports whether the listing at that path has ever been staged.
+func WasStaged(listing string) bool {
+	_, err := os.Stat(listing + stagedSuffix)
 	return err == nil
 }
 
-// Staged reports whether the selection has been staged, and every file is still
-// in the cache. A dry run may fill the cache, so that alone would make its
-// prediction come out false.
-func (t *Tree) Staged() bool { return t.wasStaged() && t.missing() == nil }
-
-// MarkStaged notes that the trees, whose files are in the cache, are staged as
-// of now. Their files are then the last to be evicted.
-func (s *Store) MarkStaged(trees []*Tree) error {
-	others, err := s.stagedMarks()
-	if err != nil {
+// MarkStaged notes that the listings at those paths are staged as of now. Their
+// files are then the last to be evicted.
+func (c *Cache) MarkStaged(listings []string) error {
+	marks, err := c.stagedMarks()
+	if err != nil || areLatest(listings, marks) {
 		return err
 	}
-	own := make([]time.Time, len(trees))
-	for i, tree := range trees {
-		own[i] = others[tree.path]
-	}
-	for _, tree := range trees {
-		delete(others, tree.path)
-	}
-	oldest := slices.MinFunc(own, time.Time.Compare)
-	isLatest := time.Since(oldest) < markPrecision
-	for _, confirmed := range others {
-		isLatest = isLatest && confirmed.Before(oldest)
-	}
-	if isLatest {
-		return nil
-	}
-	for i, tree := range trees {
-		if own[i].IsZero() {
-			if err := tree.lease.writeFile(tree.path+stagedSuffix, nil); err != nil {
-				return tree.failure(err)
+	for _, listing := range listings {
+		if marks[listing].IsZero() {
+			if err := c.WriteFile(listing+stagedSuffix, nil); err != nil {
+				return err
 			}
 		}
-		touch(tree.path + stagedSuffix)
+		touch(listing + stagedSuffix)
 	}
 	return nil
 }
 
+// areLatest reports whether the listings' marks are recent, and newer than all others.
+func areLatest(listings []string, marks map[string]time.Time) bool {
+	others := maps.Clone(marks)
+	oldest := time.Now()
+	for _, listing := range listings {
+		delete(others, listing)
+		if marks[listing].Before(oldest) {
+			oldest = marks[listing]
+		}
+	}
+	for _, confirmed := range others {
+		if !confirmed.Before(oldest) {
+			return false
+		}
+	}
+	return time.Since(oldest) < markPrecision
+}
+
 // stagedMarks maps the path of each staged listing to its mark's time.
-func (s *Store) stagedMarks() (map[string]time.Time, error) {
-	entries, err := s.list(treesDir)
+func (c *Cache) stagedMarks() (map[string]time.Time, error) {
+	entries, err := c.list(treesDir)
 	marks := map[string]time.Time{}
 	for _, entry := range entries {
 		if name, isMark := strings.CutSuffix(entry.Name(), stagedSuffix); isMark {
 			if info, err := entry.Info(); err == nil {
-				marks[s.path(treesDir, name)] = info.ModTime()
+				marks[c.path(treesDir, name)] = info.ModTime()
 			}
 		}
 	}
@@ -77,8 +76,8 @@ func (s *Store) stagedMarks() (map[string]time.Time, error) {
 }
 
 // stagedFiles maps the SHA-256 of each staged file to when it was last confirmed.
-func (s *Store) stagedFiles() (map[string]time.Time, error) {
-	marks, err := s.stagedMarks()
+func (c *Cache) stagedFiles() (map[string]time.Time, error) {
+	marks, err := c.stagedMarks()
 	files := map[string]time.Time{}
 	for path, confirmed := range marks {
 		if time.Since(confirmed) > stagedFor {

@@ -3,9 +3,13 @@ package image
 import (
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 )
+
+// stagedDays is how long the manual says that staged files come first.
+const stagedDays = 30 * 24 * time.Hour
 
 func noise(seed byte, size int) string {
 	data := make([]byte, size)
@@ -19,7 +23,7 @@ func smallCache(t *testing.T) *Store {
 		layer{file("big", noise(0, 120_000))}, layer{file("a", noise(1, 40_000))},
 		layer{file("b", noise(2, 40_000))}, layer{file("c", noise(3, 40_000))},
 	)})
-	store.cacheLimit = 100_000
+	store.cache.Limit = 100_000
 	return store
 }
 
@@ -45,14 +49,15 @@ func expectStaged(t *testing.T, store *Store, want map[string]bool) {
 		}
 		tree.Close()
 	}
-	if left := prune(t, store, PruneOptions{DryRun: true}).Freed; left > store.cacheLimit {
+	if left := prune(t, store, PruneOptions{DryRun: true}).Freed; left > store.cache.Limit {
 		t.Errorf("the cache holds %d bytes", left)
 	}
 }
 
 func ageMarks(store *Store, age time.Duration) {
-	for path, confirmed := range must(store.stagedMarks()) {
-		check(os.Chtimes(path+stagedSuffix, confirmed.Add(-age), confirmed.Add(-age)))
+	for _, mark := range must(filepath.Glob(store.cache.path(treesDir, "*"+stagedEnding))) {
+		confirmed := must(os.Stat(mark)).ModTime().Add(-age)
+		check(os.Chtimes(mark, confirmed, confirmed))
 	}
 }
 
@@ -81,7 +86,7 @@ func TestOtherCallsDoNotEvictAStagedFile(t *testing.T) {
 }
 
 func TestWhatWasJustConfirmedGoesLast(t *testing.T) {
-	for _, age := range []time.Duration{0, 3 * 24 * time.Hour, 2 * stagedFor} {
+	for _, age := range []time.Duration{0, 3 * 24 * time.Hour, 2 * stagedDays} {
 		store := smallCache(t)
 		stage(t, store, "a")
 		stage(t, store, "b")
@@ -98,7 +103,7 @@ func TestWhatWasJustConfirmedGoesLast(t *testing.T) {
 func TestAFileThatNobodyConfirmsLosesItsPlace(t *testing.T) {
 	store := smallCache(t)
 	stage(t, store, "a")
-	ageMarks(store, stagedFor+time.Hour)
+	ageMarks(store, stagedDays+time.Hour)
 	must(take(t.Context(), store, anyImage, from("b")))
 	must(take(t.Context(), store, anyImage, from("c")))
 	expectStaged(t, store, map[string]bool{"a": false})

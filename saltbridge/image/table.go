@@ -29,7 +29,7 @@ type tableEntry struct {
 }
 
 func (s *Store) tablePath(ref Reference, platform Platform) string {
-	return s.path(tableDir, keyOf(ref.Canonical().String(), FormatPlatform(platform))+".json")
+	return s.cache.path(tableDir, keyOf(ref.Canonical().String(), FormatPlatform(platform))+".json")
 }
 
 // lookUp returns nil for a reference that was never seen, and ErrCorrupt for a
@@ -75,7 +75,7 @@ func (s *Store) enter(ctx context.Context, ref Reference, platform Platform, ent
 // that differs. A damaged entry counts as none.
 func (s *Store) update(ctx context.Context, ref Reference, platform Platform, change func(old *tableEntry) tableEntry) (entry tableEntry, err error) {
 	path := s.tablePath(ref, platform)
-	err = s.exclusively(ctx, filepath.Base(path), func() error {
+	err = s.cache.exclusively(ctx, filepath.Base(path), func() error {
 		old, err := readEntry(path)
 		if err != nil && !errors.Is(err, ErrCorrupt) {
 			return err
@@ -92,9 +92,7 @@ func (s *Store) update(ctx context.Context, ref Reference, platform Platform, ch
 		if err != nil {
 			return err
 		}
-		lease := &lease{store: s}
-		defer lease.release()
-		return lease.writeFile(path, append(data, '\n'))
+		return s.cache.WriteFile(path, append(data, '\n'))
 	})
 	return entry, err
 }

@@ -26,15 +26,6 @@ const (
 	filesOnly binding = ""
 )
 
-// Same reports whether both are one image. It also holds when Docker keeps its
-// images in containerd, and so calls an image by its digest.
-func (i Identity) Same(other Identity) bool {
-	return i.ID == other.ID || i.Digest == other.Digest || i.ID == other.Digest || i.Digest == other.ID
-}
-
-// HasDigest is false for an image that Docker built or loaded.
-func (i Identity) HasDigest() bool { return i.Digest != i.ID }
-
 // lookUpTag fails once for a damaged entry, since asking afresh may change what
 // the tag means. A dry run leaves that failure for the real call.
 func (s *Store) lookUpTag(ctx context.Context, query Query) (known *tableEntry, err error) {
@@ -42,7 +33,7 @@ func (s *Store) lookUpTag(ctx context.Context, query Query) (known *tableEntry, 
 	if known, err = readEntry(path); !errors.Is(err, ErrCorrupt) {
 		return known, err
 	}
-	err = s.exclusively(ctx, filepath.Base(path), func() error {
+	err = s.cache.exclusively(ctx, filepath.Base(path), func() error {
 		if known, err = readEntry(path); !errors.Is(err, ErrCorrupt) {
 			return err
 		}

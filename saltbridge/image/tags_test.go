@@ -72,9 +72,9 @@ func TestATagMeansOneImage(t *testing.T) {
 				case "unbind":
 					dropBinding(store)
 				case "files":
-					image := must(store.Resolve(t.Context(), request))
-					check(image.Remember(t.Context()))
-					got = image.Identity
+					resolved := must(store.Resolve(t.Context(), request))
+					check(resolved.Remember(t.Context()))
+					got = resolved.Identity
 				default:
 					var choice *Choice
 					got, choice = run(t, store, request, Via(actor), runtimes[Via(actor)], registry)
@@ -124,10 +124,10 @@ func TestATagIsRememberedForAProcessThatDiedWhileInstalling(t *testing.T) {
 		tree := must(selectTree(t.Context(), store, request, from("/v")))
 		check(tree.Fetch(t.Context()))
 		if dies {
-			tree.lease.locks.close()
-		} else {
-			tree.Close()
+			// A dead process leaves its scratch directory, and no lock on it.
+			check(os.Rename(must(tree.lease.scratchDir()), store.cache.path(scratchDir, "dead")))
 		}
+		tree.Close()
 		check(store.Prepare())
 	}
 	fetch(anyImage, true)

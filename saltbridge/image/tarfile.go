@@ -72,10 +72,10 @@ func (t *tarFile) inflate(ctx context.Context) (*meteredReader, io.Closer, error
 		return nil, nil, asCorrupt(err)
 	}
 	message := "decompressing " + t.query.Reference.Name()
-	return &meteredReader{ctx: ctx, source: corruptOnError{plain}, check: func(done int64, _ bool) error {
+	return Meter(ctx, CorruptOnError(plain), func(done int64, _ bool) error {
 		t.query.Progress(Progress{Message: message, Done: done})
 		return nil
-	}}, plain, nil
+	}), plain, nil
 }
 
 func (t *tarFile) list(ctx context.Context) error {
@@ -89,7 +89,7 @@ func (t *tarFile) list(ctx context.Context) error {
 		return err
 	}
 	defer closer.Close()
-	return t.listFrom(ctx, stream, func() (int64, error) { return stream.done, nil })
+	return t.listFrom(ctx, stream, func() (int64, error) { return stream.Done(), nil })
 }
 
 func (t *tarFile) listFrom(ctx context.Context, stream io.Reader, position func() (int64, error)) error {
@@ -115,7 +115,7 @@ func (t *tarFile) listFrom(ctx context.Context, stream io.Reader, position func(
 			found.link = path.Join(path.Dir(name), h.Linkname)
 		case h.Typeflag != tar.TypeReg:
 			found.link = path.Clean("/" + h.Linkname)
-		case isGzip(magic) || isZstd(magic):
+		case IsCompressed(magic):
 			found.compressed = true
 		case h.Size <= room && bytes.IndexAny(magic, "{[") == 0:
 			if found.held, err = io.ReadAll(content); err != nil {
@@ -194,10 +194,8 @@ func (t *tarFile) spoolIfWorthIt(ctx context.Context) (spooled int64, err error)
 		return 0, err
 	}
 	defer closer.Close()
-	buffer := buffers.Get().(*[bufferSize]byte)
-	defer buffers.Put(buffer)
 	// The wrapper hides ReadFrom, which would copy in small pieces.
-	t.spooled, err = io.CopyBuffer(struct{ io.Writer }{t.spool}, io.LimitReader(stream, freeBytes(t.spool)/2), buffer[:])
+	t.spooled, err = io.CopyBuffer(struct{ io.Writer }{t.spool}, io.LimitReader(stream, freeBytes(t.spool)/2), make([]byte, 256<<10))
 	return t.spooled, err
 }
 
@@ -228,9 +226,9 @@ func (t *tarFile) plainSize(ctx context.Context, name string) (int64, error) {
 		return 0, err
 	}
 	defer stream.Close()
-	return io.Copy(io.Discard, &meteredReader{ctx: ctx, source: corruptOnError{stream}, check: func(done int64, _ bool) error {
+	return io.Copy(io.Discard, Meter(ctx, CorruptOnError(stream), func(done int64, _ bool) error {
 		return defaultLimits.checkBytes(done)
-	}})
+	}))
 }
 
 // closing is a reader with the things that it reads from.
@@ -244,16 +242,4 @@ func (c *closing) Close() error {
 		_ = closer.Close() // they were only read
 	}
 	return nil
-}
-
-// UnnamedFile makes a temporary file in dir that no crash can leave behind.
-func UnnamedFile(dir string) (*os.File, error) {
-	file, err := os.CreateTemp(dir, ".unnamed-")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }

@@ -10,57 +10,6 @@ import (
 	"strings"
 )
 
-// Type is the kind of an entry.
-type Type string
-
-// The types. A hard link is listed as a file.
-const (
-	File    Type = "file"
-	Dir     Type = "dir"
-	Symlink Type = "symlink"
-)
-
-// Entry is one thing to install.
-type Entry struct {
-	// Path is relative to the source, clean, and never leaves it. It is "." for
-	// the source itself.
-	Path string
-	Type Type
-	// Mode holds the Unix permission bits, with setuid, setgid and sticky.
-	Mode     uint32
-	UID, GID int
-	// Capabilities is the raw value of the attribute security.capability.
-	Capabilities []byte
-	// Link is a symlink's target: relative, and another entry of the tree.
-	Link string
-	// Size and SHA256 (hexadecimal) are set for files.
-	Size   int64
-	SHA256 string
-}
-
-// Listing is the outcome of a selection.
-type Listing struct {
-	// Source is the one of Selection.Sources that was taken.
-	Source string
-	// Entries begin with ".", a File or a Dir; parents precede their children.
-	Entries []Entry
-	// Warnings name what was left out.
-	Warnings []string
-}
-
-// IsDir reports whether the source is a directory.
-func (l *Listing) IsDir() bool { return l.Entries[0].Type == Dir }
-
-// Totals counts the files and their bytes.
-func (l *Listing) Totals() (files int, bytes int64) {
-	for _, entry := range l.Entries {
-		if entry.Type == File {
-			files, bytes = files+1, bytes+entry.Size
-		}
-	}
-	return files, bytes
-}
-
 // Tree is a listing with access to its content. Only Open may be called from
 // several goroutines at once.
 type Tree struct {
@@ -75,7 +24,7 @@ type Tree struct {
 
 func (t *Tree) missing() *Entry {
 	for _, entry := range t.Entries {
-		if entry.Type == File && !t.image.store.hasFile(entry.SHA256) {
+		if entry.Type == File && !t.image.store.cache.hasFile(entry.SHA256) {
 			return &entry
 		}
 	}
@@ -103,14 +52,14 @@ func (t *Tree) fetch(ctx context.Context) error {
 		if err := t.lease.pin(entry.SHA256); err != nil {
 			return t.failure(err)
 		}
-		touch(t.image.store.stampPath(entry.SHA256))
+		t.image.store.cache.TouchFile(entry.SHA256)
 	}
 	lost := t.missing()
 	if lost == nil {
 		return nil
 	}
 	if _, err := t.read(ctx, true); err != nil {
-		if t.wasStaged() {
+		if WasStaged(t.path) {
 			err = fmt.Errorf("%w; its staged copy of %s is damaged or has left the cache, so stage it again", err, path.Join(t.Source, lost.Path))
 		}
 		return t.failure(err)
@@ -124,11 +73,29 @@ func (t *Tree) fetch(ctx context.Context) error {
 // Open returns a file's verified content, after Fetch. The caller copies it
 // without hashing and closes it. It must not be linked or changed.
 func (t *Tree) Open(entry Entry) (*os.File, error) {
-	file, err := t.image.store.openFile(entry.SHA256)
+	file, err := t.image.store.cache.openFile(entry.SHA256)
 	if err != nil {
 		return nil, t.failure(err)
 	}
 	return file, nil
+}
+
+// Staged reports whether the selection has been staged, and every file is still
+// in the cache. A dry run may fill the cache, so that alone would make its
+// prediction come out false.
+func (t *Tree) Staged() bool { return WasStaged(t.path) && t.missing() == nil }
+
+// MarkStaged notes that the trees, whose files are in the cache, are staged as
+// of now. Their files are then the last to be evicted.
+func (s *Store) MarkStaged(trees []*Tree) error {
+	listings := make([]string, len(trees))
+	for i, tree := range trees {
+		listings[i] = tree.path
+	}
+	if err := s.cache.MarkStaged(listings); err != nil {
+		return fmt.Errorf("cannot mark the files as staged: %w", err)
+	}
+	return nil
 }
 
 // Close lets the cache evict the files.
@@ -138,24 +105,20 @@ func (t *Tree) Close() { t.lease.release() }
 // sums are known already are not read.
 func (t *Tree) read(ctx context.Context, withContent bool) (listing *Listing, err error) {
 	t.image.mutex.Lock()
-	expected := slices.Clone(t.image.expected)
+	options := SelectOptions{
+		Cache:       t.image.store.cache,
+		Lease:       t.lease,
+		Limits:      t.image.store.limits,
+		Query:       t.image.request.Query,
+		Expected:    slices.Clone(t.image.expected),
+		WithContent: withContent,
+	}
 	t.image.mutex.Unlock()
 	err = t.image.withContent(ctx, func(content *Content) error {
-		reading := &reading{lease: t.lease, wants: wants{}, withContent: withContent, query: t.image.request.Query}
-		var view view
-		if content.Merged != nil {
-			view = newMergedView(reading, content.Merged)
-		} else {
-			if err := (Identity{Digest: t.image.Digest, ID: t.image.ID, Layers: content.Layers}).validate(); err != nil {
-				return err
-			}
-			view = newLayeredView(reading, content)
-			for _, selection := range expected {
-				reading.wants.addSelection(selection)
-			}
+		if err := (Identity{Digest: t.image.Digest, ID: t.image.ID, Layers: content.Layers}).validate(); err != nil {
+			return err
 		}
-		reading.wants.addSelection(t.selection)
-		listing, err = selectFrom(ctx, view, reading, t.selection)
+		listing, err = Select(ctx, content, t.selection, options)
 		return err
 	})
 	return listing, err

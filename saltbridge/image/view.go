@@ -21,24 +21,6 @@ type view interface {
 	sums(ctx context.Context, files []place) ([]string, error)
 }
 
-// reading is what the parts of one read of an image share.
-type reading struct {
-	lease *lease
-	wants wants
-	query Query
-	// withContent makes view.sums also put the files in the cache.
-	withContent bool
-}
-
-// knows reports whether a file with this sum need not be read.
-func (r *reading) knows(sum string) (bool, error) {
-	if sum == "" || !r.withContent {
-		return sum != "", nil
-	}
-	err := r.lease.pin(sum)
-	return err == nil && r.lease.store.hasFile(sum), err
-}
-
 type kind uint8
 
 const (
@@ -90,8 +72,6 @@ type place struct {
 	layer   int
 	ordinal uint32
 }
-
-var errLinkDepth = Errorf(ErrLimit, "it leads through more than %d symbolic links, or they form a loop", maxLinks)
 
 // destination is where a path leads.
 type destination struct {

@@ -1,6 +1,6 @@
-// Package globs finds the include and exclude patterns that do not say what
-// their writer meant. An exclude that matches nothing is no error in itself, so
-// a slip in one would install the very files that it names.
+// Package globs matches include and exclude patterns, and finds those that do
+// not say what their writer meant. An exclude that matches nothing is no error
+// in itself, so a slip in one would install the very files that it names.
 package globs
 
 import (
@@ -15,7 +15,7 @@ func Check(glob string) error {
 	switch {
 	case strings.HasPrefix(glob, "!"):
 		return fmt.Errorf(`a glob cannot be negated, as in %q; use include and exclude together, or write \! for a name that begins so`, glob)
-	case slices.Contains(elements(glob), ".."):
+	case slices.Contains(Elements(glob), ".."):
 		return fmt.Errorf(`the glob %q can match nothing, since it has ".."; write the path as it is below source`, glob)
 	}
 	return nil
@@ -37,9 +37,9 @@ func BelowSource(globs, sources []string) []string {
 		if !path.IsAbs(glob) {
 			continue
 		}
-		names := elements(glob)
+		names := Elements(glob)
 		for _, source := range sources {
-			prefix := elements(source)
+			prefix := Elements(source)
 			if len(prefix) == 0 || len(prefix) > len(names) || !slices.Equal(prefix, names[:len(prefix)]) {
 				continue
 			}
@@ -51,10 +51,6 @@ func BelowSource(globs, sources []string) []string {
 		}
 	}
 	return respelled
-}
-
-func elements(p string) []string {
-	return slices.DeleteFunc(strings.Split(p, "/"), func(name string) bool { return name == "" || name == "." })
 }
 
 // split cuts at each separator that is not escaped, or inside braces or brackets.

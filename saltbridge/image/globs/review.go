@@ -58,7 +58,7 @@ func (s Selected) checkList(glob string) error {
 // checkLeadingFolders is for a glob that starts above the source or the
 // destination, as "bin/install" does for the source /opt/cni/bin.
 func (s Selected) checkLeadingFolders(glob string) error {
-	names := elements(glob)
+	names := Elements(glob)
 	if len(names) < 2 || slices.Contains(s.Paths, names[0]) {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (s Selected) checkLeadingFolders(glob string) error {
 }
 
 func (s Selected) firstMatch(glob string) string {
-	glob = path.Join(elements(glob)...)
+	glob = path.Join(Elements(glob)...)
 	for _, selected := range s.Paths {
 		if matched, _ := doublestar.Match(glob, selected); matched {
 			return selected

@@ -1,0 +1,49 @@
+package image
+
+import "context"
+
+// Options say how a selection is read.
+type SelectOptions struct {
+	Cache *Cache
+	// Lease holds the files that are read.
+	Lease  *lease
+	Limits limits
+	// Query names the image, and hears of progress.
+	Query Query
+	// Expected are selections that will follow. One pass over a layer serves them too.
+	Expected []Selection
+	// WithContent also reads the files whose sums are known, unless they are cached.
+	WithContent bool
+}
+
+// Select lists what a tidy selection takes from the content, and puts the files
+// that it reads into the cache.
+func Select(ctx context.Context, content *Content, selection Selection, options SelectOptions) (*Listing, error) {
+	r := &reading{SelectOptions: options, wants: wants{}}
+	var files view
+	if content.Merged != nil {
+		files = newMergedView(r, content.Merged)
+	} else {
+		files = newLayeredView(r, content)
+		for _, expected := range options.Expected {
+			r.wants.addSelection(expected)
+		}
+	}
+	r.wants.addSelection(selection)
+	return selectFrom(ctx, files, r, selection)
+}
+
+// reading is what the parts of one read of an image share.
+type reading struct {
+	SelectOptions
+	wants wants
+}
+
+// knows reports whether a file with this sum need not be read.
+func (r *reading) knows(sum string) (bool, error) {
+	if sum == "" || !r.WithContent {
+		return sum != "", nil
+	}
+	err := r.Lease.pin(sum)
+	return err == nil && r.Cache.hasFile(sum), err
+}
