@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/scalar"
 )
 
 // Registries holds the keys that say how registries are reached.
@@ -41,7 +41,7 @@ func (h *RegistryHost) Validate() error {
 		return errors.New("key_file needs cert_file")
 	}
 	for i, mirror := range h.Mirrors {
-		if _, err := registry.ParseAddress(mirror); err != nil {
+		if _, err := scalar.Server(mirror); err != nil {
 			return fmt.Errorf("mirrors: item %d: %w", i+1, err)
 		}
 	}
@@ -57,7 +57,7 @@ func (*ProxyURL) ArgType() string { return "text" }
 // DecodeArg implements op.Custom. Its error never quotes the value.
 func (p *ProxyURL) DecodeArg(value any) error {
 	text, _ := value.(string)
-	text, err := registry.ParseProxy(text)
+	text, err := scalar.Proxy(text)
 	if err != nil {
 		return err
 	}

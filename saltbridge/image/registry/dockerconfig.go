@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/program"
 	"saltbridge/saltbridge/scalar"
 )
 
@@ -66,13 +67,13 @@ func dockerLogins(ctx context.Context, path string, name repositoryName) ([]Logi
 		return logins, fmt.Errorf("cannot use %s: the helper's name %q is a path", path, helper)
 	}
 	// With a helper, an entry is empty, and its key is what the helper is asked for.
-	program, position := "docker-credential-"+helper, 0
+	command, position := "docker-credential-"+helper, 0
 	for ; position < len(keys) && parseLoginKey(keys[position]).path != ""; position++ {
 		if logins[position].Anonymous() {
-			logins[position], _ = askHelper(ctx, program, keys[position]) // A broken helper is reported below.
+			logins[position], _ = askHelper(ctx, command, keys[position]) // A broken helper is reported below.
 		}
 	}
-	helped, err := askHelper(ctx, program, ServerAddress(name.host))
+	helped, err := askHelper(ctx, command, ServerAddress(name.host))
 	if err != nil {
 		unreadable = joinErrors(unreadable, err)
 	}
@@ -106,18 +107,18 @@ func ServerAddress(host string) string {
 const helperTimeout = 30 * time.Second
 
 // askHelper runs a credential helper. Its output is never quoted in an error.
-func askHelper(ctx context.Context, program, address string) (Login, error) {
-	output, err := plugin{program: program, args: []string{"get"}, timeout: helperTimeout}.run(ctx, []byte(address))
+func askHelper(ctx context.Context, command, address string) (Login, error) {
+	output, err := runPlugin(ctx, program.Command{Path: command, Args: []string{"get"}, Stdin: address}, helperTimeout)
 	var answer struct{ Username, Secret string }
 	switch {
 	case err != nil && bytes.Contains(output, []byte("credentials not found")):
 		return Login{}, nil
 	case err != nil:
-		return Login{}, fmt.Errorf("cannot get a login from %s: %w", program, err)
+		return Login{}, fmt.Errorf("cannot get a login from %s: %w", command, err)
 	case json.Unmarshal(output, &answer) != nil:
-		return Login{}, fmt.Errorf("cannot get a login from %s: its answer is not JSON", program)
+		return Login{}, fmt.Errorf("cannot get a login from %s: its answer is not JSON", command)
 	case answer.Username == "<token>":
-		return Login{Credentials: image.Credentials{IdentityToken: answer.Secret}, Origin: program}, nil
+		return Login{Credentials: image.Credentials{IdentityToken: answer.Secret}, Origin: command}, nil
 	}
-	return Login{Credentials: image.Credentials{Username: answer.Username, Password: answer.Secret}, Origin: program}, nil
+	return Login{Credentials: image.Credentials{Username: answer.Username, Password: answer.Secret}, Origin: command}, nil
 }

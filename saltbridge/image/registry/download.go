@@ -55,7 +55,7 @@ func (b *watchedBody) Close() error {
 }
 
 func brokenDownload(s *server, cause string) *failure {
-	return &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("the download from %s broke off: %s", s.root.Host, cause), passing: true}
+	return &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("the download from %s broke off: %s", s.root.Host, cause), temporary: true}
 }
 
 // OpenLayer streams a blob, and resumes where a download broke or stalled. The
@@ -132,7 +132,7 @@ func (d *download) connect(s *server) *failure {
 			response.Body.Close()
 		}
 	}
-	response, failed := d.get(s, "") //nolint:bodyclose // Close closes it.
+	response, failed := d.get(s, "")
 	if failed != nil {
 		return failed
 	}

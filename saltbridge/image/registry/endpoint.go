@@ -7,11 +7,12 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"saltbridge/saltbridge/scalar"
 )
 
 // endpoint is one server that may hold a repository: a mirror, or the registry.
@@ -47,7 +48,7 @@ const (
 func (s *Settings) endpoints(host string) ([]endpoint, error) {
 	var endpoints []endpoint
 	for _, mirror := range s.Hosts[HostOf(host)].Mirrors {
-		root, err := ParseAddress(mirror)
+		root, err := scalar.Server(mirror)
 		if err != nil {
 			return nil, err
 		}
@@ -72,7 +73,7 @@ func (s *Settings) endpoints(host string) ([]endpoint, error) {
 	}
 	endpoints = append(endpoints, listed...)
 	for i := range endpoints {
-		if err := s.secure(&endpoints[i], dirs); err != nil {
+		if err := s.addTLS(&endpoints[i], dirs); err != nil {
 			return nil, err
 		}
 	}
@@ -132,9 +133,9 @@ func isAbsent(path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// secure adds what the configuration and the certificate folders hold for the
+// addTLS adds what the configuration and the certificate folders hold for the
 // endpoint's own host.
-func (s *Settings) secure(e *endpoint, certDirs []string) error {
+func (s *Settings) addTLS(e *endpoint, certDirs []string) error {
 	configured := s.Hosts[HostOf(e.root.Host)]
 	e.plainHTTP = e.namedHTTP || configured.PlainHTTP || e.root.Scheme == "http"
 	e.tls = TLS{
@@ -144,7 +145,7 @@ func (s *Settings) secure(e *endpoint, certDirs []string) error {
 	}
 	for _, dir := range foldersOf(certDirs, e.root.Host) {
 		// The certificates in _default are those that its hosts.toml names, if it has one.
-		if filepath.Base(dir) == "_default" && exists(filepath.Join(dir, "hosts.toml")) {
+		if filepath.Base(dir) == "_default" && !isAbsent(filepath.Join(dir, "hosts.toml")) {
 			continue
 		}
 		entries, err := os.ReadDir(dir)
@@ -166,25 +167,4 @@ func (s *Settings) secure(e *endpoint, certDirs []string) error {
 		}
 	}
 	return nil
-}
-
-// ParseAddress reads a server's address; without a scheme it means HTTPS. Its
-// errors never quote the address, which may hold a password or a token.
-func ParseAddress(address string) (*url.URL, error) {
-	if strings.Contains(address, "@") {
-		return nil, errors.New("a server's address must hold no login; store the login under the server's host")
-	}
-	return parseAddress(address)
-}
-
-// parseAddress drops a login from the address, as containerd does.
-func parseAddress(address string) (*url.URL, error) {
-	if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
-		address = "https://" + address
-	}
-	parsed, err := url.Parse(address)
-	if err != nil || parsed.Hostname() == "" || hasStrayLogin(parsed) || parsed.Scheme != "http" && parsed.Scheme != "https" {
-		return nil, errors.New("want an address such as https://HOST:PORT")
-	}
-	return &url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: strings.TrimSuffix(path.Clean("/"+parsed.Path), "/")}, nil
 }

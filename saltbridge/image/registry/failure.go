@@ -19,8 +19,8 @@ type failure struct {
 	// kind is, or wraps, one of package image's errors.
 	kind error
 	text string
-	// passing says that the same request may work later.
-	passing bool
+	// temporary says that the same request may work later.
+	temporary bool
 	// retryAfter is the pause that the server asked for.
 	retryAfter time.Duration
 	// status is the server's answer, if it gave one.
@@ -86,7 +86,7 @@ func describeRefusal(response *http.Response, login Login, makeSafe func(string)
 	case code == http.StatusUnauthorized, code == http.StatusForbidden:
 		f.kind, f.text = image.ErrDenied, fmt.Sprintf("access was refused with %v: %s", login, f.text)
 	case code == http.StatusTooManyRequests, code == http.StatusRequestTimeout, code >= http.StatusInternalServerError:
-		f.passing, f.retryAfter = true, parseRetryAfter(response.Header)
+		f.temporary, f.retryAfter = true, parseRetryAfter(response.Header)
 	}
 	return f
 }

@@ -124,7 +124,7 @@ func (h hostsEntry) capabilities() (can capability, err error) {
 }
 
 func (h hostsEntry) endpoint(address, dir string) (endpoint, error) {
-	root, err := parseAddress(address)
+	root, err := scalar.ServerIgnoringLogin(address)
 	if err != nil {
 		return endpoint{}, err
 	}

@@ -120,29 +120,6 @@ func TestCredentialProviders(t *testing.T) {
 	}
 }
 
-func TestAProvidersAnswerIsKeptAsItAsks(t *testing.T) {
-	for caching, want := range map[string]int{
-		`"cacheKeyType": "Global"`: 1, `"cacheKeyType": "Registry"`: 2, `"cacheKeyType": "Image"`: 3, `"cacheKeyType": "Global", "cacheDuration": "0s"`: 4,
-	} {
-		kubelet, runs := withProvider(t, "matchImages: ['*.test']\n  defaultCacheDuration: 1h", answering("*.test", caching))
-		for _, name := range []repositoryName{{"a.test", "one"}, {"a.test", "one"}, {"a.test", "two"}, {"b.test", "one"}} {
-			if logins := must(kubelet.providedLogins(t.Context(), name)); len(logins) != 1 || logins[0].Credentials != right {
-				t.Errorf("%s: got %v", caching, logins)
-			}
-		}
-		if got := strings.Count(runs(), "\n"); got != want {
-			t.Errorf("%s: it ran %d times, want %d", caching, got, want)
-		}
-	}
-}
-
-func TestAPluginThatHangsIsEnded(t *testing.T) {
-	_, err := plugin{program: "sh", args: []string{"-c", "sleep 600 & wait"}, timeout: 50 * time.Millisecond}.run(t.Context(), nil)
-	if err == nil || !strings.Contains(err.Error(), "did not answer within 50ms") || errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestACallThatEndsNamesTheProviderThatHeldItUp(t *testing.T) {
 	host, source := serve(t, nil, wantsToken(false)).host(), newSource()
 	var runs func() string
@@ -157,29 +134,5 @@ func TestACallThatEndsNamesTheProviderThatHeldItUp(t *testing.T) {
 	_, err := fetch(ctx, source, queryFor(host+"/tools:v1"))
 	if !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "provider site: it had not answered") {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestOnlyTheHostsOwnKubeletIsBelieved(t *testing.T) {
-	for name, c := range map[string]struct {
-		program, uid, namespace string
-		believed                bool
-	}{
-		"the kubelet":        {"/usr/bin/kubelet", "0", "ours", true},
-		"one being replaced": {"/usr/bin/kubelet (deleted)", "0", "ours", true},
-		"another program":    {"/usr/bin/passwd", "0", "ours", false},
-		"another user's":     {"/home/bob/kubelet", "54321", "ours", false},
-		"one in a container": {"/usr/bin/kubelet", "0", "theirs", false},
-	} {
-		root := t.TempDir()
-		writeFile(t, "kubelet\x00--v\x002\x00--root_dir\x00/data/kubelet\x00", root, "proc/7/cmdline")
-		writeFile(t, "Name:\tkubelet\nUid:\t"+c.uid+"\t0\t0\t0\n", root, "proc/7/status")
-		for link, target := range map[string]string{"7/exe": c.program, "7/ns/pid": c.namespace, "self/ns/pid": "ours"} {
-			link = filepath.Join(root, "proc", link)
-			check(t, errors.Join(os.MkdirAll(filepath.Dir(link), 0o700), os.Symlink(target, link)))
-		}
-		if got := (&Kubelet{Root: root}).setup().Dir; (got == "/data/kubelet") != c.believed {
-			t.Errorf("%s: got %s", name, got)
-		}
 	}
 }

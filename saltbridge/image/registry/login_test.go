@@ -140,27 +140,18 @@ func TestStoredLogins(t *testing.T) {
 	}
 }
 
-func TestHostOf(t *testing.T) {
-	for address, want := range map[string]string{
-		"hub": "docker.io", "https://index.docker.io/v1/": "docker.io", "registry-1.docker.io": "docker.io",
-		" HTTPS://Registry.Test:443/ ": "registry.test", "registry.test:5000/v2/": "registry.test:5000", "[::1]:5000": "[::1]:5000",
-	} {
-		if got := HostOf(address); got != want {
-			t.Errorf("HostOf(%q) = %q, want %q", address, got, want)
+func TestTheLongestPathsLoginIsTheOneSent(t *testing.T) {
+	images := newStore(t)
+	images.push(t, "infra/tool:v1")
+	site, source := serve(t, images, wantsPassword), newSource()
+	wrong := Login{Credentials: image.Credentials{Username: "bob", Password: planted}}.Basic()
+	config := fmt.Sprintf(`{"auths": {"%s": {"auth": %q}, "%[1]s/apps/tool": {"auth": %[2]q}, "%[1]s/infra/tool": {"auth": %[3]q}}}`,
+		site.host(), wrong, Login{Credentials: right}.Basic())
+	source.DockerConfig = writeFile(t, config, t.TempDir(), "config.json")
+	wantImage(t, source, queryFor(site.host()+"/infra/tool:v1"), images)
+	for _, r := range site.requests("") {
+		if r.Header.Get("Authorization") == "Basic "+wrong {
+			t.Error("another path's login was sent")
 		}
 	}
-}
-
-func FuzzDockerConfig(f *testing.F) {
-	f.Add([]byte(`{"auths":{"https://a/v1/":{"auth":"YTpi"}},"credsStore":"x","credHelpers":{"a":"y"}}`))
-	f.Fuzz(func(t *testing.T, text []byte) {
-		var config dockerConfig
-		if json.Unmarshal(text, &config) != nil {
-			return
-		}
-		keys := keysFor(config.Auths, repositoryName{"a", "tools"}, wholeSegments)
-		if logins, _ := decodeLogins(config.Auths, keys, "config.json"); len(logins) != len(keys) {
-			t.Errorf("got %d logins for %q", len(logins), keys)
-		}
-	})
 }

@@ -11,9 +11,9 @@ import (
 	"saltbridge/saltbridge/image"
 )
 
-// repositoryName is what a login is sought for.
+// Repository is what a login is sought for.
 type repositoryName struct {
-	// host is as HostOf gives it.
+	// Host is as HostOf gives it.
 	host, path string
 }
 
@@ -44,7 +44,7 @@ func parseLoginKey(text string) loginKey {
 	return loginKey{repositoryName{host: HostOf(text), path: strings.Trim(below, "/")}, isURL}
 }
 
-// LoginKey gives one spelling to all the keys that name a whole registry.
+// Key gives one spelling to all the keys that name a whole registry.
 func LoginKey(text string) string {
 	if key := parseLoginKey(text); key.path == "" {
 		return key.host

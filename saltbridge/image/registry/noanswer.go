@@ -10,6 +10,7 @@ import (
 	"net/url"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/scalar"
 )
 
 // proxyRefusal is a proxy's answer to CONNECT, without its words.
@@ -25,21 +26,21 @@ func (p *proxyRefusal) Error() string {
 // noAnswer describes a request that got no response. A server that cannot be
 // dialled is worth waiting for only if it has answered before.
 func noAnswer(err error, answeredBefore bool) *failure {
-	f := &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot reach %s: %s", failedHost(err), safeCause(err)), passing: true}
+	f := &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot reach %s: %s", failedHost(err), safeCause(err)), temporary: true}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	network, _ := errors.AsType[*net.OpError](err)
 	proxy, _ := errors.AsType[*proxyRefusal](err)
 	switch {
 	case untrusted:
-		f.passing, f.text = false, f.text+"; give its CA as ca_file, or put it in certs.d"
+		f.temporary, f.text = false, f.text+"; give its CA as ca_file, or put it in certs.d"
 	case speaksNoTLS(err):
-		f.passing, f.text = false, f.text+"; set plain_http for that host to allow it"
-	case errors.Is(err, errForbiddenTarget), errors.Is(err, ErrBadProxy), network != nil && network.Op == "remote error":
-		f.passing = false
+		f.temporary, f.text = false, f.text+"; set plain_http for that host to allow it"
+	case errors.Is(err, errForbiddenTarget), errors.Is(err, scalar.ErrBadProxy), network != nil && network.Op == "remote error":
+		f.temporary = false
 	case proxy != nil:
-		f.passing = proxy.status >= http.StatusInternalServerError || proxy.status == http.StatusTooManyRequests
+		f.temporary = proxy.status >= http.StatusInternalServerError || proxy.status == http.StatusTooManyRequests
 	case cannotConnect(err):
-		f.passing = answeredBefore
+		f.temporary = answeredBefore
 	}
 	return f
 }
@@ -73,8 +74,8 @@ func safeCause(err error) string {
 	switch {
 	case errors.Is(err, errForbiddenTarget), errors.Is(err, errStalled):
 		return err.Error()
-	case errors.Is(err, ErrBadProxy):
-		return "HTTPS_PROXY or HTTP_PROXY is malformed: " + ErrBadProxy.Error()
+	case errors.Is(err, scalar.ErrBadProxy):
+		return "HTTPS_PROXY or HTTP_PROXY is malformed: " + scalar.ErrBadProxy.Error()
 	case speaksNoTLS(err):
 		return "it does not speak TLS"
 	case timeout != nil && timeout.Timeout():

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/program"
 	"saltbridge/saltbridge/scalar"
 )
 
@@ -125,18 +126,19 @@ func (p provider) ask(ctx context.Context, setup kubeletSetup, name repositoryNa
 	if p.Name != filepath.Base(p.Name) {
 		return providerAnswer{}, errors.New("its name is a path")
 	}
-	program := plugin{program: filepath.Join(setup.ProviderBinDir, p.Name), args: p.Args, timeout: providerTimeout}
-	if program.env = slices.Clone(setup.env); len(program.env) == 0 {
-		program.env = os.Environ()
+	plugin := program.Command{Path: filepath.Join(setup.ProviderBinDir, p.Name), Args: p.Args}
+	if plugin.Env = slices.Clone(setup.env); len(plugin.Env) == 0 {
+		plugin.Env = os.Environ()
 	}
 	for _, variable := range p.Env {
-		program.env = append(program.env, variable.Name+"="+variable.Value)
+		plugin.Env = append(plugin.Env, variable.Name+"="+variable.Value)
 	}
 	request, err := json.Marshal(map[string]string{"apiVersion": p.APIVersion, "kind": "CredentialProviderRequest", "image": name.String()})
 	if err != nil {
 		return providerAnswer{}, err
 	}
-	output, err := program.run(ctx, append(request, '\n'))
+	plugin.Stdin = string(request) + "\n"
+	output, err := runPlugin(ctx, plugin, providerTimeout)
 	if err != nil {
 		return providerAnswer{}, err
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/wait"
 )
 
 // Repository reads one repository from the first of its servers that has what
@@ -66,7 +67,7 @@ func (r *Repository) try(ctx context.Context, servers []*server, attempt func(*s
 	failures := make([]*failure, len(servers))
 	for round := 0; ; round++ {
 		for i, s := range servers {
-			if failures[i] != nil && !failures[i].passing {
+			if failures[i] != nil && !failures[i].temporary {
 				continue
 			}
 			failed := attempt(s)
@@ -83,7 +84,7 @@ func (r *Repository) try(ctx context.Context, servers []*server, attempt func(*s
 			}
 			failures[i] = failed
 			// A mirror that asks for a long pause must not hold up the others.
-			failed.passing = failed.passing && (failed.retryAfter <= longestPause || i == len(servers)-1)
+			failed.temporary = failed.temporary && (failed.retryAfter <= longestPause || i == len(servers)-1)
 		}
 		waitFor := longestWait(failures)
 		if waitFor == nil {
@@ -98,10 +99,10 @@ func (r *Repository) try(ctx context.Context, servers []*server, attempt func(*s
 	}
 }
 
-// longestWait returns the passing failure whose server asked for the longest pause.
+// longestWait returns the temporary failure whose server asked for the longest pause.
 func longestWait(failures []*failure) (longest *failure) {
 	for _, f := range failures {
-		if f.passing && (longest == nil || f.retryAfter > longest.retryAfter) {
+		if f.temporary && (longest == nil || f.retryAfter > longest.retryAfter) {
 			longest = f
 		}
 	}
@@ -114,14 +115,10 @@ func (r *Repository) pause(ctx context.Context, round int, cause *failure) error
 		return errors.New("it asks for a pause of " + cause.retryAfter.String() + ", which is past the timeout")
 	}
 	backoff := min(r.settings.FirstPause<<min(round, 16), longestPause)
-	wait := max(cause.retryAfter, backoff) + rand.N(backoff/2+1)
-	r.query.Progress(image.Progress{Message: fmt.Sprintf("%v; trying again in %v", cause, wait.Round(100*time.Millisecond))})
-	select {
-	case <-time.After(wait):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	length := max(cause.retryAfter, backoff) + rand.N(backoff/2+1)
+	r.query.Progress(image.Progress{Message: fmt.Sprintf("%v; trying again in %v", cause, length.Round(100*time.Millisecond))})
+	wait.Pause(ctx, length)
+	return ctx.Err()
 }
 
 // summary tells what each server said. Its kind is that of the last, which is

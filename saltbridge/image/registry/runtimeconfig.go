@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"saltbridge/saltbridge/scalar"
+
 	"github.com/pelletier/go-toml/v2"
 )
 
@@ -70,7 +72,7 @@ func (c *runtimeConfigs) mirrorsOf(host string) (mirrors []endpoint) {
 	}
 	for _, address := range listed {
 		// containerd takes a path for the API's root.
-		if root, err := parseAddress(address); err == nil {
+		if root, err := scalar.ServerIgnoringLogin(address); err == nil {
 			if root.Path == "" {
 				root.Path = "/v2"
 			}
@@ -81,7 +83,7 @@ func (c *runtimeConfigs) mirrorsOf(host string) (mirrors []endpoint) {
 		return mirrors
 	}
 	for _, address := range c.dockerMirrors {
-		if root, err := parseAddress(address); err == nil {
+		if root, err := scalar.ServerIgnoringLogin(address); err == nil {
 			root.Path += "/v2"
 			mirrors = append(mirrors, endpoint{root: *root, capabilities: canPull | canResolve})
 		}

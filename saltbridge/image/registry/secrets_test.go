@@ -10,6 +10,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/scalar"
 )
 
 const planted = "hunter2"
@@ -111,7 +112,7 @@ func TestProxiesDoNotGetSecretsIntoErrors(t *testing.T) {
 		}
 	}
 	for _, mirror := range []string{"https://alice:hunter2@m.test", "alice:hunter2", "ftp://m.test/?key=hunter2"} {
-		if _, err := ParseAddress(mirror); err == nil || strings.Contains(err.Error(), planted) {
+		if _, err := scalar.Server(mirror); err == nil || strings.Contains(err.Error(), planted) {
 			t.Errorf("%s: got %v", mirror, err)
 		}
 	}

@@ -94,7 +94,7 @@ func (s *server) send(ctx context.Context, r request, below string) (*http.Respo
 	}
 	if err != nil {
 		failed := noAnswer(err, s.answered.Load())
-		if !failed.passing && !s.answered.Load() && ctx.Err() == nil {
+		if !failed.temporary && !s.answered.Load() && ctx.Err() == nil {
 			s.dead.Store(new(*failed))
 		}
 		return nil, failed

@@ -90,7 +90,7 @@ type negotiation struct {
 var repositoryInPath = regexp.MustCompile(`/v2/(.+)/(?:manifests|blobs)/[^/]+$`)
 
 func (s *server) negotiate(ctx context.Context, session *session, address *url.URL) *negotiation {
-	n := &negotiation{server: s, session: session, address: address, name: repositoryName{HostOf(address.Host), s.repository}}
+	n := &negotiation{server: s, session: session, address: address, name: repositoryName{host: HostOf(address.Host)}}
 	n.cleartext = !s.mayCarryLogin(address)
 	auth := s.query.Auth
 	if s.isRegistry(address.Host) {

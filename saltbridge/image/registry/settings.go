@@ -4,12 +4,8 @@ package registry
 
 import (
 	"net/url"
-	"strings"
 	"time"
 )
-
-// hub is the name under which Docker Hub's settings and logins are kept.
-const hub = "docker.io"
 
 // Settings says how registries are reached. The files that it names are read
 // for each Repository, so a change to them needs no restart.
@@ -18,10 +14,7 @@ type Settings struct {
 	Hosts map[string]Host
 	// CertDirs are laid out like /etc/docker/certs.d or /etc/containerd/certs.d.
 	CertDirs []string
-	// DockerConfig is the path of Docker's config.json.
-	DockerConfig string
-	// Kubelet has the logins that are tried after Docker's.
-	Kubelet *Kubelet
+	Keychain
 	// Manifests spares the registry requests for what the host already has.
 	Manifests Manifests
 	// Proxy picks the proxy for an address; nil means that there is none.
@@ -52,19 +45,3 @@ type TLS struct {
 
 // KeyPair is a client certificate. Both paths may name one file.
 type KeyPair struct{ Cert, Key string }
-
-// HostOf reduces a registry's address, as people and Docker write it, to
-// HOST[:PORT]. All names of Docker Hub become "docker.io".
-func HostOf(address string) string {
-	address = strings.ToLower(strings.TrimSpace(address))
-	if _, rest, found := strings.Cut(address, "://"); found {
-		address = rest
-	}
-	host, _, _ := strings.Cut(address, "/")
-	host = host[strings.LastIndexByte(host, '@')+1:]
-	switch host = strings.TrimSuffix(host, ":443"); host {
-	case "hub", "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com":
-		return hub
-	}
-	return host
-}

@@ -66,7 +66,7 @@ func (s *server) fetchToken(ctx context.Context, host string, challenge map[stri
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxTokenAnswer)).Decode(&answer)
 	token := cmp.Or(answer.AccessToken, answer.Token)
 	if token == "" {
-		return grant{}, &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in: %s sent no token", realm.Host), passing: true}
+		return grant{}, &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in: %s sent no token", realm.Host), temporary: true}
 	}
 	granted := grant{header: "Bearer " + token, login: login}
 	if answer.ExpiresIn > 0 {

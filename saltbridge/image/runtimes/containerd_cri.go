@@ -17,10 +17,13 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/wait"
 )
 
 // kubeletNamespace is the only one that CRI serves.
 const kubeletNamespace = "k8s.io"
+
+var criPace = wait.Pace{First: 5 * time.Millisecond, Longest: time.Second}
 
 func (c *Containerd) runsPods(ctx context.Context) bool {
 	client, err := c.Connect(ctx)
@@ -40,15 +43,15 @@ func (c *Containerd) criSnapshotter(ctx context.Context, client *containerd.Clie
 		return "", nil
 	}
 	var info *cri.ImageFsInfoResponse
-	var err error
 	// CRI refuses every call for a moment after containerd has started.
 	starting, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	poll(starting, func() bool {
+	isServed := func(err error) bool { return status.Code(err) != codes.Unimplemented }
+	err := criPace.Retry(starting, isServed, func() (err error) {
 		info, err = cri.NewImageServiceClient(connection(client)).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
-		return err == nil || status.Code(err) == codes.Unimplemented
+		return err
 	})
-	if status.Code(err) == codes.Unimplemented {
+	if !isServed(err) {
 		return "", nil
 	}
 	if err != nil {
@@ -89,27 +92,12 @@ func (c *Containerd) kubeletFinds(ctx context.Context, client *containerd.Client
 }
 
 // awaitKubeletFinds polls, since CRI learns of an image by an event and offers none itself.
-func (c *Containerd) awaitKubeletFinds(ctx context.Context, client *containerd.Client, query image.Query, identity image.Identity) (err error) {
-	var found bool
-	poll(ctx, func() bool {
-		found, err = c.kubeletFinds(ctx, client, query, identity)
-		return found || err != nil
-	})
-	if !found && ctx.Err() != nil {
+func (c *Containerd) awaitKubeletFinds(ctx context.Context, client *containerd.Client, query image.Query, identity image.Identity) error {
+	err := criPace.Until(ctx, func() (bool, error) { return c.kubeletFinds(ctx, client, query, identity) })
+	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("CRI does not list it for the kubelet yet: %w", ctx.Err())
 	}
 	return err
-}
-
-// poll returns when done does, or when ctx ends.
-func poll(ctx context.Context, done func() bool) {
-	for pause := 5 * time.Millisecond; !done(); pause = min(2*pause, time.Second) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 func forThisHost(platform image.Platform) bool {
@@ -163,12 +151,7 @@ func reportDownloads(ctx context.Context, client *containerd.Client, query image
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for tick := time.Tick(250 * time.Millisecond); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-tick:
-			}
+		for wait.Pause(ctx, 250*time.Millisecond) {
 			if downloads, err := client.ContentStore().ListStatuses(ctx); err == nil {
 				report := image.Progress{Message: activity}
 				for _, download := range downloads {

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"time"
 
+	"saltbridge/saltbridge/wait"
+
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/leases"
 	"golang.org/x/sys/unix"
@@ -24,7 +26,7 @@ const (
 // collector, until release.
 func (c *Containerd) lease(ctx context.Context, client *containerd.Client) (_ context.Context, release func() error, _ error) {
 	// A lease that is made as the call ends must still be released.
-	settled, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	settled, cancel := wait.Outlast(ctx, cleanupTimeout)
 	defer cancel()
 	c.swept.Do(func() { c.sweepLeases(settled, client) })
 	lease, err := client.LeasesService().Create(settled, leases.WithRandomID(), leases.WithExpiration(leaseTime),

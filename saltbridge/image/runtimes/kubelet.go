@@ -81,9 +81,9 @@ func criRuntimeName(ctx context.Context, socket string) (string, error) {
 	defer cancel()
 	var version *cri.VersionResponse
 	// CRI refuses every call for a moment after its runtime has started.
-	poll(ctx, func() bool {
+	_ = criPace.Until(ctx, func() (bool, error) {
 		version, err = cri.NewRuntimeServiceClient(connection).Version(ctx, &cri.VersionRequest{})
-		return err == nil
+		return err == nil, nil
 	})
 	return version.GetRuntimeName(), err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/wait"
 )
 
 // consultTable asks what the name, a tag, means on this host.
@@ -42,7 +43,7 @@ func (p *Placement) remember(ctx context.Context, held image.Identity) error {
 		held, from = *p.registered, image.ViaRegistry
 	}
 	// The runtime has changed by now, so the table must follow even past the deadline.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	ctx, cancel := wait.Outlast(ctx, cleanupTimeout)
 	defer cancel()
 	return p.choice.Remember(ctx, held, from, p.ownsName || !p.choice.Foreign)
 }
