@@ -113,3 +113,9 @@ func TestDoublingLinksEndAtTheLimit(t *testing.T) {
 	store.limits.entries = 20_000
 	expectError(t, store, anyImage, leaves, ErrLimit, "exclude the links")
 }
+
+func TestDoublingLinksAreRefusedLongBeforeTheLimitOnEntries(t *testing.T) {
+	store := newStore(t, Sources{Registry: serving(doubling(35))})
+	store.limits.entries = defaultLimits.entries / 5
+	expectError(t, store, anyImage, leaves, ErrLimit, "repeat more entries than the limit of 500000")
+}

@@ -13,6 +13,14 @@ import (
 
 const maxWarnings = 20
 
+// Links that fork at each level make a small image endless. Refusing it only at
+// the limit on entries would take seconds, and hundreds of megabytes. So once
+// more than freeRoutes paths lead to a directory, its entries count as repeats.
+const (
+	freeRoutes = 16
+	maxRepeats = 500_000
+)
+
 // selector makes one selection from a view. "rel" is a path below the source,
 // and "real" one in the image with no links in it.
 type selector struct {
@@ -34,6 +42,9 @@ type selector struct {
 	// visited counts paths below the source, and pathBytes their length.
 	visited, pathBytes int
 	bytes              int64
+	// routes counts the paths through links to each directory.
+	routes  map[string]int
+	repeats int
 }
 
 // item is one path below the source. It is small, since links can make millions.
@@ -71,7 +82,7 @@ func selectFrom(ctx context.Context, view view, reading *reading, selection Sele
 	s := &selector{
 		reading: reading, view: view, selection: &selection, unmatched: slices.Clone(selection.Include),
 		installed: map[string]string{}, linkRels: map[string]string{},
-		followed: map[string]destination{},
+		followed: map[string]destination{}, routes: map[string]int{},
 	}
 	root, err := s.findSource(ctx)
 	if err != nil {
@@ -186,6 +197,9 @@ func (s *selector) visitDirectory(ctx context.Context, dir item, found inode) er
 	if err != nil {
 		return err
 	}
+	if err := s.countRoute(dir, len(names)); err != nil {
+		return err
+	}
 	for _, name := range names {
 		child.real, child.rel = path.Join(dir.real, name), path.Join(dir.rel, name)
 		if globs.Match(s.selection.Exclude, child.rel) {
@@ -194,6 +208,20 @@ func (s *selector) visitDirectory(ctx context.Context, dir item, found inode) er
 		if err := s.visit(ctx, child); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func (s *selector) countRoute(dir item, entries int) error {
+	if dir.through == nil {
+		return nil
+	}
+	if s.routes[dir.real]++; s.routes[dir.real] > freeRoutes {
+		s.repeats += 1 + entries
+	}
+	if s.repeats > maxRepeats {
+		return Errorf(ErrLimit, "links lead to directories such as %.80q so often that they repeat more entries than the limit of %d; "+
+			"narrow source, or exclude the links", dir.real, maxRepeats)
 	}
 	return nil
 }
