@@ -56,7 +56,7 @@ func parseReference(text string) (Reference, error) {
 		return parseFileReference(transport, rest)
 	}
 	text = strings.TrimRight(strings.TrimPrefix(text, "docker://"), "/")
-	if strings.Contains(text, "://") {
+	if scheme, _, found := strings.Cut(withoutLogin(text), "://"); found {
 		return Reference{}, Errorf(ErrInvalid, "leave out %s://", scheme)
 	}
 	if withoutLogin(text) != text {
@@ -76,9 +76,16 @@ func parseReference(text string) (Reference, error) {
 	return ref, nil
 }
 
-var login = regexp.MustCompile(`^([a-z]+://)?[^/@]*:[^/]*@([^/]*/)`)
+// A login ends at the last @ that no digest follows. Its password may hold any character.
+var (
+	beforeDigest = regexp.MustCompile(`(?s)^(.*?)(@sha[0-9]+:[^/@]*/*)?$`)
+	login        = regexp.MustCompile(`(?s)^([a-z]+://)?.*@([^@]*[./][^@]*)$`)
+)
 
-func withoutLogin(text string) string { return login.ReplaceAllString(text, "$1***@$2") }
+func withoutLogin(text string) string {
+	parts := beforeDigest.FindStringSubmatch(text)
+	return login.ReplaceAllString(parts[1], "$1***@$2") + parts[2]
+}
 
 var trailingDigest = regexp.MustCompile(`@(sha[0-9]+:[^/@]*)$`)
 

@@ -31,6 +31,8 @@ func TestParseReference(t *testing.T) {
 		"": "invalid reference", "Calico/CTL": "lowercase", "a:": "invalid reference", "a@sha256:12": "invalid",
 		"https://quay.io/a": "leave out https://", "oci:images": "absolute path", "oci:/images:": "tag is empty",
 		"oci:/images@sha256:12": "length", "me:hunter2@quay.io/a": "auth", "docker://me:hunter2@quay.io/a": "auth",
+		"me:hunter2/x@quay.io/a": "auth", "me:a@b/hunter2@quay.io/a@" + someDigest: "auth", "hunter2@quay.io/a:1": "auth",
+		"me:hunter2@quay.io": "auth", "https://me:hunter2/x@quay.io/a": "leave out https://", "me:hunter2://x@quay.io/a": "auth",
 	} {
 		if _, err := ParseReference(text); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v, want %q", text, err, cause)
