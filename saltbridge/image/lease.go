@@ -84,8 +84,16 @@ func (l *lease) createTemp() (*os.File, error) {
 	return os.OpenFile(filepath.Join(dir, strconv.Itoa(l.serial)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
-// Release drops the pins and the scratch directory.
+// Release drops the pins and the scratch directory, and evicts what is past the limit.
 func (l *lease) release() {
+	trim := l.locks != nil && (l.grew || l.cache.overLimit.Load())
+	l.close()
+	if trim {
+		l.cache.trim()
+	}
+}
+
+func (l *lease) close() {
 	if l.locks == nil {
 		return
 	}
@@ -93,8 +101,5 @@ func (l *lease) release() {
 		_ = os.RemoveAll(l.scratch) // or else the next sweep does
 	}
 	_ = l.locks.Close()
-	if l.grew || l.cache.overLimit.Load() {
-		l.cache.trim()
-	}
 	*l = lease{cache: l.cache}
 }

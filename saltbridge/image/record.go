@@ -34,7 +34,8 @@ func publish(file *os.File, path string) error {
 // WriteFile replaces a file durably. A crash leaves nothing that Prepare does not clear.
 func (c *Cache) WriteFile(path string, data []byte) error {
 	lease := c.NewLease()
-	defer lease.release()
+	// Release could call Recover, which may need a lock that the caller holds.
+	defer lease.close()
 	file, err := lease.createTemp()
 	if err != nil {
 		return err

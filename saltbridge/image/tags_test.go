@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 )
 
 // run does what placing an image for a container does, and returns its identity.
@@ -137,4 +138,25 @@ func TestATagIsRememberedForAProcessThatDiedWhileInstalling(t *testing.T) {
 	expect(t, store, anyImage, from("/v"), "1")
 	fetch(with(ViaAuto, PullAlways, false), true)
 	expect(t, store, anyImage, from("/v"), "2")
+}
+
+func TestRecordingATagDoesNotWaitForItself(t *testing.T) {
+	store := newStore(t, Sources{Registry: threeLayers()})
+	store.cache.Limit = 0
+	tree := must(selectTree(t.Context(), store, anyImage, from("/top")))
+	defer tree.Close()
+	check(tree.Fetch(t.Context()))
+	// This finds the cache past its limit, since the first call holds a file.
+	must(selectTree(t.Context(), store, anyImage, from("/a"))).Close()
+	// Another process dies while it installs from the same tag.
+	check(os.Rename(must(tree.lease.scratchDir()), store.cache.path(scratchDir, "dead")))
+
+	done := make(chan error, 1)
+	go func() { done <- tree.image.Remember(t.Context()) }()
+	select {
+	case err := <-done:
+		check(err)
+	case <-time.After(time.Minute):
+		panic("it waits for its own lock")
+	}
 }
