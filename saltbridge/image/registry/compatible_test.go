@@ -233,7 +233,8 @@ func TestAServerThatMayOnlyResolve(t *testing.T) {
 func TestTheRuntimesOwnMirrors(t *testing.T) {
 	etc := t.TempDir()
 	settings := Settings{CertDirs: []string{etc + "/containerd/certs.d", etc + "/docker/certs.d"}}
-	writeFile(t, `{"registry-mirrors": ["https://docker.test/"]}`, etc, "docker/daemon.json")
+	// Docker reads past a byte-order mark.
+	writeFile(t, "\ufeff"+`{"registry-mirrors": ["https://docker.test/"]}`, etc, "docker/daemon.json")
 	writeFile(t, "[host.'listed.test']", etc, "hosts/moved.test/hosts.toml")
 	writeFile(t, `version = 2
 [plugins."io.containerd.grpc.v1.cri".registry]

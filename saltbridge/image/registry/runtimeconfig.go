@@ -33,7 +33,8 @@ func (s *Settings) readRuntimeConfigs() runtimeConfigs {
 		var docker struct {
 			Mirrors []string `json:"registry-mirrors"`
 		}
-		if text, err := os.ReadFile(filepath.Join(dir, "../daemon.json")); err == nil && json.Unmarshal(text, &docker) == nil {
+		text, err := os.ReadFile(filepath.Join(dir, "../daemon.json"))
+		if err == nil && json.Unmarshal([]byte(scalar.Text(text)), &docker) == nil {
 			configs.dockerMirrors = append(configs.dockerMirrors, docker.Mirrors...)
 		}
 		if text, err := os.ReadFile(filepath.Join(dir, "../config.toml")); err == nil {
