@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	klauspost "github.com/klauspost/compress/gzip"
 )
 
 func compress(content []byte, level int, header gzip.Header) []byte {
@@ -86,23 +88,34 @@ func TestAStreamThatEndsEarlyGivesTheReason(t *testing.T) {
 	}
 }
 
+// libraries share their errors for a header and a checksum.
+var libraries = map[string]func(io.Reader) (io.Reader, error){
+	"Go":        func(source io.Reader) (io.Reader, error) { return gzip.NewReader(source) },
+	"klauspost": func(source io.Reader) (io.Reader, error) { return klauspost.NewReader(source) },
+}
+
 // checkAgrees allows only that this reader is more lenient about a header.
 func checkAgrees(t *testing.T, stream []byte) {
 	got, err := io.ReadAll(NewReader(bytes.NewReader(stream)))
-	var want []byte
-	standard, wantErr := gzip.NewReader(bytes.NewReader(stream))
-	if wantErr == nil {
-		want, wantErr = io.ReadAll(standard)
-	}
-	shared := min(len(got), len(want))
-	if !bytes.Equal(got[:shared], want[:shared]) || err == nil && wantErr == nil && len(got) != len(want) ||
-		(err == nil) != (wantErr == nil) && !errors.Is(wantErr, gzip.ErrHeader) ||
-		errors.Is(err, errChecksum) != errors.Is(wantErr, gzip.ErrChecksum) && !errors.Is(wantErr, gzip.ErrHeader) {
-		t.Fatalf("%x: got %d bytes, %v; want %d, %v", stream, len(got), err, len(want), wantErr)
+	for name, open := range libraries {
+		var want []byte
+		reader, wantErr := open(bytes.NewReader(stream))
+		if wantErr == nil {
+			want, wantErr = io.ReadAll(reader)
+		}
+		shared := min(len(got), len(want))
+		sameContent := bytes.Equal(got[:shared], want[:shared])
+		if err == nil && wantErr == nil {
+			sameContent = bytes.Equal(got, want)
+		}
+		sameVerdict := (err == nil) == (wantErr == nil) && errors.Is(err, errChecksum) == errors.Is(wantErr, gzip.ErrChecksum)
+		if !sameContent || !sameVerdict && !errors.Is(wantErr, gzip.ErrHeader) {
+			t.Fatalf("%x: got %d bytes, %v; %s gives %d, %v", stream, len(got), err, name, len(want), wantErr)
+		}
 	}
 }
 
-func TestDamageIsJudgedAsByTheStandardLibrary(t *testing.T) {
+func TestDamageIsJudgedAsByTheLibraries(t *testing.T) {
 	random := rand.New(rand.NewPCG(2, 2))
 	for _, stream := range smallStreams() {
 		for i := range stream {
@@ -119,4 +132,19 @@ func FuzzReader(f *testing.F) {
 		f.Add(stream)
 	}
 	f.Fuzz(checkAgrees)
+}
+
+// FuzzRoundTrip reaches the long streams that changes to compressed bytes only spoil.
+func FuzzRoundTrip(f *testing.F) {
+	f.Add([]byte("abcabd"), uint16(60000), uint8(5))
+	f.Fuzz(func(t *testing.T, piece []byte, repeats uint16, level uint8) {
+		content := bytes.Repeat(piece, min(int(repeats), 4*outSize/max(len(piece), 1)))
+		var stream bytes.Buffer
+		writer, _ := klauspost.NewWriterLevel(&stream, int(level%13)+klauspost.StatelessCompression)
+		_, _ = writer.Write(content)
+		_ = writer.Close()
+		if got, err := io.ReadAll(NewReader(&stream)); err != nil || !bytes.Equal(got, content) {
+			t.Fatalf("got %d bytes, %v; want %d", len(got), err, len(content))
+		}
+	})
 }
