@@ -1,10 +1,11 @@
 """A runtime may have a login that saltbridge lacks."""
 
 import pytest
-from sources.runtimes import cri_image_id, tool
+from sources.runtimes import cri_image_id, image_id, tool
 
 from rig.containerd import Containerd
-from rig.process import unique
+from rig.images import Index
+from rig.process import Server, needs, unique
 from rig.registry import PASSWORD, USERNAME, Registry
 
 WRONG = {"username": USERNAME, "password": "not-the-password"}
@@ -50,3 +51,50 @@ def test_a_dry_run_predicts_dockers_refusal(host, guarded):
     for login in None, WRONG:
         refused = host.call("pull", image, runtime="docker", auth=login, test=True)
         assert refused.code == "denied" and WRONG["password"] not in refused.comment
+
+
+class Gate(Server):
+    """HAProxy in front of a registry. It answers saltbridge with 403 for paths that hold `forbidden`."""
+
+    def __init__(self, netns, registry, forbidden):
+        self.netns, self.port = netns, netns.port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.config = f"""
+global
+    maxconn 100
+listen gate
+    mode http
+    bind {self.address}
+    http-request deny if {{ hdr(user-agent) saltbridge }} {{ path_sub {forbidden} }}
+    server registry {registry.address}
+"""
+
+    def _start(self):
+        (self.folder / "haproxy.cfg").write_text(self.config)
+        command = [needs("haproxy", "apt-get install haproxy"), "-db", "-f", self.folder / "haproxy.cfg"]
+        process = self.spawn("haproxy", self.netns.command(command))
+        process.wait_for(lambda: self.netns.accepts(self.port), "the gate")
+
+
+@pytest.mark.parametrize("forbidden", ["/v2/", "/blobs/"])
+def test_the_runtime_is_tried_after_a_403(
+    forbidden, runtime, host, netns, registry, docker, containerd, tmp_path
+):
+    with Gate(netns, registry, forbidden) as gate:
+
+        def push(content):
+            # With an index, resolving the tag needs no blob.
+            name = f"{unique('gated')}:1"
+            registry.push(name, Index(content))
+            return f"{gate.address}/{name}"
+
+        wanted = {"image": push(tool(text := unique("text"))), "source": "/tool"}
+        refused = host.call("extract", tmp_path / "tool", via="registry", **wanted)
+        assert refused.code == "denied" and "403" in refused.comment
+        host.ok("extract", tmp_path / "tool", **wanted)
+        assert (tmp_path / "tool").read_text() == text
+
+        image = push(content := tool())
+        assert host.call("pull", image, runtime=runtime, via="registry").code == "denied"
+        host.ok("pull", image, runtime=runtime)
+        assert image_id(runtime, docker, containerd, image) == content.config.digest
