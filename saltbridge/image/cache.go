@@ -67,11 +67,12 @@ func (c *Cache) prepare() error {
 // sound, and can be written again: every record is checked when it is read.
 func (c *Cache) checkFormat() (sound bool, err error) {
 	path := filepath.Join(c.Dir, formatFile)
-	err = durable.ReadJSON(path, format, &struct{}{})
+	var stored struct{ Format int }
+	err = durable.ReadJSON(path, format, &stored)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return false, nil
-	case errors.Is(err, durable.ErrDamaged):
+	case errors.Is(err, durable.ErrDamaged), err == nil && stored.Format < 1:
 		c.Log.Warn("replacing a damaged file; nothing is lost", "path", path)
 		return false, nil
 	}

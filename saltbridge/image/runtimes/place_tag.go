@@ -11,12 +11,12 @@ import (
 
 // consultTable asks what the name, a tag, means on this host.
 func (p *Placement) consultTable(ctx context.Context, pull image.Pull) error {
-	store, err := p.set.options.Store()
+	table, err := p.set.options.Store()
 	if err != nil {
 		return err
 	}
 	request := image.Request{Query: p.target(), Pull: pull, Via: p.request.Via}
-	if p.choice, err = store.Choose(ctx, request, p.Runtime.Name(), p.Old); err != nil {
+	if p.choice, err = table.Choose(ctx, request, p.Runtime.Name(), p.Old); err != nil {
 		return err
 	}
 	if p.choice.Warning != "" && request.Warn != nil {

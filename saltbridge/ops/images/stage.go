@@ -73,7 +73,7 @@ type staging struct {
 }
 
 func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) (*op.Plan, error) {
-	store, err := f.Images.Store()
+	cache, err := f.Images.Store()
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) 
 		return err
 	})
 	if err == nil {
-		err = s.checkFits(store.CacheLimit())
+		err = s.checkFits(cache.CacheLimit())
 	}
 	if err != nil {
 		s.release()
@@ -98,7 +98,7 @@ func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) 
 	plan := &op.Plan{Result: s.describe(), Release: s.release}
 	if len(plan.Changes) == 0 {
 		plan.Comment = fmt.Sprintf("All %d sources are already staged.", len(s.files))
-		plan.Apply = func(ctx context.Context) (op.Result, error) { return plan.Result, s.confirm(ctx, store) }
+		plan.Apply = func(ctx context.Context) (op.Result, error) { return plan.Result, s.confirm(ctx, cache) }
 		return plan, nil
 	}
 	done := plan.Result
@@ -108,7 +108,7 @@ func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) 
 		if err := stageEach(ctx, len(s.trees), func(ctx context.Context, i int) error { return s.trees[i].Fetch(ctx) }); err != nil {
 			return op.Result{Data: done.Data}, err
 		}
-		return done, s.confirm(ctx, store)
+		return done, s.confirm(ctx, cache)
 	}
 	return plan, nil
 }
@@ -148,8 +148,8 @@ func (s *staging) resolve(ctx context.Context, resolve func(context.Context, str
 }
 
 // confirm keeps the files in the cache, and leads a later extract to them.
-func (s *staging) confirm(ctx context.Context, store *image.Store) error {
-	if err := store.MarkStaged(s.trees); err != nil {
+func (s *staging) confirm(ctx context.Context, cache *image.Store) error {
+	if err := cache.MarkStaged(s.trees); err != nil {
 		return err
 	}
 	for _, resolved := range s.images {

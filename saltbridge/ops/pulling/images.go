@@ -19,19 +19,17 @@ type Images struct {
 	InstanceID string
 	Log        *slog.Logger
 
-	images     lazyImageStore
-	runtimeSet lazyRuntimes
-}
+	storeMutex sync.Mutex
+	store      *image.Store
 
-type lazyRuntimes struct {
-	once sync.Once
-	set  *runtimes.Set
+	runtimesOnce sync.Once
+	runtimes     *runtimes.Set
 }
 
 // Runtimes returns this host's Docker and containerd, without contacting them.
 func (i *Images) Runtimes() *runtimes.Set {
-	i.runtimeSet.once.Do(func() {
-		i.runtimeSet.set = runtimes.New(runtimes.Options{
+	i.runtimesOnce.Do(func() {
+		i.runtimes = runtimes.New(runtimes.Options{
 			DockerHost:          i.Config.DockerHost,
 			ContainerdAddress:   i.Config.ContainerdAddress,
 			ContainerdNamespace: i.Config.ContainerdNamespace,
@@ -42,7 +40,7 @@ func (i *Images) Runtimes() *runtimes.Set {
 			Registry:            registrySource(i.Config),
 		})
 	})
-	return i.runtimeSet.set
+	return i.runtimes
 }
 
 // Resolve says which image the reference means under these arguments.
@@ -51,34 +49,30 @@ func (i *Images) Resolve(ctx context.Context, call *op.Call, args *ImageArgs, re
 	if err != nil {
 		return nil, err
 	}
-	store, err := i.Store()
+	opened, err := i.Store()
 	if err != nil {
 		return nil, err
 	}
-	return store.Resolve(ctx, image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via)})
+	return opened.Resolve(ctx, image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via)})
 }
 
+// Dir is the store's folder.
 func (i *Images) Dir() string { return filepath.Join(i.Config.StateDir, "images") }
-
-type lazyImageStore struct {
-	mutex sync.Mutex
-	store *image.Store
-}
 
 // Store opens the store on first use. A failure is not kept, since its
 // cause may be a full disk.
 func (i *Images) Store() (*image.Store, error) {
-	i.images.mutex.Lock()
-	defer i.images.mutex.Unlock()
-	if i.images.store != nil {
-		return i.images.store, i.images.store.Prepare()
+	i.storeMutex.Lock()
+	defer i.storeMutex.Unlock()
+	if i.store != nil {
+		return i.store, i.store.Prepare()
 	}
 	var err error
-	i.images.store, err = image.Open(image.Options{
+	i.store, err = image.Open(image.Options{
 		Dir:        i.Dir(),
 		CacheLimit: int64(i.Config.CacheSize),
 		Sources:    i.Runtimes().Sources(),
 		Log:        i.Log,
 	})
-	return i.images.store, err
+	return i.store, err
 }

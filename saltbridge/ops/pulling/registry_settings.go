@@ -30,12 +30,13 @@ func registrySettings(c *config.Registries) registry.Settings {
 	settings := registry.Settings{
 		Hosts:        map[string]registry.Host{},
 		CertDirs:     c.CertDirs,
-		DockerConfig: filepath.Join(cmp.Or(c.DockerConfig, os.Getenv("DOCKER_CONFIG"), filepath.Join(homeDir(), ".docker")), "config.json"),
 		Proxy:        registry.ProxyFunc(*proxy),
 		Retries:      c.Retries,
 		FirstPause:   250 * time.Millisecond,
 		StallTimeout: cmp.Or(c.StallTimeout, math.MaxInt64),
 	}
+	dockerDir := cmp.Or(c.DockerConfig, os.Getenv("DOCKER_CONFIG"), filepath.Join(homeDir(), ".docker"))
+	settings.DockerConfig = filepath.Join(dockerDir, "config.json")
 	settings.Kubelet = &registry.Kubelet{
 		Root:  "/",
 		Paths: registry.KubeletPaths{Dir: c.KubeletDir, ProviderConfig: c.ProviderConfig, ProviderBinDir: c.ProviderBinDir},
