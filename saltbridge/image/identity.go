@@ -23,7 +23,7 @@ func (i Identity) Same(other Identity) bool {
 func (i Identity) HasDigest() bool { return i.Digest != i.ID }
 
 // Validate makes the digests safe to use as file names.
-func (i Identity) validate() error {
+func (i Identity) Validate() error {
 	if len(i.Layers) > maxLayers {
 		return Errorf(ErrLimit, "it has %d layers; the limit is %d", len(i.Layers), maxLayers)
 	}

@@ -33,7 +33,7 @@ func Identify(ctx context.Context, root ocispec.Descriptor, platform Platform, f
 		}
 		if document.Config.Digest == "" {
 			var err error
-			if descriptor, err = pickPlatform(document.Manifests, platform); err != nil {
+			if descriptor, err = PickPlatform(document.Manifests, platform); err != nil {
 				return Identity{}, err
 			}
 			continue
@@ -52,7 +52,7 @@ func Identify(ctx context.Context, root ocispec.Descriptor, platform Platform, f
 		for _, layer := range document.Layers {
 			identity.Layers = append(identity.Layers, Layer{Digest: layer.Digest, Size: layer.Size})
 		}
-		return identity, identity.validate()
+		return identity, identity.Validate()
 	}
 	return Identity{}, Errorf(ErrLimit, "its indexes nest more than %d deep", maxIndexDepth)
 }
@@ -86,7 +86,7 @@ func fetchJSON(ctx context.Context, fetch FetchFunc, descriptor ocispec.Descript
 }
 
 // PickPlatform prefers the closest variant, then an entry with no platform.
-func pickPlatform(manifests []ocispec.Descriptor, want Platform) (ocispec.Descriptor, error) {
+func PickPlatform(manifests []ocispec.Descriptor, want Platform) (ocispec.Descriptor, error) {
 	var best *ocispec.Descriptor
 	var others []string
 	order := platforms.Only(want)

@@ -20,17 +20,17 @@ type Selection struct {
 
 // Validate finds what is wrong with a selection without reading an image.
 func (s Selection) Validate() error {
-	_, err := s.tidy()
+	_, err := s.Tidy()
 	return err
 }
 
 // Tidy gives one spelling to selections that mean the same.
-func (s Selection) tidy() (tidy Selection, err error) {
+func (s Selection) Tidy() (tidy Selection, err error) {
 	if len(s.Sources) == 0 {
 		return tidy, Errorf(ErrInvalid, "no source is given")
 	}
 	for _, source := range s.Sources {
-		if source == "" || len(source) > maxPathBytes {
+		if source == "" || len(source) > MaxPathBytes {
 			return tidy, Errorf(ErrInvalid, "the source %.80q is not a path", source)
 		}
 		// ".." is kept: what it means depends on the links before it.
@@ -57,12 +57,12 @@ func tidyGlobs(patterns []string) ([]string, error) {
 }
 
 // Excludes reports whether an exclude covers a path below the source.
-func (s *Selection) excludes(rel string) bool {
+func (s *Selection) Excludes(rel string) bool {
 	return slices.ContainsFunc(s.Exclude, func(glob string) bool { return globs.Covers(glob, rel) })
 }
 
 // Includes reports whether the includes let a path below the source in.
-func (s *Selection) includes(rel string) bool {
+func (s *Selection) Includes(rel string) bool {
 	if len(s.Include) == 0 || rel == "." {
 		return true
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 // sendsOn redirects every request to a site, under the repository's other name.
@@ -243,7 +244,7 @@ mirrors."docker.io".endpoint = ["https://cri.test", "https://registry-1.docker.i
 mirrors."*".endpoint = ["http://any.test/v2/cache"]
 `, etc, "containerd/config.toml")
 	for host, want := range map[string]string{
-		hub:          "https://cri.test/v2 https://docker.test/v2 https://registry-1.docker.io/v2",
+		keychain.Hub: "https://cri.test/v2 https://docker.test/v2 https://registry-1.docker.io/v2",
 		"moved.test": "https://listed.test/v2 http://any.test/v2/cache https://moved.test/v2",
 	} {
 		if got := rootsOf(t, settings, host); got != want {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/scalar"
 )
 
@@ -47,7 +48,7 @@ const (
 // configured mirrors, those of the runtimes, and the registry itself.
 func (s *Settings) endpoints(host string) ([]endpoint, error) {
 	var endpoints []endpoint
-	for _, mirror := range s.Hosts[HostOf(host)].Mirrors {
+	for _, mirror := range s.Hosts[keychain.HostOf(host)].Mirrors {
 		root, err := scalar.Server(mirror)
 		if err != nil {
 			return nil, err
@@ -83,7 +84,7 @@ func (s *Settings) endpoints(host string) ([]endpoint, error) {
 // listedEndpoints reads the first hosts.toml that applies to host.
 func listedEndpoints(certDirs []string, host string) ([]endpoint, error) {
 	origin := url.URL{Scheme: "https", Host: host, Path: "/v2"}
-	if host == hub {
+	if host == keychain.Hub {
 		origin.Host = "registry-1.docker.io"
 	}
 	for _, dir := range foldersOf(certDirs, host) {
@@ -136,7 +137,7 @@ func isAbsent(path string) bool {
 // addTLS adds what the configuration and the certificate folders hold for the
 // endpoint's own host.
 func (s *Settings) addTLS(e *endpoint, certDirs []string) error {
-	configured := s.Hosts[HostOf(e.root.Host)]
+	configured := s.Hosts[keychain.HostOf(e.root.Host)]
 	e.plainHTTP = e.namedHTTP || configured.PlainHTTP || e.root.Scheme == "http"
 	e.tls = TLS{
 		CAFiles:    slices.Concat(configured.CAFiles, e.tls.CAFiles),

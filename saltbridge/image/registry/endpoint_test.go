@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 // throughProxy sends all of a source's requests, whatever host they name, to one site.
@@ -160,10 +161,10 @@ ca = ["/ca.pem"]
 `
 
 func TestEndpoints(t *testing.T) {
-	settings := Settings{CertDirs: []string{t.TempDir()}, Hosts: map[string]Host{hub: {Mirrors: []string{"first.test/v2/"}}}}
+	settings := Settings{CertDirs: []string{t.TempDir()}, Hosts: map[string]Host{keychain.Hub: {Mirrors: []string{"first.test/v2/"}}}}
 	writeFile(t, sampleHosts, settings.CertDirs[0], "listed.test", "hosts.toml")
 	for host, want := range map[string]string{
-		hub:           "https://first.test/v2 https://registry-1.docker.io/v2",
+		keychain.Hub:  "https://first.test/v2 https://registry-1.docker.io/v2",
 		"listed.test": "https://z.test/v2/cache https://a.test:5000/base/v2 https://main.test/v2",
 	} {
 		var roots []string

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 // failure is what went wrong with one request.
@@ -26,7 +27,7 @@ type failure struct {
 	// status is the server's answer, if it gave one.
 	status int
 	// login is the one that was refused.
-	login Login
+	login keychain.Login
 }
 
 func (f *failure) Error() string { return f.text }
@@ -37,7 +38,7 @@ const maxErrorBody = 16 << 10
 // refusal describes an unwanted response, and closes it. The server's own words
 // are quoted, less all that it was sent in confidence. Those of a redirect's
 // target are not, since they may repeat the signed address.
-func (s *server) refusal(response *http.Response, login Login) *failure {
+func (s *server) refusal(response *http.Response, login keychain.Login) *failure {
 	request := response.Request
 	if request.Response != nil {
 		return describeRefusal(response, login, nil)
@@ -48,12 +49,12 @@ func (s *server) refusal(response *http.Response, login Login) *failure {
 			// A value may be a scheme and a token.
 			secrets = append(secrets, value, value[strings.LastIndexByte(value, ' ')+1:])
 			if encoded, ok := strings.CutPrefix(value, "Basic "); ok {
-				_, password, _ := SplitBasic(encoded) // What is malformed is scrubbed as it stands.
+				_, password, _ := keychain.SplitBasic(encoded) // What is malformed is scrubbed as it stands.
 				secrets = append(secrets, password)
 			}
 		}
 	}
-	return describeRefusal(response, login, func(words string) string { return scrub(login.Scrub(words), secrets...) })
+	return describeRefusal(response, login, func(words string) string { return keychain.Scrub(login.Scrub(words), secrets...) })
 }
 
 // errorCodes are those of the distribution specification that a pull can meet.
@@ -62,7 +63,7 @@ var errorCodes = []string{
 }
 
 // describeRefusal quotes the response's message only through makeSafe.
-func describeRefusal(response *http.Response, login Login, makeSafe func(string) string) *failure {
+func describeRefusal(response *http.Response, login keychain.Login, makeSafe func(string) string) *failure {
 	defer response.Body.Close()
 	code := response.StatusCode
 	f := &failure{

@@ -12,12 +12,13 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 const providerAPI = "credentialprovider.kubelet.k8s.io/v1"
 
 func storing(host string, credentials image.Credentials) string {
-	return fmt.Sprintf(`{%q: {"auth": %q}}`, host, Login{Credentials: credentials}.Basic())
+	return fmt.Sprintf(`{%q: {"auth": %q}}`, host, keychain.Login{Credentials: credentials}.Basic())
 }
 
 // forbidsOthers answers a wrong password as a registry does whose user lacks the right.
@@ -34,7 +35,7 @@ func TestTheKubeletsLoginFollowsARefusedOne(t *testing.T) {
 		for file, wrapping := range map[string]string{"var/lib/kubelet/config.json": `{"auths": %s}`, ".dockercfg": "%s"} {
 			t.Run(name+" "+file, func(t *testing.T) {
 				host, source := serve(t, images, guard).host(), newSource()
-				source.Kubelet = &Kubelet{Root: t.TempDir()}
+				source.Kubelet = &keychain.Kubelet{Root: t.TempDir()}
 				source.DockerConfig = writeFile(t, `{"auths": `+storing(host, stale)+"}", t.TempDir(), "config.json")
 				query := queryFor(host + "/tools:v1")
 				wantNoSecret(t, source, query, "refused with the login from "+source.DockerConfig)
@@ -48,7 +49,7 @@ func TestTheKubeletsLoginFollowsARefusedOne(t *testing.T) {
 				wantFailure(t, source, given(query, stale), image.ErrDenied, "the argument auth")
 
 				var offered []string
-				check(t, source.WithLogins(t.Context(), query, func(login Login, _ error) error {
+				check(t, source.WithLogins(t.Context(), query, func(login keychain.Login, _ error) error {
 					if offered = append(offered, login.Username); login.Anonymous() {
 						return nil
 					}
@@ -74,14 +75,14 @@ func TestAStaleLoginDoesNotBarAPublicImage(t *testing.T) {
 }
 
 // withProvider gives a kubelet that is not running one provider, which logs its runs.
-func withProvider(t *testing.T, settings, script string) (kubelet *Kubelet, runs func() string) {
+func withProvider(t *testing.T, settings, script string) (kubelet *keychain.Kubelet, runs func() string) {
 	root := t.TempDir()
 	log := writeFile(t, "", root, "runs")
 	writeFile(t, fmt.Sprintf("#!/bin/sh\necho \"$1 $ZONE $(cat)\" >> %s\n%s", log, script), root, "bin/site")
 	config := writeFile(t, "providers:\n- name: site\n  apiVersion: "+providerAPI+"\n  args: [get]\n  env: [{name: ZONE, value: north}]\n  "+settings, root, "providers/a.yaml")
 	flags := fmt.Sprintf("KUBELET_EXTRA_ARGS=\"--image-credential-provider-config=%s --v 2 --image-credential-provider-bin-dir %s/bin\"\n", filepath.Dir(config), root)
 	writeFile(t, flags, root, "etc/default/kubelet")
-	return &Kubelet{Root: root}, func() string { return string(must(os.ReadFile(log))) }
+	return &keychain.Kubelet{Root: root}, func() string { return string(must(os.ReadFile(log))) }
 }
 
 func answering(host, caching string) string {

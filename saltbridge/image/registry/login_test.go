@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 var right = image.Credentials{Username: "alice", Password: "s3cret:with colon"}
@@ -66,7 +67,7 @@ func TestLogins(t *testing.T) {
 			wantFailure(t, newSource(), query, image.ErrDenied, "access was refused")
 			wantImage(t, newSource(), given(query, right), images)
 			text := wantFailure(t, newSource(), given(query, wrong), image.ErrDenied, "the login from the argument auth")
-			if strings.Contains(text, wrong.Password) || strings.Contains(text, Login{Credentials: wrong}.Basic()) {
+			if strings.Contains(text, wrong.Password) || strings.Contains(text, keychain.Login{Credentials: wrong}.Basic()) {
 				t.Errorf("%q holds the password", text)
 			}
 		})
@@ -110,7 +111,7 @@ func TestStoredLogins(t *testing.T) {
 	writeFile(t, fmt.Sprintf("#!/bin/sh\n[ \"$1 $(cat)\" = 'get %s' ] && echo '{\"Username\":%q,\"Secret\":%q}'", private, right.Username, right.Password), dir, "docker-credential-good")
 	writeFile(t, "#!/bin/sh\necho credentials not found in native keychain; exit 1", dir, "docker-credential-empty")
 	writeFile(t, "#!/bin/sh\necho hunter2; echo hunter2 >&2; exit 3", dir, "docker-credential-broken")
-	spell := strings.NewReplacer("HOST", private, "BASIC", Login{Credentials: right}.Basic(), "PASSWORD", right.Password)
+	spell := strings.NewReplacer("HOST", private, "BASIC", keychain.Login{Credentials: right}.Basic(), "PASSWORD", right.Password)
 	for config, failure := range map[string]string{
 		`{"auths":{"HOST":{"auth":"BASIC"}}}`:                                      "",
 		"\ufeff" + `{"auths":{"https://HOST/v1/":{"auth":"BASIC"}}}` + "\r\n":      "",
@@ -144,9 +145,9 @@ func TestTheLongestPathsLoginIsTheOneSent(t *testing.T) {
 	images := newStore(t)
 	images.push(t, "infra/tool:v1")
 	site, source := serve(t, images, wantsPassword), newSource()
-	wrong := Login{Credentials: image.Credentials{Username: "bob", Password: planted}}.Basic()
+	wrong := keychain.Login{Credentials: image.Credentials{Username: "bob", Password: planted}}.Basic()
 	config := fmt.Sprintf(`{"auths": {"%s": {"auth": %q}, "%[1]s/apps/tool": {"auth": %[2]q}, "%[1]s/infra/tool": {"auth": %[3]q}}}`,
-		site.host(), wrong, Login{Credentials: right}.Basic())
+		site.host(), wrong, keychain.Login{Credentials: right}.Basic())
 	source.DockerConfig = writeFile(t, config, t.TempDir(), "config.json")
 	wantImage(t, source, queryFor(site.host()+"/infra/tool:v1"), images)
 	for _, r := range site.requests("") {

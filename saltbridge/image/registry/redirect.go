@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+
+	"saltbridge/saltbridge/image/keychain"
 )
 
 const maxRedirects = 10
@@ -50,7 +52,7 @@ func (s *Settings) mayFollow(from endpoint, target *url.URL, harmless bool) erro
 	switch {
 	case target.Scheme != "http" && target.Scheme != "https":
 		return fmt.Errorf("%w to an address that is neither HTTP nor HTTPS", errForbiddenTarget)
-	case target.Scheme == "https", from.plainHTTP, s.Hosts[HostOf(target.Host)].PlainHTTP:
+	case target.Scheme == "https", from.plainHTTP, s.Hosts[keychain.HostOf(target.Host)].PlainHTTP:
 		return nil
 	case isLoopback(target) && isLoopback(&from.root), !isLoopback(target) && harmless:
 		return nil

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/scalar"
 
 	"github.com/pelletier/go-toml/v2"
@@ -61,13 +62,13 @@ func (c *runtimeConfigs) addContainerd(text []byte) {
 		registry := file.Plugins[plugin].Registry
 		c.certDirs = append(c.certDirs, filepath.SplitList(registry.ConfigPath)...)
 		for host, mirror := range registry.Mirrors {
-			c.containerdMirrors[HostOf(host)] = append(c.containerdMirrors[HostOf(host)], mirror.Endpoint...)
+			c.containerdMirrors[keychain.HostOf(host)] = append(c.containerdMirrors[keychain.HostOf(host)], mirror.Endpoint...)
 		}
 	}
 }
 
 func (c *runtimeConfigs) mirrorsOf(host string) (mirrors []endpoint) {
-	listed, found := c.containerdMirrors[HostOf(host)]
+	listed, found := c.containerdMirrors[keychain.HostOf(host)]
 	if !found {
 		listed = c.containerdMirrors["*"]
 	}
@@ -80,7 +81,7 @@ func (c *runtimeConfigs) mirrorsOf(host string) (mirrors []endpoint) {
 			mirrors = append(mirrors, endpoint{root: *root, capabilities: canPull | canResolve})
 		}
 	}
-	if HostOf(host) != hub {
+	if keychain.HostOf(host) != keychain.Hub {
 		return mirrors
 	}
 	for _, address := range c.dockerMirrors {

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 const userAgent = "saltbridge"
@@ -150,5 +151,5 @@ func (s *server) exchange(ctx context.Context, r request, address url.URL) (*htt
 }
 
 func (s *server) isRegistry(host string) bool {
-	return HostOf(host) == HostOf(s.query.Reference.Registry)
+	return keychain.HostOf(host) == keychain.HostOf(s.query.Reference.Registry)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/containerd/containerd/v2/core/remotes/docker/auth"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 // session is what one host was last given to let us in.
@@ -30,7 +31,7 @@ type session struct {
 // grant is an Authorization header, and the login that it was made from.
 type grant struct {
 	header string
-	login  Login
+	login  keychain.Login
 	// expires is zero if it is not known.
 	expires time.Time
 }
@@ -55,11 +56,11 @@ func (s *session) current() string {
 	return grant.header
 }
 
-func (s *session) currentLogin() Login {
+func (s *session) currentLogin() keychain.Login {
 	if grant := s.grant.Load(); grant != nil {
 		return grant.login
 	}
-	return Login{}
+	return keychain.Login{}
 }
 
 func (s *session) authorize(request *http.Request) {
@@ -73,14 +74,14 @@ type negotiation struct {
 	server  *server
 	session *session
 	address *url.URL
-	name    repositoryName
+	name    keychain.Repository
 	// cleartext says that the way to the host is not one that a login may take.
 	cleartext bool
 
-	next func() (Login, error, bool)
+	next func() (keychain.Login, error, bool)
 	stop func()
 	// tried are the logins used so far, and offered the header made of the last.
-	tried   loginSet
+	tried   keychain.Set
 	offered string
 	// refusals has what each login was answered, and unreadable why some are missing.
 	refusals   []*failure
@@ -90,17 +91,17 @@ type negotiation struct {
 var repositoryInPath = regexp.MustCompile(`/v2/(.+)/(?:manifests|blobs)/[^/]+$`)
 
 func (s *server) negotiate(ctx context.Context, session *session, address *url.URL) *negotiation {
-	n := &negotiation{server: s, session: session, address: address, name: repositoryName{host: HostOf(address.Host)}}
+	n := &negotiation{server: s, session: session, address: address, name: keychain.Repository{Host: keychain.HostOf(address.Host)}}
 	n.cleartext = !s.mayCarryLogin(address)
 	auth := s.query.Auth
 	if s.isRegistry(address.Host) {
-		n.name.path = s.query.Reference.Repository
+		n.name.Path = s.query.Reference.Repository
 	} else {
 		// The registry's own login is for neither its mirrors nor where it redirects to.
 		auth.Given = nil
-		n.name.path = n.repositoryAtHost()
+		n.name.Path = n.repositoryAtHost()
 	}
-	n.next, n.stop = iter.Pull2(s.settings.logins(ctx, n.name, auth))
+	n.next, n.stop = iter.Pull2(s.settings.Logins(ctx, n.name, auth))
 	return n
 }
 
@@ -154,19 +155,19 @@ func (n *negotiation) answer(ctx context.Context, response *http.Response, refus
 }
 
 // nextLogin starts with the session's, whose token may only have expired.
-func (n *negotiation) nextLogin() (Login, bool) {
+func (n *negotiation) nextLogin() (keychain.Login, bool) {
 	if grant := n.session.grant.Load(); grant != nil && len(n.tried) == 0 {
-		n.tried.add(grant.login)
+		n.tried.Add(grant.login)
 		return grant.login, true
 	}
 	for {
 		login, err, more := n.next()
 		switch {
 		case !more:
-			return Login{}, false
+			return keychain.Login{}, false
 		case err != nil:
-			n.unreadable = joinErrors(n.unreadable, err)
-		case n.tried.add(login):
+			n.unreadable = keychain.JoinErrors(n.unreadable, err)
+		case n.tried.Add(login):
 			return login, true
 		}
 	}
@@ -190,7 +191,7 @@ func (n *negotiation) askForChallenges(ctx context.Context) []auth.Challenge {
 	return nil
 }
 
-func (n *negotiation) grantFor(ctx context.Context, login Login) (grant, *failure) {
+func (n *negotiation) grantFor(ctx context.Context, login keychain.Login) (grant, *failure) {
 	denied := func(format string, args ...any) (grant, *failure) {
 		return grant{}, &failure{kind: image.ErrDenied, text: "access was refused: " + fmt.Sprintf(format, args...), login: login}
 	}

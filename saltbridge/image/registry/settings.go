@@ -5,6 +5,8 @@ package registry
 import (
 	"net/url"
 	"time"
+
+	"saltbridge/saltbridge/image/keychain"
 )
 
 // Settings says how registries are reached. The files that it names are read
@@ -14,7 +16,7 @@ type Settings struct {
 	Hosts map[string]Host
 	// CertDirs are laid out like /etc/docker/certs.d or /etc/containerd/certs.d.
 	CertDirs []string
-	Keychain
+	keychain.Keychain
 	// Manifests spares the registry requests for what the host already has.
 	Manifests Manifests
 	// Proxy picks the proxy for an address; nil means that there is none.

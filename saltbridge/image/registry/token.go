@@ -14,12 +14,13 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 const maxTokenAnswer = 1 << 20
 
 // fetchToken asks the token server that host named in its challenge.
-func (s *server) fetchToken(ctx context.Context, host string, challenge map[string]string, repository string, login Login) (grant, *failure) {
+func (s *server) fetchToken(ctx context.Context, host string, challenge map[string]string, repository string, login keychain.Login) (grant, *failure) {
 	// The address is not quoted: it may have a signature in it.
 	realm, err := url.Parse(challenge["realm"])
 	if err != nil || realm.Host == "" || realm.Scheme != "http" && realm.Scheme != "https" {
@@ -75,7 +76,7 @@ func (s *server) fetchToken(ctx context.Context, host string, challenge map[stri
 	return granted, nil
 }
 
-func tokenRequest(ctx context.Context, realm url.URL, challenge map[string]string, repository string, login Login) *http.Request {
+func tokenRequest(ctx context.Context, realm url.URL, challenge map[string]string, repository string, login keychain.Login) *http.Request {
 	// Some challenges name a scope that is not the one needed.
 	scopes := strings.Fields(challenge["scope"])
 	if own := "repository:" + repository + ":pull"; !slices.Contains(scopes, own) {

@@ -16,7 +16,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"saltbridge/saltbridge/image"
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/wait"
 )
 
@@ -122,7 +122,7 @@ func (c *Containerd) pullItself(ctx context.Context, query image.Query) error {
 	stop := reportDownloads(ctx, client, query)
 	defer stop()
 	triedWithout := false
-	pull := func(login registry.Login, unreadable error) error {
+	pull := func(login keychain.Login, unreadable error) error {
 		triedWithout = triedWithout || login.Anonymous()
 		request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: ref.String()}}
 		switch {
@@ -136,7 +136,7 @@ func (c *Containerd) pullItself(ctx context.Context, query image.Query) error {
 	}
 	err = c.options.Registry.WithLogins(ctx, query, pull)
 	// containerd uses the logins of its own configuration only when it is given none.
-	if errors.Is(err, image.ErrDenied) && !triedWithout && pull(registry.Login{}, nil) == nil {
+	if errors.Is(err, image.ErrDenied) && !triedWithout && pull(keychain.Login{}, nil) == nil {
 		return nil
 	}
 	return err

@@ -12,6 +12,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/layout"
 )
 
 // Open implements image.Source. It prefers the unpacked image, which needs no
@@ -67,7 +68,7 @@ func (c *Containerd) origin(ctx context.Context, query image.Query, wanted image
 	if !hasLayers(ctx, client, held) {
 		return nil, image.Errorf(image.ErrNotFound, "containerd holds the image without its layers, so it can run only there")
 	}
-	from, err := portableOrigin(ctx, query, &image.Portable{
+	from, err := portableOrigin(ctx, query, &layout.Portable{
 		Root: held.Digest, OpenLayer: layerOpener(client), Close: func() error { return nil },
 		Fetch: func(ctx context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
 			return content.ReadBlob(ctx, client.ContentStore(), descriptor)

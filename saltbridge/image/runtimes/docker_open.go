@@ -14,6 +14,8 @@ import (
 	dockerimage "github.com/docker/docker/api/types/image"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/cache"
+	"saltbridge/saltbridge/image/layout"
 )
 
 // Open implements image.Source. It creates no container: one would hide the
@@ -49,7 +51,7 @@ func (d *Docker) export(ctx context.Context, query image.Query, id string) (*ima
 	// What is opened from it has a descriptor of its own.
 	defer file.Close()
 	query.Reference = savedIn(file)
-	return image.OpenSaved(ctx, query)
+	return layout.OpenSaved(ctx, query)
 }
 
 func (d *Docker) origin(ctx context.Context, query image.Query, wanted image.Identity) (*origin, error) {
@@ -77,7 +79,7 @@ func (d *Docker) save(ctx context.Context, id string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, err := image.UnnamedFile(d.options.TempDir)
+	file, err := cache.UnnamedFile(d.options.TempDir)
 	if err != nil {
 		return nil, err
 	}

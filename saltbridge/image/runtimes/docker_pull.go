@@ -10,7 +10,7 @@ import (
 	dockerregistry "github.com/docker/docker/api/types/registry"
 
 	"saltbridge/saltbridge/image"
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 // pullItself has the engine fetch the image, with its own mirrors, CAs and proxy.
@@ -20,7 +20,7 @@ func (d *Docker) pullItself(ctx context.Context, query image.Query) error {
 		return err
 	}
 	ref := query.Reference.Canonical()
-	return d.options.Registry.WithLogins(ctx, query, func(login registry.Login, unreadable error) error {
+	return d.options.Registry.WithLogins(ctx, query, func(login keychain.Login, unreadable error) error {
 		options := dockerimage.PullOptions{Platform: image.FormatPlatform(query.Platform), RegistryAuth: encodeLogin(login, ref)}
 		messages, err := engine.ImagePull(ctx, ref.String(), options)
 		if err == nil {
@@ -39,7 +39,7 @@ func (d *Docker) isCurrent(ctx context.Context, query image.Query, held *image.I
 	}
 	ref := query.Reference
 	var remote dockerregistry.DistributionInspect
-	err = d.options.Registry.WithLogins(ctx, query, func(login registry.Login, unreadable error) (err error) {
+	err = d.options.Registry.WithLogins(ctx, query, func(login keychain.Login, unreadable error) (err error) {
 		remote, err = engine.DistributionInspect(ctx, ref.String(), encodeLogin(login, ref))
 		return pullFailure(ctx, d.Name(), err, login, unreadable)
 	})
@@ -51,13 +51,13 @@ func (d *Docker) isCurrent(ctx context.Context, query image.Query, held *image.I
 	return err == nil && found.ID == held.ID, nil
 }
 
-func encodeLogin(login registry.Login, ref image.Reference) string {
+func encodeLogin(login keychain.Login, ref image.Reference) string {
 	if login.Anonymous() {
 		return ""
 	}
 	encoded, _ := dockerregistry.EncodeAuthConfig(dockerregistry.AuthConfig{ // Text always encodes.
 		Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken,
-		RegistryToken: login.RegistryToken, ServerAddress: registry.ServerAddress(ref.Registry),
+		RegistryToken: login.RegistryToken, ServerAddress: keychain.ServerAddress(ref.Registry),
 	})
 	return encoded
 }

@@ -13,6 +13,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/layout"
 	"saltbridge/saltbridge/image/registry"
 )
 
@@ -53,7 +54,7 @@ func registryOrigin(ctx context.Context, source *registry.Source, query image.Qu
 }
 
 func fileOrigin(ctx context.Context, query image.Query) (*origin, error) {
-	file, err := image.OpenPortable(ctx, query)
+	file, err := layout.OpenPortable(ctx, query)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +65,7 @@ func fileOrigin(ctx context.Context, query image.Query) (*origin, error) {
 	return o, nil
 }
 
-func portableOrigin(ctx context.Context, query image.Query, file *image.Portable) (*origin, error) {
+func portableOrigin(ctx context.Context, query image.Query, file *layout.Portable) (*origin, error) {
 	data, err := file.Fetch(ctx, ocispec.Descriptor{Digest: file.Root}, true)
 	if err != nil {
 		return nil, err

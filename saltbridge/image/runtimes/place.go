@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/store"
 )
 
 // Placement is the plan for having an image in a runtime.
@@ -31,7 +32,7 @@ type Placement struct {
 	// ownsName is true when the name in the runtime is what the call is for.
 	ownsName bool
 	// choice is nil when the tag table has no part in the call.
-	choice *image.Choice
+	choice *store.Choice
 	// remote is what the registry is asked for, and registered what it answered.
 	remote     image.Reference
 	registered *image.Identity

@@ -6,7 +6,7 @@ import (
 	"regexp"
 
 	"saltbridge/saltbridge/image"
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 // Both runtimes pass on a registry's refusal only as text. It picks the error's
@@ -19,7 +19,7 @@ var (
 
 // pullFailure describes a runtime's failed pull. unreadable is why the stored
 // login could not be used, if it could not.
-func pullFailure(ctx context.Context, runtime image.Via, cause error, login registry.Login, unreadable error) error {
+func pullFailure(ctx context.Context, runtime image.Via, cause error, login keychain.Login, unreadable error) error {
 	if cause == nil {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/store"
 )
 
 const (
@@ -33,7 +34,7 @@ type Options struct {
 	TempDir  string
 	Registry *registry.Source
 	// Store opens the image store, whose table says what each tag means.
-	Store func() (*image.Store, error)
+	Store func() (*store.Store, error)
 }
 
 // Runtime is a *Docker or a *Containerd.

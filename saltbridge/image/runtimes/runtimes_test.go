@@ -8,7 +8,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"saltbridge/saltbridge/image"
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 const dockerMessages = `{"status":"Downloading","id":"a","progressDetail":{"current":1,"total":10}}
@@ -33,7 +33,7 @@ func TestDockerMessages(t *testing.T) {
 }
 
 func TestAPullFailureHoldsNoSecret(t *testing.T) {
-	login := registry.Login{Credentials: image.Credentials{Username: "alice", Password: "hunter2"}}
+	login := keychain.Login{Credentials: image.Credentials{Username: "alice", Password: "hunter2"}}
 	cause := errors.New(`Get "https://store.test/blob?signature=signed": unauthorized: hunter2 is wrong`)
 	err := pullFailure(t.Context(), image.ViaDocker, cause, login, nil)
 	if text := err.Error(); !errors.Is(err, image.ErrDenied) || strings.Contains(text, "hunter2") || strings.Contains(text, "signed") {

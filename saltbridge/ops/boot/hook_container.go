@@ -13,7 +13,7 @@ import (
 	"saltbridge/saltbridge/durable"
 	"saltbridge/saltbridge/hook"
 	"saltbridge/saltbridge/image"
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/pulling"
 	"saltbridge/saltbridge/ops/running"
@@ -104,7 +104,7 @@ func (f *Family) pullWithLogin(ctx context.Context, call *op.Call, container *ru
 	if err != nil {
 		return codedBy(f.RunContainer, err)
 	}
-	if !registry.HasLogin(query) {
+	if !keychain.HasLogin(query) {
 		return nil
 	}
 	args := container.PlaceArgs

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/install"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/arg"
@@ -158,9 +159,9 @@ func (f *Family) gatherTools(ctx context.Context, call *op.Call, args *installTo
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTools)
 	// An image is resolved once, so that its tools cannot come from two versions.
-	images := map[string]func() (*image.Image, error){}
+	images := map[string]func() (*store.Image, error){}
 	for _, tool := range args.Tools {
-		images[tool.Image] = sync.OnceValues(func() (*image.Image, error) {
+		images[tool.Image] = sync.OnceValues(func() (*store.Image, error) {
 			return f.resolveToolImage(ctx, call, args, tool.Image)
 		})
 	}
@@ -184,7 +185,7 @@ func (f *Family) gatherTools(ctx context.Context, call *op.Call, args *installTo
 	return sets, nil
 }
 
-func (f *Family) resolveToolImage(ctx context.Context, call *op.Call, args *installToolsArgs, reference string) (*image.Image, error) {
+func (f *Family) resolveToolImage(ctx context.Context, call *op.Call, args *installToolsArgs, reference string) (*store.Image, error) {
 	from, err := f.Images.Resolve(ctx, call, &args.ImageArgs, reference)
 	if err != nil {
 		return nil, err
@@ -197,7 +198,7 @@ func (f *Family) resolveToolImage(ctx context.Context, call *op.Call, args *inst
 	return from, nil
 }
 
-func (t *hostTool) files(ctx context.Context, from *image.Image, style installing.Style) (*installing.FileSet, error) {
+func (t *hostTool) files(ctx context.Context, from *store.Image, style installing.Style) (*installing.FileSet, error) {
 	style.Mode = t.Mode
 	tree, err := from.Select(ctx, t.selection())
 	if err != nil {

@@ -8,7 +8,8 @@ import (
 	"github.com/docker/go-units"
 
 	"saltbridge/saltbridge/config"
-	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/cache"
+	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/op"
 )
 
@@ -37,7 +38,7 @@ func (f *Family) pruneOperations() []*op.Operation {
 
 func (f *Family) planPrune(ctx context.Context, _ *op.Call, args *pruneArgs) (*op.Plan, error) {
 	prune := func(ctx context.Context, dryRun bool, verb string) (op.Result, error) {
-		pruned, err := image.Prune(ctx, f.Images.Dir(), image.PruneOptions{Keep: int64(args.Keep), UnusedFor: args.OlderThan, DryRun: dryRun})
+		pruned, err := store.Prune(ctx, f.Images.Dir(), cache.PruneOptions{Keep: int64(args.Keep), UnusedFor: args.OlderThan, DryRun: dryRun})
 		return describePruned(pruned, verb), err
 	}
 	predicted, err := prune(ctx, true, "Would free")
@@ -48,7 +49,7 @@ func (f *Family) planPrune(ctx context.Context, _ *op.Call, args *pruneArgs) (*o
 	return plan, err
 }
 
-func describePruned(pruned image.Pruned, verb string) op.Result {
+func describePruned(pruned cache.Pruned, verb string) op.Result {
 	size := func(bytes int64) string { return units.BytesSize(float64(bytes)) }
 	result := op.Result{
 		Comment: fmt.Sprintf("Nothing to prune; the cache holds %s.", size(pruned.Left)),

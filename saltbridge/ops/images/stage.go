@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/pulling"
 )
@@ -68,8 +69,8 @@ func (f *Family) stageOperations() []*op.Operation {
 // staging is one call's files. Its trees keep them in the cache.
 type staging struct {
 	files  []stagedFile
-	images map[string]*image.Image
-	trees  []*image.Tree
+	images map[string]*store.Image
+	trees  []*store.Tree
 }
 
 func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) (*op.Plan, error) {
@@ -77,8 +78,8 @@ func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) 
 	if err != nil {
 		return nil, err
 	}
-	s := &staging{files: args.Files, images: map[string]*image.Image{}, trees: make([]*image.Tree, len(args.Files))}
-	if err = s.resolve(ctx, func(ctx context.Context, reference string) (*image.Image, error) {
+	s := &staging{files: args.Files, images: map[string]*store.Image{}, trees: make([]*store.Tree, len(args.Files))}
+	if err = s.resolve(ctx, func(ctx context.Context, reference string) (*store.Image, error) {
 		return f.Images.Resolve(ctx, call, &args.ImageArgs, reference)
 	}); err != nil {
 		return nil, err
@@ -124,14 +125,14 @@ func stageEach(ctx context.Context, count int, work func(ctx context.Context, i 
 
 // resolve looks each image up once, so that its files belong together even if
 // the tag moves meanwhile.
-func (s *staging) resolve(ctx context.Context, resolve func(context.Context, string) (*image.Image, error)) error {
+func (s *staging) resolve(ctx context.Context, resolve func(context.Context, string) (*store.Image, error)) error {
 	var references []string
 	for _, file := range s.files {
 		if !slices.Contains(references, file.Image) {
 			references = append(references, file.Image)
 		}
 	}
-	images := make([]*image.Image, len(references))
+	images := make([]*store.Image, len(references))
 	if err := stageEach(ctx, len(references), func(ctx context.Context, i int) (err error) {
 		images[i], err = resolve(ctx, references[i])
 		return err
@@ -148,7 +149,7 @@ func (s *staging) resolve(ctx context.Context, resolve func(context.Context, str
 }
 
 // confirm keeps the files in the cache, and leads a later extract to them.
-func (s *staging) confirm(ctx context.Context, cache *image.Store) error {
+func (s *staging) confirm(ctx context.Context, cache *store.Store) error {
 	if err := cache.MarkStaged(s.trees); err != nil {
 		return err
 	}

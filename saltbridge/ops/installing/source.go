@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/install"
 	"saltbridge/saltbridge/op"
 )
@@ -73,7 +74,7 @@ func (sets FileSets) fetchFor(ctx context.Context, changes []install.Change) err
 }
 
 // ImageFiles takes over a tree. Its first entry is ".", a file or a directory.
-func ImageFiles(from *image.Image, tree *image.Tree, style Style, pin SourceHash) (*FileSet, error) {
+func ImageFiles(from *store.Image, tree *store.Tree, style Style, pin SourceHash) (*FileSet, error) {
 	if pin != "" {
 		if actual := hashOfTree(tree); actual != pin {
 			tree.Close()
@@ -110,7 +111,7 @@ func ImageFiles(from *image.Image, tree *image.Tree, style Style, pin SourceHash
 // hashOfTree is a file's own hash. For a directory it is the hash of what
 // sha256sum prints for its files, in the byte order of their paths, with a line
 // "-> TARGET  PATH" for each link.
-func hashOfTree(tree *image.Tree) SourceHash {
+func hashOfTree(tree *store.Tree) SourceHash {
 	if !tree.IsDir() {
 		return SourceHash(tree.Entries[0].SHA256)
 	}

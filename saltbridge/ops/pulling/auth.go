@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"saltbridge/saltbridge/image"
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/keychain"
 )
 
 // AuthArgs are the arguments that carry registry logins. They are no part of a
@@ -47,7 +47,7 @@ func (a *AuthArgs) imageAuth() image.Auth {
 	if a.Auth.Registry == "" {
 		auth.Given = &given
 	} else {
-		auth.ByRegistry[registry.LoginKey(a.Auth.Registry)] = given
+		auth.ByRegistry[keychain.Key(a.Auth.Registry)] = given
 	}
 	return auth
 }
@@ -72,11 +72,11 @@ func (p *PillarLogins) DecodeArg(value any) error {
 			Password:      pillarText(entry["password"]),
 			IdentityToken: cmp.Or(pillarText(entry["identitytoken"]), pillarText(entry["identity_token"])),
 		}
-		if username, password, err := registry.SplitBasic(pillarText(entry["auth"])); err == nil {
+		if username, password, err := keychain.SplitBasic(pillarText(entry["auth"])); err == nil {
 			login.Username, login.Password = username, password
 		}
 		if login.Password != "" || login.IdentityToken != "" {
-			(*p)[registry.LoginKey(address)] = login
+			(*p)[keychain.Key(address)] = login
 		}
 	}
 	return nil

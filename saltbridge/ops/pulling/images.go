@@ -9,6 +9,7 @@ import (
 	"saltbridge/saltbridge/config"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/runtimes"
+	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/op"
 )
 
@@ -20,7 +21,7 @@ type Images struct {
 	Log        *slog.Logger
 
 	storeMutex sync.Mutex
-	store      *image.Store
+	store      *store.Store
 
 	runtimesOnce sync.Once
 	runtimes     *runtimes.Set
@@ -44,7 +45,7 @@ func (i *Images) Runtimes() *runtimes.Set {
 }
 
 // Resolve says which image the reference means under these arguments.
-func (i *Images) Resolve(ctx context.Context, call *op.Call, args *ImageArgs, reference string) (*image.Image, error) {
+func (i *Images) Resolve(ctx context.Context, call *op.Call, args *ImageArgs, reference string) (*store.Image, error) {
 	query, err := args.Query(call, reference)
 	if err != nil {
 		return nil, err
@@ -61,14 +62,14 @@ func (i *Images) Dir() string { return filepath.Join(i.Config.StateDir, "images"
 
 // Store opens the store on first use. A failure is not kept, since its
 // cause may be a full disk.
-func (i *Images) Store() (*image.Store, error) {
+func (i *Images) Store() (*store.Store, error) {
 	i.storeMutex.Lock()
 	defer i.storeMutex.Unlock()
 	if i.store != nil {
 		return i.store, i.store.Prepare()
 	}
 	var err error
-	i.store, err = image.Open(image.Options{
+	i.store, err = store.Open(store.Options{
 		Dir:        i.Dir(),
 		CacheLimit: int64(i.Config.CacheSize),
 		Sources:    i.Runtimes().Sources(),

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"saltbridge/saltbridge/config"
+	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/image/registry"
 )
 
@@ -37,9 +38,9 @@ func registrySettings(c *config.Registries) registry.Settings {
 	}
 	dockerDir := cmp.Or(c.DockerConfig, os.Getenv("DOCKER_CONFIG"), filepath.Join(homeDir(), ".docker"))
 	settings.DockerConfig = filepath.Join(dockerDir, "config.json")
-	settings.Kubelet = &registry.Kubelet{
+	settings.Kubelet = &keychain.Kubelet{
 		Root:  "/",
-		Paths: registry.KubeletPaths{Dir: c.KubeletDir, ProviderConfig: c.ProviderConfig, ProviderBinDir: c.ProviderBinDir},
+		Paths: keychain.KubeletPaths{Dir: c.KubeletDir, ProviderConfig: c.ProviderConfig, ProviderBinDir: c.ProviderBinDir},
 	}
 	if c.CertDirs == nil {
 		settings.CertDirs = []string{
@@ -52,7 +53,7 @@ func registrySettings(c *config.Registries) registry.Settings {
 		if host.CertFile != "" {
 			tls.KeyPairs = []registry.KeyPair{{Cert: host.CertFile, Key: cmp.Or(host.KeyFile, host.CertFile)}}
 		}
-		settings.Hosts[registry.HostOf(address)] = registry.Host{Mirrors: host.Mirrors, PlainHTTP: host.PlainHTTP, TLS: tls}
+		settings.Hosts[keychain.HostOf(address)] = registry.Host{Mirrors: host.Mirrors, PlainHTTP: host.PlainHTTP, TLS: tls}
 	}
 	return settings
 }

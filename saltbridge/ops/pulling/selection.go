@@ -7,6 +7,7 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/globs"
+	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/arg"
 )
@@ -55,7 +56,7 @@ func SelectionOf(sources []string, include, exclude GlobList) image.Selection {
 
 // SelectTree refuses a tree that holds what an exclude was meant to leave out.
 // The destination may be empty.
-func SelectTree(ctx context.Context, from *image.Image, selection image.Selection, destination string) (*image.Tree, error) {
+func SelectTree(ctx context.Context, from *store.Image, selection image.Selection, destination string) (*store.Tree, error) {
 	tree, err := from.Select(ctx, selection)
 	if err != nil || len(selection.Exclude) == 0 {
 		return tree, err

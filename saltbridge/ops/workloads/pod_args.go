@@ -10,7 +10,7 @@ import (
 
 	"saltbridge/saltbridge/config"
 	"saltbridge/saltbridge/image"
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/kube/pod"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/arg"
@@ -131,7 +131,7 @@ func (a *podArgs) logins() map[string]image.Credentials {
 	}
 	reference, _ := image.ParseReference(a.Image) // Validate has read it.
 	host := reference.Registry
-	if named := registry.HostOf(a.Auth.Registry); named != "" && named != registry.HostOf(host) {
+	if named := keychain.HostOf(a.Auth.Registry); named != "" && named != keychain.HostOf(host) {
 		host = named
 	}
 	return map[string]image.Credentials{host: {Username: a.Auth.Username, Password: a.Auth.Password}}

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/ops/pulling"
 )
@@ -19,7 +19,7 @@ func (o *podOnce) imageDigests(ctx context.Context) (digests []string, err error
 	}
 	pull := pulling.PullArgs{AuthArgs: pulling.AuthArgs{Registries: pulling.PillarLogins{}}}
 	for host, login := range o.args.logins() {
-		pull.Registries[registry.HostOf(host)] = login
+		pull.Registries[keychain.HostOf(host)] = login
 	}
 	images := []string{o.args.Image}
 	for _, tool := range o.args.Tools {

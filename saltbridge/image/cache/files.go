@@ -1,0 +1,90 @@
+package cache
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+
+	"saltbridge/saltbridge/image"
+
+	"golang.org/x/sys/unix"
+)
+
+// A cached file is hashed once, then trusted while it matches its stamp. The
+// stamp is the target of a symlink beside it, which is made in one step, and
+// whose own time says when the file was last used.
+const stampSuffix = ".stamp"
+
+func (c *Cache) stampPath(sum string) string { return c.Path(FilesDir, sum+stampSuffix) }
+
+// Stamp changes whenever the file does.
+func Stamp(info fs.FileInfo) string {
+	stat := info.Sys().(*syscall.Stat_t)
+	return fmt.Sprintf("%d:%d:%d", stat.Ino, stat.Size, stat.Ctim.Nano())
+}
+
+func (c *Cache) writeStamp(sum string, info fs.FileInfo) error {
+	_ = os.Remove(c.stampPath(sum))
+	// Whoever wins a race has checked the content too.
+	if err := os.Symlink(Stamp(info), c.stampPath(sum)); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// TouchFile marks the file with that SHA-256 as used.
+func (c *Cache) TouchFile(sum string) { Touch(c.stampPath(sum)) }
+
+// HasFile reports whether OpenFile would succeed.
+func (c *Cache) HasFile(sum string) bool {
+	file, err := c.OpenFile(sum)
+	if err == nil {
+		_ = file.Close()
+	}
+	return err == nil
+}
+
+// OpenFile opens the file with that SHA-256. It hashes again only one that no
+// longer matches its stamp.
+func (c *Cache) OpenFile(sum string) (*os.File, error) {
+	file, err := os.Open(c.Path(FilesDir, sum))
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkFile(file, sum); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func (c *Cache) checkFile(file *os.File, sum string) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if stamp, _ := os.Readlink(c.stampPath(sum)); stamp == Stamp(info) {
+		return nil
+	}
+	hash := sha256.New()
+	if _, err := io.Copy(hash, io.NewSectionReader(file, 0, info.Size())); err != nil {
+		return err
+	}
+	if actual := hex.EncodeToString(hash.Sum(nil)); actual != sum {
+		return image.Errorf(image.ErrCorrupt, "the cached file %s was changed: its SHA-256 is %s", file.Name(), actual)
+	}
+	_ = c.writeStamp(sum, info) // without it, the file is only hashed again
+	return nil
+}
+
+// Touch marks something in the cache as used. Failure only makes it go sooner.
+func Touch(path string) {
+	now := unix.NsecToTimespec(time.Now().UnixNano())
+	_ = unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{now, now}, unix.AT_SYMLINK_NOFOLLOW)
+}

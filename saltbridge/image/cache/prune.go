@@ -1,0 +1,226 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// layerExtraAge makes layers go before files used around the same time: a
+// layer is larger, and only a step on the way to its files.
+const layerExtraAge = 24 * time.Hour
+
+// PruneOptions say what stays. The zero value removes all that is not in use.
+type PruneOptions struct {
+	// Keep is how many bytes may stay; what was used last stays.
+	Keep int64
+	// UnusedFor spares what was used more recently.
+	UnusedFor time.Duration
+	// DryRun only counts.
+	DryRun bool
+}
+
+// Pruned says what Prune did.
+type Pruned struct {
+	// Items counts layers, indexes and files.
+	Items int
+	// Freed and Left are bytes. InUse is the part of Left that calls held on to.
+	Freed, Left, InUse int64
+}
+
+type cached struct {
+	dir, name string
+	size      int64
+	used      time.Time
+	// staged is when a stage last confirmed the file, if one did.
+	staged time.Time
+}
+
+// Prune removes what was used least recently. It needs no free space.
+func (c *Cache) Prune(ctx context.Context, options PruneOptions) (Pruned, error) {
+	if _, err := os.Stat(c.Dir); errors.Is(err, fs.ErrNotExist) {
+		return Pruned{}, nil
+	}
+	if _, err := c.checkFormat(); err != nil {
+		return Pruned{}, err
+	}
+	return c.prune(ctx, options)
+}
+
+func (c *Cache) prune(ctx context.Context, options PruneOptions) (pruned Pruned, err error) {
+	if pruned, err = c.sweep(options.DryRun); err != nil {
+		return pruned, err
+	}
+	items, err := c.listCache()
+	if err != nil {
+		return pruned, err
+	}
+	locks, err := c.openLocks()
+	if err != nil {
+		return pruned, err
+	}
+	defer locks.Close()
+	for _, item := range items {
+		pruned.Left += item.size
+	}
+	if options.Keep > 0 && pruned.Left <= options.Keep {
+		return pruned, nil
+	}
+	if err := c.sortForEviction(items); err != nil {
+		return pruned, err
+	}
+	// busy counts what is in use and not staged. It goes when its call ends, so
+	// no staged file needs to make room for it.
+	var busy int64
+	for _, item := range items {
+		staying := pruned.Left
+		if !item.staged.IsZero() {
+			staying -= busy
+		}
+		if err := ctx.Err(); err != nil || options.Keep > 0 && staying <= options.Keep {
+			return pruned, err
+		}
+		if options.UnusedFor > 0 && time.Since(item.used) < options.UnusedFor {
+			continue
+		}
+		// Only files are ever pinned: whoever reads a layer has it open.
+		unused, err := ifUnused(locks, fileSpace, item.name, func() error {
+			if options.DryRun {
+				return nil
+			}
+			return c.evict(item)
+		})
+		switch {
+		case err != nil:
+			return pruned, err
+		case unused:
+			pruned.Items++
+			pruned.Freed += item.size
+			pruned.Left -= item.size
+		default:
+			pruned.InUse += item.size
+			if item.staged.IsZero() {
+				busy += item.size
+			}
+		}
+	}
+	return pruned, nil
+}
+
+func (c *Cache) evict(item cached) error {
+	if item.dir == FilesDir {
+		if err := os.RemoveAll(c.stampPath(item.name)); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(c.Path(item.dir, item.name))
+}
+
+// list takes a directory that somebody deleted as empty.
+func (c *Cache) list(dir string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(filepath.Join(c.Dir, dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+func (c *Cache) listCache() ([]cached, error) {
+	var items []cached
+	for _, dir := range []string{BlobsDir, IndexesDir, FilesDir} {
+		entries, err := c.list(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if strings.HasSuffix(entry.Name(), stampSuffix) {
+				continue
+			}
+			info, err := entry.Info()
+			if errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			if err != nil {
+				return nil, err
+			}
+			item := cached{dir: dir, name: entry.Name(), size: info.Size(), used: info.ModTime()}
+			if stamp, err := os.Lstat(c.stampPath(item.name)); err == nil {
+				item.used = stamp.ModTime()
+			}
+			items = append(items, item)
+		}
+	}
+	return items, nil
+}
+
+// sortForEviction puts what was used least recently first, and staged files
+// after all else.
+func (c *Cache) sortForEviction(items []cached) error {
+	staged, err := c.stagedFiles()
+	if err != nil {
+		return err
+	}
+	for i := range items {
+		item := &items[i]
+		if item.staged = staged[item.name]; item.staged.After(item.used) {
+			item.used = item.staged
+		}
+	}
+	rank := func(item cached) time.Time {
+		if item.dir == BlobsDir {
+			return item.used.Add(-layerExtraAge)
+		}
+		return item.used
+	}
+	slices.SortFunc(items, func(a, b cached) int { return cmp.Or(a.staged.Compare(b.staged), rank(a).Compare(rank(b))) })
+	return nil
+}
+
+// trim brings the cache back within its limit.
+func (c *Cache) trim() {
+	pruned, err := c.prune(context.Background(), PruneOptions{Keep: c.Limit})
+	if err != nil {
+		c.Log.Warn("the cache may be past its limit", "error", err)
+	}
+	c.overLimit.Store(pruned.Left > c.Limit)
+}
+
+// sweep removes the scratch directories of processes that died.
+func (c *Cache) sweep(dryRun bool) (swept Pruned, err error) {
+	entries, err := c.list(ScratchDir)
+	if err != nil || len(entries) == 0 {
+		return swept, err
+	}
+	locks, err := c.openLocks()
+	if err != nil {
+		return swept, err
+	}
+	defer locks.Close()
+	for _, entry := range entries {
+		dir := c.Path(ScratchDir, entry.Name())
+		if _, err := ifUnused(locks, scratchSpace, entry.Name(), func() error {
+			files, _ := os.ReadDir(dir) // only to count
+			for _, file := range files {
+				if info, err := file.Info(); err == nil {
+					swept.Items, swept.Freed = swept.Items+1, swept.Freed+info.Size()
+				}
+			}
+			if dryRun {
+				return nil
+			}
+			if err := c.Recover(dir); err != nil {
+				c.Log.Warn("an interrupted call's tag is not recorded", "error", err)
+			}
+			return os.RemoveAll(dir)
+		}); err != nil {
+			return swept, err
+		}
+	}
+	return swept, nil
+}

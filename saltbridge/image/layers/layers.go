@@ -1,0 +1,56 @@
+// Package layers merges an image's layers as overlayfs does, and lists what a
+// selection takes from the result.
+package layers
+
+import (
+	"context"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/cache"
+)
+
+// Options say how a selection is read.
+type Options struct {
+	Cache *cache.Cache
+	// Lease holds the files that are read.
+	Lease  *cache.Lease
+	Limits image.Limits
+	// Query names the image, and hears of progress.
+	Query image.Query
+	// Expected are selections that will follow. One pass over a layer serves them too.
+	Expected []image.Selection
+	// WithContent also reads the files whose sums are known, unless they are cached.
+	WithContent bool
+}
+
+// Select lists what a tidy selection takes from the content, and puts the files
+// that it reads into the cache.
+func Select(ctx context.Context, content *image.Content, selection image.Selection, options Options) (*image.Listing, error) {
+	r := &reading{Options: options, wants: wants{}}
+	var files view
+	if content.Merged != nil {
+		files = newMergedView(r, content.Merged)
+	} else {
+		files = newLayeredView(r, content)
+		for _, expected := range options.Expected {
+			r.wants.addSelection(expected)
+		}
+	}
+	r.wants.addSelection(selection)
+	return selectFrom(ctx, files, r, selection)
+}
+
+// reading is what the parts of one read of an image share.
+type reading struct {
+	Options
+	wants wants
+}
+
+// knows reports whether a file with this sum need not be read.
+func (r *reading) knows(sum string) (bool, error) {
+	if sum == "" || !r.WithContent {
+		return sum != "", nil
+	}
+	err := r.Lease.Pin(sum)
+	return err == nil && r.Cache.HasFile(sum), err
+}

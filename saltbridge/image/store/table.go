@@ -1,0 +1,113 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/cache"
+
+	"github.com/opencontainers/go-digest"
+)
+
+// tableEntry says what a reference means on this host, for one platform.
+type tableEntry struct {
+	Reference string    `json:"reference"`
+	Platform  string    `json:"platform"`
+	From      image.Via `json:"from"`
+	// Stamp identifies the layout or archive that was read.
+	Stamp string `json:"stamp,omitempty"`
+	image.Identity
+
+	// The rest is set only for a tag.
+	Binding binding `json:"binding,omitempty"`
+	// Outdated holds the ID that each runtime still had under the tag when the
+	// tag was moved. It tells a leftover from an image that someone built since.
+	Outdated map[image.Via]digest.Digest `json:"outdated,omitempty"`
+}
+
+func (s *Store) tablePath(ref image.Reference, platform image.Platform) string {
+	return s.cache.Path(cache.TableDir, cache.Key(ref.Canonical().String(), image.FormatPlatform(platform))+".json")
+}
+
+// lookUp returns nil for a reference that was never seen, and ErrCorrupt for a
+// damaged entry.
+func (s *Store) lookUp(ref image.Reference, platform image.Platform) (*tableEntry, error) {
+	return readEntry(s.tablePath(ref, platform))
+}
+
+func readEntry(path string) (*tableEntry, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var entry tableEntry
+	if json.Unmarshal(data, &entry) != nil || entry.Validate() != nil {
+		return nil, image.Errorf(image.ErrCorrupt, "%s is damaged", path)
+	}
+	return &entry, nil
+}
+
+// enter records what a digest, a layout or an archive means, and returns the
+// entry that then stands.
+func (s *Store) enter(ctx context.Context, ref image.Reference, platform image.Platform, entry tableEntry) (tableEntry, error) {
+	entry.Binding, entry.Outdated = "", nil
+	if ref.Digest == "" {
+		// The pinned reference then needs no source either.
+		if _, err := s.enter(ctx, ref.Pinned(entry.Digest), platform, entry); err != nil {
+			return entry, err
+		}
+	}
+	return s.update(ctx, ref, platform, func(old *tableEntry) tableEntry {
+		if old != nil && old.covers(entry) {
+			return *old
+		}
+		return entry
+	})
+}
+
+// update replaces an entry with what change makes of it, and writes only if
+// that differs. A damaged entry counts as none.
+func (s *Store) update(ctx context.Context, ref image.Reference, platform image.Platform, change func(old *tableEntry) tableEntry) (entry tableEntry, err error) {
+	path := s.tablePath(ref, platform)
+	err = s.cache.Exclusively(ctx, filepath.Base(path), func() error {
+		old, err := readEntry(path)
+		if err != nil && !errors.Is(err, image.ErrCorrupt) {
+			return err
+		}
+		entry = change(old)
+		entry.Reference, entry.Platform = ref.Canonical().String(), image.FormatPlatform(platform)
+		if old != nil && reflect.DeepEqual(*old, entry) {
+			return nil
+		}
+		if err := entry.Validate(); err != nil {
+			return err
+		}
+		data, err := json.Marshal(entry)
+		if err != nil {
+			return err
+		}
+		return s.cache.WriteFile(path, append(data, '\n'))
+	})
+	return entry, err
+}
+
+// covers reports whether other would add nothing. The registry's word is worth
+// more than a runtime's, since it lists the layers.
+func (e *tableEntry) covers(other tableEntry) bool {
+	if other.From == image.ViaDocker || other.From == image.ViaContainerd {
+		// A runtime may know the image under another digest, or none. Staged
+		// files are found by the entry's.
+		return e.Same(other.Identity)
+	}
+	return e.Digest == other.Digest && e.ID == other.ID && e.Stamp == other.Stamp &&
+		(e.From == image.ViaRegistry || other.From != image.ViaRegistry)
+}

@@ -1,0 +1,136 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/cache"
+	"saltbridge/saltbridge/image/layers"
+)
+
+// Tree is a listing with access to its content. Only Open may be called from
+// several goroutines at once.
+type Tree struct {
+	image.Listing
+
+	image     *Image
+	selection image.Selection
+	lease     *cache.Lease
+	// path is where the listing is kept.
+	path string
+}
+
+func (t *Tree) missing() *image.Entry {
+	for _, entry := range t.Entries {
+		if entry.Type == image.File && !t.image.store.cache.HasFile(entry.SHA256) {
+			return &entry
+		}
+	}
+	return nil
+}
+
+// Fetch makes sure that the cache holds every file, and keeps them there until
+// Close. It may download, so call it only when there is something to install,
+// and before taking a lock.
+func (t *Tree) Fetch(ctx context.Context) error {
+	if err := t.fetch(ctx); err != nil {
+		return err
+	}
+	if err := t.noteIntent(); err != nil {
+		return t.failure(err)
+	}
+	return nil
+}
+
+func (t *Tree) fetch(ctx context.Context) error {
+	for _, entry := range t.Entries {
+		if entry.Type != image.File {
+			continue
+		}
+		if err := t.lease.Pin(entry.SHA256); err != nil {
+			return t.failure(err)
+		}
+		t.image.store.cache.TouchFile(entry.SHA256)
+	}
+	lost := t.missing()
+	if lost == nil {
+		return nil
+	}
+	if _, err := t.read(ctx, true); err != nil {
+		if cache.WasStaged(t.path) {
+			err = fmt.Errorf("%w; its staged copy of %s is damaged or has left the cache, so stage it again", err, path.Join(t.Source, lost.Path))
+		}
+		return t.failure(err)
+	}
+	if entry := t.missing(); entry != nil {
+		return t.failure(image.Errorf(image.ErrCorrupt, "%s no longer has the SHA-256 %s that it had in the same image before", entry.Path, entry.SHA256))
+	}
+	return nil
+}
+
+// Open returns a file's verified content, after Fetch. The caller copies it
+// without hashing and closes it. It must not be linked or changed.
+func (t *Tree) Open(entry image.Entry) (*os.File, error) {
+	file, err := t.image.store.cache.OpenFile(entry.SHA256)
+	if err != nil {
+		return nil, t.failure(err)
+	}
+	return file, nil
+}
+
+// Staged reports whether the selection has been staged, and every file is still
+// in the cache. A dry run may fill the cache, so that alone would make its
+// prediction come out false.
+func (t *Tree) Staged() bool { return cache.WasStaged(t.path) && t.missing() == nil }
+
+// MarkStaged notes that the trees, whose files are in the cache, are staged as
+// of now. Their files are then the last to be evicted.
+func (s *Store) MarkStaged(trees []*Tree) error {
+	listings := make([]string, len(trees))
+	for i, tree := range trees {
+		listings[i] = tree.path
+	}
+	if err := s.cache.MarkStaged(listings); err != nil {
+		return fmt.Errorf("cannot mark the files as staged: %w", err)
+	}
+	return nil
+}
+
+// Close lets the cache evict the files.
+func (t *Tree) Close() { t.lease.Release() }
+
+// read makes the selection from the image itself. Without content, files whose
+// sums are known already are not read.
+func (t *Tree) read(ctx context.Context, withContent bool) (listing *image.Listing, err error) {
+	t.image.mutex.Lock()
+	options := layers.Options{
+		Cache:       t.image.store.cache,
+		Lease:       t.lease,
+		Limits:      t.image.store.limits,
+		Query:       t.image.request.Query,
+		Expected:    slices.Clone(t.image.expected),
+		WithContent: withContent,
+	}
+	t.image.mutex.Unlock()
+	err = t.image.withContent(ctx, func(content *image.Content) error {
+		if err := (image.Identity{Digest: t.image.Digest, ID: t.image.ID, Layers: content.Layers}).Validate(); err != nil {
+			return err
+		}
+		listing, err = layers.Select(ctx, content, t.selection, options)
+		return err
+	})
+	return listing, err
+}
+
+func (t *Tree) failure(err error) error {
+	if errors.Is(err, image.ErrNoPath) {
+		err = t.image.Explain(err)
+	}
+	return fmt.Errorf("cannot read %s from %s: %w", strings.Join(t.selection.Sources, " or "), t.image.Reference, err)
+}
