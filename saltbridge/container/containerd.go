@@ -169,7 +169,7 @@ func (c *containerdEngine) remove(ctx context.Context, run *Run) error {
 }
 
 func (c *containerdEngine) removeTask(ctx context.Context, run *Run) error {
-	if run.Harvested && c.deleted == run.Name {
+	if run.Finished && c.deleted == run.Name {
 		return nil
 	}
 	if err := unlessAbsent(c.signal(ctx, run, "SIGKILL")); err != nil {

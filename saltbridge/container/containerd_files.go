@@ -144,7 +144,7 @@ func copyVolume(root *os.Root, name, destination string) error {
 func hostFiles(run *Run) string { return filepath.Join(run.Dir, "mounts") }
 
 func removeHostFiles(run *Run) error {
-	// A stray's directory is not known; it goes with its job's record.
+	// A orphan's directory is not known; it goes with its job's record.
 	if run.Dir == "" {
 		return nil
 	}

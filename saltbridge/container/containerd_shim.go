@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"saltbridge/saltbridge/wait"
 )
 
 // shimGrace lets containerd finish a clean-up of its own.
@@ -41,17 +43,16 @@ func endShim(ctx context.Context, pid int, run *Run) error {
 		return err
 	}
 	defer func() { _ = shim.Release() }()
-	for due := time.Now().Add(shimGrace); isShimOf(pid, run); {
+	due := time.Now().Add(shimGrace)
+	return wait.Every(20*time.Millisecond).Until(ctx, func() (bool, error) {
+		if !isShimOf(pid, run) {
+			return true, nil
+		}
 		if time.Now().After(due) {
-			return shim.Signal(unix.SIGTERM)
+			return true, shim.Signal(unix.SIGTERM)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
-	return nil
+		return false, nil
+	})
 }
 
 func isShimOf(pid int, run *Run) bool {

@@ -14,6 +14,7 @@ import (
 	"github.com/containerd/errdefs/pkg/errgrpc"
 
 	"saltbridge/saltbridge/container/relay"
+	"saltbridge/saltbridge/wait"
 )
 
 // fifos names the pipes between the shim and the relay. The shim holds both
@@ -81,18 +82,15 @@ func (c *containerdEngine) attach(ctx context.Context, run *Run, stdin bool) (re
 
 // openWhenRead waits for the shim, which opens stdin in the background. What
 // was written and closed before that would be lost.
-func openWhenRead(ctx context.Context, path string) (*os.File, error) {
-	for {
-		pipe, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
-		if !errors.Is(err, syscall.ENXIO) {
-			return pipe, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, errors.New("containerd's shim did not open the container's stdin")
-		case <-time.After(time.Millisecond):
-		}
+func openWhenRead(ctx context.Context, path string) (pipe *os.File, err error) {
+	opened := wait.Every(time.Millisecond).Poll(ctx, func() bool {
+		pipe, err = os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		return !errors.Is(err, syscall.ENXIO)
+	})
+	if !opened {
+		return nil, errors.New("containerd's shim did not open the container's stdin")
 	}
+	return pipe, err
 }
 
 func (c *containerdEngine) cutShort(context.Context, *Run, time.Time) bool { return false }

@@ -105,8 +105,8 @@ type Run struct {
 	Stopped bool `json:"stopped,omitempty"`
 	// Exit is saved before the engine is allowed to forget it.
 	Exit *Exit `json:"exit,omitempty"`
-	// Harvested is saved when only the removal remains.
-	Harvested bool `json:"harvested,omitempty"`
+	// Finished is saved when only the removal remains.
+	Finished bool `json:"harvested,omitempty"`
 }
 
 // NewName returns a name for a Run.

@@ -43,7 +43,7 @@ func (g *Gathered) Open(entry image.Entry) (*os.File, error) {
 // Linkname of a hard link, are absolute paths in the container.
 type visitor func(header *tar.Header, content io.Reader) error
 
-// Gather copies source out of the container into dir, from within Harvest. A
+// Gather copies source out of the container into dir, from within Finish. A
 // link in source itself is followed, inside the container.
 func (r *Runner) Gather(ctx context.Context, source, dir string) (*Gathered, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -31,7 +31,7 @@ func BarredBy(mode uint32) (barred uint32) {
 	return barred
 }
 
-// Locate looks a directory up in the container, from within Harvest.
+// Locate looks a directory up in the container, from within Finish.
 func (r *Runner) Locate(ctx context.Context, name string) (found Directory, err error) {
 	if name == "/" {
 		return Directory{Path: name}, nil

@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/run"
+	"saltbridge/saltbridge/wait"
 )
 
-// MaxStopTimeout keeps stopping, harvesting and removing under a minute.
+// MaxStopTimeout keeps stopping, collecting and removing under a minute.
 const MaxStopTimeout = 30 * time.Second
 
 const (
@@ -26,9 +27,9 @@ type Runner struct {
 	Run    *Run
 	// Save stores Run durably.
 	Save func() error
-	// Harvest is called after the exit, with the logs saved and the container
+	// Finish is called after the exit, with the logs saved and the container
 	// still there; Save follows it. After a crash it may be called again.
-	Harvest func(ctx context.Context)
+	Finish func(ctx context.Context)
 	// HandsOver reports whether ctx ended so that another process can Recover
 	// the run. The container is then left as it is.
 	HandsOver func(ctx context.Context) bool
@@ -36,7 +37,7 @@ type Runner struct {
 	// exited. It may end the run's context.
 	Unfinished func()
 	Progress   func(message string)
-	Strays     Strays
+	Orphans    Orphans
 	// Detach, if set, is told of each relay, to keep it from being killed with this process.
 	Detach func(pid int)
 
@@ -57,20 +58,20 @@ func (r *Runner) MayHaveRun() bool { return r.Run.Created && !r.unstarted }
 // MayStillRun reports whether the command was neither seen to end nor removed.
 func (r *Runner) MayStillRun() bool { return r.MayHaveRun() && r.Run.Exit == nil && r.Leftover != nil }
 
-// Complete runs the container, harvests it and removes it.
+// Complete runs the container, calls Finish, and removes it.
 func (r *Runner) Complete(ctx context.Context, spec *Spec) error {
 	r.secrets = spec.Secrets
 	if streams := r.Run.Streams; streams != nil {
 		streams.HasSecrets, streams.HasStdin = !r.secrets.Empty(), r.secrets.Stdin != ""
 	}
-	r.Strays.remove(ctx, r.Engine, r.Run.Instance)
+	r.Orphans.remove(ctx, r.Engine, r.Run.Instance)
 	if err := r.Save(); err != nil {
 		return err
 	}
 	if err := r.create(ctx, spec); err != nil {
 		// The engine may still be serving a request that was given up.
 		if ctx.Err() != nil {
-			defer r.Strays.add(r.Run)
+			defer r.Orphans.add(r.Run)
 		}
 		r.unstarted = true
 		return r.conclude(ctx, err)
@@ -82,9 +83,9 @@ func (r *Runner) Complete(ctx context.Context, spec *Spec) error {
 // which after a reboot may come up later than this process.
 func (r *Runner) Recover(ctx context.Context, connect func(context.Context) (Engine, error)) error {
 	// A run that is canceled meanwhile must still be stopped.
-	patient, cancel := outlast(ctx, stepTimeout)
+	patient, cancel := wait.Outlast(ctx, stepTimeout)
 	defer cancel()
-	err := persist(patient, r.Progress, func(error) bool { return !r.HandsOver(ctx) }, func() (err error) {
+	err := retryOutages(patient, r.Progress, func(error) bool { return !r.HandsOver(ctx) }, func() (err error) {
 		r.Engine, err = connect(patient)
 		return err
 	})
@@ -98,7 +99,7 @@ func (r *Runner) Recover(ctx context.Context, connect func(context.Context) (Eng
 	switch {
 	case !r.Run.Created:
 		return ErrNeverStarted
-	case r.Run.Harvested:
+	case r.Run.Finished:
 		return nil
 	}
 	return fmt.Errorf("cannot adopt the container %s: %w", r.Run.Name, err)
@@ -107,7 +108,7 @@ func (r *Runner) Recover(ctx context.Context, connect func(context.Context) (Eng
 func (r *Runner) resume(ctx context.Context) error {
 	if !r.Run.Created {
 		// The engine may still be serving the dead process's request.
-		defer r.Strays.add(r.Run)
+		defer r.Orphans.add(r.Run)
 		return r.conclude(ctx, ErrNeverStarted)
 	}
 	var err error
@@ -120,15 +121,15 @@ func (r *Runner) resume(ctx context.Context) error {
 	if r.Run.Exit == nil && (ctx.Err() != nil || r.Run.Stopped) {
 		err = r.stop(ctx)
 	}
-	if r.Run.Exit != nil && !r.Run.Harvested {
-		err = errors.Join(err, r.harvest(ctx))
+	if r.Run.Exit != nil && !r.Run.Finished {
+		err = errors.Join(err, r.finish(ctx))
 	}
 	return r.conclude(ctx, err)
 }
 
 func (r *Runner) create(ctx context.Context, spec *Spec) error {
 	// A request that is abandoned half way may still take effect later.
-	patient, cancel := outlast(ctx, stepTimeout)
+	patient, cancel := wait.Outlast(ctx, stepTimeout)
 	defer cancel()
 	again := false
 	err := r.retry(ctx, func() error {
@@ -153,7 +154,7 @@ func (r *Runner) create(ctx context.Context, spec *Spec) error {
 // await starts the container if that has not happened, and learns its exit for good.
 func (r *Runner) await(ctx context.Context) error {
 	ctx = untimed{ctx}
-	patient, cancel := outlast(ctx, stepTimeout)
+	patient, cancel := wait.Outlast(ctx, stepTimeout)
 	defer cancel()
 	return r.retry(ctx, func() error {
 		for r.Run.Exit == nil {
@@ -246,17 +247,17 @@ func (r *Runner) signalAndAwait(ctx context.Context, signal string, limit time.D
 	return r.await(ctx)
 }
 
-func (r *Runner) harvest(ctx context.Context) error {
-	patient, cancel := outlast(ctx, stepTimeout)
+func (r *Runner) finish(ctx context.Context) error {
+	patient, cancel := wait.Outlast(ctx, stepTimeout)
 	defer cancel()
 	if err := r.retry(patient, func() error { return r.saveLogs(patient) }); err != nil {
 		return fmt.Errorf("the container exited with code %d, but cannot save its log: %w", r.Run.Exit.Code, err)
 	}
-	r.Harvest(patient)
+	r.Finish(patient)
 	if patient.Err() != nil {
 		return fmt.Errorf("the container exited with code %d, but its results were still being read: %w", r.Run.Exit.Code, ctx.Err())
 	}
-	r.Run.Harvested = true
+	r.Run.Finished = true
 	return r.Save()
 }
 
@@ -265,7 +266,7 @@ func (r *Runner) conclude(ctx context.Context, before error) error {
 	if before != nil && r.HandsOver(ctx) {
 		return context.Cause(ctx)
 	}
-	patient, cancel := outlast(ctx, stepTimeout)
+	patient, cancel := wait.Outlast(ctx, stepTimeout)
 	defer cancel()
 	err := r.retry(patient, func() error { return r.Engine.remove(patient, r.Run) })
 	switch {
@@ -283,11 +284,11 @@ func (r *Runner) conclude(ctx context.Context, before error) error {
 }
 
 func (r *Runner) abandon(cause error) {
-	r.Strays.add(r.Run)
+	r.Orphans.add(r.Run)
 	r.Leftover = fmt.Errorf("cannot remove the container %s; the next run will: %w", r.Run.Name, cause)
 }
 
 // retry repeats step for as long as the engine is away.
 func (r *Runner) retry(ctx context.Context, step func() error) error {
-	return persist(ctx, r.Progress, r.Engine.isOutage, step)
+	return retryOutages(ctx, r.Progress, r.Engine.isOutage, step)
 }

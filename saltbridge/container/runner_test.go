@@ -98,16 +98,16 @@ func (f *fakeEngine) connect(ctx context.Context) (Engine, error) {
 }
 
 // runnerOf returns a new process's runner for the saved run.
-func runnerOf(engine *fakeEngine, saved *Run, strays string) *Runner {
+func runnerOf(engine *fakeEngine, saved *Run, orphans string) *Runner {
 	run := *saved
 	return &Runner{
-		Engine: engine, Run: &run, Strays: Strays(strays),
+		Engine: engine, Run: &run, Orphans: Orphans(orphans),
 		Save: func() error {
 			engine.step()
 			*saved = run
 			return nil
 		},
-		Harvest: func(context.Context) {}, HandsOver: func(context.Context) bool { return false }, Progress: func(string) {},
+		Finish: func(context.Context) {}, HandsOver: func(context.Context) bool { return false }, Progress: func(string) {},
 	}
 }
 
@@ -139,7 +139,7 @@ func crashAtEachStep(t *testing.T, forgetful bool) {
 		next := runnerOf(engine, saved, t.TempDir())
 		err := next.Recover(t.Context(), engine.connect)
 		never := errors.Is(err, ErrNeverStarted) && engine.starts == 0
-		once := err == nil && engine.starts == 1 && next.Run.Exit.Code == 7 && next.Run.Harvested
+		once := err == nil && engine.starts == 1 && next.Run.Exit.Code == 7 && next.Run.Finished
 		if never == once || next.MayHaveRun() != once || len(engine.containers) > 0 {
 			t.Errorf("a crash at step %d: %v, %d starts, %+v, left %v", crashAt, err, engine.starts, next.Run, engine.containers)
 		}
@@ -158,14 +158,14 @@ func TestACancelBeforeTheAdoptionStopsOnlyWhatStillRuns(t *testing.T) {
 	}
 }
 
-func TestATimeoutStopsAndHarvestsThoughTheEngineIsQuickerToNoticeIt(t *testing.T) {
+func TestATimeoutStopsAndFinishsThoughTheEngineIsQuickerToNoticeIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		engine := newFakeEngine()
 		engine.endless = true
 		runner := runnerOf(engine, &Run{Name: "a", StopTimeout: time.Second}, t.TempDir())
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
-		if err := runner.Complete(ctx, &Spec{}); err != nil || !runner.Run.Stopped || !runner.Run.Harvested {
+		if err := runner.Complete(ctx, &Spec{}); err != nil || !runner.Run.Stopped || !runner.Run.Finished {
 			t.Errorf("%v, %+v", err, runner.Run)
 		}
 	})
@@ -183,15 +183,15 @@ func TestARunWhoseEngineStaysAwayAdmitsItAndIsRemovedByTheNext(t *testing.T) {
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			engine, strays, began := newFakeEngine(), t.TempDir(), time.Now()
-			runner := runnerOf(engine, &Run{Name: "a", StopTimeout: MaxStopTimeout}, strays)
+			engine, orphans, began := newFakeEngine(), t.TempDir(), time.Now()
+			runner := runnerOf(engine, &Run{Name: "a", StopTimeout: MaxStopTimeout}, orphans)
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
 			if err := run(ctx, runner, engine); err == nil || !runner.MayStillRun() || time.Since(began) > time.Hour+time.Minute {
 				t.Errorf("%s: %v after %v, %+v", name, err, time.Since(began), runner)
 			}
 			engine.away, engine.endless = false, false
-			if err := runnerOf(engine, &Run{Name: "b"}, strays).Complete(t.Context(), &Spec{}); err != nil || len(engine.containers) > 0 {
+			if err := runnerOf(engine, &Run{Name: "b"}, orphans).Complete(t.Context(), &Spec{}); err != nil || len(engine.containers) > 0 {
 				t.Errorf("after %s: %v, left %v", name, err, engine.containers)
 			}
 		})
@@ -199,16 +199,16 @@ func TestARunWhoseEngineStaysAwayAdmitsItAndIsRemovedByTheNext(t *testing.T) {
 }
 
 func TestAStrayIsRememberedForAsLongAsItMayAppear(t *testing.T) {
-	engine, strays := newFakeEngine(), Strays(t.TempDir())
-	note := string(strays) + "/late"
-	strays.add(&Run{Name: "late"})
-	strays.remove(t.Context(), engine, "")
+	engine, orphans := newFakeEngine(), Orphans(t.TempDir())
+	note := string(orphans) + "/late"
+	orphans.add(&Run{Name: "late"})
+	orphans.remove(t.Context(), engine, "")
 
 	engine.containers["late"] = &status{phase: created}
 	if err := os.Chtimes(note, time.Time{}, time.Now().Add(-2*slowestCreation)); err != nil {
 		t.Fatal(err)
 	}
-	strays.remove(t.Context(), engine, "")
+	orphans.remove(t.Context(), engine, "")
 	if _, err := os.Stat(note); err == nil || len(engine.containers) > 0 {
 		t.Errorf("its note: %v; left %v", err, engine.containers)
 	}

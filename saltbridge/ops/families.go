@@ -47,7 +47,7 @@ func (s Setup) Catalogue() op.Catalogue {
 	records := once.Store{Dir: s.folder("once"), Key: s.Dir.Key, NameOf: s.NameOfJob}
 	runner := &running.Runner{
 		Images: imageSet, Installer: s.Installer(), Once: records,
-		StraysDir: s.folder("strays"), InstanceID: s.Dir.ID, Log: s.Log,
+		OrphansDir: s.folder("strays"), InstanceID: s.Dir.ID, Log: s.Log,
 	}
 	catalogue := op.Catalogue{}
 	add := func(family interface{ Operations() []*op.Operation }) { catalogue.Add(family.Operations()...) }

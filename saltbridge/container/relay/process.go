@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"encoding/gob"
 	"errors"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"saltbridge/saltbridge/run"
+	"saltbridge/saltbridge/wait"
 )
 
 // The descriptors that a relay inherits, in the order that Start passes them.
@@ -86,17 +88,12 @@ func (p *process) inheritedStreams() Streams {
 
 // interruptWhenTold ends all reading and writing at SIGTERM, or when the lock file is removed.
 func interruptWhenTold(streams Streams) {
-	terminated := make(chan os.Signal, 1)
-	signal.Notify(terminated, syscall.SIGTERM)
-	for told := false; !told; {
-		select {
-		case <-terminated:
-			told = true
-		case <-time.After(lockInterval):
-			var lock syscall.Stat_t
-			told = syscall.Fstat(lockFD, &lock) == nil && lock.Nlink == 0
-		}
-	}
+	// SIGTERM stays caught from here on, so that a second one does not cut the logs.
+	running, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	wait.Every(lockInterval).Poll(running, func() bool {
+		var lock syscall.Stat_t
+		return syscall.Fstat(lockFD, &lock) == nil && lock.Nlink == 0
+	})
 	for _, file := range []*os.File{streams.Socket, streams.Stdout, streams.Stderr, streams.Stdin} {
 		if file != nil {
 			_ = file.SetDeadline(time.Now())

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"saltbridge/saltbridge/filelock"
 	"saltbridge/saltbridge/run"
 )
 
@@ -122,24 +123,14 @@ func (d Dir) prepare(report Report) (lock *os.File, err error) {
 	if err := errors.Join(d.writeReport(report, os.O_CREATE), removeIfPresent(d.lockPath())); err != nil {
 		return nil, err
 	}
-	if lock, err = os.OpenFile(d.lockPath(), os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+	if err := os.WriteFile(d.lockPath(), nil, 0o600); err != nil {
 		return nil, err
 	}
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, errors.Join(err, lock.Close())
-	}
-	return lock, nil
+	return filelock.Whole(context.Background(), d.lockPath())
 }
 
 // Running reports whether a relay is at work.
-func (d Dir) Running() bool {
-	lock, err := os.Open(d.lockPath())
-	if err != nil {
-		return false
-	}
-	defer lock.Close()
-	return errors.Is(syscall.Flock(int(lock.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
-}
+func (d Dir) Running() bool { return filelock.IsHeld(d.lockPath()) }
 
 // Await returns when no relay is at work.
 func (d Dir) Await(ctx context.Context) error { return d.await(ctx, false) }
@@ -160,17 +151,10 @@ func (d Dir) await(ctx context.Context, stop bool) error {
 			return errors.Join(err, lock.Close())
 		}
 	}
-	ended := make(chan error, 1)
-	go func() {
-		defer lock.Close()
-		ended <- syscall.Flock(int(lock.Fd()), syscall.LOCK_SH)
-	}()
-	select {
-	case err := <-ended:
-		return err
-	case <-ctx.Done():
-		return fmt.Errorf("the relay is still reading the output: %w", ctx.Err())
+	if err := filelock.AwaitRelease(ctx, lock); err != nil {
+		return fmt.Errorf("the relay is still reading the output: %w", err)
 	}
+	return nil
 }
 
 // Clear removes the relay's files, which ends one that is still at work. The logs stay.

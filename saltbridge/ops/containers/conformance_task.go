@@ -29,7 +29,7 @@ func (t *suiteTask) prepare(dir string, spec *container.Spec) error {
 	return running.MountScratch(dir, t.Inside, spec)
 }
 
-func (t *suiteTask) Harvest(ctx context.Context, job *running.Job) (result op.Result, err error) {
+func (t *suiteTask) Finish(ctx context.Context, job *running.Job) (result op.Result, err error) {
 	scratch := running.ScratchIn(job.Run.Dir)
 	stdout, stderr, err := job.Run.Outputs()
 	if err != nil {

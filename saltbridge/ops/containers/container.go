@@ -91,7 +91,7 @@ type commandTask struct {
 	Style            running.CollectStyle `json:"style,omitzero"`
 }
 
-func (t *commandTask) Harvest(ctx context.Context, job *running.Job) (op.Result, error) {
+func (t *commandTask) Finish(ctx context.Context, job *running.Job) (op.Result, error) {
 	exit := job.Run.Exit
 	failure := job.ExitError(slices.Contains(t.SuccessCodes, exit.Code))
 	if failure != nil && !t.CollectOnFailure {

@@ -184,7 +184,7 @@ func (c *toolCommand) run(ctx context.Context, call *op.Call) error {
 	return err
 }
 
-func (t *toolTask) Harvest(ctx context.Context, job *running.Job) (op.Result, error) {
+func (t *toolTask) Finish(ctx context.Context, job *running.Job) (op.Result, error) {
 	if err := job.ExitError(job.Run.Exit.Code == 0); err != nil {
 		return op.Result{}, err
 	}

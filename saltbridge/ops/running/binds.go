@@ -113,27 +113,22 @@ func (t *bindTarget) String() string {
 	return t.Bind
 }
 
-// planSources adds to a plan the sources of binds that the run will create.
-func (l *Launch) planSources(ctx context.Context, call *op.Call, plan *op.Plan) error {
+// planSources returns the sources of binds that the run will create, and may add a warning to the plan.
+func (l *Launch) planSources(ctx context.Context, call *op.Call, plan *op.Plan) (names []string, err error) {
 	missing, err := container.MissingSources(ctx, l.engine, &l.Spec)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := container.RefuseReadOnly(missing); err != nil {
 		if !call.Foresees() {
-			return err
+			return nil, err
 		}
 		plan.Warnings = append(plan.Warnings, "an earlier state must create the source, or: "+err.Error())
 	}
-	var names []string
 	for _, mount := range missing {
 		if !mount.ReadOnly && !slices.Contains(names, mount.SourceName()) {
 			names = append(names, mount.SourceName())
 		}
 	}
-	if len(names) > 0 {
-		plan.Changes["created"] = names
-		plan.AtRisk, plan.RecordsFirst = map[string]any{"created": names}, false
-	}
-	return nil
+	return names, nil
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"saltbridge/saltbridge/container"
@@ -29,8 +28,8 @@ var Codes = func() map[error]op.Code {
 // Task is what an operation makes of a container that has exited. It
 // is stored with the job's facts, so it must hold no secret.
 type Task interface {
-	// Harvest judges the run and saves its results. A crash may repeat it.
-	Harvest(ctx context.Context, job *Job) (op.Result, error)
+	// Finish judges the run and saves its results. A crash may repeat it.
+	Finish(ctx context.Context, job *Job) (op.Result, error)
 }
 
 // Facts let the next daemon finish the job as this one would have.
@@ -46,16 +45,17 @@ type Facts struct {
 	// Created names the sources of binds that were made for the run.
 	Created []string     `json:"created,omitempty"`
 	Mounts  mountTargets `json:"mounts,omitzero"`
-	// Collecting holds the changes that a harvest was about to make, which its
+	// Collecting holds the changes that a call of Finish was about to make, which its
 	// repeat after a crash would no longer find.
 	Collecting map[string]any `json:"collecting,omitempty"`
 
-	// The rest is what harvest returned.
+	// The rest is what Finish returned.
 	Result  op.Result `json:"result,omitzero"`
 	Failure string    `json:"failure,omitempty"`
 	Code    op.Code   `json:"code,omitempty"`
 }
 
+// Job is one container's run, begun by this process or adopted.
 type Job struct {
 	Facts
 	owner  *Runner
@@ -76,11 +76,11 @@ func (r *Runner) newJob(call *op.Call, facts Facts) *Job {
 	job.Runner = container.Runner{
 		Run:        &job.Run,
 		Save:       func() error { return call.Record(&job.Facts) },
-		Harvest:    job.harvest,
+		Finish:     job.finish,
 		HandsOver:  op.ShuttingDown,
 		Unfinished: call.KeepDeadline,
 		Progress:   func(message string) { call.Progress(op.Progress{Message: job.masker.Text(message)}) },
-		Strays:     container.Strays(filepath.Join(r.StraysDir, string(facts.Runtime))),
+		Orphans:    container.Orphans(filepath.Join(r.OrphansDir, string(facts.Runtime))),
 		Detach:     job.detachRelay,
 	}
 	return job
@@ -114,9 +114,9 @@ func (r *Runner) Recover(ctx context.Context, call *op.Call, recorded op.Facts, 
 	}))
 }
 
-func (j *Job) harvest(ctx context.Context) {
+func (j *Job) finish(ctx context.Context) {
 	var err error
-	j.Result, err = j.Task.Harvest(ctx, j)
+	j.Result, err = j.Task.Finish(ctx, j)
 	err = errors.Join(err, j.recordOnce(err))
 	for i, warning := range j.Result.Warnings {
 		j.Result.Warnings[i] = j.masker.Text(warning)
@@ -142,69 +142,4 @@ func (j *Job) ExitError(accepted bool) error {
 	default:
 		return op.Errorf(op.ExitStatus, "the container exited with code %d", exit.Code)
 	}
-}
-
-// conclude adds the exit and the logs to what harvest returned.
-func (j *Job) conclude(runErr error) (op.Result, error) {
-	if errors.Is(runErr, container.ErrNeverStarted) {
-		return op.Result{}, op.ErrUndone
-	}
-	runErr = j.masker.Error(runErr)
-	result := op.Result{Comment: j.Result.Comment, Warnings: j.Result.Warnings, Changes: map[string]any{}}
-	result.Data = map[string]any{"container": j.Run.Name, "runtime": j.Runtime, "image": j.Image, "digest": j.Digest, "started": j.Runner.MayHaveRun()}
-	maps.Copy(result.Data, j.Result.Data)
-	maps.Copy(result.Changes, j.Result.Changes)
-	if len(j.Created) > 0 {
-		result.Changes["created"] = j.Created
-	}
-	if j.Runner.Leftover != nil {
-		result.Warnings = append(result.Warnings, j.masker.Text(j.Runner.Leftover.Error()))
-	}
-	if j.Runner.MayHaveRun() {
-		result.Changes["ran"] = j.Image
-	}
-	if j.Runner.MayStillRun() {
-		runErr = fmt.Errorf("%w; %w", runErr, op.ErrNotStopped)
-	}
-	if exit := j.Run.Exit; exit != nil {
-		result.Changes["exit_code"], result.Data["exit_code"] = exit.Code, exit.Code
-		result.Data["out_of_memory"] = exit.OutOfMemory
-	}
-	var excerpts string
-	// A relay has saved what a container printed before it was lost, too.
-	if j.Run.Exit != nil || j.Run.Streams != nil && j.Runner.MayHaveRun() {
-		excerpts = j.describeLogs(&result)
-	}
-	if runErr == nil && j.Failure != "" {
-		runErr = &op.Error{Code: j.Code, Err: errors.New(j.Failure)}
-	}
-	if runErr != nil {
-		return result, fmt.Errorf("%w%s", runErr, excerpts)
-	}
-	return result, nil
-}
-
-// describeLogs adds both streams to the result, and returns their ends for a comment.
-func (j *Job) describeLogs(result *op.Result) string {
-	stdout, stderr, err := j.Run.Outputs()
-	if err != nil {
-		result.Warnings = append(result.Warnings, err.Error())
-	}
-	if streams := j.Run.Streams; streams != nil {
-		gaps := streams.Warnings()
-		result.Warnings = append(result.Warnings, gaps...)
-		result.Data["log_complete"] = len(gaps) == 0 && err == nil
-		result.Data["stdout_dropped"], result.Data["stderr_dropped"] = streams.StdoutDropped, streams.StderrDropped
-	}
-	return DescribeOutput(result, "stdout", stdout) + DescribeOutput(result, "stderr", stderr)
-}
-
-// DescribeOutput adds a stream to the result, and returns its end for a comment.
-func DescribeOutput(result *op.Result, name string, output run.Output) string {
-	result.Data[name], result.Data[name+"_file"], result.Data[name+"_truncated"] = output.Tail, output.File, output.Truncated()
-	if strings.TrimSpace(output.Tail) == "" {
-		return ""
-	}
-	result.Changes[name] = output.LastLines(50)
-	return fmt.Sprintf("\n%s ends:\n%s", name, output.LastLines(20))
 }

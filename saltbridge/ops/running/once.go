@@ -55,7 +55,7 @@ func (o *Once) begin() (*once.Run, error) {
 	return &o.Run, o.Begin()
 }
 
-// recordOnce follows the harvest, whose error is failure.
+// recordOnce follows Finish, whose error is failure.
 func (j *Job) recordOnce(failure error) error {
 	store := j.owner.Once
 	switch {
@@ -69,7 +69,7 @@ func (j *Job) recordOnce(failure error) error {
 			j.Result.Warnings = append(j.Result.Warnings, warning)
 		}
 		return err
-	case len(j.Result.Changes) > 0:
+	case len(j.Collecting) > 0:
 		// The files of the last success have been replaced.
 		return store.MakeDue(*j.Once)
 	}

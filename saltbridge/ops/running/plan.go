@@ -24,8 +24,8 @@ type Runner struct {
 	Images    *pulling.Images
 	Installer installing.Installer
 	Once      once.Store
-	// StraysDir notes the containers that may have outlived their jobs.
-	StraysDir string
+	// OrphansDir notes the containers that may have outlived their jobs.
+	OrphansDir string
 	// InstanceID is the state folder's random id, with which its containers are labelled.
 	InstanceID string
 	Log        *slog.Logger
@@ -43,7 +43,7 @@ type Order struct {
 	LogLimit int64
 	// Warnings say what a dry run had to take on trust.
 	Warnings []string
-	// prepare, if set, may add to the spec what lies in the run's directory.
+	// Prepare, if set, may add to the spec what lies in the run's directory.
 	Prepare func(dir string, spec *container.Spec) error
 	// Once is nil for a container that runs on every call.
 	Once *Once
@@ -119,6 +119,7 @@ func (l *Launch) Run(ctx context.Context, call *op.Call, held image.Identity, on
 	return job.conclude(job.Runner.Complete(ctx, &spec))
 }
 
+// Plan is Spec.Plan for an operation that runs one container.
 func (r *Runner) Plan(ctx context.Context, call *op.Call, order Order) (*op.Plan, error) {
 	if skip, err := order.Once.ByKey(); skip != nil || err != nil {
 		return skip, err
@@ -134,7 +135,6 @@ func (r *Runner) Plan(ctx context.Context, call *op.Call, order Order) (*op.Plan
 	}
 	name, runtime := launch.Placement.Name.String(), launch.Placement.Runtime.Name()
 	plan := &op.Plan{Result: op.Result{
-		Changes:  map[string]any{"ran": name},
 		Comment:  fmt.Sprintf("Would run %s on %s.", name, runtime),
 		Data:     map[string]any{"image": name, "runtime": runtime},
 		Warnings: order.Warnings,
@@ -142,10 +142,13 @@ func (r *Runner) Plan(ctx context.Context, call *op.Call, order Order) (*op.Plan
 	if launch.Placement.Fetches {
 		plan.Comment += " The image would be pulled first."
 	}
-	plan.RecordsFirst = !launch.Placement.Fetches && !launch.Placement.Unpacks && order.Once == nil && order.Prepare == nil
-	if err := launch.planSources(ctx, call, plan); err != nil {
+	created, err := launch.planSources(ctx, call, plan)
+	if err != nil {
 		return nil, err
 	}
+	plan.Changes, plan.AtRisk = op.ChangesOf(changes{Ran: name, Created: created}), op.ChangesOf(changes{Created: created})
+	imageIsReady := !launch.Placement.Fetches && !launch.Placement.Unpacks
+	plan.RecordsFirst = imageIsReady && order.Once == nil && order.Prepare == nil && created == nil
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		held, err := launch.Placement.Apply(ctx)
 		if err != nil {
@@ -167,6 +170,7 @@ func (r *Runner) Plan(ctx context.Context, call *op.Call, order Order) (*op.Plan
 	return plan, nil
 }
 
+// ScratchIn is the directory that MountScratch mounts.
 func ScratchIn(dir string) string { return filepath.Join(dir, "results") }
 
 // MountScratch mounts an empty directory in which any user may write. On the

@@ -11,21 +11,21 @@ import (
 // process that has died.
 const slowestCreation = time.Minute
 
-// Strays is a directory with an empty file for each container that may have
+// Orphans is a directory with an empty file for each container that may have
 // outlived its job, because the engine was away or still creating it. Later
 // runs on that engine remove them; if they cannot, the files stay.
-type Strays string
+type Orphans string
 
 // add notes a run's container, if the disk allows.
-func (s Strays) add(run *Run) {
+func (s Orphans) add(run *Run) {
 	if os.MkdirAll(string(s), 0o700) == nil {
 		_ = os.WriteFile(filepath.Join(string(s), run.Name), nil, 0o600)
 	}
 }
 
-// remove is called before a run, so that no stray works beside it. It forgets
+// remove is called before a run, so that no orphan works beside it. It forgets
 // only those that can no longer appear.
-func (s Strays) remove(ctx context.Context, engine Engine, instance string) {
+func (s Orphans) remove(ctx context.Context, engine Engine, instance string) {
 	entries, _ := os.ReadDir(string(s))
 	for _, entry := range entries {
 		info, err := entry.Info()
