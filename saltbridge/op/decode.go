@@ -140,7 +140,7 @@ func (d *decoder) value(where string, field Field, raw any, target reflect.Value
 		return d.table(where, field, entries, target)
 	}
 	if err := readScalar(field, raw, target); err != nil {
-		if field.Secret {
+		if _, isText := raw.(string); field.Secret && (!isText || t.Kind() != reflect.String) {
 			err = errors.New("want text; quote it")
 		}
 		return at(where, err)

@@ -124,8 +124,10 @@ func (e *Environment) DecodeArg(value any) (err error) {
 // looksLikeEnvFile tells several variables from one whose value has several lines.
 func looksLikeEnvFile(text string) bool {
 	variables, err := run.ParseEnvFile(text)
-	return err == nil && len(variables) > 1
+	return err == nil && len(variables) > 1 || onlyAssignments.MatchString(text)
 }
+
+var onlyAssignments = regexp.MustCompile(`^\w+=.*(?:\n\s*(?:export )?[A-Za-z_]\w*=[^=\n].*)+\s*$`)
 
 func (e Environment) Set(name string, value any) error {
 	text, isText := value.(string)

@@ -1,6 +1,7 @@
 package running
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -12,15 +13,30 @@ import (
 
 // OnceArgs is embedded by operations whose run can be skipped.
 type OnceArgs struct {
-	Once    bool     `arg:"once" help:"Skip the run if the last success under this name had the same arguments and image. A watch runs it again."`
-	OnceKey arg.Word `arg:"once_key" help:"Skip the run if the last success under this name had this key, such as a schema's version, whatever else has changed. It implies once."`
+	Once    bool    `arg:"once" help:"Skip the run if the last success under this name had the same arguments and image. A watch runs it again."`
+	OnceKey onceKey `arg:"once_key,verbatim" help:"Skip the run if the last success under this name had this key, such as a schema's version, whatever else has changed. It implies once."`
 }
 
+// IsOnce reports whether an earlier success may stand for the run.
 func (a *OnceArgs) IsOnce() bool { return a.Once || a.OnceKey != "" }
+
+// onceKey is never empty. Such a key, as from an unset variable, would quietly
+// make a migration run on every call.
+type onceKey arg.Word
+
+func (*onceKey) ArgType() string { return new(arg.Word).ArgType() }
+
+func (k *onceKey) DecodeArg(value any) error {
+	if err := (*arg.Word)(k).DecodeArg(value); err != nil || *k != "" {
+		return err
+	}
+	return errors.New("is empty; check the variable that it comes from, or leave it out")
+}
 
 // OnceFunctions are the operations that embed OnceArgs.
 var OnceFunctions = []string{"run_container", "run_conformance", "run_pod"}
 
+// OnceLock keeps a name's runs, and forgetting them, apart.
 func OnceLock(function, name string) string { return strings.TrimPrefix(function, "run_") + ":" + name }
 
 // Guard is nil for a call that runs every time.
