@@ -15,6 +15,7 @@ SLOW_SUITES = [
     "kubeadm_upgrade",
     "kubeadm",
     "cluster",
+    "staticpods",
     "services",
     "salt",
     "kube",

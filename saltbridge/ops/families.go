@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"saltbridge/saltbridge/config"
+	"saltbridge/saltbridge/kube/staticpod"
 	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/boot"
@@ -63,7 +64,11 @@ func (s Setup) Catalogue() op.Catalogue {
 		StateDir: s.Config.StateDir, DockerHost: s.Config.DockerHost,
 	})
 	add(&calico.Family{Cluster: cluster, BackupDir: s.folder("calico")})
-	add(&controlplane.Family{})
+	add(&controlplane.Family{
+		StaticPods: controlplane.StaticPods{
+			Ledger: staticpod.Ledger{Dir: s.folder("static-pods"), Key: s.Dir.Key}, RuntimeSocket: s.Config.ContainerdAddress,
+		},
+	})
 	add(&host.Family{Images: imageSet, Config: &s.Config, Version: s.Version, InstanceID: s.Dir.ID, DaemonError: s.DaemonError})
 
 	for _, operation := range catalogue {

@@ -12,6 +12,7 @@ import (
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/node"
+	"saltbridge/saltbridge/kube/staticpod"
 	"saltbridge/saltbridge/kube/workload"
 	"saltbridge/saltbridge/netfilter"
 )
@@ -22,7 +23,7 @@ import (
 var providedByStates = []error{
 	fs.ErrNotExist, exec.ErrNotFound,
 	image.ErrNoRuntime, image.ErrNotHeld,
-	kube.ErrNoKubeconfig, node.ErrUnknown, workload.ErrNone,
+	kube.ErrNoKubeconfig, node.ErrUnknown, workload.ErrNone, staticpod.ErrNoRuntime,
 	netfilter.ErrNoIptables, netfilter.ErrNoAddress,
 	hook.ErrNoDependency,
 	etcd.ErrNotConfigured, etcd.ErrUnreachable,

@@ -1086,6 +1086,146 @@ def ensure_service(
     return _call("ensure_service", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def ensure_static_pod(
+    name: Any = None,
+    manifest: Any = None,
+    source: Any = None,
+    template: Any = None,
+    defaults: Any = None,
+    saltenv: Any = None,
+    flags: Any = None,
+    remove_flags: Any = None,
+    container: Any = None,
+    restart_on: Any = None,
+    ready_within: Any = None,
+    stable_for: Any = None,
+    allow_downtime: Any = None,
+    wait_for: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Write a static pod's manifest, or single flags of it, and wait until its pod is ready.
+
+    The pod is judged through the container runtime, so no API server is needed. One
+    that does not come up gives its log, and the old manifest is put back, except
+    across a minor version of etcd. A member of etcd is stopped only if the quorum
+    can spare it. The pod is restarted when a watch fires, or a file in restart_on
+    changes. The data has the pod's name, its UID and its containers' IDs.
+
+    Arguments:
+
+    name (text, required)
+        The manifest: a name in manifest_dir, with or without its extension, or a whole
+        path.
+
+    manifest (map, or YAML or JSON text)
+        The pod. When this and source are unset: the one that is in the file.
+
+    source (path or salt:// URL)
+        A file on this host that holds the pod, or under Salt a salt:// URL.
+
+    template (text)
+        Under Salt, the engine that renders a salt:// source, as in jinja.
+
+    defaults (map, or YAML or JSON text)
+        Under Salt, the template's variables. A map in context adds to them.
+
+    saltenv (text)
+        Under Salt, the environment of a salt:// source. When unset: the state's own.
+
+    flags (map of values, or of lists of them)
+        Flags to set, by name. A list repeats the flag. Other flags stay as they are.
+
+    remove_flags (list of text)
+        Names of flags to remove.
+
+    container (text)
+        Whose flags are meant. When unset: the only container, or the one with the pod's
+        name.
+
+    restart_on (list of text)
+        Files or folders. The pod is restarted when their content is not what it started
+        with.
+
+    ready_within (duration, default 5m)
+        How long the pod has to become ready. A new manifest is then taken back.
+
+    stable_for (duration, default 5s)
+        How long each container must have run. Time before the call counts.
+
+    allow_downtime (boolean)
+        Stop a member of etcd although its cluster has only one or two members, has no
+        quorum, or cannot be asked.
+
+    wait_for (duration)
+        How long to wait for etcd to be able to spare the member. When unset: it is refused
+        at once.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.ensure_static_pod kube-apiserver flags='{audit-log-maxage: 30}'
+    """
+    declared = {
+        "name": name,
+        "manifest": manifest,
+        "source": source,
+        "template": template,
+        "defaults": defaults,
+        "saltenv": saltenv,
+        "flags": flags,
+        "remove_flags": remove_flags,
+        "container": container,
+        "restart_on": restart_on,
+        "ready_within": ready_within,
+        "stable_for": stable_for,
+        "allow_downtime": allow_downtime,
+        "wait_for": wait_for,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _call("ensure_static_pod", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def etcd_health(
     name: Any = None,
     without: Any = None,
@@ -2363,6 +2503,95 @@ def restart_service(
         "timeout": timeout,
     }
     return _call("restart_service", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def restart_static_pod(
+    name: Any = None,
+    ready_within: Any = None,
+    stable_for: Any = None,
+    allow_downtime: Any = None,
+    wait_for: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Restart a static pod, and wait until it is ready.
+
+    This is ensure_static_pod with the present manifest, and a restart on every call.
+
+    Arguments:
+
+    name (text, required)
+        The manifest: a name in manifest_dir, with or without its extension, or a whole
+        path.
+
+    ready_within (duration, default 5m)
+        How long the pod has to become ready. A new manifest is then taken back.
+
+    stable_for (duration, default 5s)
+        How long each container must have run. Time before the call counts.
+
+    allow_downtime (boolean)
+        Stop a member of etcd although its cluster has only one or two members, has no
+        quorum, or cannot be asked.
+
+    wait_for (duration)
+        How long to wait for etcd to be able to spare the member. When unset: it is refused
+        at once.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.restart_static_pod kube-scheduler
+    """
+    declared = {
+        "name": name,
+        "ready_within": ready_within,
+        "stable_for": stable_for,
+        "allow_downtime": allow_downtime,
+        "wait_for": wait_for,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _call("restart_static_pod", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def rollback(

@@ -4,7 +4,9 @@ package controlplane
 import "saltbridge/saltbridge/op"
 
 // Family holds what its operations use.
-type Family struct{}
+type Family struct {
+	StaticPods StaticPods
+}
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
@@ -12,5 +14,7 @@ func (f *Family) Operations() []*op.Operation {
 		etcdHealthOperation(),
 		snapshotOperation(),
 		certificatesOperation(),
+		f.StaticPods.ensureOperation(),
+		f.StaticPods.restartOperation(),
 	}
 }
