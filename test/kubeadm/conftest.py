@@ -1,11 +1,12 @@
 import pytest
 
 from rig.kubeadm import KubeadmCluster
+from rig.salt import SERIES
 
 
 @pytest.fixture(scope="package")
 def shared_cluster():
-    with KubeadmCluster(controls=3) as started:
+    with KubeadmCluster(controls=3, salt=SERIES[0]) as started:
         yield started
 
 
