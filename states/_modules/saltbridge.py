@@ -1092,7 +1092,6 @@ def ensure_static_pod(
     source: Any = None,
     template: Any = None,
     defaults: Any = None,
-    saltenv: Any = None,
     flags: Any = None,
     remove_flags: Any = None,
     container: Any = None,
@@ -1137,9 +1136,6 @@ def ensure_static_pod(
 
     defaults (map, or YAML or JSON text)
         Under Salt, the template's variables. A map in context adds to them.
-
-    saltenv (text)
-        Under Salt, the environment of a salt:// source. When unset: the state's own.
 
     flags (map of values, or of lists of them)
         Flags to set, by name. A list repeats the flag. Other flags stay as they are.
@@ -1207,7 +1203,6 @@ def ensure_static_pod(
         "source": source,
         "template": template,
         "defaults": defaults,
-        "saltenv": saltenv,
         "flags": flags,
         "remove_flags": remove_flags,
         "container": container,

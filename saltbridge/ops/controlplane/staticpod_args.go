@@ -56,7 +56,6 @@ type ensureStaticPodArgs struct {
 	Source      *sourceArg   `arg:"source" help:"A file on this host that holds the pod, or under Salt a salt:// URL."`
 	Template    string       `arg:"template" help:"Under Salt, the engine that renders a salt:// source, as in jinja."`
 	Defaults    op.Document  `arg:"defaults" help:"Under Salt, the template's variables. A map in context adds to them."`
-	Saltenv     string       `arg:"saltenv" help:"Under Salt, the environment of a salt:// source. When unset: the state's own."`
 	Flags       flagsArg     `arg:"flags" help:"Flags to set, by name. A list repeats the flag. Other flags stay as they are."`
 	RemoveFlags []string     `arg:"remove_flags" help:"Names of flags to remove."`
 	Container   string       `arg:"container" help:"Whose flags are meant. When unset: the only container, or the one with the pod's name."`
@@ -68,8 +67,8 @@ func (a *ensureStaticPodArgs) Validate() error {
 	if a.Manifest != nil && a.Source != nil {
 		return errors.New("give either manifest or source")
 	}
-	if a.Template != "" || a.Defaults != nil || a.Saltenv != "" {
-		return errors.New("template, defaults and saltenv work only under Salt; give the finished manifest")
+	if a.Template != "" || a.Defaults != nil {
+		return errors.New("template and defaults work only under Salt; give the finished manifest")
 	}
 	for i, word := range a.RemoveFlags {
 		name, isName := staticpod.FlagName(word)
