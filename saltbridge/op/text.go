@@ -8,6 +8,10 @@ import (
 	"saltbridge/saltbridge/scalar"
 )
 
+// TypedText marks a Custom type that parses a command-line word itself, because
+// its numbers and booleans must keep their types.
+type TypedText interface{ ParsesText() }
+
 // ParseText turns the value of a command-line word into a raw argument. The
 // declared type decides how: text stays text, even inside a list or a map.
 func (f Field) ParseText(text string) (any, error) {
@@ -20,7 +24,7 @@ func (f Field) ParseText(text string) (any, error) {
 	}
 	bracketed := strings.HasPrefix(scalar.Trim(text), "[") || strings.HasPrefix(scalar.Trim(text), "{")
 	switch {
-	case t == documentType:
+	case t == documentType, reflect.PointerTo(t).Implements(reflect.TypeFor[TypedText]()):
 		return text, nil
 	case isCustom(t) || t.Kind() == reflect.Slice && f.Members() == nil:
 		if !bracketed {

@@ -11,7 +11,9 @@ import (
 	"saltbridge/saltbridge/hook"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/apply"
 	"saltbridge/saltbridge/kube/node"
+	"saltbridge/saltbridge/kube/resource"
 	"saltbridge/saltbridge/kube/staticpod"
 	"saltbridge/saltbridge/kube/workload"
 	"saltbridge/saltbridge/netfilter"
@@ -24,6 +26,7 @@ var providedByStates = []error{
 	fs.ErrNotExist, exec.ErrNotFound,
 	image.ErrNoRuntime, image.ErrNotHeld,
 	kube.ErrNoKubeconfig, node.ErrUnknown, workload.ErrNone, staticpod.ErrNoRuntime,
+	resource.ErrUnknownKind, apply.ErrNoNamespace,
 	netfilter.ErrNoIptables, netfilter.ErrNoAddress,
 	hook.ErrNoDependency,
 	etcd.ErrNotConfigured, etcd.ErrUnreachable,

@@ -15,21 +15,28 @@ const (
 // Value returns the document as nil, bool, int64, float64, string, []any or
 // map[string]any. Keys and dates are text.
 func (y *YAML) Value() (any, error) {
-	return (&valueBuilder{}).value(y.root, 1)
+	return (&valueBuilder{limits: documentLimits}).value(y.root, 1)
 }
 
 // TextValue is Value with every scalar but null kept as it was written, for a
 // caller that knows each type: 1.30 stays "1.30".
 func (y *YAML) TextValue() (any, error) {
-	return (&valueBuilder{allText: true}).value(y.root, 1)
+	return (&valueBuilder{limits: documentLimits, allText: true}).value(y.root, 1)
 }
 
 // valueBuilder stands in for the library's decoder, whose errors quote the text
 // and whose search for repeated keys takes quadratic time and memory.
 type valueBuilder struct {
-	allText      bool
+	limits  valueLimits
+	allText bool
+	// oldBooleans reads yes, no, on and off as YAML 1.1 does.
+	oldBooleans  bool
 	values, size int
 }
+
+type valueLimits struct{ depth, values, size int }
+
+var documentLimits = valueLimits{depth: MaxDepth, values: MaxValues, size: MaxExpandedSize}
 
 func (b *valueBuilder) value(node *yaml.Node, depth int) (any, error) {
 	if node == nil {
@@ -64,10 +71,10 @@ func (b *valueBuilder) admit(node *yaml.Node, depth int) error {
 	switch {
 	case width > MaxWidth:
 		return errTooWide
-	case depth > MaxDepth:
-		return fmt.Errorf("the nesting is %w of %d levels", ErrLimit, MaxDepth)
-	case b.values > MaxValues || b.size > MaxExpandedSize:
-		return fmt.Errorf("the document, with its aliases, is %w of %d values or %d MiB", ErrLimit, MaxValues, MaxExpandedSize>>20)
+	case depth > b.limits.depth:
+		return fmt.Errorf("the nesting is %w of %d levels", ErrLimit, b.limits.depth)
+	case b.values > b.limits.values || b.size > b.limits.size:
+		return fmt.Errorf("the document, with its aliases, is %w of %d values or %d MiB", ErrLimit, b.limits.values, b.limits.size>>20)
 	}
 	return nil
 }
@@ -76,6 +83,9 @@ func (b *valueBuilder) scalar(node *yaml.Node) (any, error) {
 	// A password that starts with one of these marks would silently lose its first word.
 	if isEmpty(node) && node.Anchor != "" {
 		return nil, errors.New("a value starts with &, which YAML takes for an anchor; quote it")
+	}
+	if value, isBoolean := oldBoolean(node); isBoolean && b.oldBooleans {
+		return value, nil
 	}
 	switch node.Tag {
 	case nullTag:

@@ -109,6 +109,150 @@ def add_redirect(
     return _call("add_redirect", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def apply_manifests(
+    name: Any = None,
+    source: Any = None,
+    image: Any = None,
+    namespace: Any = None,
+    prune: Any = None,
+    wait: Any = None,
+    skip_wait: Any = None,
+    template: Any = None,
+    defaults: Any = None,
+    allow_delete: Any = None,
+    inventory_namespace: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    via: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Apply a named set of Kubernetes objects, and wait until they are ready.
+
+    The server checks every change before the first is made. Objects are applied
+    server-side, namespaces and definitions first, and those that kubectl applied
+    are taken over. A dry run shows the fields that would change, and never a
+    Secret's values. A converged call writes nothing, and drift is repaired.
+
+    Arguments:
+
+    name (text, required)
+        The set's name, by which the cluster remembers what it has applied.
+
+    source (path, URL, text or map, or a list of those, required)
+        A file, a folder, a salt:// URL, or the manifests themselves, as text or data; or a
+        list of those.
+
+    image (text)
+        The image that the paths in source are in. When unset: they are on this host.
+
+    namespace (text)
+        The namespace of the objects that name none. When unset: the context's.
+
+    prune (boolean)
+        Delete what this set has applied before, and no longer holds.
+
+    wait (boolean, default true)
+        Wait until every object is ready.
+
+    skip_wait (list of text)
+        Objects whose readiness does not count, each as kind or kind/name.
+
+    template (text)
+        Under Salt, the engine that renders the salt:// sources, as in jinja.
+
+    defaults (map, or YAML or JSON text)
+        Under Salt, the template's variables. A map in context adds to them.
+
+    allow_delete (list of namespaces, definitions, volumes)
+        What may be deleted although data goes with it: namespaces, custom resource
+        definitions, and volumes with their claims.
+
+    inventory_namespace (text, default kube-system)
+        Where the list of the set's objects is kept. It must exist.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    via (one of auto, registry, docker, containerd, default auto)
+        Where the image is read. With auto, what is already on this host comes before the
+        registry.
+
+    timeout (duration, default 10m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.apply_manifests dns source=/etc/kubernetes/addons/dns prune=true
+    """
+    declared = {
+        "name": name,
+        "source": source,
+        "image": image,
+        "namespace": namespace,
+        "prune": prune,
+        "wait": wait,
+        "skip_wait": skip_wait,
+        "template": template,
+        "defaults": defaults,
+        "allow_delete": allow_delete,
+        "inventory_namespace": inventory_namespace,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "via": via,
+        "timeout": timeout,
+    }
+    return _call("apply_manifests", ["image"], declared, dict(kwargs, test=test, bg=bg))
+
+
 def calico_abort_migration(
     name: Any = None,
     config: Any = None,
@@ -760,6 +904,68 @@ def cordon(
         "timeout": timeout,
     }
     return _call("cordon", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def delete_manifests(
+    name: Any = None,
+    allow_delete: Any = None,
+    inventory_namespace: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Delete what a set of manifests has applied, and wait until it is gone.
+
+    The objects come from the set's inventory in the cluster, so no source is
+    needed. Namespaces, definitions and volumes are kept, with a warning, unless
+    allow_delete names them. An object that another set applies too stays.
+
+    Arguments:
+
+    name (text, required)
+        The set's name, by which the cluster remembers what it has applied.
+
+    allow_delete (list of namespaces, definitions, volumes)
+        What may be deleted although data goes with it: namespaces, custom resource
+        definitions, and volumes with their claims.
+
+    inventory_namespace (text, default kube-system)
+        Where the list of the set's objects is kept. It must exist.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 10m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.delete_manifests dashboard allow_delete=namespaces
+    """
+    declared = {
+        "name": name,
+        "allow_delete": allow_delete,
+        "inventory_namespace": inventory_namespace,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _call("delete_manifests", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def doctor(

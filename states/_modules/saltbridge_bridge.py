@@ -86,7 +86,8 @@ def state(
                     "run": __context__.get(_RUN),
                     "triggered": triggered,
                 }
-                result = _send(fun, images, declared, extra, flags, no_log, test and _would_be_started(run))
+                may_be_absent = test and _would_be_started(run)
+                result = _send(fun, images, declared, extra, flags, no_log, may_be_absent, run["low"])
                 if test:
                     result = _foreseen(result, run)
         except ValueError as error:
@@ -139,8 +140,11 @@ def _send(
     flags: dict[str, Any],
     no_log: bool = False,
     may_be_absent: bool = False,
+    low: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     args, warnings = __salt__["saltbridge_settings.arguments"](fun, images, declared, extra)
+    if "template" in declared:
+        args = __salt__["saltbridge_sources.fetched"](args, low or {})
     job = f"job-{uuid.uuid4().hex[:20]}"
     reply = __salt__["saltbridge_client.call"](
         str(_setting("socket") or _DEFAULT_SOCKET).strip(),

@@ -21,5 +21,5 @@ type Family struct {
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return slices.Concat(f.rolloutOperations(), f.podOperations())
+	return slices.Concat(f.rolloutOperations(), f.podOperations(), f.manifestOperations())
 }

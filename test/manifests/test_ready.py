@@ -1,0 +1,92 @@
+"""True means ready. Real controllers and a kubelet judge the workloads; the test plays the operator."""
+
+import os
+import signal
+
+from rig.manifests import Widgets, config_map, deployment, thing
+from rig.process import wait_until
+from rig.workloads import Gate, pod_spec
+
+
+def job(name, script, **spec):
+    template = {"spec": pod_spec(script, restartPolicy="Never")}
+    return thing("batch/v1", "Job", name, spec={"template": template, "backoffLimit": 0, **spec})
+
+
+def test_a_workload_is_awaited_and_what_it_replaces_stays_until_then(site, worker):
+    gate = Gate(worker)
+    probe = {"exec": {"command": ["test", "-e", "/gate/go"]}, "periodSeconds": 1}
+    web = deployment("web", pod=gate.pod_spec(readinessProbe=probe))
+    site.apply(config_map("old"))
+
+    unready = f"not ready: {site.key('web', 'deployment.apps')} ("
+    site.times_out(unready, lambda timeout: site.call(web, prune=True, timeout=timeout))
+    assert "Would wait" in site.call(web, test=True).comment
+    assert site.config_maps() == {"old"}
+
+    pending = site.begin(web, prune=True)
+    pending.wait_for_progress("0 of 1 pods are available")
+    gate.open("go")
+    assert pending.result().result is True
+    assert site.space.get("Deployment", "web")["status"]["availableReplicas"] == 1
+    assert site.config_maps() == set()
+
+    site.daemon.ok("delete_manifests", site.name)
+    assert site.space.list("Pod") == []
+
+
+def test_a_job_must_complete_even_if_it_is_gone_at_once(site, worker):
+    assert site.call(job("good", "true")).result is True
+    failed = site.call(job("bad", "false"))
+    assert (failed.code, list(failed.changes)) == ("unhealthy", [site.key("bad", "job.batch")])
+    assert "BackoffLimitExceeded" in failed.comment
+
+    # The test does what the controller for ttlSecondsAfterFinished does, while the daemon cannot look.
+    gate, path = Gate(worker), f"/apis/batch/v1/namespaces/{site.namespace}/jobs/brief"
+    brief = job("brief", "")
+    brief["spec"]["template"]["spec"] = {**gate.pod_spec(gate.awaiting("go")), "restartPolicy": "Never"}
+    pending = site.begin(brief)
+    pending.wait_for_progress("has not completed")
+    os.kill(site.daemon.pid, signal.SIGSTOP)
+    try:
+        gate.open("go")
+        wait_until(lambda: site.server.api(path)["status"].get("completionTime"), "the job to complete")
+        site.server.api(path + "?propagationPolicy=Background", "DELETE")
+    finally:
+        os.kill(site.daemon.pid, signal.SIGCONT)
+    assert pending.result().result is True
+
+
+def test_a_custom_object_is_ready_when_its_controller_says_so(site):
+    widgets = Widgets()
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    definition = widgets.definition(status={"conditions": {"type": "array", "items": anything}})
+
+    def report(status, generation):
+        condition = {"type": "Ready", "status": status, "reason": "Warming", "observedGeneration": generation}
+        path = widgets.path(site.namespace, "w") + "/status"
+        site.server.api(path, "PATCH", {"status": {"conditions": [condition]}})
+
+    pending = site.begin(definition, widgets.widget("w"))
+    pending.wait_for_progress("no controller has reported")
+    report("False", 1)
+    pending.wait_for_progress("Ready is False: Warming")
+    report("True", 1)
+    assert pending.result().result is True
+
+    pending = site.begin(definition, widgets.widget("w", size=2))
+    pending.wait_for_progress("has not yet seen generation 2")
+    report("True", 2)
+    assert pending.result().result is True
+
+    skipped = site.apply(definition, widgets.widget("w", size=3), skip_wait="widget")
+    assert "1 of its 2 objects were not waited for" in skipped.comment
+
+
+def test_a_claim_that_waits_for_its_first_pod_is_ready(site):
+    mode = {"provisioner": "example.com/none", "volumeBindingMode": "WaitForFirstConsumer"}
+    room = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    lazy = thing("v1", "PersistentVolumeClaim", "lazy", spec={**room, "storageClassName": site.name})
+    site.apply(thing("storage.k8s.io/v1", "StorageClass", site.name, **mode), lazy)
+    unbound = thing("v1", "PersistentVolumeClaim", "unbound", spec=room)
+    site.times_out("it is Pending, not Bound", lambda timeout: site.call(unbound, timeout=timeout))
