@@ -70,7 +70,8 @@ func fetchJSON(ctx context.Context, fetch FetchFunc, descriptor ocispec.Descript
 		return err
 	}
 	if descriptor.Size > MaxManifestBytes {
-		return Errorf(ErrLimit, "%s has %d bytes; the limit for a manifest or configuration is %d", descriptor.Digest, descriptor.Size, MaxManifestBytes)
+		return Errorf(ErrLimit, "%s has %d bytes; the limit for a manifest or configuration is %d",
+			descriptor.Digest, descriptor.Size, MaxManifestBytes)
 	}
 	data, err := fetch(ctx, descriptor, isManifest)
 	if err != nil {
@@ -107,5 +108,6 @@ func PickPlatform(manifests []ocispec.Descriptor, want Platform) (ocispec.Descri
 		return ocispec.Descriptor{}, Errorf(ErrNotFound, "its index lists no image")
 	}
 	slices.Sort(others)
-	return ocispec.Descriptor{}, Errorf(ErrNotFound, "it has no image for %s, only for %s", FormatPlatform(want), strings.Join(slices.Compact(others), ", "))
+	return ocispec.Descriptor{}, Errorf(ErrNotFound, "it has no image for %s, only for %s",
+		FormatPlatform(want), strings.Join(slices.Compact(others), ", "))
 }

@@ -68,7 +68,8 @@ func (s Selected) checkLeadingFolders(glob string) error {
 		}
 		rest := path.Join(names[i+1:]...)
 		if match := s.firstMatch(rest); match != "" {
-			return fmt.Errorf("the exclude %q does not leave out %s, since a glob starts below %s; write %q", glob, match, s.Source, rest)
+			return fmt.Errorf("the exclude %q does not leave out %s, since a glob starts below %s; write %q",
+				glob, match, s.Source, rest)
 		}
 	}
 	return nil

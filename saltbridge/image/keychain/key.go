@@ -21,6 +21,7 @@ func nameOf(ref image.Reference) Repository {
 	return Repository{Host: HostOf(ref.Registry), Path: ref.Repository}
 }
 
+// String is HOST/PATH.
 func (n Repository) String() string { return n.Host + "/" + n.Path }
 
 // loginKey says what a stored login is for: HOST[:PORT][/PATH], or a URL. A

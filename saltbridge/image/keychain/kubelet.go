@@ -150,7 +150,8 @@ func (k *Kubelet) storedLogins(name Repository) ([]Login, error) {
 		}
 	}
 	files := []string{
-		filepath.Join(setup.Dir, "config.json"), filepath.Join(home, ".docker/config.json"), filepath.Join(k.Root, ".docker/config.json"),
+		filepath.Join(setup.Dir, "config.json"), filepath.Join(home, ".docker/config.json"), filepath.Join(k.Root,
+			".docker/config.json"),
 		filepath.Join(setup.Dir, ".dockercfg"), filepath.Join(home, ".dockercfg"), filepath.Join(k.Root, ".dockercfg"),
 	}
 	first := slices.IndexFunc(files, exists)

@@ -133,7 +133,8 @@ func (p provider) ask(ctx context.Context, setup kubeletSetup, name Repository) 
 	for _, variable := range p.Env {
 		plugin.Env = append(plugin.Env, variable.Name+"="+variable.Value)
 	}
-	request, err := json.Marshal(map[string]string{"apiVersion": p.APIVersion, "kind": "CredentialProviderRequest", "image": name.String()})
+	request, err := json.Marshal(map[string]string{"apiVersion": p.APIVersion, "kind": "CredentialProviderRequest",
+		"image": name.String()})
 	if err != nil {
 		return providerAnswer{}, err
 	}

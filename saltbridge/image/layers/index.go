@@ -82,7 +82,8 @@ func (x *index) check(h header) error {
 }
 
 func checkNames(p string) error {
-	if len(p) > maxNameBytes && slices.ContainsFunc(strings.Split(p, "/"), func(name string) bool { return len(name) > maxNameBytes }) {
+	if len(p) > maxNameBytes && slices.ContainsFunc(strings.Split(p, "/"),
+		func(name string) bool { return len(name) > maxNameBytes }) {
 		return image.Errorf(image.ErrLimit, "the path %.80q has a name longer than the limit of %d bytes", p, maxNameBytes)
 	}
 	return nil

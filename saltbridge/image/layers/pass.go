@@ -110,7 +110,9 @@ func (v *layeredView) fromCacheOrSource(ctx context.Context, layer int, read fun
 	}
 }
 
-func (v *layeredView) fromSource(ctx context.Context, descriptor image.Layer, blobPath string, read func(stream io.Reader, blob io.Writer) error) error {
+func (v *layeredView) fromSource(
+	ctx context.Context, descriptor image.Layer, blobPath string, read func(stream io.Reader, blob io.Writer) error,
+) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := v.content.OpenLayer(ctx, descriptor)

@@ -314,7 +314,8 @@ func (s *selector) add(ctx context.Context, at item, found inode) error {
 
 func (s *selector) leaveOut(at item, why string) {
 	if s.leftOut++; s.leftOut <= maxWarnings {
-		s.listing.Warnings = append(s.listing.Warnings, fmt.Sprintf("left out %q, which %s", path.Join(s.listing.Source, at.rel), why))
+		s.listing.Warnings = append(s.listing.Warnings,
+			fmt.Sprintf("left out %q, which %s", path.Join(s.listing.Source, at.rel), why))
 	}
 }
 

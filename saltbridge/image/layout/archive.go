@@ -49,12 +49,15 @@ func OpenSaved(ctx context.Context, query image.Query) (*image.Content, error) {
 	if err != nil {
 		return nil, errors.Join(err, archive.Close())
 	}
-	return &image.Content{Layers: identity.Layers, Close: archive.Close, OpenLayer: func(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
-		return archive.open(ctx, saved.Layers[slices.Index(identity.Layers, layer)])
-	}}, nil
+	return &image.Content{Layers: identity.Layers, Close: archive.Close,
+		OpenLayer: func(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
+			return archive.open(ctx, saved.Layers[slices.Index(identity.Layers, layer)])
+		}}, nil
 }
 
-func findSaved(ctx context.Context, archive *tarFile, ref image.Reference, platform image.Platform) (savedImage, image.Identity, error) {
+func findSaved(
+	ctx context.Context, archive *tarFile, ref image.Reference, platform image.Platform,
+) (savedImage, image.Identity, error) {
 	data, err := readDocument(archive.open(ctx, "manifest.json"))
 	if err != nil {
 		return savedImage{}, image.Identity{}, err
@@ -104,7 +107,8 @@ func (s savedImage) identify(data []byte, platform image.Platform) (image.Identi
 		return image.Identity{}, image.Errorf(image.ErrCorrupt, "cannot parse %s: %w", s.Config, err)
 	}
 	if len(config.RootFS.DiffIDs) != len(s.Layers) {
-		return image.Identity{}, image.Errorf(image.ErrCorrupt, "it has %d layers, and its configuration lists %d", len(s.Layers), len(config.RootFS.DiffIDs))
+		return image.Identity{}, image.Errorf(image.ErrCorrupt, "it has %d layers, and its configuration lists %d",
+			len(s.Layers), len(config.RootFS.DiffIDs))
 	}
 	id := digest.FromBytes(data)
 	identity := image.Identity{Digest: id, ID: id}

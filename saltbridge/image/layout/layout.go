@@ -68,7 +68,8 @@ func pickTag(manifests []ocispec.Descriptor, tag string, platform image.Platform
 	candidates := byName[matching[0]]
 	unlabelled := slices.DeleteFunc(slices.Clone(candidates), func(d ocispec.Descriptor) bool { return d.Platform != nil })
 	if len(unlabelled) > 1 {
-		return ocispec.Descriptor{}, image.Errorf(image.ErrInvalid, "it holds several images that no tag or platform tells apart; add @DIGEST")
+		return ocispec.Descriptor{}, image.Errorf(image.ErrInvalid,
+			"it holds several images that no tag or platform tells apart; add @DIGEST")
 	}
 	return image.PickPlatform(candidates, platform)
 }

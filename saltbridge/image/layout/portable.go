@@ -59,7 +59,8 @@ func portableLayout(ctx context.Context, query image.Query) (*Portable, error) {
 		return readDocument(openBlob(ref.Path, descriptor.Digest))
 	}
 	var index ocispec.Index
-	if data, err := readDocument(openRegular(filepath.Join(ref.Path, ocispec.ImageIndexFile))); err == nil && json.Unmarshal(data, &index) == nil {
+	if data, err := readDocument(openRegular(filepath.Join(ref.Path, ocispec.ImageIndexFile))); err == nil &&
+		json.Unmarshal(data, &index) == nil {
 		for _, listed := range index.Manifests {
 			tag := listed.Annotations[ocispec.AnnotationRefName]
 			name := cmp.Or(listed.Annotations["io.containerd.image.name"], tag)
@@ -107,7 +108,8 @@ func portableArchive(ctx context.Context, query image.Query, archive *tarFile) (
 		if err != nil {
 			return nil, err
 		}
-		manifest.Layers = append(manifest.Layers, ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayer, Digest: layer.Digest, Size: size})
+		manifest.Layers = append(manifest.Layers, ocispec.Descriptor{MediaType: ocispec.MediaTypeImageLayer, Digest: layer.Digest,
+			Size: size})
 	}
 	data, err := json.Marshal(manifest)
 	portable.Root = digest.FromBytes(data)

@@ -65,7 +65,8 @@ func readDocument[R io.ReadCloser](reader R, err error) ([]byte, error) {
 	defer reader.Close()
 	data, err := io.ReadAll(io.LimitReader(reader, image.MaxManifestBytes+1))
 	if len(data) > image.MaxManifestBytes {
-		return nil, image.Errorf(image.ErrLimit, "it has a manifest or configuration above the limit of %d bytes", image.MaxManifestBytes)
+		return nil, image.Errorf(image.ErrLimit, "it has a manifest or configuration above the limit of %d bytes",
+			image.MaxManifestBytes)
 	}
 	return data, err
 }

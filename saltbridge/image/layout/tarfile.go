@@ -199,7 +199,8 @@ func (t *tarFile) spoolIfWorthIt(ctx context.Context) (spooled int64, err error)
 	}
 	defer closer.Close()
 	// The wrapper hides ReadFrom, which would copy in small pieces.
-	t.spooled, err = io.CopyBuffer(struct{ io.Writer }{t.spool}, io.LimitReader(stream, cache.FreeBytes(t.spool)/2), make([]byte, 256<<10))
+	t.spooled, err = io.CopyBuffer(struct{ io.Writer }{t.spool}, io.LimitReader(stream, cache.FreeBytes(t.spool)/2),
+		make([]byte, 256<<10))
 	return t.spooled, err
 }
 

@@ -55,7 +55,8 @@ func (b *watchedBody) Close() error {
 }
 
 func brokenDownload(s *server, cause string) *failure {
-	return &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("the download from %s broke off: %s", s.root.Host, cause), temporary: true}
+	return &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("the download from %s broke off: %s", s.root.Host, cause),
+		temporary: true}
 }
 
 // OpenLayer streams a blob, and resumes where a download broke or stalled. The
@@ -159,7 +160,8 @@ func isWhole(response *http.Response) bool {
 // resumes reports whether the response goes on at the offset, in a blob of the right size.
 func (d *download) resumes(response *http.Response) bool {
 	span, total, _ := strings.Cut(response.Header.Get("Content-Range"), "/")
-	return strings.HasPrefix(span, fmt.Sprintf("bytes %d-", d.offset)) && (total == "*" || total == strconv.FormatInt(d.layer.Size, 10))
+	return strings.HasPrefix(span, fmt.Sprintf("bytes %d-", d.offset)) &&
+		(total == "*" || total == strconv.FormatInt(d.layer.Size, 10))
 }
 
 func (d *download) skipToOffset(s *server, response *http.Response) (failed *failure) {

@@ -70,7 +70,8 @@ func (r *Repository) root(ctx context.Context, known digest.Digest) (descriptor 
 // headManifest returns no digest and no failure where a GET may tell more: some
 // servers do not answer HEAD properly, and only a GET's refusal has a reason.
 func (s *server) headManifest(ctx context.Context, name string, want digest.Digest) (digest.Digest, *failure) {
-	response, failed := s.do(ctx, request{method: http.MethodHead, path: "manifests/" + name, header: acceptManifests, byDigest: want != ""})
+	response, failed := s.do(ctx, request{method: http.MethodHead, path: "manifests/" + name, header: acceptManifests,
+		byDigest: want != ""})
 	if failed == nil {
 		defer response.Body.Close()
 		return cmp.Or(want, statedDigest(response)), nil
@@ -96,7 +97,8 @@ func statedDigest(response *http.Response) digest.Digest {
 // getManifest checks the content against want, or else against the digest that
 // the server states, and keeps it.
 func (s *server) getManifest(ctx context.Context, name string, want digest.Digest) (ocispec.Descriptor, []byte, *failure) {
-	response, failed := s.do(ctx, request{method: http.MethodGet, path: "manifests/" + name, header: acceptManifests, byDigest: want != ""})
+	response, failed := s.do(ctx, request{method: http.MethodGet, path: "manifests/" + name, header: acceptManifests,
+		byDigest: want != ""})
 	if failed != nil {
 		return ocispec.Descriptor{}, nil, failed
 	}

@@ -26,7 +26,8 @@ func (p *proxyRefusal) Error() string {
 // noAnswer describes a request that got no response. A server that cannot be
 // dialled is worth waiting for only if it has answered before.
 func noAnswer(err error, answeredBefore bool) *failure {
-	f := &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot reach %s: %s", failedHost(err), safeCause(err)), temporary: true}
+	f := &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot reach %s: %s", failedHost(err), safeCause(err)),
+		temporary: true}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	network, _ := errors.AsType[*net.OpError](err)
 	proxy, _ := errors.AsType[*proxyRefusal](err)

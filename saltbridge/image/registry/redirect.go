@@ -46,7 +46,8 @@ func isUpgrade(from, to *url.URL) bool {
 // harmless if it holds no login, and its answer cannot change which image is read.
 func (s *Settings) mayFollow(from endpoint, target *url.URL, harmless bool) error {
 	// Clouds keep their metadata services on link-local addresses.
-	if address, err := netip.ParseAddr(target.Hostname()); err == nil && address.IsLinkLocalUnicast() && target.Hostname() != from.root.Hostname() {
+	if address, err := netip.ParseAddr(target.Hostname()); err == nil && address.IsLinkLocalUnicast() &&
+		target.Hostname() != from.root.Hostname() {
 		return fmt.Errorf("%w to the link-local address %s", errForbiddenTarget, address)
 	}
 	switch {

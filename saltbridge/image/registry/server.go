@@ -72,7 +72,8 @@ func (s *server) do(ctx context.Context, r request) (*http.Response, *failure) {
 			return nil, failed
 		}
 	}
-	return nil, &failure{kind: image.ErrDenied, text: fmt.Sprintf("access was refused: %s asked for a login %d times", s.root.Host, maxExchanges)}
+	return nil, &failure{kind: image.ErrDenied, text: fmt.Sprintf("access was refused: %s asked for a login %d times",
+		s.root.Host, maxExchanges)}
 }
 
 // maxExchanges ends a request that is sent from one challenge to the next.

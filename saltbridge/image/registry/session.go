@@ -185,7 +185,8 @@ func (n *negotiation) askForChallenges(ctx context.Context) []auth.Challenge {
 		return nil
 	}
 	defer response.Body.Close()
-	if challenges := auth.ParseAuthHeader(response.Header); len(challenges) > 0 && originOf(response.Request.URL) == originOf(n.address) {
+	if challenges := auth.ParseAuthHeader(response.Header); len(challenges) > 0 &&
+		originOf(response.Request.URL) == originOf(n.address) {
 		return challenges
 	}
 	return nil

@@ -35,12 +35,13 @@ func (r *Repository) identify(ctx context.Context, known *image.Identity) (image
 	if data == nil {
 		return *known, nil
 	}
-	return image.Identify(ctx, root, r.query.Platform, func(ctx context.Context, descriptor ocispec.Descriptor, isManifest bool) ([]byte, error) {
-		if descriptor.Digest == root.Digest {
-			return data, nil
-		}
-		return r.Fetch(ctx, descriptor, isManifest)
-	})
+	return image.Identify(ctx, root, r.query.Platform,
+		func(ctx context.Context, descriptor ocispec.Descriptor, isManifest bool) ([]byte, error) {
+			if descriptor.Digest == root.Digest {
+				return data, nil
+			}
+			return r.Fetch(ctx, descriptor, isManifest)
+		})
 }
 
 // Open implements image.Source.
@@ -59,7 +60,8 @@ func (s *Source) Open(ctx context.Context, query image.Query, identity image.Ide
 			return nil, err
 		}
 	}
-	return &image.Content{Layers: identity.Layers, OpenLayer: repository.OpenLayer, Reject: repository.Reject, Remote: true, Close: repository.Close}, nil
+	return &image.Content{Layers: identity.Layers, OpenLayer: repository.OpenLayer, Reject: repository.Reject, Remote: true,
+		Close: repository.Close}, nil
 }
 
 func (r *Repository) identifyAs(ctx context.Context, id, root digest.Digest) (image.Identity, error) {

@@ -20,11 +20,14 @@ import (
 const maxTokenAnswer = 1 << 20
 
 // fetchToken asks the token server that host named in its challenge.
-func (s *server) fetchToken(ctx context.Context, host string, challenge map[string]string, repository string, login keychain.Login) (grant, *failure) {
+func (s *server) fetchToken(
+	ctx context.Context, host string, challenge map[string]string, repository string, login keychain.Login,
+) (grant, *failure) {
 	// The address is not quoted: it may have a signature in it.
 	realm, err := url.Parse(challenge["realm"])
 	if err != nil || realm.Host == "" || realm.Scheme != "http" && realm.Scheme != "https" {
-		return grant{}, &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in to %s: it names no usable token server", host)}
+		return grant{}, &failure{kind: image.ErrUnavailable,
+			text: fmt.Sprintf("cannot log in to %s: it names no usable token server", host)}
 	}
 	// An anonymous token is no secret, and cannot change what the registry sends.
 	if err := s.settings.mayFollow(s.endpoint, realm, login.Anonymous()); err != nil {
@@ -67,7 +70,8 @@ func (s *server) fetchToken(ctx context.Context, host string, challenge map[stri
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxTokenAnswer)).Decode(&answer)
 	token := cmp.Or(answer.AccessToken, answer.Token)
 	if token == "" {
-		return grant{}, &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in: %s sent no token", realm.Host), temporary: true}
+		return grant{}, &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("cannot log in: %s sent no token", realm.Host),
+			temporary: true}
 	}
 	granted := grant{header: "Bearer " + token, login: login}
 	if answer.ExpiresIn > 0 {
@@ -76,7 +80,9 @@ func (s *server) fetchToken(ctx context.Context, host string, challenge map[stri
 	return granted, nil
 }
 
-func tokenRequest(ctx context.Context, realm url.URL, challenge map[string]string, repository string, login keychain.Login) *http.Request {
+func tokenRequest(
+	ctx context.Context, realm url.URL, challenge map[string]string, repository string, login keychain.Login,
+) *http.Request {
 	// Some challenges name a scope that is not the one needed.
 	scopes := strings.Fields(challenge["scope"])
 	if own := "repository:" + repository + ":pull"; !slices.Contains(scopes, own) {

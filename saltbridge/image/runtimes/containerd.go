@@ -127,15 +127,17 @@ func (c *Containerd) find(ctx context.Context, query image.Query, filters ...str
 		return image.Identity{}, unreachable(ctx, "containerd", c.options.ContainerdAddress, err)
 	}
 	if len(records) == 0 {
-		return image.Identity{}, image.Errorf(image.ErrNotFound, "containerd does not hold %s in the namespace %s", query.Reference, c.Namespace())
+		return image.Identity{}, image.Errorf(image.ErrNotFound, "containerd does not hold %s in the namespace %s",
+			query.Reference, c.Namespace())
 	}
-	identity, err := image.Identify(ctx, records[0].Target, query.Platform, func(ctx context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
-		data, err := content.ReadBlob(ctx, client.ContentStore(), descriptor)
-		if errdefs.IsNotFound(err) {
-			return nil, image.Errorf(image.ErrNotFound, "its content for %s was never pulled", image.FormatPlatform(query.Platform))
-		}
-		return data, err
-	})
+	identity, err := image.Identify(ctx, records[0].Target, query.Platform,
+		func(ctx context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
+			data, err := content.ReadBlob(ctx, client.ContentStore(), descriptor)
+			if errdefs.IsNotFound(err) {
+				return nil, image.Errorf(image.ErrNotFound, "its content for %s was never pulled", image.FormatPlatform(query.Platform))
+			}
+			return data, err
+		})
 	if err == nil && !hasLayers(ctx, client, identity) {
 		var unpacked bool
 		if unpacked, err = c.unpacked(ctx, client, identity); err == nil && !unpacked {

@@ -80,11 +80,14 @@ func (c *Containerd) Snapshotter(ctx context.Context) (string, error) {
 }
 
 // kubeletFinds asks CRI as the kubelet does. It is true where CRI has no say.
-func (c *Containerd) kubeletFinds(ctx context.Context, client *containerd.Client, query image.Query, identity image.Identity) (bool, error) {
+func (c *Containerd) kubeletFinds(
+	ctx context.Context, client *containerd.Client, query image.Query, identity image.Identity,
+) (bool, error) {
 	if snapshotter, err := c.criSnapshotter(ctx, client); err != nil || snapshotter == "" || !forThisHost(query.Platform) {
 		return err == nil, err
 	}
-	found, err := cri.NewImageServiceClient(connection(client)).ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: query.Reference.String()}})
+	found, err := cri.NewImageServiceClient(connection(client)).ImageStatus(ctx,
+		&cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: query.Reference.String()}})
 	if err != nil {
 		return false, unreachable(ctx, "containerd's CRI", c.options.ContainerdAddress, err)
 	}
@@ -92,7 +95,9 @@ func (c *Containerd) kubeletFinds(ctx context.Context, client *containerd.Client
 }
 
 // awaitKubeletFinds polls, since CRI learns of an image by an event and offers none itself.
-func (c *Containerd) awaitKubeletFinds(ctx context.Context, client *containerd.Client, query image.Query, identity image.Identity) error {
+func (c *Containerd) awaitKubeletFinds(
+	ctx context.Context, client *containerd.Client, query image.Query, identity image.Identity,
+) error {
 	err := criPace.Until(ctx, func() (bool, error) { return c.kubeletFinds(ctx, client, query, identity) })
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("CRI does not list it for the kubelet yet: %w", ctx.Err())

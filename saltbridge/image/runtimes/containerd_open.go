@@ -81,7 +81,9 @@ func (c *Containerd) origin(ctx context.Context, query image.Query, wanted image
 }
 
 // openSnapshot mounts a read-only view, which also keeps the image from being collected.
-func (c *Containerd) openSnapshot(ctx context.Context, client *containerd.Client, identity image.Identity) (_ *image.Content, err error) {
+func (c *Containerd) openSnapshot(
+	ctx context.Context, client *containerd.Client, identity image.Identity,
+) (_ *image.Content, err error) {
 	snapshotter, err := c.Snapshotter(ctx)
 	if err != nil {
 		return nil, err

@@ -80,7 +80,8 @@ func writeArchive(ctx context.Context, w io.Writer, name image.Reference, from *
 	for file, value := range map[string]any{
 		ocispec.ImageLayoutFile: ocispec.ImageLayout{Version: ocispec.ImageLayoutVersion},
 		ocispec.ImageIndexFile:  ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, Manifests: []ocispec.Descriptor{root}},
-		"manifest.json":         []map[string]any{{"Config": blobPath(from.ID), "RepoTags": []string{name.String()}, "Layers": layers}},
+		"manifest.json": []map[string]any{{"Config": blobPath(from.ID), "RepoTags": []string{name.String()},
+			"Layers": layers}},
 	} {
 		var err error
 		if files[file], err = json.Marshal(value); err != nil {

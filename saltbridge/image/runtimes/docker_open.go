@@ -104,7 +104,8 @@ func (d *Docker) mountLayers(found dockerimage.InspectResponse) (*os.Root, error
 	if driver.Name != "overlay2" || !strings.HasPrefix(d.options.DockerHost, "unix://") {
 		return nil, errors.New("it does not use overlay2 on this host")
 	}
-	layers := slices.DeleteFunc(strings.Split(driver.Data["UpperDir"]+":"+driver.Data["LowerDir"], ":"), func(dir string) bool { return dir == "" })
+	layers := slices.DeleteFunc(strings.Split(driver.Data["UpperDir"]+":"+driver.Data["LowerDir"], ":"),
+		func(dir string) bool { return dir == "" })
 	if len(layers) == 0 || len(layers) != len(found.RootFS.Layers) {
 		return nil, errors.New("it does not say where the layers are")
 	}

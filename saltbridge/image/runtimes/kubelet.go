@@ -42,7 +42,8 @@ func (s *Set) behind(ctx context.Context, socket string) (Runtime, error) {
 	}
 	name, err := criRuntimeName(ctx, socket)
 	if err != nil {
-		return nil, fmt.Errorf("%w; start it, or set runtime: docker if the image is for Docker", unreachable(ctx, "the kubelet's runtime", socket, err))
+		return nil, fmt.Errorf("%w; start it, or set runtime: docker if the image is for Docker",
+			unreachable(ctx, "the kubelet's runtime", socket, err))
 	}
 	switch name {
 	case "docker":
@@ -55,8 +56,9 @@ func (s *Set) behind(ctx context.Context, socket string) (Runtime, error) {
 		_, err := containerd.Connect(ctx)
 		return containerd, err
 	}
-	return nil, image.Errorf(image.ErrUnavailable, "the kubelet uses %.40q at %s, and saltbridge puts images only into Docker and containerd; "+
-		"pull it with crictl, or set runtime: docker if the image is for Docker", name, socket)
+	return nil, image.Errorf(image.ErrUnavailable,
+		"the kubelet uses %.40q at %s, and saltbridge puts images only into Docker and containerd; "+
+			"pull it with crictl, or set runtime: docker if the image is for Docker", name, socket)
 }
 
 func (c *Containerd) listensAt(socket string) bool {
@@ -72,7 +74,8 @@ func criRuntimeName(ctx context.Context, socket string) (string, error) {
 	if _, err := os.Stat(socket); err != nil {
 		return "", err
 	}
-	connection, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(quickReconnect))
+	connection, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(quickReconnect))
 	if err != nil {
 		return "", err
 	}

@@ -21,7 +21,8 @@ const readOnly = unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXE
 // root: nobody else sees it, and it goes with the process, however that ends.
 func mountDetached(m mount.Mount, dir string) (root *os.Root, err error) {
 	// In a user namespace, overlayfs marks directories in a way that depends on how it was mounted.
-	if ids, err := os.ReadFile("/proc/self/uid_map"); err != nil || !slices.Equal(strings.Fields(string(ids)), []string{"0", "0", "4294967295"}) {
+	if ids, err := os.ReadFile("/proc/self/uid_map"); err != nil ||
+		!slices.Equal(strings.Fields(string(ids)), []string{"0", "0", "4294967295"}) {
 		if m.Type == "overlay" && !slices.Contains(m.Options, "userxattr") {
 			return nil, errors.New("layers cannot be stacked in a user namespace")
 		}

@@ -105,7 +105,8 @@ func (p *Placement) findKnown(ctx context.Context, known image.Identity) error {
 		return fmt.Errorf("no runtime holds the image, and %w", err)
 	}
 	if !current.Same(known) {
-		return image.Errorf(image.ErrNotFound, "no runtime holds the image, and the registry has only %s under the tag", current.Digest)
+		return image.Errorf(image.ErrNotFound, "no runtime holds the image, and the registry has only %s under the tag",
+			current.Digest)
 	}
 	p.remote = p.remote.Pinned(current.Digest)
 	return nil

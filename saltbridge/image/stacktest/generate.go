@@ -79,7 +79,8 @@ func (g *Generator) entry() Entry {
 		entry.Type = tar.TypeDir
 	case kind < 17:
 		near := pick(g, "a", "b", "c")
-		entry.Type, entry.Link = tar.TypeSymlink, pick(g, g.Path(), g.Path(), near, "./"+near, "../"+near, near+"/b", near+"/../a", near+"/", ".")
+		entry.Type, entry.Link = tar.TypeSymlink, pick(g, g.Path(), g.Path(), near, "./"+near, "../"+near, near+"/b", near+"/../a",
+			near+"/", ".")
 	case kind < 20:
 		entry.Type = tar.TypeLink
 	case kind < 22:
@@ -102,10 +103,12 @@ func (g *Generator) fits(entry *Entry, unpacked, below *Node) bool {
 	dir, name := path.Split(path.Clean("/" + entry.Name))
 	for above := path.Clean(dir); above != "/" && len(above) >= len(g.Root); above = path.Dir(above) {
 		if unpacked.Lstat(above) == nil {
-			if parent, _ := unpacked.Resolve(path.Dir(above)); g.Portable && parent != nil && parent.Children[".wh."+path.Base(above)] != nil {
+			if parent, _ := unpacked.Resolve(path.Dir(above)); g.Portable && parent != nil &&
+				parent.Children[".wh."+path.Base(above)] != nil {
 				return false
 			}
-		} else if found, at := unpacked.Resolve(above); found == nil || found.Type != tar.TypeDir || !strings.HasPrefix(at+"/", strings.TrimSuffix(g.Root, "/")+"/") {
+		} else if found, at := unpacked.Resolve(above); found == nil || found.Type != tar.TypeDir ||
+			!strings.HasPrefix(at+"/", strings.TrimSuffix(g.Root, "/")+"/") {
 			return false
 		}
 	}
@@ -127,7 +130,8 @@ func (g *Generator) fits(entry *Entry, unpacked, below *Node) bool {
 	from.Walk("/", func(p string, node *Node) {
 		here := unpacked.Lstat(p)
 		replaced := strings.HasPrefix(p+"/", path.Join(realDir, name)+"/")
-		if node.Type == tar.TypeReg && !strings.Contains(p, ".wh.") && !replaced && (from == unpacked || here == nil && !strings.HasPrefix(dir, p+"/")) {
+		if node.Type == tar.TypeReg && !strings.Contains(p, ".wh.") && !replaced &&
+			(from == unpacked || here == nil && !strings.HasPrefix(dir, p+"/")) {
 			targets = append(targets, p[1:])
 		}
 	})

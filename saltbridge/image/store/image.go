@@ -119,9 +119,10 @@ func (i *Image) withContent(ctx context.Context, read func(*image.Content) error
 		return err
 	}
 	if len(i.Layers) > 0 {
-		err := read(&image.Content{Layers: i.Layers, Remote: true, OpenLayer: func(context.Context, image.Layer) (io.ReadCloser, error) {
-			return nil, errNotCached
-		}})
+		err := read(&image.Content{Layers: i.Layers, Remote: true,
+			OpenLayer: func(context.Context, image.Layer) (io.ReadCloser, error) {
+				return nil, errNotCached
+			}})
 		if !errors.Is(err, errNotCached) {
 			return err
 		}
@@ -173,5 +174,6 @@ func (i *Image) withContent(ctx context.Context, read func(*image.Content) error
 // isFinal reports whether another source could only give the same answer.
 func isFinal(ctx context.Context, err error) bool {
 	return err == nil || ctx.Err() != nil ||
-		slices.ContainsFunc([]error{image.ErrNoPath, image.ErrInvalid, image.ErrLimit, syscall.ENOSPC}, func(kind error) bool { return errors.Is(err, kind) })
+		slices.ContainsFunc([]error{image.ErrNoPath, image.ErrInvalid, image.ErrLimit, syscall.ENOSPC},
+			func(kind error) bool { return errors.Is(err, kind) })
 }

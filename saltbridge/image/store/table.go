@@ -76,7 +76,9 @@ func (s *Store) enter(ctx context.Context, ref image.Reference, platform image.P
 
 // update replaces an entry with what change makes of it, and writes only if
 // that differs. A damaged entry counts as none.
-func (s *Store) update(ctx context.Context, ref image.Reference, platform image.Platform, change func(old *tableEntry) tableEntry) (entry tableEntry, err error) {
+func (s *Store) update(
+	ctx context.Context, ref image.Reference, platform image.Platform, change func(old *tableEntry) tableEntry,
+) (entry tableEntry, err error) {
 	path := s.tablePath(ref, platform)
 	err = s.cache.Exclusively(ctx, filepath.Base(path), func() error {
 		old, err := readEntry(path)

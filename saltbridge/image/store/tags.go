@@ -46,7 +46,8 @@ func (s *Store) lookUpTag(ctx context.Context, query image.Query) (known *tableE
 		if err := os.Remove(path); err != nil {
 			return fmt.Errorf("%w, and it cannot be removed: %w", lost, err)
 		}
-		return fmt.Errorf("%w; the next call looks the tag up afresh, so name the image by its digest if the tag may have moved", lost)
+		return fmt.Errorf("%w; the next call looks the tag up afresh, so name the image by its digest if the tag may have moved",
+			lost)
 	})
 	return known, err
 }
@@ -74,7 +75,8 @@ func (s *Store) enterTag(ctx context.Context, query image.Query, use tagUse) err
 		})
 	}
 	if err == nil && !standing.Same(use.Identity) {
-		err = fmt.Errorf("this call chose %s, but another has meanwhile recorded %s, which the next call will use", use.Digest, standing.Digest)
+		err = fmt.Errorf("this call chose %s, but another has meanwhile recorded %s, which the next call will use",
+			use.Digest, standing.Digest)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot record the digest of %s: %w", query.Reference, err)

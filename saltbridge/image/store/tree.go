@@ -64,12 +64,14 @@ func (t *Tree) fetch(ctx context.Context) error {
 	}
 	if _, err := t.read(ctx, true); err != nil {
 		if cache.WasStaged(t.path) {
-			err = fmt.Errorf("%w; its staged copy of %s is damaged or has left the cache, so stage it again", err, path.Join(t.Source, lost.Path))
+			err = fmt.Errorf("%w; its staged copy of %s is damaged or has left the cache, so stage it again",
+				err, path.Join(t.Source, lost.Path))
 		}
 		return t.failure(err)
 	}
 	if entry := t.missing(); entry != nil {
-		return t.failure(image.Errorf(image.ErrCorrupt, "%s no longer has the SHA-256 %s that it had in the same image before", entry.Path, entry.SHA256))
+		return t.failure(image.Errorf(image.ErrCorrupt, "%s no longer has the SHA-256 %s that it had in the same image before",
+			entry.Path, entry.SHA256))
 	}
 	return nil
 }

@@ -38,7 +38,8 @@ func (f *Family) pruneOperations() []*op.Operation {
 
 func (f *Family) planPrune(ctx context.Context, _ *op.Call, args *pruneArgs) (*op.Plan, error) {
 	prune := func(ctx context.Context, dryRun bool, verb string) (op.Result, error) {
-		pruned, err := store.Prune(ctx, f.Images.Dir(), cache.PruneOptions{Keep: int64(args.Keep), UnusedFor: args.OlderThan, DryRun: dryRun})
+		pruned, err := store.Prune(ctx, f.Images.Dir(),
+			cache.PruneOptions{Keep: int64(args.Keep), UnusedFor: args.OlderThan, DryRun: dryRun})
 		return describePruned(pruned, verb), err
 	}
 	predicted, err := prune(ctx, true, "Would free")
@@ -53,7 +54,8 @@ func describePruned(pruned cache.Pruned, verb string) op.Result {
 	size := func(bytes int64) string { return units.BytesSize(float64(bytes)) }
 	result := op.Result{
 		Comment: fmt.Sprintf("Nothing to prune; the cache holds %s.", size(pruned.Left)),
-		Data:    map[string]any{"items": pruned.Items, "freed_bytes": pruned.Freed, "left_bytes": pruned.Left, "in_use_bytes": pruned.InUse},
+		Data: map[string]any{"items": pruned.Items, "freed_bytes": pruned.Freed, "left_bytes": pruned.Left,
+			"in_use_bytes": pruned.InUse},
 	}
 	if pruned.Items > 0 {
 		result.Changes = map[string]any{"cache_bytes": op.Change{Old: pruned.Left + pruned.Freed, New: pruned.Left}}

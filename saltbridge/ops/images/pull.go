@@ -100,11 +100,18 @@ func placementPlan(placement *runtimes.Placement) *op.Plan {
 	return plan
 }
 
+type pullChanges struct {
+	Digest   op.Change `json:"digest"`
+	Runnable op.Change `json:"runnable"`
+	Alias    op.Change `json:"alias"`
+}
+
 // pullResult words the step from the placement's old image to held, which is
 // nil when it cannot be predicted.
 func pullResult(p *runtimes.Placement, held *image.Identity, aliased bool, tense string) op.Result {
 	runtime := p.Runtime.Name()
-	result := op.Result{Changes: map[string]any{}, Data: map[string]any{"image": p.Name.String(), "runtime": runtime}}
+	result := op.Result{Data: map[string]any{"image": p.Name.String(), "runtime": runtime}}
+	var changes pullChanges
 	change := op.Change{New: "unknown"}
 	if held != nil {
 		change.New, result.Data["digest"], result.Data["id"] = held.Digest, held.Digest, held.ID
@@ -114,26 +121,27 @@ func pullResult(p *runtimes.Placement, held *image.Identity, aliased bool, tense
 	}
 	switch {
 	case p.Unpacks:
-		result.Changes["runnable"] = op.Change{Old: false, New: true}
+		changes.Runnable = op.Change{Old: false, New: true}
 		result.Comment = fmt.Sprintf("%s %s unpacked in %s.", p.Name, tense, runtime)
 	case held != nil && p.Old != nil && held.Same(*p.Old):
 		result.Comment = fmt.Sprintf("%s is already in %s.", p.Name, runtime)
 	case p.Renames:
-		result.Changes["digest"] = change
+		changes.Digest = change
 		result.Comment = fmt.Sprintf("%s %s set to an image that %s holds.", p.Name, tense, runtime)
 	default:
-		result.Changes["digest"] = change
+		changes.Digest = change
 		result.Comment = fmt.Sprintf("%s %s pulled into %s.", p.Name, tense, runtime)
 	}
 	if p.Alias != nil {
 		result.Data["alias"] = p.Alias.Name.String()
 	}
 	if aliased {
-		if change.Old = nil; p.Alias.Old != nil {
-			change.Old = p.Alias.Old.Digest
+		changes.Alias.New = change.New
+		if p.Alias.Old != nil {
+			changes.Alias.Old = p.Alias.Old.Digest
 		}
-		result.Changes["alias"] = change
 		result.Comment += fmt.Sprintf(" It %s named %s too.", tense, p.Alias.Name)
 	}
+	result.Changes = op.ChangesOf(changes)
 	return result
 }

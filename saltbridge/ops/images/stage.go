@@ -186,7 +186,8 @@ func (s *staging) describe() op.Result {
 	for i, tree := range s.trees {
 		file := s.files[i]
 		count, bytes := tree.Totals()
-		summary := map[string]any{"image": file.Image, "digest": s.images[file.Image].Digest, "source": tree.Source, "files": count, "bytes": bytes}
+		summary := map[string]any{"image": file.Image, "digest": s.images[file.Image].Digest, "source": tree.Source, "files": count,
+			"bytes": bytes}
 		if !tree.IsDir() {
 			summary["sha256"] = tree.Entries[0].SHA256
 		}

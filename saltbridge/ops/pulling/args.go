@@ -65,7 +65,8 @@ func (a *PullArgs) Query(call *op.Call, reference string) (image.Query, error) {
 		}
 		call.Progress(report)
 	}
-	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progress, Warn: call.Warn, DryRun: call.Test}, nil
+	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progress, Warn: call.Warn,
+		DryRun: call.Test}, nil
 }
 
 // RuntimeArgs is embedded by operations that work in Docker or containerd.

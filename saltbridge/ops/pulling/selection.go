@@ -50,8 +50,10 @@ func (g *glob) DecodeArg(value any) error {
 	return globs.Check(text)
 }
 
+// SelectionOf reads the arguments source, include and exclude.
 func SelectionOf(sources []string, include, exclude GlobList) image.Selection {
-	return image.Selection{Sources: sources, Include: globs.BelowSource(include, sources), Exclude: globs.BelowSource(exclude, sources)}
+	return image.Selection{Sources: sources, Include: globs.BelowSource(include, sources),
+		Exclude: globs.BelowSource(exclude, sources)}
 }
 
 // SelectTree refuses a tree that holds what an exclude was meant to leave out.
