@@ -12,6 +12,7 @@ every control node answers:
     - tgt: {{ minions | json }}
     - tgt_type: list
     - expect_minions: true
+    - timeout: 120
 
 {#- Each requires the one before, so the first failure stops the rest. #}
 {%- for minion in minions %}
@@ -24,6 +25,8 @@ every control node answers:
     - sls: kube_certificates.node
     - saltenv: {{ saltenv | json }}
     - queue: true
+    {#- Without it, Salt gives up on a busy minion that is slow to say that the job still runs. #}
+    - timeout: {{ settings.get('timeout', 1800) | json }}
     - pillar: {{ {'kube_certificates': settings} | json }}
     - require:
       - salt: {{ ('every control node answers' if loop.first else 'certificates of ' ~ loop.previtem) | json }}
