@@ -23,6 +23,17 @@ func Whole(ctx context.Context, path string) (*os.File, error) {
 	})
 }
 
+// IsFree reports whether path exists, and nobody holds its Whole lock. It only
+// peeks, and cannot make another peek fail.
+func IsFree(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return control(file, func(fd uintptr) error { return unix.Flock(int(fd), unix.LOCK_SH|unix.LOCK_NB) }) == nil
+}
+
 // Bytes is a file that stays empty, each byte of which is a lock. Since locking
 // creates nothing, it works on a full disk.
 type Bytes struct{ file *os.File }

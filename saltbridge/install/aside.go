@@ -4,6 +4,9 @@ import (
 	"errors"
 	"path/filepath"
 
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -11,23 +14,23 @@ import (
 // holds only the transaction's temporaries by now.
 func (t *transaction) setAside(i int) error {
 	s := &t.steps[i]
-	err := t.disk.move(s.Path, t.asidePath(i))
+	err := t.disk.Move(s.Path, t.asidePath(i))
 	switch {
-	case s.Old.is(Dir) && errors.Is(err, unix.EXDEV):
+	case s.Old.Is(Dir) && errors.Is(err, unix.EXDEV):
 		return t.setAsideLowerDir(i)
-	case s.Old.is(Dir) && err == nil:
+	case s.Old.Is(Dir) && err == nil:
 		return t.checkHoldsOnlyTemporaries(i)
 	}
-	return pathError("remove", s.Path, err)
+	return disk.PathError("remove", s.Path, err)
 }
 
 // checkHoldsOnlyTemporaries saves a file that another program put into a
 // directory just before that was set aside.
 func (t *transaction) checkHoldsOnlyTemporaries(i int) error {
-	names, err := list(t.asidePath(i))
+	names, err := disk.List(t.asidePath(i))
 	for _, name := range names {
 		if !t.isTemporary(name) {
-			return failf(ErrConflict, "%s appeared while its directory was being removed", filepath.Join(t.steps[i].Path, name))
+			return fault.Conflict.Errorf("%s appeared while its directory was being removed", filepath.Join(t.steps[i].Path, name))
 		}
 	}
 	return err
@@ -37,25 +40,25 @@ func (t *transaction) checkHoldsOnlyTemporaries(i int) error {
 // be removed but not renamed. A new one like it takes over what it holds.
 func (t *transaction) setAsideLowerDir(i int) error {
 	s, aside := &t.steps[i], t.asidePath(i)
-	if err := t.disk.mkdir(aside); err != nil {
-		return pathError("remove", s.Path, err)
+	if err := t.disk.Mkdir(aside); err != nil {
+		return disk.PathError("remove", s.Path, err)
 	}
-	if err := t.disk.setAttributesAt(aside, s.Old); err != nil {
-		return pathError("remove", s.Path, err)
+	if err := t.disk.SetAttributesAt(aside, s.Old); err != nil {
+		return disk.PathError("remove", s.Path, err)
 	}
 	if err := t.moveTemporaries(s.Path, aside); err != nil {
-		return pathError("remove", s.Path, err)
+		return disk.PathError("remove", s.Path, err)
 	}
-	err := t.disk.remove(s.Path)
+	err := t.disk.Remove(s.Path)
 	if errors.Is(err, unix.ENOTEMPTY) {
-		return failf(ErrConflict, "a file appeared in %s while it was being removed", s.Path)
+		return fault.Conflict.Errorf("a file appeared in %s while it was being removed", s.Path)
 	}
 	return err
 }
 
 // moveTemporaries moves the transaction's own names to another directory, durably.
 func (t *transaction) moveTemporaries(from, to string) error {
-	names, err := list(from)
+	names, err := disk.List(from)
 	if err != nil || len(names) == 0 {
 		return err
 	}
@@ -63,9 +66,9 @@ func (t *transaction) moveTemporaries(from, to string) error {
 		if !t.isTemporary(name) {
 			continue
 		}
-		if err := t.disk.move(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
+		if err := t.disk.Move(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
 			return err
 		}
 	}
-	return t.disk.sync(to, filepath.Dir(to))
+	return t.disk.Sync(to, filepath.Dir(to))
 }

@@ -5,17 +5,19 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+
+	"saltbridge/saltbridge/install/disk"
 )
 
 // clean gives up the owner's unwanted claims below dir, deepest first.
-func (w *wish) clean(ctx context.Context, dir string) error {
+func (w *installation) clean(ctx context.Context, dir string) error {
 	ledger, err := w.ledger(filepath.Join(w.root, dir))
 	if err != nil {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(ledger.Receipts)) {
 		path, r := filepath.Join(dir, name), ledger.Receipts[name]
-		if r.Kind == Dir && !r.isDestination() {
+		if r.Kind == Dir && !r.IsDestination() {
 			if err := w.clean(ctx, path); err != nil {
 				return err
 			}
@@ -23,7 +25,7 @@ func (w *wish) clean(ctx context.Context, dir string) error {
 		if w.wanted[path] != "" {
 			continue
 		}
-		if r.claimedBy(w.Owner) {
+		if r.ClaimedBy(w.Owner) {
 			if err := w.giveUp(ctx, filepath.Join(w.root, path)); err != nil {
 				return err
 			}
@@ -35,13 +37,13 @@ func (w *wish) clean(ctx context.Context, dir string) error {
 	return nil
 }
 
-func (w *wish) giveUp(ctx context.Context, path string) error {
+func (w *installation) giveUp(ctx context.Context, path string) error {
 	p, err := w.visit(ctx, path)
 	if err != nil {
 		return err
 	}
 	if p.receipt.Adopted && len(p.receipt.Claims) == 1 {
-		if p.now.state().is(File) && w.isSystems(path) {
+		if p.now.StateOrNil().Is(File) && w.isSystemPath(path) {
 			w.warnf("%s was on this host before it was installed, so it was left in place", path)
 		}
 		p.record(nil)
@@ -53,7 +55,7 @@ func (w *wish) giveUp(ctx context.Context, path string) error {
 // withdraw ends an owner's claim, and removes the path unless somebody else
 // wants it, has changed it, or keeps files in it.
 func (d *draft) withdraw(p place, owner string, installed *State) error {
-	if others := p.receipt.others(owner); len(others) > 0 {
+	if others := p.receipt.Others(owner); len(others) > 0 {
 		shared := *p.receipt
 		shared.Claims = others
 		p.record(&shared)
@@ -63,10 +65,10 @@ func (d *draft) withdraw(p place, owner string, installed *State) error {
 	switch {
 	case p.now == nil:
 		return nil
-	case !p.now.sameContent(installed):
+	case !p.now.SameContent(installed):
 		d.warnf("%s was changed after it was installed, so it was left in place", p.path)
 		return nil
-	case isMountPoint(p.path):
+	case disk.IsMountPoint(p.path):
 		d.warnf("%s is a mount point, so it was left in place", p.path)
 		return nil
 	case p.now.Kind == Dir:

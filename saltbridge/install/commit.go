@@ -8,6 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/receipt"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -24,18 +28,18 @@ func (t *transaction) commit(ctx context.Context, d *draft) error {
 			return err
 		}
 	}
-	if err := t.disk.syncRemaining(slices.Sorted(maps.Keys(d.vouched))); err != nil {
+	if err := t.disk.SyncRemaining(slices.Sorted(maps.Keys(d.restamped))); err != nil {
 		return err
 	}
 	if err := t.writeLedgers(d); err != nil {
 		return err
 	}
-	marker, err := t.disk.create(t.marker())
+	marker, err := t.disk.Create(t.marker())
 	if err != nil {
 		return err
 	}
 	_ = marker.Close()
-	return t.disk.sync(t.marker(), t.in.path(committedDir))
+	return t.disk.Sync(t.marker(), t.in.path(committedDir))
 }
 
 // prepare makes durable all that undoing and rolling back will need.
@@ -44,67 +48,67 @@ func (t *transaction) prepare(ctx context.Context) error {
 	unsynced := append([]string{draftJournal}, t.Dirs...)
 	for i := range t.steps {
 		s := &t.steps[i]
-		if t.keeps() && s.Old.is(File) {
+		if t.keeps() && s.Old.Is(File) {
 			if err := t.keep(ctx, i); err != nil {
 				return fmt.Errorf("cannot keep a copy of %s: %w", s.Path, err)
 			}
 			unsynced = append(unsynced, t.path(keptName(i)))
 		}
 		if s.swaps() {
-			if err := t.disk.link(s.Path, t.asidePath(i)); err != nil {
+			if err := t.disk.Link(s.Path, t.asidePath(i)); err != nil {
 				return explainReplace(s.Path, err)
 			}
 		}
 	}
-	if err := t.disk.writeRecord(draftJournal, &journal{Steps: t.steps}); err != nil {
+	if err := t.disk.WriteRecord(draftJournal, &journal{Steps: t.steps}); err != nil {
 		return err
 	}
-	if err := t.disk.sync(unsynced...); err != nil {
+	if err := t.disk.Sync(unsynced...); err != nil {
 		return err
 	}
 	t.journaled = true
-	if err := t.disk.move(draftJournal, t.path(journalFile)); err != nil {
+	if err := t.disk.Move(draftJournal, t.path(journalFile)); err != nil {
 		return err
 	}
-	return t.disk.sync(t.path(""))
+	return t.disk.Sync(t.path(""))
 }
 
 // explainReplace names the usual causes, which the kernel's words hide.
 func explainReplace(path string, err error) error {
 	switch {
 	case errors.Is(err, unix.EXDEV):
-		return failf(ErrRefused, "cannot replace %s: it is a mount point", path)
+		return fault.Refused.Errorf("cannot replace %s: it is a mount point", path)
 	case errors.Is(err, unix.EPERM):
-		return fmt.Errorf("%w; it may be immutable, another user's, or on a filesystem without hard links", pathError("replace", path, err))
+		return fmt.Errorf("%w; it may be immutable, another user's, or on a filesystem without hard links", disk.PathError("replace", path, err))
 	}
-	return pathError("replace", path, err)
+	return disk.PathError("replace", path, err)
 }
 
 // keep saves step i's old file. A link costs nothing and lets a rollback work
 // on a full disk, but a file with other names could be changed through them.
 func (t *transaction) keep(ctx context.Context, i int) error {
 	s, path := &t.steps[i], t.path(keptName(i))
-	if s.oldLinks == 1 && t.disk.link(s.Path, path) == nil {
+	if s.oldLinks == 1 && t.disk.Link(s.Path, path) == nil {
 		return nil
 	}
-	source, err := open(s.Path, unix.O_RDONLY)
+	source, err := disk.Open(s.Path, unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	file, err := t.disk.create(path)
+	file, err := t.disk.Create(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	return t.disk.fill(ctx, file, source, s.Old, func(int64) {})
+	return t.disk.Fill(ctx, file, source, s.Old, func(int64) {})
 }
 
 // publish renames the steps into place.
 func (t *transaction) publish(ctx context.Context) error {
 	for i := range t.steps {
 		if ctx.Err() != nil {
-			return pathError("put in place", t.steps[i].Path, ctx.Err())
+			return disk.PathError("put in place", t.steps[i].Path, ctx.Err())
 		}
 		if t.steps[i].Top != i {
 			continue
@@ -113,16 +117,16 @@ func (t *transaction) publish(ctx context.Context) error {
 			return err
 		}
 	}
-	return t.disk.syncRemaining(t.Dirs)
+	return t.disk.SyncRemaining(t.Dirs)
 }
 
 func (t *transaction) publishStep(i int) error {
 	s := &t.steps[i]
 	switch {
 	case s.adjusts():
-		return t.disk.setAttributesAt(s.Path, s.New)
+		return t.disk.SetAttributesAt(s.Path, s.New)
 	case s.swaps():
-		return t.disk.replace(t.stagedPath(i), s.Path)
+		return t.disk.Replace(t.stagedPath(i), s.Path)
 	}
 	if s.Old != nil {
 		if err := t.setAside(i); err != nil {
@@ -132,7 +136,7 @@ func (t *transaction) publishStep(i int) error {
 	if s.New == nil {
 		return nil
 	}
-	return t.disk.move(t.stagedPath(i), s.Path)
+	return t.disk.Move(t.stagedPath(i), s.Path)
 }
 
 // verify checks what the renames left, and stamps the receipts with it.
@@ -142,23 +146,23 @@ func (t *transaction) verify(d *draft) error {
 		if s.New == nil {
 			continue
 		}
-		stat, err := lstat(s.Path)
+		stat, err := disk.Lstat(s.Path)
 		if err != nil {
 			return err
 		}
 		if s.makes() && !s.staged(stat) || stat == nil {
-			return failf(ErrConflict, "%s was changed by another program while it was being installed", s.Path)
+			return fault.Conflict.Errorf("%s was changed by another program while it was being installed", s.Path)
 		}
-		now := shallow(stat)
+		now := disk.Describe(stat)
 		if now.Mode != s.New.Mode || now.UID != s.New.UID || now.GID != s.New.GID {
-			return failf(ErrRefused, "the filesystem gave %s the mode %04o and the owner %d:%d, not %04o and %d:%d",
+			return fault.Refused.Errorf("the filesystem gave %s the mode %04o and the owner %d:%d, not %04o and %d:%d",
 				s.Path, now.Mode, now.UID, now.GID, s.New.Mode, s.New.UID, s.New.GID)
 		}
-		if ledger := d.ledgers[filepath.Dir(s.Path)]; ledger != nil && s.New.is(File) {
-			if r := ledger.get(s.Path); r != nil && r.State == *s.New {
+		if ledger := d.ledgers[filepath.Dir(s.Path)]; ledger != nil && s.New.Is(File) {
+			if r := ledger.Get(s.Path); r != nil && r.State == *s.New {
 				stamped := *r
-				stamped.Stamp = now.stamp
-				ledger.set(s.Path, &stamped)
+				stamped.Stamp = now.Stamp
+				ledger.Set(s.Path, &stamped)
 			}
 		}
 	}
@@ -167,10 +171,10 @@ func (t *transaction) verify(d *draft) error {
 
 // staged reports whether stat, which may be nil, is the inode made for the step.
 func (s *step) staged(stat *unix.Stat_t) bool {
-	if stat == nil || shallow(stat).Kind != s.New.Kind {
+	if stat == nil || disk.Describe(stat).Kind != s.New.Kind {
 		return false
 	}
-	return s.New.is(Dir) && stat.Ino == s.Staged.Inode || s.Staged.sameData(stampOf(stat))
+	return s.New.Is(Dir) && stat.Ino == s.Staged.Inode || s.Staged.SameData(disk.StampOf(stat))
 }
 
 // writeLedgers stages the new receipts, and the reserve for a rollback.
@@ -192,15 +196,15 @@ func (t *transaction) writeLedgers(d *draft) error {
 			return err
 		}
 	}
-	defer outlastTick(newest)
-	return t.disk.sync(append(unsynced, t.path(""))...)
+	defer disk.AwaitTick(newest)
+	return t.disk.Sync(append(unsynced, t.path(""))...)
 }
 
-func (t *transaction) writeLedger(path string, ledger *ledger) error {
+func (t *transaction) writeLedger(path string, ledger *receipt.Ledger) error {
 	if len(ledger.Receipts) > 0 {
-		return t.disk.writeRecord(path, ledger)
+		return t.disk.WriteRecord(path, ledger)
 	}
-	file, err := t.disk.create(path)
+	file, err := t.disk.Create(path)
 	if err != nil {
 		return err
 	}
@@ -213,9 +217,9 @@ func (t *transaction) reserveForRollback(ledgers []string) error {
 	const block = 4096
 	size := int64(16 * block)
 	for _, path := range append([]string{t.path(intentFile), t.path(journalFile)}, ledgers...) {
-		stat, err := lstat(path)
+		stat, err := disk.Lstat(path)
 		if stat == nil {
-			return errors.Join(err, pathError("find", path, unix.ENOENT))
+			return errors.Join(err, disk.PathError("find", path, unix.ENOENT))
 		}
 		size += 2*stat.Size + block
 	}
@@ -224,5 +228,5 @@ func (t *transaction) reserveForRollback(ledgers []string) error {
 			size += block
 		}
 	}
-	return t.disk.reserve(t.path(reserveFile), size)
+	return t.disk.Reserve(t.path(reserveFile), size)
 }

@@ -6,6 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
 )
 
 func (h *host) truncate(path string) {
@@ -25,8 +28,8 @@ func TestADamagedKeptChangeIsNamedAndBlocksNothing(t *testing.T) {
 		damaged, _ := filepath.Glob(h.in.path(keptDir, key(h.path("opt/bin"))+"*", name))
 		h.truncate(damaged[0])
 		for _, path := range []string{"opt", "opt/bin", "opt/bin/tool"} {
-			h.cannotRollBack("", path, ErrCorrupt, damaged[0])
-			h.cannotRollBack("second", path, ErrCorrupt, damaged[0])
+			h.cannotRollBack("", path, fault.Corrupt, damaged[0])
+			h.cannotRollBack("second", path, fault.Corrupt, damaged[0])
 		}
 		h.changed(h.rollback("other"), "other")
 		version("third")
@@ -49,7 +52,7 @@ func TestLostReceiptsAreNamedOnce(t *testing.T) {
 // crashBefore applies a plan up to the first change of the path.
 func (h *host) crashBefore(plan *Plan, verb string, isPath func(string) bool) (id string) {
 	crashed := false
-	h.in.disk = disk{workers: 1, before: func(doing, path string) error {
+	h.in.disk = disk.Writer{Workers: 1, Before: func(doing, path string) error {
 		if crashed = crashed || doing == verb && isPath(path); crashed {
 			return errors.New("crashed")
 		}
@@ -84,7 +87,7 @@ func TestAnInterruptedChangeWithADamagedRecord(t *testing.T) {
 			h.truncate(path)
 			h.must(h.in.Settle(h.Context(), h.path("elsewhere")))
 			if name == journalFile && !committed {
-				h.fails(h.in.Settle(h.Context(), h.path("bin")), ErrCorrupt, path)
+				h.fails(h.in.Settle(h.Context(), h.path("bin")), fault.Corrupt, path)
 				h.install("bin", "me", want)
 			}
 			h.must(h.in.Settle(h.Context(), h.path("bin")))
@@ -101,16 +104,16 @@ func TestRecoveryWaitsForTheFilesystem(t *testing.T) {
 		// The record says that this was a mount point. test/files mounts a real one.
 		var recorded intent
 		path := h.in.path(pendingDir, id, intentFile)
-		_, err := readRecord(path, &recorded)
+		_, err := disk.ReadRecord(path, &recorded)
 		h.must(err)
 		recorded.Mounts[0].Point = h.path("disk")
-		h.must(h.in.disk.rewriteRecord(path, &recorded))
+		h.must(h.in.disk.RewriteRecord(path, &recorded))
 		h.must(os.Rename(h.path("disk"), h.path("away")))
 
-		h.fails(h.in.CanSettle(id), ErrUnmounted, filepath.Dir(path))
-		h.fails(h.in.Settle(h.Context(), h.path("disk/bin")), ErrUnmounted, h.path("disk"))
+		h.fails(h.in.CanSettle(id), fault.Unmounted, filepath.Dir(path))
+		h.fails(h.in.Settle(h.Context(), h.path("disk/bin")), fault.Unmounted, h.path("disk"))
 		h.install("elsewhere", "me", file("x"))
-		pending, _ := list(h.in.path(pendingDir))
+		pending, _ := disk.List(h.in.path(pendingDir))
 		h.equal("pending", true, slices.Contains(pending, id))
 
 		h.must(os.Rename(h.path("away"), h.path("disk")))

@@ -8,6 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/receipt"
 )
 
 // step changes one resolved path. Steps run in order: removals, deepest first,
@@ -20,9 +24,9 @@ type step struct {
 	// makes the highest new directory above it.
 	Top int `json:"top"`
 	// Staged identifies the inode that was made for New.
-	Staged stamp `json:"staged,omitzero"`
+	Staged disk.Stamp `json:"staged,omitzero"`
 	// Receipt is the one from before the step.
-	Receipt *receipt `json:"receipt,omitempty"`
+	Receipt *receipt.Receipt `json:"receipt,omitempty"`
 
 	content
 	oldLinks uint64
@@ -37,36 +41,38 @@ type content struct {
 }
 
 // adjusts is true when only a directory's mode or owner changes.
-func (s *step) adjusts() bool { return s.Old.is(Dir) && s.New.is(Dir) }
+func (s *step) adjusts() bool { return s.Old.Is(Dir) && s.New.Is(Dir) }
 
 // makes is true when the step needs a new inode.
 func (s *step) makes() bool { return s.New != nil && !s.adjusts() }
 
 // swaps is true when one rename does it, so that the path is never missing.
-func (s *step) swaps() bool { return s.Old != nil && s.New != nil && !s.Old.is(Dir) && !s.New.is(Dir) }
+func (s *step) swaps() bool {
+	return s.Old != nil && s.New != nil && !s.Old.Is(Dir) && !s.New.Is(Dir)
+}
 
 // draft is one inspection's answer: the steps, and the receipts as they will be.
 type draft struct {
-	*inspector
+	*disk.Inspector
 	in       *Installer
 	steps    []step
-	ledgers  map[string]*ledger
+	ledgers  map[string]*receipt.Ledger
 	warnings []string
 	// tops maps each directory that will be made to its step's Top.
 	tops map[string]int
-	// standing holds the directories known to exist.
-	standing map[string]bool
+	// existing holds the directories known to exist.
+	existing map[string]bool
 	removed  map[string]bool
-	// vouched holds files that get a new stamp without being written, and
+	// restamped holds files that get a new stamp without being written, and
 	// their directories. Whoever wrote them may not have synced them.
-	vouched map[string]bool
+	restamped map[string]bool
 }
 
-func (in *Installer) newDraft(inspector *inspector) *draft {
+func (in *Installer) newDraft(inspector *disk.Inspector) *draft {
 	return &draft{
-		inspector: inspector, in: in,
-		ledgers: map[string]*ledger{}, tops: map[string]int{}, standing: map[string]bool{}, removed: map[string]bool{},
-		vouched: map[string]bool{},
+		Inspector: inspector, in: in,
+		ledgers: map[string]*receipt.Ledger{}, tops: map[string]int{}, existing: map[string]bool{}, removed: map[string]bool{},
+		restamped: map[string]bool{},
 	}
 }
 
@@ -74,17 +80,17 @@ func (d *draft) warnf(format string, args ...any) {
 	d.warnings = append(d.warnings, fmt.Sprintf(format, args...))
 }
 
-func (d *draft) ledger(dir string) (*ledger, error) {
+func (d *draft) ledger(dir string) (*receipt.Ledger, error) {
 	if loaded := d.ledgers[dir]; loaded != nil {
 		return loaded, nil
 	}
-	loaded, err := readLedger(d.in.path(receiptsDir, key(dir)))
+	loaded, err := receipt.ReadLedger(d.in.path(receiptsDir, key(dir)))
 	if err != nil {
 		return nil, err
 	}
 	loaded.Dir = dir
-	if loaded.damage != nil {
-		d.warnf("%s", loaded.loss())
+	if loaded.Damage != nil {
+		d.warnf("%s", loaded.Loss())
 	}
 	d.ledgers[dir] = loaded
 	return loaded, nil
@@ -93,16 +99,16 @@ func (d *draft) ledger(dir string) (*ledger, error) {
 // place is a path with what it holds and what is recorded of it; both may be nil.
 type place struct {
 	path    string
-	now     *found
-	receipt *receipt
-	ledger  *ledger
+	now     *disk.Found
+	receipt *receipt.Receipt
+	ledger  *receipt.Ledger
 }
 
-func (p place) record(r *receipt) { p.ledger.set(p.path, r) }
+func (p place) record(r *receipt.Receipt) { p.ledger.Set(p.path, r) }
 
 // installed reports whether p still holds what an install wrote there.
 func (p place) installed() bool {
-	return p.receipt != nil && !p.receipt.Adopted && p.receipt.sameContent(p.now.state())
+	return p.receipt != nil && !p.receipt.Adopted && p.receipt.SameContent(p.now.StateOrNil())
 }
 
 func (d *draft) visit(ctx context.Context, path string) (place, error) {
@@ -110,22 +116,22 @@ func (d *draft) visit(ctx context.Context, path string) (place, error) {
 	if err != nil {
 		return place{}, err
 	}
-	p := place{path: path, receipt: ledger.get(path), ledger: ledger}
+	p := place{path: path, receipt: ledger.Get(path), ledger: ledger}
 	if _, inNewDir := d.tops[filepath.Dir(path)]; !inNewDir {
-		p.now, err = d.look(ctx, path, p.receipt)
+		p.now, err = d.Look(ctx, path, p.receipt.Known())
 	}
 	return p, err
 }
 
 func (d *draft) add(p place, want *State, from content) {
-	s := step{Path: p.path, Old: p.now.state(), New: want, Top: len(d.steps), Receipt: p.receipt, content: from}
+	s := step{Path: p.path, Old: p.now.StateOrNil(), New: want, Top: len(d.steps), Receipt: p.receipt, content: from}
 	if p.now != nil {
-		s.oldLinks = p.now.links
+		s.oldLinks = p.now.Links
 	}
 	if top, inNewDir := d.tops[filepath.Dir(p.path)]; inNewDir {
 		s.Top = top
 	}
-	if s.makes() && want.is(Dir) {
+	if s.makes() && want.Is(Dir) {
 		d.tops[p.path] = s.Top
 	}
 	d.steps = append(d.steps, s)
@@ -138,16 +144,16 @@ func (d *draft) remove(p place) {
 
 // put adds the step that makes p hold want, and those for missing parents.
 func (d *draft) put(ctx context.Context, p place, want *State, from content) error {
-	if p.now.state().is(special) {
-		return failf(ErrRefused, "%s is a device, pipe or socket", p.path)
+	if p.now.StateOrNil().Is(disk.Special) {
+		return fault.Refused.Errorf("%s is a device, pipe or socket", p.path)
 	}
-	if p.now.state().is(Dir) && !want.is(Dir) {
+	if p.now.StateOrNil().Is(Dir) && !want.Is(Dir) {
 		emptied, err := d.emptied(p.path)
 		if err != nil {
 			return err
 		}
 		if !emptied {
-			return failf(ErrRefused, "%s is a directory that holds other files, where a %s is wanted", p.path, want.Kind)
+			return fault.Refused.Errorf("%s is a directory that holds other files, where a %s is wanted", p.path, want.Kind)
 		}
 	}
 	if err := d.ensureDir(ctx, filepath.Dir(p.path)); err != nil {
@@ -158,42 +164,42 @@ func (d *draft) put(ctx context.Context, p place, want *State, from content) err
 }
 
 func (d *draft) ensureDir(ctx context.Context, dir string) error {
-	if _, made := d.tops[dir]; made || d.standing[dir] {
+	if _, made := d.tops[dir]; made || d.existing[dir] {
 		return nil
 	}
-	stat, err := lstat(dir)
+	stat, err := disk.Lstat(dir)
 	switch {
 	case err != nil:
 		return err
 	case stat == nil:
 		return d.put(ctx, place{path: dir}, &State{Kind: Dir, Mode: 0o755, UID: os.Geteuid(), GID: os.Getegid()}, content{})
-	case shallow(stat).Kind != Dir:
-		return failf(ErrRefused, "%s is not a directory", dir)
+	case disk.Describe(stat).Kind != Dir:
+		return fault.Refused.Errorf("%s is not a directory", dir)
 	}
-	d.standing[dir] = true
+	d.existing[dir] = true
 	return nil
 }
 
 // emptied reports whether the steps so far leave a directory empty.
 func (d *draft) emptied(dir string) (bool, error) {
-	names, err := list(dir)
+	names, err := disk.List(dir)
 	return !slices.ContainsFunc(names, func(name string) bool { return !d.removed[filepath.Join(dir, name)] }), err
 }
 
-func (d *draft) changedLedgers() []*ledger {
-	var changed []*ledger
+func (d *draft) changedLedgers() []*receipt.Ledger {
+	var changed []*receipt.Ledger
 	for _, ledger := range d.ledgers {
-		if ledger.changed {
+		if ledger.Changed {
 			changed = append(changed, ledger)
 		}
 	}
-	slices.SortFunc(changed, func(a, b *ledger) int { return strings.Compare(a.Dir, b.Dir) })
+	slices.SortFunc(changed, func(a, b *receipt.Ledger) int { return strings.Compare(a.Dir, b.Dir) })
 	return changed
 }
 
 func (d *draft) sameSteps(other *draft) bool {
 	return slices.EqualFunc(d.steps, other.steps, func(a, b step) bool {
-		return a.Path == b.Path && a.Top == b.Top && a.Old.equal(b.Old) && a.New.equal(b.New)
+		return a.Path == b.Path && a.Top == b.Top && a.Old.Equal(b.Old) && a.New.Equal(b.New)
 	})
 }
 
@@ -210,7 +216,7 @@ func (d *draft) outcome(written, resolved string) Outcome {
 			continue
 		}
 		path := s.Path
-		if within(path, resolved) {
+		if disk.Within(path, resolved) {
 			path = filepath.Join(written, path[len(resolved):])
 		}
 		outcome.Changes = append(outcome.Changes, Change{Path: path, Old: s.Old, New: s.New, Origin: s.origin})

@@ -9,6 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -64,13 +67,13 @@ var scenarios = []scenario{
 	{"rollback of two states", twoRuns, planBack},
 }
 
-// fault decides the fate of the nth change to the filesystem, from zero.
-type fault func(n int, verb string) error
+// injector decides the fate of the nth change to the filesystem, from zero.
+type injector func(n int, verb string) error
 
 // applyWith runs one step at a time, so that the count is the same in each run.
-func (h *host) applyWith(plan *Plan, fail fault) (id string, err error) {
+func (h *host) applyWith(plan *Plan, fail injector) (id string, err error) {
 	steps := 0
-	h.in.disk = disk{workers: 1, before: func(verb, _ string) error {
+	h.in.disk = disk.Writer{Workers: 1, Before: func(verb, _ string) error {
 		steps++
 		return fail(steps-1, verb)
 	}}
@@ -80,7 +83,7 @@ func (h *host) applyWith(plan *Plan, fail fault) (id string, err error) {
 }
 
 // crashAt lets nothing reach the disk from a step on, as after kill -9.
-func crashAt(step int) fault {
+func crashAt(step int) injector {
 	return func(n int, _ string) error {
 		if n >= step {
 			return errors.New("crashed")
@@ -93,7 +96,7 @@ func needsSpace(verb string) bool {
 	return slices.Contains([]string{"create", "write", "make", "make the link", "link"}, verb)
 }
 
-func fullFrom(step int) fault {
+func fullFrom(step int) injector {
 	return func(n int, verb string) error {
 		if n >= step && needsSpace(verb) {
 			return unix.ENOSPC
@@ -102,7 +105,7 @@ func fullFrom(step int) fault {
 	}
 }
 
-func fullOnlyAt(step int) fault {
+func fullOnlyAt(step int) injector {
 	return func(n int, _ string) error {
 		if n == step {
 			return unix.ENOSPC
@@ -113,7 +116,7 @@ func fullOnlyAt(step int) fault {
 
 // sweepFaults fails each step in turn, but for those that would only repeat the
 // next one's case. check gets a host that has yet to recover.
-func sweepFaults(t *testing.T, faultAt func(int) fault, differs func(verb string) bool, check func(h *host, id string, err error, before, after tree)) {
+func sweepFaults(t *testing.T, faultAt func(int) injector, differs func(verb string) bool, check func(h *host, id string, err error, before, after tree)) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
 			h := newHost(t)
@@ -147,7 +150,7 @@ func sweepFaults(t *testing.T, faultAt func(int) fault, differs func(verb string
 // checkRecovered wants all or nothing, and the truth about which.
 func (h *host) checkRecovered(id string, before, after tree) {
 	h.must(h.in.Settle(h.Context(), h.path(destination)))
-	pending, err := list(h.in.path(pendingDir))
+	pending, err := disk.List(h.in.path(pendingDir))
 	h.must(err)
 	h.equal("pending transactions", 0, len(pending))
 	h.checkKeptCopiesAreHarmless()
@@ -166,7 +169,7 @@ func (h *host) checkWayOn(s scenario, id string, before, after tree) {
 	}
 	if strings.HasPrefix(s.name, "rollback") {
 		_, err := h.in.PlanRollback(h.Context(), h.path(destination), "")
-		h.fails(err, ErrNoChange, "")
+		h.fails(err, fault.NoChange, "")
 		return
 	}
 	if again := s.plan(h); again.Pending() {
@@ -183,7 +186,7 @@ func (h *host) committed(id string) bool {
 }
 
 func (h *host) checkKeptCopiesAreHarmless() {
-	if stat, _ := lstat(h.state); stat == nil {
+	if stat, _ := disk.Lstat(h.state); stat == nil {
 		return
 	}
 	for name, description := range h.read(h.state) {
@@ -223,7 +226,7 @@ func TestCrashAtEachStepOfRecovery(t *testing.T) {
 		for budget, crashed := 0, true; crashed; budget++ {
 			n := 0
 			crashed = false
-			h.in.disk = disk{workers: 1, before: func(verb, _ string) error {
+			h.in.disk = disk.Writer{Workers: 1, Before: func(verb, _ string) error {
 				n++
 				err := crashAt(budget)(n-1, verb)
 				crashed = err != nil
@@ -252,7 +255,7 @@ func TestFullDiskAtEachStep(t *testing.T) {
 func (h *host) record(plan *Plan) []string {
 	var steps []string
 	var short *strings.Replacer
-	h.in.disk = disk{workers: 1, before: func(verb, path string) error {
+	h.in.disk = disk.Writer{Workers: 1, Before: func(verb, path string) error {
 		if short != nil {
 			steps = append(steps, verb+" "+short.Replace(path))
 		}
@@ -326,13 +329,13 @@ func TestAdoptedFileIsSyncedBeforeItsReceipt(t *testing.T) {
 func TestRecoveryKeepsWhatOthersWroteAfterTheCrash(t *testing.T) {
 	h := newHost(t)
 	crashed := false
-	h.in.disk.before = func(_, path string) error {
+	h.in.disk.Before = func(_, path string) error {
 		if crashed = crashed || strings.Contains(path, ledgerPrefix); crashed {
 			return errors.New("crashed")
 		}
 		return nil
 	}
-	h.in.disk.workers = 1
+	h.in.disk.Workers = 1
 	_, err := h.plan(h.request("bin", "me", tree{"a": "file 755 a", "b": "file 755 b"})).Apply(h.Context(), Hooks{})
 	if err == nil {
 		t.Fatal("no crash")

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/install/disk"
+
 	"github.com/google/go-cmp/cmp"
 )
 
@@ -111,8 +113,8 @@ func (h *host) install(destination, owner string, wanted tree) Outcome {
 	h.Helper()
 	request := h.request(destination, owner, wanted)
 	outcome := h.apply(h.plan(request))
-	if again := h.plan(request); again.Pending() || len(again.draft.hashed) > 0 {
-		h.Fatalf("a second plan has work: %+v, and hashed %v", again.Outcome, again.draft.hashed)
+	if again := h.plan(request); again.Pending() || len(again.draft.Hashed) > 0 {
+		h.Fatalf("a second plan has work: %+v, and hashed %d files", again.Outcome, len(again.draft.Hashed))
 	}
 	return outcome
 }
@@ -154,8 +156,8 @@ func (h *host) read(root string) tree {
 		if err != nil || path == root {
 			return err
 		}
-		stat, err := lstat(path)
-		name, now := path[len(root)+1:], shallow(stat)
+		stat, err := disk.Lstat(path)
+		name, now := path[len(root)+1:], disk.Describe(stat)
 		var content []byte
 		switch now.Kind {
 		case Dir:

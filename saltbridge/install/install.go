@@ -8,78 +8,25 @@ package install
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/receipt"
 )
 
-// The kinds of failure. Test for them with errors.Is.
-var (
-	// ErrInvalid is a malformed request.
-	ErrInvalid = errors.New("invalid request")
-	// ErrRefused is something in the way that must not be replaced.
-	ErrRefused = errors.New("refused")
-	// ErrConflict is a destination that somebody else changed.
-	ErrConflict = errors.New("conflict")
-	// ErrCorrupt is content, a kept copy or a record that is not what it should be.
-	ErrCorrupt = errors.New("corrupt")
+// Callers describe files with these.
+type (
+	State  = disk.State
+	Kind   = disk.Kind
+	Origin = receipt.Origin
 )
-
-type failure struct {
-	error
-	kind error
-}
-
-func (f failure) Unwrap() []error { return []error{f.error, f.kind} }
-
-func failf(kind error, format string, args ...any) error {
-	return failure{fmt.Errorf(format, args...), kind}
-}
-
-// Kind is the type of a directory entry.
-type Kind string
 
 // The kinds that can be installed.
 const (
-	File    Kind = "file"
-	Dir     Kind = "directory"
-	Symlink Kind = "symlink"
-	// special is a device, pipe or socket found on the host.
-	special Kind = "special file"
+	File    = disk.File
+	Dir     = disk.Dir
+	Symlink = disk.Symlink
 )
-
-// State is all that is managed about one path. Fields that do not apply to
-// the kind are zero, so states compare with ==.
-type State struct {
-	Kind Kind `json:"kind"`
-	// SHA256 is hexadecimal.
-	SHA256 string `json:"sha256,omitempty"`
-	Size   int64  `json:"size,omitempty"`
-	Target string `json:"target,omitempty"`
-	// Mode holds the Unix permission bits, with setuid, setgid and sticky.
-	Mode uint32 `json:"mode,omitempty"`
-	UID  int    `json:"uid,omitempty"`
-	GID  int    `json:"gid,omitempty"`
-	// Capabilities is the attribute security.capability, in hexadecimal.
-	Capabilities string `json:"capabilities,omitempty"`
-}
-
-func (s *State) is(kind Kind) bool { return s != nil && s.Kind == kind }
-
-func (s *State) equal(other *State) bool {
-	return s == other || s != nil && other != nil && *s == *other
-}
-
-func (s *State) sameContent(other *State) bool {
-	return s != nil && other != nil && s.Kind == other.Kind && s.SHA256 == other.SHA256 && s.Target == other.Target
-}
-
-// Origin says where an entry came from. It is only recorded.
-type Origin struct {
-	Image  string `json:"image,omitempty"`
-	Digest string `json:"digest,omitempty"`
-	Source string `json:"source,omitempty"`
-}
 
 // Entry is one wanted path.
 type Entry struct {

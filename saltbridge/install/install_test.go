@@ -11,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -106,16 +109,6 @@ func TestLinkThatAppearsAfterPlanningIsNotFollowed(t *testing.T) {
 	h.equal("outside", tree{}, h.read(h.path("outside")))
 }
 
-func TestOlderKernelsFollowNoLinkEither(t *testing.T) {
-	h := newHost(t)
-	h.put(tree{"real/sub": "dir 755", "link": "link real"})
-	fd, err := walkToDir(h.path("real/sub"))
-	h.must(errors.Join(err, unix.Close(fd)))
-	if _, err := walkToDir(h.path("link/sub")); !absent(err) {
-		t.Fatalf("got %v", err)
-	}
-}
-
 func TestTwoSpellingsShareOneReceipt(t *testing.T) {
 	h := newHost(t)
 	h.put(tree{"usr/bin": "dir 755", "bin": "link usr/bin"})
@@ -138,20 +131,20 @@ func TestRefusals(t *testing.T) {
 		kind        error
 		text        string
 	}{
-		{"dir", file("x"), ErrRefused, "includes the file's name"},
-		{"file", tree{}, ErrRefused, "is a file, where a directory"},
-		{"file/tool", file("x"), ErrRefused, "file is not a directory"},
-		{"file/far/tool", file("x"), ErrRefused, "file is not a directory"},
-		{"dangling/tool", file("x"), ErrRefused, "nowhere, which does not exist"},
-		{"pipe", file("x"), ErrRefused, "device, pipe or socket"},
-		{"mine", tree{"sub": "file 644 x"}, ErrRefused, "holds other files"},
-		{"new", tree{"../x": "file 644 x"}, ErrInvalid, "not a plain path"},
-		{"new", tree{"/x": "file 644 x"}, ErrInvalid, "not a plain path"},
-		{"new", tree{"l": "link ../x"}, ErrInvalid, "leaves the destination"},
-		{"new", tree{"l": "link /x"}, ErrInvalid, "leaves the destination"},
-		{"new", tree{"l": "link d", "l/x": "file 644 x"}, ErrInvalid, "not inside a listed directory"},
-		{"new", tree{"caf\xe9": "file 644 x"}, ErrInvalid, "UTF-8"},
-		{"new", tree{temporaryPrefix + "x": "file 644 x"}, ErrInvalid, "reserved"},
+		{"dir", file("x"), fault.Refused, "includes the file's name"},
+		{"file", tree{}, fault.Refused, "is a file, where a directory"},
+		{"file/tool", file("x"), fault.Refused, "file is not a directory"},
+		{"file/far/tool", file("x"), fault.Refused, "file is not a directory"},
+		{"dangling/tool", file("x"), fault.Refused, "nowhere, which does not exist"},
+		{"pipe", file("x"), fault.Refused, "device, pipe or socket"},
+		{"mine", tree{"sub": "file 644 x"}, fault.Refused, "holds other files"},
+		{"new", tree{"../x": "file 644 x"}, fault.Invalid, "not a plain path"},
+		{"new", tree{"/x": "file 644 x"}, fault.Invalid, "not a plain path"},
+		{"new", tree{"l": "link ../x"}, fault.Invalid, "leaves the destination"},
+		{"new", tree{"l": "link /x"}, fault.Invalid, "leaves the destination"},
+		{"new", tree{"l": "link d", "l/x": "file 644 x"}, fault.Invalid, "not inside a listed directory"},
+		{"new", tree{"caf\xe9": "file 644 x"}, fault.Invalid, "UTF-8"},
+		{"new", tree{temporaryPrefix + "x": "file 644 x"}, fault.Invalid, "reserved"},
 	} {
 		_, err := h.in.Plan(h.Context(), h.request(c.destination, "me", c.wanted))
 		h.fails(err, c.kind, c.text)
@@ -177,7 +170,7 @@ func TestBadContentChangesNothing(t *testing.T) {
 		request := h.request("a/b", "me", tree{"first": "file 644 fine", "second": "file 644 good"})
 		request.Entries[2].Open = open
 		_, err := h.plan(request).Apply(h.Context(), Hooks{})
-		h.fails(err, ErrCorrupt, text)
+		h.fails(err, fault.Corrupt, text)
 		h.holds(tree{})
 	}
 }
@@ -188,7 +181,7 @@ func TestCancelAtEachStepIsAllOrNothing(t *testing.T) {
 		h.install("bin", "me", versionOne)
 		before, plan, n := h.tree(), h.plan(h.request("bin", "me", versionTwo)), 0
 		ctx, cancel := context.WithCancel(h.Context())
-		h.in.disk = disk{workers: 1, before: func(string, string) error {
+		h.in.disk = disk.Writer{Workers: 1, Before: func(string, string) error {
 			if n++; n > step {
 				cancel()
 			}
@@ -258,7 +251,7 @@ func TestRecordsOfOtherFormats(t *testing.T) {
 
 	h.must(os.WriteFile(ledger, []byte(strings.Replace(string(text), `"format":1`, `"format":2`, 1)), 0))
 	_, err = h.in.Plan(h.Context(), h.request("tool", "me", file("x")))
-	h.fails(err, ErrRefused, "upgrade saltbridge")
+	h.fails(err, fault.Refused, "upgrade saltbridge")
 
 	h.must(os.WriteFile(ledger, text[:len(text)/2], 0))
 	h.changed(h.install("tool", "me", file("x")))

@@ -6,6 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/receipt"
 )
 
 // Managed is one path that has a receipt.
@@ -24,40 +27,40 @@ type Managed struct {
 // directories that have drifted, in order. It writes nothing, and reads only the
 // files that changed since their receipts. A warning says that some may be missing.
 func (in *Installer) Inventory(ctx context.Context, under string) (all []Managed, warnings []string, err error) {
-	itself, err := resolveParent(under)
+	itself, err := disk.ResolveParent(under)
 	if err != nil {
 		return nil, nil, err
 	}
 	// A link to a directory stands for that directory here, as nothing is written.
-	below, err := resolve(under)
+	below, err := disk.Resolve(under)
 	if err != nil {
 		below = itself
 	}
-	names, err := list(in.path(receiptsDir))
+	names, err := disk.List(in.path(receiptsDir))
 	if err != nil {
 		return nil, nil, err
 	}
-	inspector := newInspector()
+	inspector := disk.NewInspector()
 	for _, name := range names {
-		ledger, err := readLedger(in.path(receiptsDir, name))
+		ledger, err := receipt.ReadLedger(in.path(receiptsDir, name))
 		if err != nil {
 			return nil, nil, err
 		}
-		if ledger.damage != nil {
+		if ledger.Damage != nil {
 			warnings = append(warnings, fmt.Sprintf(
-				"one directory's files are not listed: %v; run its states again, or remove that file if there are none", ledger.damage))
+				"one directory's files are not listed: %v; run its states again, or remove that file if there are none", ledger.Damage))
 		}
 		for name, r := range ledger.Receipts {
 			path := filepath.Join(ledger.Dir, name)
-			if len(r.Claims) == 0 && !r.isDestination() || path != itself && !within(path, below) {
+			if len(r.Claims) == 0 && !r.IsDestination() || path != itself && !disk.Within(path, below) {
 				continue
 			}
-			now, err := inspector.look(ctx, path, r)
+			now, err := inspector.Look(ctx, path, r.Known())
 			if err != nil {
 				return nil, nil, err
 			}
-			if r.Kind != Dir || r.folderDrifted(path, now.state()) {
-				all = append(all, r.managed(path, now.state()))
+			if r.Kind != Dir || r.DirDrifted(path, now.StateOrNil()) {
+				all = append(all, managedBy(r, path, now.StateOrNil()))
 			}
 		}
 	}
@@ -65,9 +68,9 @@ func (in *Installer) Inventory(ctx context.Context, under string) (all []Managed
 	return all, warnings, nil
 }
 
-func (r *receipt) managed(path string, now *State) Managed {
+func managedBy(r *receipt.Receipt, path string, now *State) Managed {
 	managed := Managed{Path: path, Installed: r.State, Now: now}
-	if r.isDestination() {
+	if r.IsDestination() {
 		managed.Owners = []string{r.Maker}
 		return managed
 	}

@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
 )
 
 // undonePrefix marks, in a kept folder, the intent of each rollback that took
@@ -34,7 +37,7 @@ type keptChange struct {
 // keptChanges reads the intents in the folders whose names have the prefix,
 // oldest first. It also returns the folders that a removal left half gone.
 func (in *Installer) keptChanges(prefix string) (changes []*keptChange, litter []string, err error) {
-	names, err := list(in.path(keptDir))
+	names, err := disk.List(in.path(keptDir))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -43,8 +46,8 @@ func (in *Installer) keptChanges(prefix string) (changes []*keptChange, litter [
 			continue
 		}
 		c := &keptChange{folder: in.path(keptDir, name)}
-		switch found, err := readRecord(c.path(intentFile), &c.intent); {
-		case errors.Is(err, ErrCorrupt):
+		switch found, err := disk.ReadRecord(c.path(intentFile), &c.intent); {
+		case errors.Is(err, fault.Corrupt):
 			_, id, _ := strings.Cut(name, "-")
 			c.intent, c.damage = intent{ID: id}, err
 		case err != nil:
@@ -67,22 +70,22 @@ func (c *keptChange) path(name string) string { return filepath.Join(c.folder, n
 func (c *keptChange) load() error {
 	steps, found, err := readJournal(c.path(journalFile))
 	switch {
-	case errors.Is(err, ErrCorrupt):
+	case errors.Is(err, fault.Corrupt):
 		c.damage = err
 	case err != nil:
 		return err
 	case !found:
-		c.damage = failf(ErrCorrupt, "%s is missing", c.path(journalFile))
+		c.damage = fault.Corrupt.Errorf("%s is missing", c.path(journalFile))
 	}
 	c.steps, c.undone = steps, nil
-	names, err := list(c.folder)
+	names, err := disk.List(c.folder)
 	for _, name := range names {
 		if !strings.HasPrefix(name, undonePrefix) {
 			continue
 		}
 		// Without a damaged one, the next rollback finds those paths already restored.
 		var rollback intent
-		if found, _ := readRecord(c.path(name), &rollback); found {
+		if found, _ := disk.ReadRecord(c.path(name), &rollback); found {
 			c.undone = append(c.undone, rollback.scope())
 		}
 	}
@@ -114,7 +117,7 @@ func (c *keptChange) replacesAnything() bool {
 func (c *keptChange) overlaps(steps []step) bool {
 	paths := make(map[string]bool, len(steps))
 	for i := range steps {
-		paths[steps[i].Path] = !steps[i].New.is(Dir) && !steps[i].repairs()
+		paths[steps[i].Path] = !steps[i].New.Is(Dir) && !steps[i].repairs()
 	}
 	return slices.ContainsFunc(c.steps, func(s step) bool { return paths[s.Path] && !c.isUndone(s.Path) })
 }
@@ -124,7 +127,7 @@ func (s *step) repairs() bool {
 	if s.Receipt == nil || s.New == nil {
 		return false
 	}
-	return s.Receipt.State == *s.New || s.New.is(Dir) && s.Receipt.isDestination()
+	return s.Receipt.State == *s.New || s.New.Is(Dir) && s.Receipt.IsDestination()
 }
 
 // isRelease is false for steps that only repair drift, and make the
@@ -135,7 +138,7 @@ func isRelease(steps []step) bool {
 		parents[filepath.Dir(steps[i].Path)] = true
 	}
 	return slices.ContainsFunc(steps, func(s step) bool {
-		onlyParent := s.New.is(Dir) && !s.adjusts() && s.Receipt == nil && parents[s.Path]
+		onlyParent := s.New.Is(Dir) && !s.adjusts() && s.Receipt == nil && parents[s.Path]
 		return !s.repairs() && !onlyParent
 	})
 }
@@ -165,10 +168,10 @@ func (t *transaction) dropOutdated() error {
 	}
 	for _, folder := range outdated {
 		// Without its intent, what remains of the folder is never taken for a change.
-		if err := t.disk.remove(filepath.Join(folder, intentFile)); err != nil {
+		if err := t.disk.Remove(filepath.Join(folder, intentFile)); err != nil {
 			return err
 		}
-		if err := t.disk.removeTree(folder); err != nil {
+		if err := t.disk.RemoveTree(folder); err != nil {
 			return err
 		}
 	}
@@ -205,8 +208,8 @@ func (c *keptChange) madeBy(jobs []string, state, destination string) bool {
 func (t *transaction) markUndone() error {
 	for _, folder := range t.revertedFolders() {
 		c := &keptChange{folder: folder}
-		if found, err := readRecord(c.path(intentFile), &c.intent); !found {
-			if err != nil && !errors.Is(err, ErrCorrupt) {
+		if found, err := disk.ReadRecord(c.path(intentFile), &c.intent); !found {
+			if err != nil && !errors.Is(err, fault.Corrupt) {
 				return err
 			}
 			continue
@@ -215,16 +218,16 @@ func (t *transaction) markUndone() error {
 			return err
 		}
 		for i := range c.steps {
-			if c.steps[i].Old.is(File) && t.scope().covers(c, c.steps[i].Path) {
-				if err := t.disk.remove(c.path(keptName(i))); err != nil {
+			if c.steps[i].Old.Is(File) && t.scope().covers(c, c.steps[i].Path) {
+				if err := t.disk.Remove(c.path(keptName(i))); err != nil {
 					return err
 				}
 			}
 		}
-		if err := t.disk.link(t.path(intentFile), c.path(undonePrefix+t.ID)); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := t.disk.Link(t.path(intentFile), c.path(undonePrefix+t.ID)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
-		if err := t.disk.sync(folder); err != nil {
+		if err := t.disk.Sync(folder); err != nil {
 			return err
 		}
 	}
@@ -234,7 +237,7 @@ func (t *transaction) markUndone() error {
 // HandOver gives a run the changes that the caller's unreported jobs made, so
 // that its rollback takes them back. The destination is that of the calling state.
 func (in *Installer) HandOver(ctx context.Context, destination, runID string) error {
-	root, _ := resolveParent(filepath.Clean(destination)) // a name that is no path matches nothing
+	root, _ := disk.ResolveParent(filepath.Clean(destination)) // a name that is no path matches nothing
 	owed := func() ([]*keptChange, error) {
 		changes, _, err := in.keptChanges("")
 		return slices.DeleteFunc(changes, func(c *keptChange) bool {
@@ -252,7 +255,7 @@ func (in *Installer) HandOver(ctx context.Context, destination, runID string) er
 	changes, err := owed()
 	for _, c := range changes {
 		c.RunID = runID
-		err = errors.Join(err, in.disk.rewriteRecord(c.path(intentFile), &c.intent))
+		err = errors.Join(err, in.disk.RewriteRecord(c.path(intentFile), &c.intent))
 	}
 	return err
 }

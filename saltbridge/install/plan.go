@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
 )
 
 // Plan is what an install or a rollback would do.
@@ -30,7 +33,7 @@ type Hooks struct {
 }
 
 func (p *Plan) inspect(ctx context.Context) error {
-	d, err := p.redraft(ctx, newInspector())
+	d, err := p.redraft(ctx, disk.NewInspector())
 	if err != nil {
 		return err
 	}
@@ -38,7 +41,7 @@ func (p *Plan) inspect(ctx context.Context) error {
 	return d.checkSteps()
 }
 
-func (p *Plan) redraft(ctx context.Context, inspector *inspector) (*draft, error) {
+func (p *Plan) redraft(ctx context.Context, inspector *disk.Inspector) (*draft, error) {
 	d := p.in.newDraft(inspector)
 	return d, p.fill(ctx, d)
 }
@@ -73,7 +76,7 @@ func (p *Plan) Apply(ctx context.Context, hooks Hooks) (Outcome, error) {
 		err = a.attempt(ctx)
 	}
 	if errors.Is(err, errOvertaken) {
-		err = failf(ErrConflict, "%w", err)
+		err = fault.Conflict.Errorf("%w", err)
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -103,7 +106,7 @@ func (a *application) unlock() {
 
 func (a *application) attempt(ctx context.Context) error {
 	t := a.in.newTransaction(a.intent, a.draft.steps)
-	if err := t.spendReserves(); err != nil {
+	if err := t.freeReserves(); err != nil {
 		return err
 	}
 	if a.hooks.Begin != nil {
@@ -130,7 +133,7 @@ func (a *application) run(ctx context.Context, t *transaction) error {
 	if err := a.lock(ctx); err != nil {
 		return err
 	}
-	if err := t.claim(); err != nil {
+	if err := t.claim(ctx); err != nil {
 		return err
 	}
 	if !lockedThroughout {
@@ -138,13 +141,13 @@ func (a *application) run(ctx context.Context, t *transaction) error {
 	}
 	// A directory that went missing is for the second look to judge.
 	stageErr := t.stage(ctx, a.hooks.Progress)
-	if stageErr != nil && !absent(stageErr) {
+	if stageErr != nil && !disk.IsAbsent(stageErr) {
 		return stageErr
 	}
 	if err := a.lock(ctx); err != nil {
 		return err
 	}
-	fresh, err := a.redraft(ctx, a.draft.inspector)
+	fresh, err := a.redraft(ctx, a.draft.Inspector)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/receipt"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -68,7 +71,7 @@ func TestRandomHistories(t *testing.T) {
 					h.checkReported(h.rollback("bin"), before, undone)
 					h.holds(undone)
 					_, err := h.in.PlanRollback(h.Context(), h.path("bin"), "")
-					h.fails(err, ErrNoChange, "")
+					h.fails(err, fault.NoChange, "")
 					undone = nil
 					continue
 				}
@@ -111,7 +114,7 @@ func FuzzRecords(f *testing.F) {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		ledger, _ := readLedger(path)
+		ledger, _ := receipt.ReadLedger(path)
 		for name, r := range ledger.Receipts {
 			if r == nil || filepath.Dir(filepath.Join("/x/y", name)) != "/x/y" {
 				t.Fatalf("accepted the receipt %q", name)

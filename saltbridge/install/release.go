@@ -1,16 +1,11 @@
 package install
 
 import (
-	"errors"
 	"path/filepath"
 	"slices"
-)
 
-var (
-	// ErrNoChange means that the path has no change to take back.
-	ErrNoChange = errors.New("no change is recorded")
-	// ErrOtherRun means that the last change belongs to another run.
-	ErrOtherRun = errors.New("the last change was not made in this run")
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
 )
 
 // scope is the path that a rollback names, resolved and as it was written.
@@ -20,33 +15,35 @@ func (i *intent) scope() scope { return scope{path: i.Destination, written: i.Wr
 
 // holds reports whether the change's destination is at or below the scope.
 func (s scope) holds(c *keptChange) bool {
-	return within(c.Destination, s.path) || s.written != "" && within(c.Written, s.written)
+	return disk.Within(c.Destination, s.path) || s.written != "" && disk.Within(c.Written, s.written)
 }
 
 // covers reports whether a rollback of the scope takes back the change's step at a path.
-func (s scope) covers(c *keptChange, path string) bool { return s.holds(c) || within(path, s.path) }
+func (s scope) covers(c *keptChange, path string) bool {
+	return s.holds(c) || disk.Within(path, s.path)
+}
 
 // touches reports whether the change did more in the scope than repair it.
 func (s scope) touches(c *keptChange) bool {
-	if s.holds(c) || c.damage != nil && within(s.path, c.Destination) {
+	if s.holds(c) || c.damage != nil && disk.Within(s.path, c.Destination) {
 		return true
 	}
-	return slices.ContainsFunc(c.steps, func(one step) bool { return within(one.Path, s.path) && !one.repairs() })
+	return slices.ContainsFunc(c.steps, func(one step) bool { return disk.Within(one.Path, s.path) && !one.repairs() })
 }
 
 // selection is the changes that one rollback takes back, oldest first.
 type selection struct {
 	scope
 	changes []*keptChange
-	// doubts are damaged changes that may have been the run's too.
-	doubts []error
+	// damaged are damaged changes that may have been the run's too.
+	damaged []error
 }
 
 // selectChanges finds what a run changed at and below a path, or without a
 // run, the last release there.
 func (in *Installer) selectChanges(at scope, runID string) (selection, error) {
 	// A link to a directory stands for that directory, unless it was itself installed.
-	target, err := resolve(at.path)
+	target, err := disk.Resolve(at.path)
 	if err != nil {
 		target = at.path
 	}
@@ -59,7 +56,7 @@ func (in *Installer) selectChanges(at scope, runID string) (selection, error) {
 	}
 	near = slices.DeleteFunc(near, func(c *keptChange) bool { return !at.touches(c) })
 	if len(near) == 0 {
-		return selection{}, ErrNoChange
+		return selection{}, fault.NoChange
 	}
 	if runID == "" {
 		return selection{scope: at, changes: at.lastRelease(near)}, nil
@@ -71,11 +68,11 @@ func (in *Installer) selectChanges(at scope, runID string) (selection, error) {
 		case c.RunID == runID, unknownRun && (len(chosen.changes) > 0 || i == len(near)-1):
 			chosen.changes = append(chosen.changes, c)
 		case unknownRun:
-			chosen.doubts = append(chosen.doubts, c.damage)
+			chosen.damaged = append(chosen.damaged, c.damage)
 		}
 	}
 	if len(chosen.changes) == 0 {
-		return selection{}, ErrOtherRun
+		return selection{}, fault.OtherRun
 	}
 	return chosen, nil
 }
@@ -93,7 +90,7 @@ func (in *Installer) changesNear(scopes ...scope) (near []*keptChange, err error
 			}
 			c.findDestination(scopes[0].path)
 		}
-		related := func(s scope) bool { return s.holds(c) || within(s.path, c.Destination) }
+		related := func(s scope) bool { return s.holds(c) || disk.Within(s.path, c.Destination) }
 		if c.Destination == "" || !slices.ContainsFunc(scopes, related) {
 			continue
 		}
@@ -121,7 +118,7 @@ func (s scope) lastRelease(changes []*keptChange) []*keptChange {
 	}
 	newest := changes[len(changes)-1]
 	chosen := withItsRun(newest)
-	if within(s.path, newest.Destination) {
+	if disk.Within(s.path, newest.Destination) {
 		return chosen
 	}
 	seen, sinceLastRun := map[string]bool{}, true

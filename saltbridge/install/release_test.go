@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -70,7 +73,7 @@ func TestAllThatARunChangedGoesBack(t *testing.T) {
 				}
 				h.holds(before)
 				for _, path := range paths {
-					h.cannotRollBack(run, path, ErrNoChange, "already")
+					h.cannotRollBack(run, path, fault.NoChange, "already")
 				}
 				h.equal("drift", map[string]bool{}, h.drifted())
 			})
@@ -84,7 +87,7 @@ func TestAFirstRunGoesBackWithoutATrace(t *testing.T) {
 	h.inRun("first", "only claims", "app/bin/a", tree{".": "file 644 1"})
 	h.rollbackRun("first", "app")
 	h.holds(tree{})
-	receipts, _ := list(h.in.path(receiptsDir))
+	receipts, _ := disk.List(h.in.path(receiptsDir))
 	h.equal("ledgers", 0, len(receipts))
 }
 
@@ -93,7 +96,7 @@ func TestOnlyWhatLiesAtThePathGoesBack(t *testing.T) {
 	h.install("bin", "me", versionOne)
 	h.install("bin", "me", versionTwo)
 	h.install("bin2", "me", file("a neighbour"))
-	h.cannotRollBack("", "bin/same", ErrNoChange, "")
+	h.cannotRollBack("", "bin/same", fault.NoChange, "")
 	h.changed(h.rollback("bin/tool"), "bin/tool")
 	h.changed(h.rollback("bin/gone/deep/file"), "bin/gone/deep/file")
 	h.equal("a directory above it", "dir 750", h.tree()["bin/gone/deep"])
@@ -108,7 +111,7 @@ func TestWhatWasInstalledThroughALinkLiesBelowThePath(t *testing.T) {
 	h.inRun("first", "tool", "app/bin/tool", file("1"))
 	h.inRun("second", "tool", "app/bin/tool", file("2"))
 	h.changed(h.rollbackRun("second", "app"), "disk/tool")
-	h.cannotRollBack("", "disk/tool", ErrNoChange, "already")
+	h.cannotRollBack("", "disk/tool", fault.NoChange, "already")
 }
 
 func TestCallsOutsideARunGoBackTogether(t *testing.T) {
@@ -138,7 +141,7 @@ func TestCallsOutsideARunGoBackTogether(t *testing.T) {
 			wanted[name] = "file 755 " + version
 		}
 		h.equal(calls, wanted, h.read(h.path("app")))
-		h.cannotRollBack("", "app", ErrNoChange, "already")
+		h.cannotRollBack("", "app", fault.NoChange, "already")
 	}
 }
 
@@ -152,7 +155,7 @@ func TestAChangeBelongsToTheRunThatIsToldOfIt(t *testing.T) {
 		h.inRun("told", "b", "bin", tree{"b": "file 755 2"})
 		in := h.inRun("told", "a", "bin", tree{"a": "file 755 " + version}, "died a")
 		h.must(in.HandOver(h.Context(), h.path("bin"), "told"))
-		h.cannotRollBack("died", "bin", ErrOtherRun, "")
+		h.cannotRollBack("died", "bin", fault.OtherRun, "")
 		h.rollbackRun("told", "bin")
 		h.holds(before)
 	}
@@ -185,7 +188,7 @@ func TestARepairIsNoRelease(t *testing.T) {
 			h.inRun("repair", "app", "opt/app", version("2"))
 			h.holds(two)
 			h.equal("drift", map[string]bool{}, h.drifted())
-			h.cannotRollBack("repair", "opt/app", ErrOtherRun, "")
+			h.cannotRollBack("repair", "opt/app", fault.OtherRun, "")
 			h.rollback("opt/app")
 			h.holds(one)
 		})
@@ -227,7 +230,7 @@ func (h *host) drifted() map[string]bool {
 	h.must(err)
 	drifted := map[string]bool{}
 	for _, one := range managed {
-		if !one.Installed.equal(one.Now) {
+		if !one.Installed.Equal(one.Now) {
 			drifted[strings.TrimPrefix(one.Path, h.root+"/")] = true
 		}
 	}

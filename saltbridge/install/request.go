@@ -2,17 +2,21 @@ package install
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/guard"
+	"saltbridge/saltbridge/install/receipt"
 )
 
 // Plan compares a request with the host. It writes nothing, and reads no file
 // that is unchanged since its receipt.
 func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
-	if err := checkLength(request.Destination); err != nil {
+	if err := guard.CheckLength(request.Destination); err != nil {
 		return nil, err
 	}
 	root, err := in.resolveDestination(request.Destination)
@@ -26,7 +30,7 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	written := filepath.Clean(request.Destination)
 	plan := &Plan{in: in, written: written, intent: intent{Destination: root, Written: written, RunID: request.RunID, Owner: request.Owner}}
 	plan.fill = func(ctx context.Context, d *draft) error {
-		w := wish{draft: d, Request: &request, root: root, wanted: wanted}
+		w := installation{draft: d, Request: &request, root: root, wanted: wanted}
 		return w.fill(ctx)
 	}
 	if err := plan.inspect(ctx); err != nil {
@@ -37,32 +41,27 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 
 func (in *Installer) resolveDestination(destination string) (string, error) {
 	if !filepath.IsAbs(destination) {
-		return "", failf(ErrInvalid, "the destination %q is not an absolute path", destination)
+		return "", fault.Invalid.Errorf("the destination %q is not an absolute path", destination)
 	}
-	root, err := resolveParent(filepath.Clean(destination))
-	if err == nil && strings.HasSuffix(destination, "/") && leadsToDir(root) {
-		root, err = resolve(root)
+	root, err := disk.ResolveParent(filepath.Clean(destination))
+	if err == nil && strings.HasSuffix(destination, "/") && disk.LeadsToDir(root) {
+		root, err = disk.Resolve(root)
 	}
 	switch {
 	case err != nil:
 		return "", err
 	case !utf8.ValidString(root):
-		return "", failf(ErrInvalid, "the path %q is not valid UTF-8", root)
-	case within(root, in.dir):
-		return "", failf(ErrRefused, "%s is where the installer keeps its own records", in.dir)
+		return "", fault.Invalid.Errorf("the path %q is not valid UTF-8", root)
+	case disk.Within(root, in.dir):
+		return "", fault.Refused.Errorf("%s is where the installer keeps its own records", in.dir)
 	}
 	return root, nil
-}
-
-func leadsToDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }
 
 // index checks the entries, and maps their paths to their kinds.
 func (r *Request) index() (map[string]Kind, error) {
 	if len(r.Entries) == 0 || r.Entries[0].Path != "." {
-		return nil, failf(ErrInvalid, "the first entry must be the destination itself")
+		return nil, fault.Invalid.Errorf("the first entry must be the destination itself")
 	}
 	kinds := make(map[string]Kind, len(r.Entries))
 	for i := range r.Entries {
@@ -76,7 +75,7 @@ func (r *Request) index() (map[string]Kind, error) {
 			problem = "is not inside a listed directory"
 		}
 		if problem != "" {
-			return nil, failf(ErrInvalid, "the entry %q %s", entry.Path, problem)
+			return nil, fault.Invalid.Errorf("the entry %q %s", entry.Path, problem)
 		}
 		kinds[entry.Path] = entry.Kind
 	}
@@ -114,8 +113,8 @@ func (e *Entry) want() *State {
 	return &e.State
 }
 
-// wish drafts a request.
-type wish struct {
+// installation drafts a request.
+type installation struct {
 	*draft
 	*Request
 	root   string
@@ -124,7 +123,7 @@ type wish struct {
 	leftovers []leftover
 }
 
-func (w *wish) fill(ctx context.Context) error {
+func (w *installation) fill(ctx context.Context) error {
 	if w.Clean {
 		if err := w.succeedEarlierVersions(); err != nil {
 			return err
@@ -142,7 +141,7 @@ func (w *wish) fill(ctx context.Context) error {
 	return nil
 }
 
-func (w *wish) place(ctx context.Context, entry *Entry) error {
+func (w *installation) place(ctx context.Context, entry *Entry) error {
 	path := filepath.Join(w.root, entry.Path)
 	if err := w.checkPath(path, entry); err != nil {
 		return err
@@ -151,9 +150,9 @@ func (w *wish) place(ctx context.Context, entry *Entry) error {
 	if err != nil {
 		return err
 	}
-	entry = folderEntry(p, entry, w.Owner)
+	entry = dirEntry(p, entry, w.Owner)
 	want, isRoot := entry.want(), entry.Path == "."
-	settled := w.serves(p, want)
+	settled := w.canStay(p, want)
 	if !settled {
 		if err := w.checkReplaceable(p, want); err != nil {
 			return err
@@ -162,44 +161,44 @@ func (w *wish) place(ctx context.Context, entry *Entry) error {
 			return err
 		}
 	}
-	if isRoot && want.is(Dir) {
+	if isRoot && want.Is(Dir) {
 		p.record(destinationReceipt(p, want, w.Owner))
 		return nil
 	}
-	if settled && want.is(File) && (p.receipt == nil || p.receipt.Stamp != p.now.stamp) {
-		w.vouched[path], w.vouched[filepath.Dir(path)] = true, true
+	if settled && want.Is(File) && (p.receipt == nil || p.receipt.Stamp != p.now.Stamp) {
+		w.restamped[path], w.restamped[filepath.Dir(path)] = true, true
 	}
 	p.record(w.receiptFor(p, entry, settled))
 	return nil
 }
 
-// serves reports whether what is at p can stay as it is.
-func (w *wish) serves(p place, want *State) bool {
-	switch now := p.now.state(); {
-	case now.equal(want):
+// canStay reports whether what is at p can stay as it is.
+func (w *installation) canStay(p place, want *State) bool {
+	switch now := p.now.StateOrNil(); {
+	case now.Equal(want):
 		return true
-	case now.is(Symlink) && want.is(Symlink):
-		return !p.installed() && w.isSystems(p.path) && leadsToSameDir(p.path, want.Target)
+	case now.Is(Symlink) && want.Is(Symlink):
+		return !p.installed() && w.isSystemPath(p.path) && leadsToSameDir(p.path, want.Target)
 	}
 	return false
 }
 
-func (w *wish) receiptFor(p place, entry *Entry, settled bool) *receipt {
-	mine := claim{Owner: w.Owner}
+func (w *installation) receiptFor(p place, entry *Entry, settled bool) *receipt.Receipt {
+	mine := receipt.Claim{Owner: w.Owner}
 	if entry.Origin != nil && entry.Kind != Dir {
 		mine.Origin = *entry.Origin
 	}
-	next := &receipt{State: *entry.want(), Claims: p.receipt.others(w.Owner)}
+	next := &receipt.Receipt{State: *entry.want(), Claims: p.receipt.Others(w.Owner)}
 	if settled {
-		next.State, next.Stamp = p.now.State, p.now.stamp
+		next.State, next.Stamp = p.now.State, p.now.Stamp
 	}
-	continues := p.receipt != nil && p.receipt.sameContent(&next.State)
+	continues := p.receipt != nil && p.receipt.SameContent(&next.State)
 	next.Adopted = settled && (!continues || p.receipt.Adopted) || w.takesFromSystem(p, entry)
 	if len(next.Claims) > 0 && (!continues || entry.Kind != Dir && p.receipt.State != next.State) {
 		w.warnf("%s was installed differently by %q; if both states stay, each run will change it", p.path, next.Claims[0].Owner)
 		next.Claims = nil
 	}
 	next.Claims = append(next.Claims, mine)
-	slices.SortFunc(next.Claims, func(a, b claim) int { return strings.Compare(a.Owner, b.Owner) })
+	slices.SortFunc(next.Claims, func(a, b receipt.Claim) int { return strings.Compare(a.Owner, b.Owner) })
 	return next
 }

@@ -3,12 +3,15 @@ package install
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"path/filepath"
 	"slices"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/receipt"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,11 +21,11 @@ import (
 // nothing else. Neither a rollback nor a repair of drift can be taken back.
 func (in *Installer) PlanRollback(ctx context.Context, path, runID string) (*Plan, error) {
 	if !filepath.IsAbs(path) {
-		return nil, failf(ErrInvalid, "%q is not an absolute path", path)
+		return nil, fault.Invalid.Errorf("%q is not an absolute path", path)
 	}
-	r := &reversal{in: in, named: scope{written: filepath.Clean(path)}, runID: runID}
+	r := &rollbackPlanner{in: in, named: scope{written: filepath.Clean(path)}, runID: runID}
 	var err error
-	if r.named.path, err = resolveParent(r.named.written); err != nil {
+	if r.named.path, err = disk.ResolveParent(r.named.written); err != nil {
 		return nil, err
 	}
 	if r.selection, err = in.selectChanges(r.named, runID); err != nil {
@@ -36,8 +39,8 @@ func (in *Installer) PlanRollback(ctx context.Context, path, runID string) (*Pla
 	return plan, plan.inspect(ctx)
 }
 
-// reversal drafts the way back from recorded changes.
-type reversal struct {
+// rollbackPlanner drafts the way back from recorded changes.
+type rollbackPlanner struct {
 	selection
 	in    *Installer
 	named scope
@@ -54,18 +57,18 @@ type span struct {
 	// before is what comes back, and after what was installed. Either may be nil.
 	before, after *State
 	// receipt and kept are the receipt and the copy from before the first change.
-	receipt  *receipt
+	receipt  *receipt.Receipt
 	kept     string
 	verified bool
 }
 
 // compose joins the steps that are still to be taken back.
-func (r *reversal) compose() error {
+func (r *rollbackPlanner) compose() error {
 	spans := map[string]*span{}
 	r.owners = map[string]bool{}
 	for _, c := range r.changes {
 		if c.damage != nil {
-			return failf(ErrCorrupt, "the record of the change to %s is lost: %w; install the version that you want instead", c.Destination, c.damage)
+			return fault.Corrupt.Errorf("the record of the change to %s is lost: %w; install the version that you want instead", c.Destination, c.damage)
 		}
 		r.owners[c.Owner] = true
 		for _, i := range r.stepsToRevert(c) {
@@ -77,7 +80,7 @@ func (r *reversal) compose() error {
 		}
 	}
 	if len(spans) == 0 {
-		return failure{errors.New("the last change is already rolled back"), ErrNoChange}
+		return fault.NoChange.Errorf("the last change is already rolled back")
 	}
 	r.spans = slices.SortedFunc(maps.Values(spans), func(a, b *span) int { return cmp.Compare(a.path, b.path) })
 	return r.checkMounted()
@@ -85,14 +88,14 @@ func (r *reversal) compose() error {
 
 // stepsToRevert adds, to the steps in the scope, the removed directories above
 // it, which come back with their own modes.
-func (r *reversal) stepsToRevert(c *keptChange) []int {
+func (r *rollbackPlanner) stepsToRevert(c *keptChange) []int {
 	var inScope, above []int
 	for i := range c.steps {
 		switch s := &c.steps[i]; {
 		case s.repairs() || c.isUndone(s.Path):
 		case r.covers(c, s.Path):
 			inScope = append(inScope, i)
-		case s.New == nil && s.Old.is(Dir) && within(r.path, s.Path):
+		case s.New == nil && s.Old.Is(Dir) && disk.Within(r.path, s.Path):
 			above = append(above, i)
 		}
 	}
@@ -104,16 +107,16 @@ func (r *reversal) stepsToRevert(c *keptChange) []int {
 
 // released is what the step replaced, without any drift of its attributes.
 func (s *step) released() *State {
-	if s.Receipt != nil && s.Receipt.sameContent(s.Old) {
+	if s.Receipt != nil && s.Receipt.SameContent(s.Old) {
 		return &s.Receipt.State
 	}
 	return s.Old
 }
 
 // checkMounted keeps the old files from being restored into an empty mount point.
-func (r *reversal) checkMounted() error {
+func (r *rollbackPlanner) checkMounted() error {
 	for _, s := range r.spans {
-		if stat, err := lstat(s.path); stat != nil && s.after != nil || err != nil {
+		if stat, err := disk.Lstat(s.path); stat != nil && s.after != nil || err != nil {
 			return err
 		}
 	}
@@ -125,11 +128,11 @@ func (r *reversal) checkMounted() error {
 	return nil
 }
 
-func (r *reversal) fill(ctx context.Context, d *draft) error {
+func (r *rollbackPlanner) fill(ctx context.Context, d *draft) error {
 	if now, err := r.in.selectChanges(r.named, r.runID); err != nil || !r.same(now) {
-		return failf(ErrConflict, "%s was changed again meanwhile", r.path)
+		return fault.Conflict.Errorf("%s was changed again meanwhile", r.path)
 	}
-	for _, doubt := range r.doubts {
+	for _, doubt := range r.damaged {
 		d.warnf("an earlier change below %s stays, since its record is lost: %v", r.path, doubt)
 	}
 	for _, s := range slices.Backward(r.spans) {
@@ -149,27 +152,27 @@ func (r *reversal) fill(ctx context.Context, d *draft) error {
 	return nil
 }
 
-// strangers returns the claims of those who made none of the changes.
-func (r *reversal) strangers(p place) []claim {
+// otherClaims returns the claims of those who made none of the changes.
+func (r *rollbackPlanner) otherClaims(p place) []receipt.Claim {
 	if p.receipt == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(p.receipt.Claims), func(c claim) bool { return r.owners[c.Owner] })
+	return slices.DeleteFunc(slices.Clone(p.receipt.Claims), func(c receipt.Claim) bool { return r.owners[c.Owner] })
 }
 
-func (r *reversal) remove(ctx context.Context, d *draft, s *span) error {
+func (r *rollbackPlanner) remove(ctx context.Context, d *draft, s *span) error {
 	p, err := d.visit(ctx, s.path)
 	if err != nil {
 		return err
 	}
-	if s.receipt != nil && !s.after.is(Dir) {
+	if s.receipt != nil && !s.after.Is(Dir) {
 		d.warnf("%s was missing before the change, so there is no earlier version to restore", s.path)
 	}
 	if p.receipt != nil {
 		remaining := *p.receipt
-		remaining.Claims = r.strangers(p)
+		remaining.Claims = r.otherClaims(p)
 		// Whoever else wants what this run added came to want it in this run.
-		if r.runID != "" && remaining.sameContent(s.after) {
+		if r.runID != "" && remaining.SameContent(s.after) {
 			remaining.Claims = nil
 		}
 		if len(remaining.Claims) > 0 && remaining.Kind != Dir {
@@ -180,23 +183,23 @@ func (r *reversal) remove(ctx context.Context, d *draft, s *span) error {
 	return d.withdraw(p, "", s.after)
 }
 
-func (r *reversal) restore(ctx context.Context, d *draft, s *span) error {
+func (r *rollbackPlanner) restore(ctx context.Context, d *draft, s *span) error {
 	p, err := d.visit(ctx, s.path)
 	if err != nil {
 		return err
 	}
-	now := p.now.state()
-	if now.equal(s.before) {
+	now := p.now.StateOrNil()
+	if now.Equal(s.before) {
 		p.record(s.receipt)
 		return nil
 	}
 	if by := r.replacedBy(p, s); by != "" {
-		return failf(ErrConflict, "%s has since been installed by %q; roll that back first", s.path, by)
+		return fault.Conflict.Errorf("%s has since been installed by %q; roll that back first", s.path, by)
 	}
-	if now != nil && !now.sameContent(s.after) && !now.sameContent(s.before) {
+	if now != nil && !now.SameContent(s.after) && !now.SameContent(s.before) {
 		d.warnf("%s was changed after it was installed; that version is not kept", s.path)
 	}
-	if s.receipt != nil && !s.receipt.sameContent(s.before) {
+	if s.receipt != nil && !s.receipt.SameContent(s.before) {
 		d.warnf("%s had been edited before the change replaced it, and only that version was kept", s.path)
 	}
 	from, err := s.keptContent(ctx)
@@ -208,11 +211,11 @@ func (r *reversal) restore(ctx context.Context, d *draft, s *span) error {
 }
 
 // replacedBy names the owner of a later install at the path, if there was one.
-func (r *reversal) replacedBy(p place, s *span) string {
-	if p.receipt == nil || p.receipt.sameContent(s.after) || p.receipt.sameContent(s.before) {
+func (r *rollbackPlanner) replacedBy(p place, s *span) string {
+	if p.receipt == nil || p.receipt.SameContent(s.after) || p.receipt.SameContent(s.before) {
 		return ""
 	}
-	if strangers := r.strangers(p); len(strangers) > 0 {
+	if strangers := r.otherClaims(p); len(strangers) > 0 {
 		return strangers[0].Owner
 	}
 	if len(p.receipt.Claims) > 0 && !p.receipt.Adopted {
@@ -225,23 +228,23 @@ func (r *reversal) replacedBy(p place, s *span) string {
 // replaced could still write to it.
 func (s *span) keptContent(ctx context.Context) (content, error) {
 	var from content
-	if s.receipt != nil && s.receipt.sameContent(s.before) && len(s.receipt.Claims) > 0 {
+	if s.receipt != nil && s.receipt.SameContent(s.before) && len(s.receipt.Claims) > 0 {
 		from.origin = &s.receipt.Claims[0].Origin
 	}
-	if !s.before.is(File) {
+	if !s.before.Is(File) {
 		return from, nil
 	}
 	if !s.verified {
-		kept, err := readFile(ctx, s.kept)
-		if ignoreAbsent(err) != nil {
+		kept, err := disk.InspectFile(ctx, s.kept)
+		if disk.IgnoreAbsent(err) != nil {
 			return from, err
 		}
-		if !kept.state().sameContent(s.before) {
-			return from, failf(ErrCorrupt, "%s, the kept copy of %s, is missing or damaged; install the version that you want instead", s.kept, s.path)
+		if !kept.StateOrNil().SameContent(s.before) {
+			return from, fault.Corrupt.Errorf("%s, the kept copy of %s, is missing or damaged; install the version that you want instead", s.kept, s.path)
 		}
 		s.verified = true
 	}
 	from.kept = s.kept
-	from.open = func(context.Context) (io.ReadCloser, error) { return open(s.kept, unix.O_RDONLY) }
+	from.open = func(context.Context) (io.ReadCloser, error) { return disk.Open(s.kept, unix.O_RDONLY) }
 	return from, nil
 }

@@ -3,6 +3,8 @@ package install
 import (
 	"os"
 	"testing"
+
+	"saltbridge/saltbridge/install/fault"
 )
 
 func TestRollbackOnlyOfTheSameRun(t *testing.T) {
@@ -15,7 +17,7 @@ func TestRollbackOnlyOfTheSameRun(t *testing.T) {
 	request.RunID, request.Entries[0].Origin = "second", &Origin{Image: "newer"}
 	h.changed(h.apply(h.plan(request)))
 	_, err := h.in.PlanRollback(h.Context(), h.path("tool"), "second")
-	h.fails(err, ErrOtherRun, "")
+	h.fails(err, fault.OtherRun, "")
 
 	plan, err := h.in.PlanRollback(h.Context(), h.path("tool"), "first")
 	h.must(err)
@@ -66,7 +68,7 @@ func TestDamagedKeptCopyIsNotInstalled(t *testing.T) {
 	_, err = writer.WriteString("bad")
 	h.must(err)
 	_, err = h.in.PlanRollback(h.Context(), h.path("tool"), "")
-	h.fails(err, ErrCorrupt, "kept copy")
+	h.fails(err, fault.Corrupt, "kept copy")
 }
 
 func TestRollbackSparesWhatOthersDidSince(t *testing.T) {
@@ -84,7 +86,7 @@ func TestRollbackSparesWhatOthersDidSince(t *testing.T) {
 	h.install("bin", "me", tree{"edited": "file 755 e"})
 	h.install("bin/edited", "other", file("later"))
 	_, err := h.in.PlanRollback(h.Context(), h.path("bin"), "")
-	h.fails(err, ErrConflict, `since been installed by "other"`)
+	h.fails(err, fault.Conflict, `since been installed by "other"`)
 }
 
 func TestRollbackRemakesAMissingDirectory(t *testing.T) {

@@ -7,18 +7,20 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
+	"saltbridge/saltbridge/filelock"
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
 )
 
 // Settle finishes or undoes the transactions of dead processes, and clears
 // their temporaries. It fails only for those that concern the destination.
 // When there are none, it neither locks nor writes.
 func (in *Installer) Settle(ctx context.Context, destination string) error {
-	ids, err := list(in.path(pendingDir))
+	ids, err := disk.List(in.path(pendingDir))
 	if err != nil || !slices.ContainsFunc(ids, in.abandoned) {
 		return err
 	}
-	root, err := resolveParent(destination)
+	root, err := disk.ResolveParent(destination)
 	if err != nil {
 		// A link on the way may lead to the very filesystem that is missing.
 		root = destination
@@ -30,11 +32,11 @@ func (in *Installer) Settle(ctx context.Context, destination string) error {
 	return lock.Close()
 }
 
-// CanSettle fails with ErrUnmounted while the transaction that Hooks.Begin
+// CanSettle fails with fault.Unmounted while the transaction that Hooks.Begin
 // named has to wait for its filesystem.
 func (in *Installer) CanSettle(id string) error {
 	t := &transaction{intent: intent{ID: id}, in: in}
-	if found, _ := readRecord(t.path(intentFile), &t.intent); !found {
+	if found, _ := disk.ReadRecord(t.path(intentFile), &t.intent); !found {
 		return nil // settle has nothing to wait for, or says why it cannot read it
 	}
 	return t.explain(t.checkMounts())
@@ -42,7 +44,7 @@ func (in *Installer) CanSettle(id string) error {
 
 // explain adds the way out to the absence of a filesystem.
 func (t *transaction) explain(err error) error {
-	if errors.Is(err, ErrUnmounted) {
+	if errors.Is(err, fault.Unmounted) {
 		return fmt.Errorf("%w; mount it as it was, or if it is gone for good, remove %s", err, t.path(""))
 	}
 	return err
@@ -50,24 +52,14 @@ func (t *transaction) explain(err error) error {
 
 // Committed reports whether the transaction that Hooks.Begin named took effect.
 func (in *Installer) Committed(id string) (bool, error) {
-	stat, err := lstat(in.path(committedDir, id))
+	stat, err := disk.Lstat(in.path(committedDir, id))
 	return stat != nil, err
-}
-
-// abandoned only peeks. Its shared lock cannot make another peek fail.
-func (in *Installer) abandoned(id string) bool {
-	folder, err := open(in.path(pendingDir, id), unix.O_RDONLY)
-	if err != nil {
-		return false
-	}
-	defer folder.Close()
-	return flock(folder, unix.LOCK_SH|unix.LOCK_NB) == nil
 }
 
 // settleAbandoned runs under the install lock. One destination on a broken
 // filesystem must not stop the others, unless receipts are still to be moved.
 func (in *Installer) settleAbandoned(destination string) error {
-	ids, err := list(in.path(pendingDir))
+	ids, err := disk.List(in.path(pendingDir))
 	if err != nil {
 		return err
 	}
@@ -88,14 +80,14 @@ func (in *Installer) settleAbandoned(destination string) error {
 
 // concerns takes a transaction whose destination is unknown to concern any.
 func (t *transaction) concerns(destination string) bool {
-	return t.Destination == "" || within(destination, t.Destination) || within(t.Destination, destination)
+	return t.Destination == "" || disk.Within(destination, t.Destination) || disk.Within(t.Destination, destination)
 }
 
 // settle ends an abandoned transaction, on behalf of a call for the destination.
 func (t *transaction) settle(destination string) (committed bool, err error) {
 	var recorded intent
-	found, intentErr := readRecord(t.path(intentFile), &recorded)
-	if intentErr != nil && !errors.Is(intentErr, ErrCorrupt) {
+	found, intentErr := disk.ReadRecord(t.path(intentFile), &recorded)
+	if intentErr != nil && !errors.Is(intentErr, fault.Corrupt) {
 		return false, intentErr
 	}
 	if found {
@@ -107,7 +99,7 @@ func (t *transaction) settle(destination string) (committed bool, err error) {
 	}
 	var journalErr error
 	t.steps, t.journaled, journalErr = readJournal(t.path(journalFile))
-	if journalErr != nil && !errors.Is(journalErr, ErrCorrupt) {
+	if journalErr != nil && !errors.Is(journalErr, fault.Corrupt) {
 		return false, journalErr
 	}
 	if committed, err = t.in.Committed(t.ID); err != nil {
@@ -129,16 +121,16 @@ func (t *transaction) settle(destination string) (committed bool, err error) {
 	if err := t.undo(); err != nil {
 		return false, err
 	}
-	return false, failf(ErrCorrupt, "%w; old and new files may be mixed: install it again, and restart what uses it", journalErr)
+	return false, fault.Corrupt.Errorf("%w; old and new files may be mixed: install it again, and restart what uses it", journalErr)
 }
 
 func readJournal(path string) ([]step, bool, error) {
 	var recorded journal
-	found, err := readRecord(path, &recorded)
+	found, err := disk.ReadRecord(path, &recorded)
 	for i := range recorded.Steps {
 		s := &recorded.Steps[i]
-		if !filepath.IsAbs(s.Path) || s.Top < 0 || s.Top > i || !within(s.Path, recorded.Steps[s.Top].Path) {
-			return nil, false, failf(ErrCorrupt, "cannot read %s: step %d makes no sense", path, i)
+		if !filepath.IsAbs(s.Path) || s.Top < 0 || s.Top > i || !disk.Within(s.Path, recorded.Steps[s.Top].Path) {
+			return nil, false, fault.Corrupt.Errorf("cannot read %s: step %d makes no sense", path, i)
 		}
 	}
 	if err != nil {
@@ -146,3 +138,6 @@ func readJournal(path string) ([]step, bool, error) {
 	}
 	return recorded.Steps, found, nil
 }
+
+// abandoned reports whether the process of a pending transaction is gone.
+func (in *Installer) abandoned(id string) bool { return filelock.IsFree(in.path(pendingDir, id)) }

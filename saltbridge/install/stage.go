@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"saltbridge/saltbridge/install/disk"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -18,10 +20,10 @@ const syncBatch = 32
 // stage records the intent, then makes and syncs every new inode under a
 // temporary name. It needs no lock.
 func (t *transaction) stage(ctx context.Context, progress func(done, total int64)) error {
-	if err := t.disk.writeRecord(t.path(intentFile), &t.intent); err != nil {
+	if err := t.disk.WriteRecord(t.path(intentFile), &t.intent); err != nil {
 		return err
 	}
-	if err := t.disk.sync(t.path(intentFile), t.path(""), t.in.path(pendingDir)); err != nil {
+	if err := t.disk.Sync(t.path(intentFile), t.path(""), t.in.path(pendingDir)); err != nil {
 		return err
 	}
 	var files, dirs []int
@@ -29,16 +31,16 @@ func (t *transaction) stage(ctx context.Context, progress func(done, total int64
 		s, err := &t.steps[i], ctx.Err()
 		switch {
 		case err != nil || !s.makes():
-		case s.New.is(File):
+		case s.New.Is(File):
 			files = append(files, i)
-		case s.New.is(Dir):
+		case s.New.Is(Dir):
 			dirs = append(dirs, i)
-			err = t.disk.mkdir(t.stagedPath(i))
+			err = t.disk.Mkdir(t.stagedPath(i))
 		default:
-			err = t.disk.symlink(t.stagedPath(i), s.New)
+			err = t.disk.Symlink(t.stagedPath(i), s.New)
 		}
 		if err != nil {
-			return t.blame(i, err)
+			return t.wrapStepError(i, err)
 		}
 	}
 	if err := t.stageFiles(ctx, files, progress); err != nil {
@@ -48,8 +50,8 @@ func (t *transaction) stage(ctx context.Context, progress func(done, total int64
 	inner := slices.DeleteFunc(slices.Clone(dirs), func(i int) bool { return t.steps[i].Top == i })
 	tops := slices.DeleteFunc(dirs, func(i int) bool { return t.steps[i].Top != i })
 	for _, group := range [][]int{inner, tops} {
-		err := t.disk.each(len(group), func(n int) error {
-			return t.blame(group[n], t.disk.setAttributesAt(t.stagedPath(group[n]), t.steps[group[n]].New))
+		err := t.disk.Each(len(group), func(n int) error {
+			return t.wrapStepError(group[n], t.disk.SetAttributesAt(t.stagedPath(group[n]), t.steps[group[n]].New))
 		})
 		if err != nil {
 			return err
@@ -58,11 +60,11 @@ func (t *transaction) stage(ctx context.Context, progress func(done, total int64
 	return t.stampStaged()
 }
 
-// blame names the path that the user knows, in place of a temporary one.
-func (t *transaction) blame(i int, err error) error {
+// wrapStepError names the path that the user knows, in place of a temporary one.
+func (t *transaction) wrapStepError(i int, err error) error {
 	var errno unix.Errno
-	if errors.As(err, &errno) && !absent(err) {
-		return pathError("write", t.steps[i].Path, err)
+	if errors.As(err, &errno) && !disk.IsAbsent(err) {
+		return disk.PathError("write", t.steps[i].Path, err)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot prepare %s: %w", t.steps[i].Path, err)
@@ -75,14 +77,14 @@ func (t *transaction) stampStaged() error {
 		if !t.steps[i].makes() {
 			continue
 		}
-		stat, err := lstat(t.stagedPath(i))
+		stat, err := disk.Lstat(t.stagedPath(i))
 		if err == nil && stat == nil {
-			err = pathError("find", t.stagedPath(i), unix.ENOENT)
+			err = disk.PathError("find", t.stagedPath(i), unix.ENOENT)
 		}
 		if err != nil {
 			return err
 		}
-		t.steps[i].Staged = stampOf(stat)
+		t.steps[i].Staged = disk.StampOf(stat)
 	}
 	return nil
 }
@@ -101,8 +103,8 @@ func (t *transaction) stageFiles(ctx context.Context, files []int, progress func
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var first atomic.Pointer[error]
-	batches := slices.Collect(slices.Chunk(files, min(syncBatch, 1+len(files)/t.disk.workers)))
-	_ = t.disk.each(len(batches), func(n int) error {
+	batches := slices.Collect(slices.Chunk(files, min(syncBatch, 1+len(files)/t.disk.Workers)))
+	_ = t.disk.Each(len(batches), func(n int) error {
 		if err := t.stageBatch(ctx, batches[n], copied); err != nil {
 			first.CompareAndSwap(nil, &err)
 			fail(err)
@@ -124,22 +126,22 @@ func (t *transaction) stageBatch(ctx context.Context, batch []int, copied func(i
 	}()
 	for _, i := range batch {
 		if ctx.Err() != nil {
-			return t.blame(i, ctx.Err())
+			return t.wrapStepError(i, ctx.Err())
 		}
 		file, err := t.writeStaged(ctx, i, copied)
 		if file != nil {
 			written = append(written, file)
 		}
 		if err == nil {
-			err = t.disk.setAttributes(file, t.steps[i].New)
+			err = t.disk.SetAttributes(file, t.steps[i].New)
 		}
 		if err != nil {
-			return t.blame(i, err)
+			return t.wrapStepError(i, err)
 		}
 	}
 	for n, file := range written {
-		if err := t.disk.syncFile(file); err != nil {
-			return t.blame(batch[n], err)
+		if err := t.disk.SyncFile(file); err != nil {
+			return t.wrapStepError(batch[n], err)
 		}
 	}
 	return nil
@@ -148,18 +150,18 @@ func (t *transaction) stageBatch(ctx context.Context, batch []int, copied func(i
 // writeStaged may return a file to close along with an error.
 func (t *transaction) writeStaged(ctx context.Context, i int, copied func(int64)) (*os.File, error) {
 	s, path := &t.steps[i], t.stagedPath(i)
-	if s.kept != "" && t.disk.link(s.kept, path) == nil {
+	if s.kept != "" && t.disk.Link(s.kept, path) == nil {
 		copied(s.New.Size)
-		return open(path, unix.O_RDONLY)
+		return disk.Open(path, unix.O_RDONLY)
 	}
 	source, err := s.open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	file, err := t.disk.create(path)
+	file, err := t.disk.Create(path)
 	if err != nil {
 		return nil, err
 	}
-	return file, t.disk.fill(ctx, file, source, s.New, copied)
+	return file, t.disk.Fill(ctx, file, source, s.New, copied)
 }

@@ -6,6 +6,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/receipt"
 )
 
 // An owner is often a state's ID, and an ID often holds a version. Each upgrade
@@ -24,12 +27,12 @@ func differInVersion(a, b string) bool {
 }
 
 // repository is the same for all versions of an image.
-func (o *Origin) repository() string {
+func repository(o Origin) string {
 	return dottedVersion.ReplaceAllString(tagAndDigest.ReplaceAllString(o.Image, ""), "")
 }
 
 // succeedEarlierVersions gives the owner the claims of its predecessors.
-func (w *wish) succeedEarlierVersions() error {
+func (w *installation) succeedEarlierVersions() error {
 	if w.OwnerChosen {
 		return nil
 	}
@@ -43,7 +46,7 @@ func (w *wish) succeedEarlierVersions() error {
 // predecessors finds the owners that have this one's name but for a version,
 // and hold a wanted file in another version from the same repository. The two
 // cannot both be in use, as owners with similar names alone could.
-func (w *wish) predecessors() (map[string]bool, error) {
+func (w *installation) predecessors() (map[string]bool, error) {
 	found := map[string]bool{}
 	for i := range w.Entries {
 		entry := &w.Entries[i]
@@ -55,12 +58,12 @@ func (w *wish) predecessors() (map[string]bool, error) {
 		if err != nil {
 			return nil, err
 		}
-		r := ledger.get(path)
-		if r == nil || r.sameContent(&entry.State) {
+		r := ledger.Get(path)
+		if r == nil || r.SameContent(&entry.State) {
 			continue
 		}
 		for _, c := range r.Claims {
-			if !found[c.Owner] && differInVersion(c.Owner, w.Owner) && c.repository() == entry.Origin.repository() {
+			if !found[c.Owner] && differInVersion(c.Owner, w.Owner) && repository(c.Origin) == repository(*entry.Origin) {
 				found[c.Owner] = true
 			}
 		}
@@ -69,16 +72,16 @@ func (w *wish) predecessors() (map[string]bool, error) {
 }
 
 // inherit rewrites the receipts at and below path.
-func (w *wish) inherit(path string, predecessors map[string]bool) error {
+func (w *installation) inherit(path string, predecessors map[string]bool) error {
 	above, err := w.ledger(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	r := above.get(path)
+	r := above.Get(path)
 	if r != nil {
-		above.set(path, r.handedOver(predecessors, w.Owner))
+		above.Set(path, r.HandedOver(predecessors, w.Owner))
 	}
-	if path != w.root && (r.Kind != Dir || r.isDestination()) {
+	if path != w.root && (r.Kind != Dir || r.IsDestination()) {
 		return nil
 	}
 	inside, err := w.ledger(path)
@@ -93,31 +96,18 @@ func (w *wish) inherit(path string, predecessors map[string]bool) error {
 	return nil
 }
 
-func (r *receipt) handedOver(from map[string]bool, to string) *receipt {
-	next := *r
-	next.Claims = slices.Clone(r.Claims)
-	for i := range next.Claims {
-		if from[next.Claims[i].Owner] {
-			next.Claims[i].Owner = to
-		}
-	}
-	slices.SortStableFunc(next.Claims, func(a, b claim) int { return strings.Compare(a.Owner, b.Owner) })
-	next.Claims = slices.CompactFunc(next.Claims, func(a, b claim) bool { return a.Owner == b.Owner })
-	return &next
-}
-
 // leftover is a file that clean must leave to an owner who may be gone.
 type leftover struct{ owner, path string }
 
 // noteLeftover judges an unwanted path by its receipt, which may be nil.
-func (w *wish) noteLeftover(path string, r *receipt) error {
+func (w *installation) noteLeftover(path string, r *receipt.Receipt) error {
 	if r == nil || r.Kind == Dir || r.Adopted || len(r.Claims) == 0 {
 		return nil
 	}
-	if slices.ContainsFunc(r.Claims, func(c claim) bool { return !w.maySucceed(c) }) {
+	if slices.ContainsFunc(r.Claims, func(c receipt.Claim) bool { return !w.maySucceed(c) }) {
 		return nil
 	}
-	stat, err := lstat(path)
+	stat, err := disk.Lstat(path)
 	if stat != nil {
 		w.leftovers = append(w.leftovers, leftover{owner: r.Claims[0].Owner, path: path})
 	}
@@ -126,15 +116,15 @@ func (w *wish) noteLeftover(path string, r *receipt) error {
 
 // maySucceed reports whether a claim looks like this owner's under an earlier
 // name: the name is similar, or it is for another version of the same source.
-func (w *wish) maySucceed(c claim) bool {
+func (w *installation) maySucceed(c receipt.Claim) bool {
 	if differInVersion(c.Owner, w.Owner) {
 		return true
 	}
 	origin := w.Entries[len(w.Entries)-1].Origin
-	return origin != nil && origin.Source == c.Source && origin.Digest != c.Digest && origin.repository() == c.repository()
+	return origin != nil && origin.Source == c.Source && origin.Digest != c.Digest && repository(*origin) == repository(c.Origin)
 }
 
-func (w *wish) warnOfLeftovers() {
+func (w *installation) warnOfLeftovers() {
 	const mostNamed = 20
 	byOwner := map[string][]string{}
 	for _, left := range w.leftovers {

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"maps"
@@ -11,7 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"saltbridge/saltbridge/filelock"
+	"saltbridge/saltbridge/install/disk"
 )
 
 const temporaryPrefix = ".saltbridge-"
@@ -31,7 +33,7 @@ const (
 
 // intent says what a transaction is for, and where its temporaries lie.
 type intent struct {
-	versioned
+	disk.Versioned
 	// ID sorts by time.
 	ID          string `json:"id"`
 	Destination string `json:"destination"`
@@ -49,12 +51,12 @@ type intent struct {
 	Undoes  string   `json:"undoes,omitempty"`
 	Reverts []string `json:"reverts,omitempty"`
 	// Dirs are the existing directories whose entries change, and Mounts their filesystems.
-	Dirs   []string `json:"dirs"`
-	Mounts []mount  `json:"mounts,omitempty"`
+	Dirs   []string     `json:"dirs"`
+	Mounts []disk.Mount `json:"mounts,omitempty"`
 }
 
 type journal struct {
-	versioned
+	disk.Versioned
 	Steps []step `json:"steps"`
 }
 
@@ -63,7 +65,7 @@ type journal struct {
 type transaction struct {
 	intent
 	in    *Installer
-	disk  *disk
+	disk  *disk.Writer
 	steps []step
 	alive *os.File
 	// journaled is true once a destination may have changed.
@@ -76,7 +78,7 @@ func (in *Installer) newTransaction(purpose intent, steps []step) *transaction {
 	purpose.ID = in.newID()
 	purpose.Job, purpose.State, purpose.Unreported = in.caller.Job, in.caller.State, in.caller.Unreported
 	purpose.Dirs = dirsOf(steps)
-	purpose.Mounts = mountsOf(purpose.Dirs)
+	purpose.Mounts = disk.MountsOf(purpose.Dirs)
 	return &transaction{intent: purpose, in: in, disk: &in.disk, steps: steps, isRelease: isRelease(steps)}
 }
 
@@ -84,7 +86,7 @@ func (in *Installer) newTransaction(purpose intent, steps []step) *transaction {
 func (in *Installer) newID() string {
 	const timeDigits = 16
 	moment := time.Now().UnixNano()
-	names, _ := list(in.path(keptDir)) // finish fails if it cannot be read
+	names, _ := disk.List(in.path(keptDir)) // finish fails if it cannot be read
 	for _, name := range names {
 		if _, id, _ := strings.Cut(name, "-"); len(id) > timeDigits {
 			then, _ := strconv.ParseInt(id[:timeDigits], 16, 64)
@@ -126,10 +128,10 @@ func (t *transaction) revertedFolders() []string {
 	return folders
 }
 
-// spendReserves frees the space that was set aside for a rollback's records.
-func (t *transaction) spendReserves() error {
+// freeReserves frees the space that was set aside for a rollback's records.
+func (t *transaction) freeReserves() error {
 	for _, folder := range t.revertedFolders() {
-		if err := t.disk.remove(filepath.Join(folder, reserveFile)); err != nil {
+		if err := t.disk.Remove(filepath.Join(folder, reserveFile)); err != nil {
 			return err
 		}
 	}
@@ -154,18 +156,32 @@ func (t *transaction) asidePath(i int) string {
 
 // claim makes the transaction's folder. The caller holds the install lock, so
 // that nobody takes the folder for abandoned before it is locked.
-func (t *transaction) claim() (err error) {
-	if err := t.disk.mkdir(t.path("")); err != nil {
+func (t *transaction) claim(ctx context.Context) (err error) {
+	if err := t.disk.Mkdir(t.path("")); err != nil {
 		return err
 	}
-	if t.alive, err = open(t.path(""), unix.O_RDONLY); err != nil {
-		return err
-	}
-	return flock(t.alive, unix.LOCK_EX)
+	t.alive, err = filelock.Whole(ctx, t.path(""))
+	return err
 }
 
 func (t *transaction) release() {
 	if t.alive != nil {
 		_ = t.alive.Close()
 	}
+}
+
+func (i *intent) isTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix+i.ID) }
+
+// checkMounts fails while a filesystem that the transaction wrote to is not there.
+func (i *intent) checkMounts() error {
+	for _, m := range i.Mounts {
+		// The directory may have been moved to another disk, with all that it held.
+		if names, _ := disk.List(m.Dir); slices.ContainsFunc(names, i.isTemporary) {
+			continue
+		}
+		if err := m.Check(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -16,7 +16,7 @@ type extractArgs struct {
 	Include    pulling.GlobList       `arg:"include" help:"Of a directory, take only what these globs match."`
 	Exclude    pulling.GlobList       `arg:"exclude" help:"Of a directory, leave out what these globs match."`
 	SourceHash installing.SourceHash  `arg:"source_hash" help:"The SHA-256 that the source must have. On a mismatch nothing is installed."`
-	installing.FileArgs
+	installing.Args
 	pulling.ImageArgs
 }
 
@@ -59,12 +59,12 @@ func (f *Family) planExtract(ctx context.Context, call *op.Call, args *extractAr
 	if err != nil {
 		return nil, err
 	}
-	set, err := installing.ImageFiles(from, tree, style, args.SourceHash)
+	set, err := installing.SetOf(from, tree, style, args.SourceHash)
 	if err != nil {
 		return nil, err
 	}
 	request := args.Request(call, args.Name)
-	request.Entries = args.Name.Hold(set.Entries, style)
+	request.Entries = args.Name.Entries(set.Entries, style)
 	data := map[string]any{"image": set.Origin.Image, "digest": set.Origin.Digest, "source": set.Origin.Source}
-	return f.Installer.Plan(ctx, call, request, installing.FileSets{set}, installing.InstallReport(args.Name, " from "+args.Image, data, style))
+	return f.Installer.Plan(ctx, call, request, installing.Sets{set}, installing.NewReport(args.Name, " from "+args.Image, data, style))
 }

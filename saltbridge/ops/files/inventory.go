@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/install"
+
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/installing"
 )
@@ -16,7 +17,7 @@ type inventoryArgs struct {
 }
 
 type inventoryItem struct {
-	installing.FileDescription
+	installing.Description
 	Source  string   `json:"source,omitempty"`
 	Owners  []string `json:"owners"`
 	Drifted bool     `json:"drifted"`
@@ -57,8 +58,8 @@ func (f *Family) planInventory(ctx context.Context, call *op.Call, args *invento
 			continue
 		}
 		files[file.Path] = inventoryItem{
-			FileDescription: names.Describe(&file.Installed, &file.Origin),
-			Source:          file.Origin.Source, Owners: file.Owners, Drifted: len(drift) > 0, Drift: drift,
+			Description: names.Describe(&file.Installed, &file.Origin),
+			Source:      file.Origin.Source, Owners: file.Owners, Drifted: len(drift) > 0, Drift: drift,
 		}
 	}
 	comment := fmt.Sprintf("Managed files: %d, of which drifted: %d", len(managed), drifted)

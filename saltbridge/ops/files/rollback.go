@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/install/fault"
+
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/installing"
 )
@@ -56,7 +57,7 @@ func (f *Family) planRollback(ctx context.Context, call *op.Call, args *rollback
 	}
 	plan, err := installer.PlanRollback(ctx, args.Name, call.RunID)
 	isState := call.StateID != ""
-	nothingThere := errors.Is(err, install.ErrNoChange) || errors.Is(err, install.ErrOtherRun)
+	nothingThere := errors.Is(err, fault.NoChange) || errors.Is(err, fault.OtherRun)
 	switch {
 	case nothingThere && isState:
 		return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Nothing to roll back at %s: %v", args.Name, err)}}, nil
@@ -66,7 +67,7 @@ func (f *Family) planRollback(ctx context.Context, call *op.Call, args *rollback
 		return nil, fmt.Errorf("cannot roll back %s: %w", args.Name, err)
 	}
 	report := installing.Report{Destination: args.Name, Done: "Rolled back", Pending: "Would roll back", Same: "has nothing to restore or remove"}
-	planned := installing.FilePlan(call, plan, nil, report)
+	planned := installing.Prepare(call, plan, nil, report)
 	if len(plan.Changes) == 0 && !isState {
 		return planned, op.Errorf(op.NotFound,
 			"nothing to roll back at %s: each path is as it was, or has to stay; install the version that you want instead", args.Name)

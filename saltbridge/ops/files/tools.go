@@ -57,7 +57,7 @@ type installToolsArgs struct {
 	Tools      []hostTool             `arg:"tools,required" help:"What goes into it. Identical entries merge; different ones with one name are an error."`
 	Image      string                 `arg:"image,image" help:"The image of each tool that names none."`
 	ToolsMount string                 `arg:"tools_mount,path,inside" help:"Where a command sees the directory, which starts out empty for it. When unset: at name."`
-	installing.FileArgs
+	installing.Args
 	pulling.ImageArgs
 	pulling.RuntimeArgs
 }
@@ -151,11 +151,11 @@ func (f *Family) planTools(ctx context.Context, call *op.Call, args *installTool
 		sets, request.Entries = append(sets, set), append(request.Entries, set.Entries...)
 		tools = append(tools, map[string]string{"name": command.Name, "image": set.Origin.Image, "digest": set.Origin.Digest})
 	}
-	return f.Installer.Plan(ctx, call, request, sets, installing.InstallReport(args.Name, "", map[string]any{"tools": tools}, style))
+	return f.Installer.Plan(ctx, call, request, sets, installing.NewReport(args.Name, "", map[string]any{"tools": tools}, style))
 }
 
 // gatherTools returns one set for each tool, with paths inside the directory.
-func (f *Family) gatherTools(ctx context.Context, call *op.Call, args *installToolsArgs, style installing.Style) (installing.FileSets, error) {
+func (f *Family) gatherTools(ctx context.Context, call *op.Call, args *installToolsArgs, style installing.Style) (installing.Sets, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTools)
 	// An image is resolved once, so that its tools cannot come from two versions.
@@ -165,7 +165,7 @@ func (f *Family) gatherTools(ctx context.Context, call *op.Call, args *installTo
 			return f.resolveToolImage(ctx, call, args, tool.Image)
 		})
 	}
-	sets := make(installing.FileSets, len(args.Tools))
+	sets := make(installing.Sets, len(args.Tools))
 	for i, tool := range args.Tools {
 		group.Go(func() error {
 			from, err := images[tool.Image]()
@@ -198,13 +198,13 @@ func (f *Family) resolveToolImage(ctx context.Context, call *op.Call, args *inst
 	return from, nil
 }
 
-func (t *hostTool) files(ctx context.Context, from *store.Image, style installing.Style) (*installing.FileSet, error) {
+func (t *hostTool) files(ctx context.Context, from *store.Image, style installing.Style) (*installing.Set, error) {
 	style.Mode = t.Mode
 	tree, err := from.Select(ctx, t.selection())
 	if err != nil {
 		return nil, err
 	}
-	set, err := installing.ImageFiles(from, tree, style, t.SourceHash)
+	set, err := installing.SetOf(from, tree, style, t.SourceHash)
 	if err != nil {
 		return nil, err
 	}

@@ -86,9 +86,9 @@ func (c *toolCommand) findOutput(held image.Identity) (err error) {
 }
 
 // files leaves out the directories in taken, which another tool brings too.
-func (c *toolCommand) files(style installing.Style, taken []install.Entry) *installing.FileSet {
+func (c *toolCommand) files(style installing.Style, taken []install.Entry) *installing.Set {
 	style.Mode = c.Mode
-	set := &installing.FileSet{Origin: &install.Origin{Image: c.Image, Digest: c.held.Digest.String()}}
+	set := &installing.Set{Origin: &install.Origin{Image: c.Image, Digest: c.held.Digest.String()}}
 	if c.output == nil {
 		return set
 	}

@@ -5,14 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os/exec"
 	"os/user"
 	"strconv"
 	"strings"
 
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/program"
 	"saltbridge/saltbridge/scalar"
 )
+
+// maxAccountEntry has room for a group with very many members.
+const maxAccountEntry = 16 << 20
 
 // Account is a user or a group, by name or by number.
 type Account string
@@ -28,9 +31,9 @@ func (a *Account) DecodeArg(value any) error {
 	return errors.New("want a name or a number")
 }
 
-// Id returns -1 when no account is named. A static binary reads only the files
+// ID returns -1 when no account is named. A static binary reads only the files
 // in /etc, so getent is asked about accounts from a directory service.
-func (a Account) Id(ctx context.Context, database accountDatabase) (int, error) {
+func (a Account) ID(ctx context.Context, database AccountDatabase) (int, error) {
 	if a == "" {
 		return -1, nil
 	}
@@ -43,25 +46,30 @@ func (a Account) Id(ctx context.Context, database accountDatabase) (int, error) 
 	if id, err := database.id(string(a)); err == nil {
 		return strconv.Atoi(id)
 	}
-	line, err := exec.CommandContext(ctx, "getent", database.name, "--", string(a)).Output()
+	getent := program.Command{Path: "getent", Args: []string{database.name, "--", string(a)}, MaxOutput: maxAccountEntry}
+	line, _, err := getent.Output(ctx)
+	if ctx.Err() != nil {
+		return 0, fmt.Errorf("getent gave no answer about the %s %q: %w", database.noun, string(a), ctx.Err())
+	}
 	if fields := strings.Split(string(line), ":"); err == nil && len(fields) > 2 {
 		return strconv.Atoi(fields[2])
 	}
 	return 0, op.Errorf(op.NotFound, "there is no %s %q on this host", database.noun, string(a))
 }
 
-// accountDatabase is the host's users, or its groups.
-type accountDatabase struct {
+// AccountDatabase is the host's users, or its groups.
+type AccountDatabase struct {
 	// name is getent's word for it.
 	name, noun string
 }
 
+// The two databases.
 var (
-	UserDatabase  = accountDatabase{name: "passwd", noun: "user"}
-	GroupDatabase = accountDatabase{name: "group", noun: "group"}
+	UserDatabase  = AccountDatabase{name: "passwd", noun: "user"}
+	GroupDatabase = AccountDatabase{name: "group", noun: "group"}
 )
 
-func (d accountDatabase) id(name string) (string, error) {
+func (d AccountDatabase) id(name string) (string, error) {
 	if d == UserDatabase {
 		found, err := user.Lookup(name)
 		if err != nil {
@@ -77,7 +85,7 @@ func (d accountDatabase) id(name string) (string, error) {
 }
 
 // nameOf falls back on the number.
-func (d accountDatabase) nameOf(id string) string {
+func (d AccountDatabase) nameOf(id string) string {
 	if d == UserDatabase {
 		if found, err := user.LookupId(id); err == nil {
 			return found.Username
@@ -91,11 +99,11 @@ func (d accountDatabase) nameOf(id string) string {
 // AccountNames remembers names for the length of one report.
 type AccountNames map[[2]string]string
 
-func (n AccountNames) set(database accountDatabase, id int, name string) {
+func (n AccountNames) set(database AccountDatabase, id int, name string) {
 	n[[2]string{database.name, strconv.Itoa(id)}] = name
 }
 
-func (n AccountNames) of(database accountDatabase, id int) string {
+func (n AccountNames) of(database AccountDatabase, id int) string {
 	key := [2]string{database.name, strconv.Itoa(id)}
 	if n[key] == "" {
 		n[key] = database.nameOf(key[1])

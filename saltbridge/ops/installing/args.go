@@ -15,8 +15,8 @@ import (
 	"saltbridge/saltbridge/scalar"
 )
 
-// FileArgs is embedded by operations that install files.
-type FileArgs struct {
+// Args is embedded by operations that install files.
+type Args struct {
 	Mode     *op.Mode `arg:"mode" help:"The mode of each file. When unset: the image's."`
 	User     Account  `arg:"user" help:"The user who owns what is installed. When unset: the daemon's, usually root."`
 	Group    Account  `arg:"group" help:"The group of what is installed. When unset: the daemon's, usually root."`
@@ -25,32 +25,33 @@ type FileArgs struct {
 	Owner    string   `arg:"owner" help:"In whose name the files are recorded, for clean. When unset: the state's ID, or name outside a state."`
 }
 
-// Style is FileArgs with its accounts looked up.
+// Style is Args with its accounts looked up.
 type Style struct {
 	Mode     *op.Mode
 	preserve bool
-	// Uid and gid are -1 when they were not given.
-	Uid, Gid int
+	// UID and GID are -1 when they were not given.
+	UID, GID int
 	// awaited names the accounts that a dry run expects of an earlier state.
 	awaited AccountNames
 	// warnings has one for each of those.
 	warnings []string
 }
 
-func (a *FileArgs) Style(ctx context.Context, call *op.Call) (style Style, err error) {
+// Style looks up the accounts.
+func (a *Args) Style(ctx context.Context, call *op.Call) (style Style, err error) {
 	style = Style{Mode: a.Mode, preserve: a.Preserve, awaited: AccountNames{}}
-	if style.Uid, err = style.lookUp(ctx, call, a.User, UserDatabase); err != nil {
+	if style.UID, err = style.lookUp(ctx, call, a.User, UserDatabase); err != nil {
 		return Style{}, err
 	}
-	style.Gid, err = style.lookUp(ctx, call, a.Group, GroupDatabase)
+	style.GID, err = style.lookUp(ctx, call, a.Group, GroupDatabase)
 	return style, err
 }
 
 // awaitedID stands in a dry run for the number of an account that is yet to be made.
 const awaitedID = math.MaxInt32
 
-func (s *Style) lookUp(ctx context.Context, call *op.Call, name Account, database accountDatabase) (int, error) {
-	id, err := name.Id(ctx, database)
+func (s *Style) lookUp(ctx context.Context, call *op.Call, name Account, database AccountDatabase) (int, error) {
+	id, err := name.ID(ctx, database)
 	if err == nil || !call.Foresees() || op.CodeOf(err) != op.NotFound {
 		return id, err
 	}
@@ -61,7 +62,7 @@ func (s *Style) lookUp(ctx context.Context, call *op.Call, name Account, databas
 
 // Directory is the entry of a destination that no directory in an image stands for.
 func (s Style) Directory() install.Entry {
-	plain := Style{Uid: s.Uid, Gid: s.Gid}
+	plain := Style{UID: s.UID, GID: s.GID}
 	return install.Entry{Path: ".", State: plain.State(image.Entry{Path: ".", Type: image.Dir})}
 }
 
@@ -75,11 +76,11 @@ func (s Style) State(entry image.Entry) install.State {
 		state.Mode, state.UID, state.GID = entry.Mode, entry.UID, entry.GID
 		state.Capabilities = hex.EncodeToString(entry.Capabilities)
 	}
-	if s.Uid >= 0 {
-		state.UID = s.Uid
+	if s.UID >= 0 {
+		state.UID = s.UID
 	}
-	if s.Gid >= 0 {
-		state.GID = s.Gid
+	if s.GID >= 0 {
+		state.GID = s.GID
 	}
 	switch {
 	case entry.Type == image.File && s.Mode != nil:
@@ -95,7 +96,8 @@ func (s Style) State(entry image.Entry) install.State {
 
 var installKinds = map[image.Type]install.Kind{image.File: install.File, image.Dir: install.Dir, image.Symlink: install.Symlink}
 
-func (a *FileArgs) Request(call *op.Call, to Destination) install.Request {
+// Request returns a request that still lacks its entries.
+func (a *Args) Request(call *op.Call, to Destination) install.Request {
 	return install.Request{
 		Destination: string(to), Clean: a.Clean, RunID: call.RunID,
 		Owner: cmp.Or(a.Owner, call.StateID, to.Path()), OwnerChosen: a.Owner != "",

@@ -28,6 +28,7 @@ func (d *Destination) DecodeArg(value any) error {
 	return nil
 }
 
+// DestinationOf cleans an absolute path.
 func DestinationOf(path string) Destination {
 	clean := filepath.Clean(path)
 	if _, last := filepath.Split(path); clean != "/" && (last == "" || last == "." || last == "..") {
@@ -39,6 +40,7 @@ func DestinationOf(path string) Destination {
 // Path is the same with and without the slash.
 func (d Destination) Path() string { return filepath.Clean(string(d)) }
 
+// IsDirectory reports whether the destination ends in a slash.
 func (d Destination) IsDirectory() bool { return strings.HasSuffix(string(d), "/") }
 
 // CheckDestination is for content that a container has yet to write.
@@ -50,9 +52,9 @@ func (in Installer) CheckDestination(call *op.Call, to Destination) error {
 	return installer.CheckDestination(string(to))
 }
 
-// Hold returns what the destination should hold for a source's entries. One
+// Entries returns what the destination should hold for a source's entries. One
 // file goes into a directory under the name that it has in the source.
-func (d Destination) Hold(entries []install.Entry, style Style) []install.Entry {
+func (d Destination) Entries(entries []install.Entry, style Style) []install.Entry {
 	if !d.IsDirectory() || entries[0].Kind == install.Dir {
 		return entries
 	}

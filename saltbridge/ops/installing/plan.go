@@ -7,25 +7,29 @@ import (
 	"maps"
 	"time"
 
+	"saltbridge/saltbridge/install/fault"
+
 	"saltbridge/saltbridge/install"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/pulling"
+	"saltbridge/saltbridge/wait"
 )
 
 // Codes is Info.Codes for operations that install files.
 var Codes = func() map[error]op.Code {
 	codes := map[error]op.Code{
-		install.ErrInvalid:   op.BadArgument,
-		install.ErrRefused:   op.Refused,
-		install.ErrConflict:  op.Conflict,
-		install.ErrCorrupt:   op.Corrupt,
-		install.ErrNoChange:  op.NotFound,
-		install.ErrUnmounted: op.Unavailable,
+		fault.Invalid:   op.BadArgument,
+		fault.Refused:   op.Refused,
+		fault.Conflict:  op.Conflict,
+		fault.Corrupt:   op.Corrupt,
+		fault.NoChange:  op.NotFound,
+		fault.Unmounted: op.Unavailable,
 	}
 	maps.Copy(codes, pulling.Codes)
 	return codes
 }()
 
+// Locks is Spec.Locks for a destination.
 func Locks(destination string) []string { return []string{"path:" + destination} }
 
 // mountPoll is how often a filesystem that an interrupted change needs is looked for.
@@ -49,18 +53,14 @@ func (in Installer) OpenSettled(ctx context.Context, call *op.Call, destination 
 	if err != nil || call.Test {
 		return installer, err
 	}
-	for {
-		err := installer.Settle(ctx, destination)
-		if !errors.Is(err, install.ErrUnmounted) {
-			return installer, err
+	unmounted := func(err error) bool {
+		if !errors.Is(err, fault.Unmounted) {
+			return false
 		}
 		call.Progressf("waiting: %v", err)
-		select {
-		case <-ctx.Done():
-			return installer, err
-		case <-time.After(mountPoll):
-		}
+		return true
 	}
+	return installer, wait.Every(mountPoll).Retry(ctx, unmounted, func() error { return installer.Settle(ctx, destination) })
 }
 
 // HandOver is job.Options.HandOver.
@@ -74,7 +74,7 @@ func (in Installer) HandOver(ctx context.Context, call *op.Call, name string) er
 
 // Plan plans a request whose entries come from the sets, which it takes
 // over: they are released with the plan, or at once when there is none.
-func (in Installer) Plan(ctx context.Context, call *op.Call, request install.Request, sets FileSets, report Report) (*op.Plan, error) {
+func (in Installer) Plan(ctx context.Context, call *op.Call, request install.Request, sets Sets, report Report) (*op.Plan, error) {
 	installer, err := in.OpenSettled(ctx, call, request.Destination)
 	var plan *install.Plan
 	if err == nil {
@@ -87,7 +87,7 @@ func (in Installer) Plan(ctx context.Context, call *op.Call, request install.Req
 	for _, set := range sets {
 		report.warnings = append(report.warnings, set.Warnings...)
 	}
-	return FilePlan(call, plan, sets, report), nil
+	return Prepare(call, plan, sets, report), nil
 }
 
 // installFacts lets recovery report a change whose process died after making it.
@@ -97,7 +97,9 @@ type installFacts struct {
 	Result      op.Result `json:"result"`
 }
 
-func FilePlan(call *op.Call, plan *install.Plan, sets FileSets, report Report) *op.Plan {
+// Prepare turns the plan of an install or a rollback into a job's, which
+// fetches the sets that it needs and releases them all.
+func Prepare(call *op.Call, plan *install.Plan, sets Sets, report Report) *op.Plan {
 	result := &op.Plan{Result: report.result(plan.Outcome, false), Release: sets.Release}
 	if !plan.Pending() {
 		result.Apply = func(ctx context.Context) (op.Result, error) { return sets.rememberTags(ctx, result.Result), nil }
@@ -124,7 +126,7 @@ func FilePlan(call *op.Call, plan *install.Plan, sets FileSets, report Report) *
 	return result
 }
 
-// Recover is Spec.Recover for operations that use filePlan.
+// Recover is Spec.Recover for operations that use Prepare.
 func (in Installer) Recover(ctx context.Context, call *op.Call, recorded op.Facts) (op.Result, error) {
 	var facts installFacts
 	if err := recorded.Decode(&facts); err != nil {
@@ -138,7 +140,7 @@ func (in Installer) Recover(ctx context.Context, call *op.Call, recorded op.Fact
 	if err != nil {
 		return op.Result{}, err
 	}
-	if err := installer.CanSettle(facts.Transaction); errors.Is(err, install.ErrUnmounted) {
+	if err := installer.CanSettle(facts.Transaction); errors.Is(err, fault.Unmounted) {
 		// The changes count if the job is canceled while it waits.
 		var made op.Result
 		if committed {
@@ -154,7 +156,7 @@ func (in Installer) Recover(ctx context.Context, call *op.Call, recorded op.Fact
 		return op.Result{}, err
 	case committed && settleErr != nil:
 		facts.Result.Warnings = append(facts.Result.Warnings, settleErr.Error())
-	case errors.Is(settleErr, install.ErrCorrupt):
+	case errors.Is(settleErr, fault.Corrupt):
 		// Any of them may have been made, and the next install will not find those.
 		return op.Result{Changes: facts.Result.Changes}, settleErr
 	case settleErr != nil:

@@ -11,23 +11,24 @@ import (
 
 // These keep a result for a huge tree small enough for Salt to return.
 const (
-	maxListedFileChanges = 10_000
-	MaxFileWarnings      = 100
+	maxListedChanges = 10_000
+	MaxWarnings      = 100
 )
 
 // Report words the result of an install or a rollback.
 type Report struct {
 	Destination string
-	// done, pending and same begin the comment, as in "Installed", "Would
+	// Done, Pending and Same begin the comment, as in "Installed", "Would
 	// install" and "is up to date"; from, if set, ends it.
 	Done, Pending, Same, from string
 	data                      map[string]any
 	warnings                  []string
-	// awaited is fileStyle's.
+	// awaited is Style's.
 	awaited AccountNames
 }
 
-func InstallReport(to Destination, from string, data map[string]any, style Style) Report {
+// NewReport is the report of an install.
+func NewReport(to Destination, from string, data map[string]any, style Style) Report {
 	return Report{
 		Destination: to.Path(), Done: "Installed", Pending: "Would install", Same: "is up to date", from: from,
 		data: data, warnings: style.warnings, awaited: style.awaited,
@@ -38,8 +39,8 @@ func (r Report) result(outcome install.Outcome, applied bool) op.Result {
 	names := AccountNames{}
 	maps.Copy(names, r.awaited)
 	result := op.Result{Changes: names.changes(outcome.Changes), Data: r.data, Warnings: slices.Concat(r.warnings, outcome.Warnings)}
-	if extra := len(result.Warnings) - MaxFileWarnings; extra > 0 {
-		result.Warnings = append(result.Warnings[:MaxFileWarnings], fmt.Sprintf("and %d more warnings", extra))
+	if extra := len(result.Warnings) - MaxWarnings; extra > 0 {
+		result.Warnings = append(result.Warnings[:MaxWarnings], fmt.Sprintf("and %d more warnings", extra))
 	}
 	verb := r.Pending
 	if applied {
@@ -58,10 +59,11 @@ func (r Report) result(outcome install.Outcome, applied bool) op.Result {
 	return result
 }
 
-func FileChanges(changes []install.Change) map[string]any { return AccountNames{}.changes(changes) }
+// Changes returns the wire's map of changes, by path.
+func Changes(changes []install.Change) map[string]any { return AccountNames{}.changes(changes) }
 
 func (n AccountNames) changes(changes []install.Change) map[string]any {
-	listed := changes[:min(len(changes), maxListedFileChanges)]
+	listed := changes[:min(len(changes), maxListedChanges)]
 	described := make(map[string]any, len(listed))
 	for _, change := range listed {
 		var entry op.Change
@@ -79,8 +81,8 @@ func (n AccountNames) changes(changes []install.Change) map[string]any {
 	return described
 }
 
-// FileDescription is one side of a change.
-type FileDescription struct {
+// Description is one side of a change.
+type Description struct {
 	// Type is left out for a regular file.
 	Type         install.Kind `json:"type,omitempty"`
 	SHA256       string       `json:"sha256,omitempty"`
@@ -93,8 +95,9 @@ type FileDescription struct {
 	Digest       string       `json:"digest,omitempty"`
 }
 
-func (n AccountNames) Describe(state *install.State, origin *install.Origin) FileDescription {
-	description := FileDescription{
+// Describe words a state, whose origin may be nil.
+func (n AccountNames) Describe(state *install.State, origin *install.Origin) Description {
+	description := Description{
 		SHA256: state.SHA256, Target: state.Target, Capabilities: state.Capabilities,
 		User: n.of(UserDatabase, state.UID), Group: n.of(GroupDatabase, state.GID),
 	}

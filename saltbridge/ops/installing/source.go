@@ -18,8 +18,8 @@ import (
 	"saltbridge/saltbridge/op"
 )
 
-// FileSet is the wanted entries that come from one place.
-type FileSet struct {
+// Set is the wanted entries that come from one place.
+type Set struct {
 	Entries []install.Entry
 	// Origin is the Origin of each of the entries.
 	Origin   *install.Origin
@@ -27,16 +27,17 @@ type FileSet struct {
 	// fetch, if set, brings the content to this host. It is called before any
 	// lock is taken, and only when one of the files must be written.
 	fetch func(context.Context) error
-	// release, if set, frees the content.
+	// Release, if set, frees the content.
 	Release func()
 	// remember, if set, records the image's tag. It is called after a success.
 	remember func(context.Context) error
 }
 
-// FileSets may hold nil for a set that could not be made.
-type FileSets []*FileSet
+// Sets may hold nil for a set that could not be made.
+type Sets []*Set
 
-func (sets FileSets) Release() {
+// Release frees the content of them all.
+func (sets Sets) Release() {
 	for _, set := range sets {
 		if set != nil && set.Release != nil {
 			set.Release()
@@ -45,7 +46,7 @@ func (sets FileSets) Release() {
 }
 
 // rememberTags only warns, since the files are installed by now.
-func (sets FileSets) rememberTags(ctx context.Context, result op.Result) op.Result {
+func (sets Sets) rememberTags(ctx context.Context, result op.Result) op.Result {
 	for _, set := range sets {
 		if set.remember == nil {
 			continue
@@ -57,7 +58,7 @@ func (sets FileSets) rememberTags(ctx context.Context, result op.Result) op.Resu
 	return result
 }
 
-func (sets FileSets) fetchFor(ctx context.Context, changes []install.Change) error {
+func (sets Sets) fetchFor(ctx context.Context, changes []install.Change) error {
 	needed := map[*install.Origin]bool{}
 	for _, change := range changes {
 		if change.New != nil && change.New.Kind == install.File {
@@ -73,17 +74,18 @@ func (sets FileSets) fetchFor(ctx context.Context, changes []install.Change) err
 	return group.Wait()
 }
 
-// ImageFiles takes over a tree. Its first entry is ".", a file or a directory.
-func ImageFiles(from *store.Image, tree *store.Tree, style Style, pin SourceHash) (*FileSet, error) {
+// SetOf takes over a tree. Its first entry is ".", a file or a directory.
+func SetOf(from *store.Image, tree *store.Tree, style Style, pin SourceHash) (*Set, error) {
 	if pin != "" {
 		if actual := hashOfTree(tree); actual != pin {
 			tree.Close()
-			return nil, from.Explain(op.Errorf(op.Corrupt, "%s in %s has the sha256 %s, but source_hash is %s", tree.Source, from.Reference, actual, pin))
+			return nil, from.Explain(op.Errorf(op.Corrupt,
+				"%s in %s has the sha256 %s, but source_hash is %s", tree.Source, from.Reference, actual, pin))
 		}
 	}
 	var once sync.Once
 	var fetchErr error
-	set := &FileSet{
+	set := &Set{
 		Entries:  make([]install.Entry, len(tree.Entries)),
 		Origin:   &install.Origin{Image: from.Reference.String(), Digest: from.Digest.String(), Source: tree.Source},
 		Warnings: tree.Warnings,

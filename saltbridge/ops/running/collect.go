@@ -101,7 +101,7 @@ func (j *Job) Collect(ctx context.Context, wanted []Collection, style CollectSty
 		if err != nil {
 			return op.Result{}, fmt.Errorf("cannot collect %s: %w", one.Destination, err)
 		}
-		result.Warnings = append(result.Warnings, gathered.Warnings[:min(len(gathered.Warnings), installing.MaxFileWarnings)]...)
+		result.Warnings = append(result.Warnings, gathered.Warnings[:min(len(gathered.Warnings), installing.MaxWarnings)]...)
 	}
 	beforeCrash := j.Collecting
 	if err := j.recordCollecting(plans); err != nil {
@@ -115,7 +115,7 @@ func (j *Job) Collect(ctx context.Context, wanted []Collection, style CollectSty
 		}
 		changes, result.Warnings = append(changes, outcome.Changes...), append(result.Warnings, outcome.Warnings...)
 	}
-	collected := installing.FileChanges(changes)
+	collected := installing.Changes(changes)
 	maps.Copy(collected, beforeCrash)
 	if len(collected) > 0 {
 		result.Changes = map[string]any{"collected": collected}
@@ -131,7 +131,7 @@ func (j *Job) recordCollecting(plans []*install.Plan) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	collecting := installing.FileChanges(changes)
+	collecting := installing.Changes(changes)
 	maps.Copy(collecting, j.Collecting)
 	j.Collecting = collecting
 	return j.Runner.Save()
@@ -154,7 +154,7 @@ func (j *Job) planCollection(ctx context.Context, one Collection, gathered *cont
 	entries := style.entries(gathered, origin, one.Destination, parent.Barred)
 	return installer.Plan(ctx, install.Request{
 		Destination: string(one.written()), Owner: cmp.Or(j.call.StateID, one.Destination), Clean: clean, RunID: j.call.RunID,
-		Entries: one.written().Hold(entries, installing.Style{Uid: entries[0].UID, Gid: entries[0].GID}),
+		Entries: one.written().Entries(entries, installing.Style{UID: entries[0].UID, GID: entries[0].GID}),
 	})
 }
 

@@ -30,8 +30,8 @@ type CollectStyle struct {
 
 // CollectStyle is called before the run, which a mistyped name would waste.
 func (a *CollectStyleArgs) CollectStyle(ctx context.Context) (CollectStyle, error) {
-	uid, userErr := a.CollectUser.Id(ctx, installing.UserDatabase)
-	gid, groupErr := a.CollectGroup.Id(ctx, installing.GroupDatabase)
+	uid, userErr := a.CollectUser.ID(ctx, installing.UserDatabase)
+	gid, groupErr := a.CollectGroup.ID(ctx, installing.GroupDatabase)
 	if err := errors.Join(userErr, groupErr); err != nil {
 		return CollectStyle{}, err
 	}
@@ -48,12 +48,12 @@ func (a *CollectStyleArgs) CollectStyle(ctx context.Context) (CollectStyle, erro
 // entries returns what to install at destination. barred has the permission
 // bits of those whom the directories above the source kept out.
 func (s CollectStyle) entries(gathered *container.Gathered, origin *install.Origin, destination string, barred uint32) []install.Entry {
-	style := installing.Style{Uid: -1, Gid: -1, Mode: s.Mode}
+	style := installing.Style{UID: -1, GID: -1, Mode: s.Mode}
 	if s.UID != nil {
-		style.Uid = *s.UID
+		style.UID = *s.UID
 	}
 	if s.GID != nil {
-		style.Gid = *s.GID
+		style.GID = *s.GID
 	}
 	entries := GatheredEntries(gathered, style, origin)
 	if root := gathered.Entries[0]; root.Type == image.Dir {

@@ -1,4 +1,4 @@
-package install
+package disk
 
 import (
 	"errors"
@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"saltbridge/saltbridge/install/fault"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -16,37 +18,37 @@ type danglingLink struct{ error }
 
 func (d danglingLink) Unwrap() []error { return []error{d.error, fs.ErrNotExist} }
 
-// resolve follows the links in as much of path as exists.
-func resolve(path string) (string, error) {
+// Resolve follows the links in as much of path as exists.
+func Resolve(path string) (string, error) {
 	resolved, err := filepath.EvalSymlinks(path)
 	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
-		return resolved, pathError("resolve", path, err)
+		return resolved, PathError("resolve", path, err)
 	}
 	if target, err := os.Readlink(path); err == nil {
-		return "", danglingLink{failf(ErrRefused, "%s is a link to %s, which does not exist", path, target)}
+		return "", danglingLink{fault.Refused.Errorf("%s is a link to %s, which does not exist", path, target)}
 	}
-	return resolveParent(path)
+	return ResolveParent(path)
 }
 
-// resolveParent follows the links in all of path but its last element.
-func resolveParent(path string) (string, error) {
-	parent, err := resolve(filepath.Dir(path))
+// ResolveParent follows the links in all of path but its last element.
+func ResolveParent(path string) (string, error) {
+	parent, err := Resolve(filepath.Dir(path))
 	return filepath.Join(parent, filepath.Base(path)), err
 }
 
-// within reports whether path is dir or lies below it.
-func within(path, dir string) bool {
+// Within reports whether path is dir or lies below it.
+func Within(path, dir string) bool {
 	rest, found := strings.CutPrefix(path, dir)
 	return found && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
-// absent reports whether err means that a resolved path leads nowhere.
-func absent(err error) bool {
+// IsAbsent reports whether err means that a resolved path leads nowhere.
+func IsAbsent(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
-func ignoreAbsent(err error) error {
-	if absent(err) {
+func IgnoreAbsent(err error) error {
+	if IsAbsent(err) {
 		return nil
 	}
 	return err
@@ -88,11 +90,11 @@ func at(verb, path string, act func(dir int, name string) error) error {
 			err = act(dir, name)
 		}
 	}
-	return pathError(verb, path, err)
+	return PathError(verb, path, err)
 }
 
-// pathError says "cannot verb path: cause", without naming the path twice.
-func pathError(verb, path string, err error) error {
+// PathError says "cannot verb path: cause", without naming the path twice.
+func PathError(verb, path string, err error) error {
 	var errno unix.Errno
 	switch {
 	case err == nil:
@@ -103,8 +105,8 @@ func pathError(verb, path string, err error) error {
 	return fmt.Errorf("cannot %s %s: %w", verb, path, err)
 }
 
-// open follows no link, and does not wait for the writer of a pipe.
-func open(path string, flags int) (file *os.File, err error) {
+// Open follows no link, and does not wait for the writer of a pipe.
+func Open(path string, flags int) (file *os.File, err error) {
 	err = at("open", path, func(dir int, name string) error {
 		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
 		if err == nil {
@@ -115,14 +117,14 @@ func open(path string, flags int) (file *os.File, err error) {
 	return file, err
 }
 
-// lstat returns nil when nothing is there.
-func lstat(path string) (*unix.Stat_t, error) {
+// Lstat returns nil when nothing is there.
+func Lstat(path string) (*unix.Stat_t, error) {
 	var stat unix.Stat_t
 	err := at("inspect", path, func(dir int, name string) error {
 		return unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 	})
 	if err != nil {
-		return nil, ignoreAbsent(err)
+		return nil, IgnoreAbsent(err)
 	}
 	return &stat, nil
 }
@@ -137,13 +139,24 @@ func readLink(path string) (target string, err error) {
 	return target, err
 }
 
-// list returns a directory's names, and none when it is missing.
-func list(path string) ([]string, error) {
-	dir, err := open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+// List returns a directory's names, and none when it is missing.
+func List(path string) ([]string, error) {
+	dir, err := Open(path, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
-		return nil, ignoreAbsent(err)
+		return nil, IgnoreAbsent(err)
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(-1)
-	return names, pathError("list", path, err)
+	return names, PathError("list", path, err)
+}
+
+func LeadsToDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func SameDir(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && first.IsDir() && os.SameFile(first, second)
 }

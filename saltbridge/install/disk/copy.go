@@ -1,4 +1,4 @@
-package install
+package disk
 
 import (
 	"context"
@@ -9,6 +9,8 @@ import (
 	"os"
 	"sync"
 
+	"saltbridge/saltbridge/install/fault"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -16,8 +18,8 @@ import (
 // that the disk works during the copy and the final sync has little to do.
 const copyChunk = 4 << 20
 
-// fill writes a file's whole content, and checks it against want.
-func (d *disk) fill(ctx context.Context, file *os.File, source io.Reader, want *State, copied func(int64)) error {
+// Fill writes a file's whole content, and checks it against want.
+func (d *Writer) Fill(ctx context.Context, file *os.File, source io.Reader, want *State, copied func(int64)) error {
 	return d.do("write", file.Name(), func() error {
 		if trusted, ok := source.(*os.File); ok {
 			return copyFile(ctx, file, trusted, want.Size, copied)
@@ -27,7 +29,7 @@ func (d *disk) fill(ctx context.Context, file *os.File, source io.Reader, want *
 			return err
 		}
 		if got := hex.EncodeToString(hash.Sum(nil)); got != want.SHA256 {
-			return failf(ErrCorrupt, "the content has sha256 %s, not %s", got, want.SHA256)
+			return fault.Corrupt.Errorf("the content has sha256 %s, not %s", got, want.SHA256)
 		}
 		return nil
 	})
@@ -50,8 +52,8 @@ func copyFile(ctx context.Context, file, source *os.File, size int64, copied fun
 		}
 	}
 	after, err := stampOfFile(source)
-	if err == nil && !before.sameData(after) {
-		return failf(ErrCorrupt, "%s was changed while it was copied", source.Name())
+	if err == nil && !before.SameData(after) {
+		return fault.Corrupt.Errorf("%s was changed while it was copied", source.Name())
 	}
 	return err
 }
@@ -100,7 +102,7 @@ func copyChunks(ctx context.Context, file *os.File, source io.Reader, done, size
 		}
 		n, err := io.CopyN(file, source, min(copyChunk, size-done))
 		if errors.Is(err, io.EOF) {
-			return failf(ErrCorrupt, "the content ends after %d of %d bytes", done+n, size)
+			return fault.Corrupt.Errorf("the content ends after %d of %d bytes", done+n, size)
 		}
 		if err != nil {
 			return err
@@ -112,7 +114,7 @@ func copyChunks(ctx context.Context, file *os.File, source io.Reader, done, size
 	}
 	n, err := io.ReadFull(source, make([]byte, 1))
 	if n > 0 {
-		return failf(ErrCorrupt, "the content is longer than %d bytes", size)
+		return fault.Corrupt.Errorf("the content is longer than %d bytes", size)
 	}
 	if errors.Is(err, io.EOF) {
 		return nil
@@ -133,8 +135,8 @@ func hashFile(ctx context.Context, file *os.File) (string, error) {
 			return hex.EncodeToString(hash.Sum(nil)), nil
 		}
 		if err != nil {
-			return "", pathError("read", file.Name(), err)
+			return "", PathError("read", file.Name(), err)
 		}
 	}
-	return "", pathError("read", file.Name(), ctx.Err())
+	return "", PathError("read", file.Name(), ctx.Err())
 }

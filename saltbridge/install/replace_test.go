@@ -8,30 +8,11 @@ import (
 	"strings"
 	"testing"
 
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+
 	"golang.org/x/sys/unix"
 )
-
-func TestWhichPathsAreSharedWithTheSystem(t *testing.T) {
-	for _, c := range []struct {
-		destination, path string
-		shared            bool
-	}{
-		{"/", "/opt/cni", true},
-		{"/etc", "/etc/ssl/certs", true},
-		{"/etc/ssl", "/etc/ssl/certs", true},
-		{"/usr/lib", "/usr/lib/ssl", true},
-		{"/usr/local", "/usr/local/share/man", true},
-		{"/var/lib", "/var/lib/docker", true},
-		{"/opt", "/opt/cni/bin", true},
-		{"/opt/app", "/opt/app/current", false},
-		{"/usr/local/go", "/usr/local/go/bin", false},
-		{"/var/lib/app", "/var/lib/app/current", false},
-	} {
-		if got := isShared(c.destination, c.path); got != c.shared {
-			t.Errorf("%s below %s: got %v", c.path, c.destination, got)
-		}
-	}
-}
 
 func TestLinkToADirectoryBelowTheDestinationIsReplacedWithAWarning(t *testing.T) {
 	h := newHost(t)
@@ -67,7 +48,7 @@ func TestNothingIsInstalledInTheStateFolder(t *testing.T) {
 		".":                       {"var": "dir 755", "var/state": "file 644 x"},
 	} {
 		_, err := h.in.Plan(h.Context(), h.request(destination, "me", wanted))
-		h.fails(err, ErrRefused, "state folder")
+		h.fails(err, fault.Refused, "state folder")
 	}
 	h.changed(h.install("var", "me", tree{"state": "dir 777", "tool": "file 755 x"}), "var/tool")
 }
@@ -93,7 +74,7 @@ func TestPathsAtTheLimit(t *testing.T) {
 
 		tooDeep, _ := deepTree(longest + 1)
 		_, err := h.in.Plan(h.Context(), h.request(destination, "me", tooDeep))
-		h.fails(err, ErrRefused, "has 4096 bytes")
+		h.fails(err, fault.Refused, "has 4096 bytes")
 		h.holds(tree{})
 
 		deep, path := deepTree(longest)
@@ -115,7 +96,7 @@ func TestNamesThatAreTooLong(t *testing.T) {
 		"link":      {"l": "link " + strings.Repeat("a/", unix.PathMax/2)},
 	} {
 		_, err := h.in.Plan(h.Context(), h.request(destination, "me", wanted))
-		h.fails(err, ErrRefused, "too long")
+		h.fails(err, fault.Refused, "too long")
 	}
 	h.install("new", "me", tree{long[1:]: "file 644 x"})
 }
@@ -128,7 +109,7 @@ func TestCrashWhileRemovingLowerDirectories(t *testing.T) {
 		h := newHost(t)
 		h.install("app", "me", one)
 		plan, renames, refused := h.plan(h.request("app", "me", two)), 0, 0
-		h.in.disk = disk{workers: 1, before: func(verb, path string) error {
+		h.in.disk = disk.Writer{Workers: 1, Before: func(verb, path string) error {
 			if renames > step {
 				return errors.New("crashed")
 			}
@@ -137,7 +118,7 @@ func TestCrashWhileRemovingLowerDirectories(t *testing.T) {
 			}
 			for i, s := range plan.draft.steps {
 				isAside := filepath.Dir(path) == filepath.Dir(s.Path) && strings.HasSuffix(path, fmt.Sprintf("-%d.old", i))
-				if verb == "rename to" && isAside && s.Old.is(Dir) {
+				if verb == "rename to" && isAside && s.Old.Is(Dir) {
 					refused++
 					return unix.EXDEV
 				}

@@ -1,4 +1,4 @@
-package install
+package disk
 
 import (
 	"bytes"
@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"saltbridge/saltbridge/install/fault"
 )
 
 func TestLargeFilesAreCopiedWhole(t *testing.T) {
@@ -22,23 +24,23 @@ func TestLargeFilesAreCopiedWhole(t *testing.T) {
 	}{
 		"whole chunks":   {t.Context(), copyChunk, copyChunk, nil},
 		"and a tail":     {t.Context(), len(content), len(content), nil},
-		"a short source": {t.Context(), copyChunk + 5, 2 * copyChunk, ErrCorrupt},
-		"a long source":  {t.Context(), copyChunk + 5, copyChunk, ErrCorrupt},
+		"a short source": {t.Context(), copyChunk + 5, 2 * copyChunk, fault.Corrupt},
+		"a long source":  {t.Context(), copyChunk + 5, copyChunk, fault.Corrupt},
 		"canceled":       {canceled, copyChunk, copyChunk, context.Canceled},
 	} {
 		t.Run(name, func(t *testing.T) {
-			for _, dir := range []string{t.TempDir(), memory(t)} {
-				h := hostIn(t, dir, dir)
-				h.must(os.WriteFile(filepath.Join(dir, "source"), content[:c.have], 0o600))
+			for _, dir := range []string{t.TempDir(), inMemory(t)} {
+				var d Writer
+				must(t, os.WriteFile(filepath.Join(dir, "source"), content[:c.have], 0o600))
 				source, err := os.Open(filepath.Join(dir, "source"))
-				h.must(err)
+				must(t, err)
 				defer source.Close()
-				file, err := h.in.disk.create(filepath.Join(dir, "copy"))
-				h.must(err)
+				file, err := d.Create(filepath.Join(dir, "copy"))
+				must(t, err)
 				defer file.Close()
 
 				var counted int64
-				err = h.in.disk.fill(c.ctx, file, source, &State{Size: int64(c.want)}, func(n int64) { counted += n })
+				err = d.Fill(c.ctx, file, source, &State{Size: int64(c.want)}, func(n int64) { counted += n })
 				got, _ := os.ReadFile(file.Name())
 				if !errors.Is(err, c.err) || err == nil && (!bytes.Equal(got, content[:c.want]) || counted != int64(c.want)) {
 					t.Fatalf("in %s: wrote %d bytes and counted %d: %v", dir, len(got), counted, err)
@@ -46,4 +48,14 @@ func TestLargeFilesAreCopiedWhole(t *testing.T) {
 			}
 		})
 	}
+}
+
+// inMemory returns a directory on tmpfs, if the machine has one.
+func inMemory(t *testing.T) string {
+	dir, err := os.MkdirTemp("/dev/shm", "disk-test-")
+	if err != nil {
+		return t.TempDir()
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
 }
