@@ -6,9 +6,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from salt.exceptions import SaltInvocationError
+
+if TYPE_CHECKING:
+    __salt__: dict[str, Any] = {}
 
 _VERSION = "kubernetes_version"
 _LONGEST_KEY = 64
@@ -130,7 +133,7 @@ def is_off(value: object) -> bool:
 
         salt '*' kube_node.plan  # which calls this
     """
-    return str(value).strip().lower() in ("false", "no", "off", "0")
+    return __salt__["saltbridge_input.boolean"](value) is False
 
 
 def _inherited(pillar: Mapping[str, Any], key: str) -> list[tuple[str, str]]:
@@ -182,4 +185,4 @@ def _text(value: object, where: str) -> str:
     if value is not None and not isinstance(value, str):
         # A map or a list may hold a login, so it is not shown.
         raise SaltInvocationError(f"{where} must be text, and YAML read it as something else; quote it")
-    return (value or "").strip().lstrip("\ufeff")
+    return str(__salt__["saltbridge_input.trimmed"](value or ""))

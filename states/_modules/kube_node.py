@@ -62,9 +62,9 @@ def images(overrides: Mapping[str, Any] | None = None) -> dict[str, dict[str, st
     wanted = __salt__["kube_images.checked"](overrides, "overrides")
     found: dict[str, dict[str, str]] = __salt__["kube_images.effective"](__pillar__, wanted)
     for path, image in _other_images():
-        if isinstance(image, str) and image.strip():
+        if isinstance(image, str) and (value := __salt__["saltbridge_input.trimmed"](image)):
             found[":".join(path)] = {
-                "value": image.strip(),
+                "value": value,
                 "origin": ":".join(("kube_node", *path, "image")),
             }
     for key, entry in found.items():
@@ -165,7 +165,7 @@ def _container_image(*path: str) -> object:
     if not isinstance(text, str):
         return _section(*path).get("image")
     try:
-        return __salt__["saltbridge_document.value_of"](text, "image", ":".join(("kube_node", *path)))
+        return __salt__["saltbridge_input.value_of"](text, "image", ":".join(("kube_node", *path)))
     except ValueError as error:
         raise SaltInvocationError(str(error)) from None
 
@@ -206,7 +206,7 @@ def _files(values: Mapping[str, str], legacy: Mapping[str, Any]) -> dict[str, di
 
 def _real_folder(name: Any) -> Any:
     """A state would replace a link, and so hide what other owners keep in the folder."""
-    path = str(name).strip().rstrip("/")
+    path = __salt__["saltbridge_input.trimmed"](name).rstrip("/")
     return os.path.realpath(path) if os.path.islink(path) and os.path.isdir(path) else name
 
 
@@ -237,8 +237,7 @@ def _is_off(*path: str) -> bool:
 
 def _switched(*path: str) -> dict[str, Any]:
     """Return the arguments under a key that may also be just true or false."""
-    is_on = str(_value(*path)).strip().lower() in ("true", "yes", "on", "1")
-    return {} if is_on or _is_off(*path) else _section(*path)
+    return _section(*path) if __salt__["saltbridge_input.boolean"](_value(*path)) is None else {}
 
 
 def _section(*path: str) -> dict[str, Any]:

@@ -147,7 +147,7 @@ def _send(
         args = __salt__["saltbridge_sources.fetched"](args, low or {})
     job = f"job-{uuid.uuid4().hex[:20]}"
     reply = __salt__["saltbridge_client.call"](
-        str(_setting("socket") or _DEFAULT_SOCKET).strip(),
+        __salt__["saltbridge_input.trimmed"](_setting("socket") or _DEFAULT_SOCKET),
         {"id": job, "fun": fun, "args": args, **flags},
         _patience(),
         (lambda _: None) if no_log else _progress_reporter(job, fun, args.get("name")),
@@ -215,10 +215,13 @@ def _patience() -> float:
 
 
 def _switch(name: str, value: object, otherwise: bool = False) -> bool:
-    word = str(value).strip().lower()
-    if not value or word in ("false", "no", "off", "0", "none"):
+    # A template renders an unset value as None.
+    if not value or __salt__["saltbridge_input.trimmed"](value).lower() == "none":
         return False
-    if word in ("true", "yes", "on", "1") or otherwise:
+    meaning: bool | None = __salt__["saltbridge_input.boolean"](value)
+    if meaning is not None:
+        return meaning
+    if otherwise:
         return True
     raise ValueError(f"{name} must be true or false")
 

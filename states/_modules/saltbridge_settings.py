@@ -102,7 +102,7 @@ def _holds_mask(value: object) -> bool:
 
 
 def _bare(name: str) -> str:
-    name = name.strip().rstrip("/")
+    name = __salt__["saltbridge_input.trimmed"](name).rstrip("/")
     return name[len("docker://") :] if name.startswith("docker://") else name
 
 
@@ -128,7 +128,7 @@ def _rewritten(value: Any, path: list[str], where: str) -> Any:
     if isinstance(value, Mapping) and path[0] in value:
         return {**value, path[0]: _rewritten(value[path[0]], path[1:], where)}
     if isinstance(value, str) and len(path) == 1 and _table("saltbridge:rewrite"):
-        return __salt__["saltbridge_document.edited"](value, path[0], rewrite, where)
+        return __salt__["saltbridge_input.edited"](value, path[0], rewrite, where)
     return value
 
 

@@ -14,6 +14,9 @@ def load():
     libraries = next((TOOLS / f"salt-{SERIES[0]}").glob("lib/*/site-packages"))
     folders = [str(libraries), str(REPOSITORY / "states/_modules"), str(REPOSITORY / "states/_states")]
     sys.path += folders
+    rules = importlib.import_module("saltbridge_input")
+    functions = {f"saltbridge_input.{name}": item for name, item in vars(rules).items()}
+    importlib.import_module("kube_images").__salt__ = functions
     yield importlib.import_module
     for folder in folders:
         sys.path.remove(folder)

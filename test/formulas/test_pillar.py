@@ -12,7 +12,7 @@ LATE = {"calico": {"enabled": True, "image": "node:1", "calicoctl_image": "ctl:1
 
 @pytest.fixture
 def node(load):
-    names = ("kube_node", "kube_images", "saltbridge_settings", "saltbridge_document")
+    names = ("kube_node", "kube_images", "saltbridge_settings", "saltbridge_input")
     modules = {name: load(name) for name in names}
 
     def with_pillar(**pillar):
@@ -154,6 +154,12 @@ def sent(load, container):
     return load("saltbridge_settings").arguments(
         "install_hook", ["container.image"], {"container": container}, {}
     )
+
+
+def test_a_byte_order_mark_changes_neither_a_rewrite_nor_a_switch(node, load):
+    pillar = {"saltbridge": {"rewrite": {"tools": "mirror.test/tools"}}, "kubernetes": legacy(LATE)}
+    assert node(**pillar, kube_node={"kubelet": "\ufeffno\r\n"}).plan()["kubelet"] is None
+    assert sent(load, {"image": "\ufefftools:1\r\n"})[0]["container"] == {"image": "mirror.test/tools:1"}
 
 
 @pytest.mark.parametrize("text", CONTAINERS)

@@ -1,8 +1,8 @@
 """
-Finds the image in an argument that is YAML or JSON text. Formulas use ``saltbridge``, not this.
+Reads text, booleans and YAML by the daemon's rules. Formulas use ``saltbridge``, not this.
 
-Only the image is touched. Salt's YAML reads values such as ``no`` and ``010`` in another
-way than the daemon's, so the rest must reach the daemon as it was written.
+Salt's YAML reads values such as ``no`` and ``010`` in another way than the daemon's, so a
+document is never loaded and written again: only the one value that is asked for is touched.
 """
 
 from __future__ import annotations
@@ -18,6 +18,37 @@ _LONGEST = 256 << 10
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 _ANCHOR_AND_TAG = re.compile(r"(?:[&!]\S*\s+)*")
+_BYTE_ORDER_MARK = "\ufeff"
+_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+
+
+def trimmed(value: object) -> str:
+    """
+    Return a value as text, without what editors and templates leave around it.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' kube_node.images  # which calls this
+    """
+    return _unmarked(str(value)).strip()
+
+
+def boolean(value: object) -> bool | None:
+    """
+    Read a boolean in the spellings of YAML. Anything else is None.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' kube_node.plan  # which calls this
+    """
+    return _BOOLEANS.get(trimmed(value).lower())
 
 
 def value_of(text: str, key: str, where: str) -> str | None:
@@ -56,9 +87,13 @@ def edited(text: str, key: str, edit: Callable[[str], str], where: str) -> str:
     return readable[:start] + json.dumps(new) + readable[end:]
 
 
+def _unmarked(text: str) -> str:
+    return text.lstrip(_BYTE_ORDER_MARK)
+
+
 def _readable(text: str) -> str:
     """Respell what JSON allows between its values, and YAML does not."""
-    text = text.lstrip("\ufeff")
+    text = _unmarked(text)
     try:
         json.loads(text)
     except (ValueError, RecursionError):
