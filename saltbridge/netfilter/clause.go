@@ -10,7 +10,11 @@ var optionFields = map[string]field{
 	"-i": inInterface, "-p": protocol, "-s": sourceAddress, "--src-range": sourceAddress,
 	"-d": destinationAddress, "--dst-range": destinationAddress,
 	"--dport": destinationPort, "--dports": destinationPort, "--dst-type": destinationType,
+	"--ctstate": connectionState, "--state": connectionState,
 }
+
+// syn is how iptables prints --syn.
+var syn = []string{"--tcp-flags", "FIN,SYN,RST,ACK", "SYN"}
 
 // targetVerdicts lists the targets that are not chains.
 var targetVerdicts = map[string]verdict{
@@ -50,6 +54,9 @@ func (r rule) conditions() (conditions []condition) {
 			continue
 		case words[0] == "-m" && len(words) > 1:
 			words = words[1:]
+		case len(words) >= len(syn) && slices.Equal(words[:len(syn)], syn):
+			words = words[len(syn)-1:]
+			conditions = append(conditions, condition{synOnly, words[:1], negated})
 		case known && len(words) > 1:
 			words = words[1:]
 			conditions = append(conditions, condition{f, strings.Split(words[0], ","), negated})

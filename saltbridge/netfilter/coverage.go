@@ -41,6 +41,9 @@ const (
 	destinationPort
 	// destinationType is the kind of address, such as LOCAL.
 	destinationType
+	// connectionState and synOnly are judged for a first packet, the only one that nat sees.
+	connectionState
+	synOnly
 )
 
 // condition holds when its field has one of the values, spelled as by iptables.
@@ -88,6 +91,10 @@ func (t traffic) matches(f field, value string) coverage {
 		return matchPort(value, t.Destination.Port())
 	case f == destinationType && value == "LOCAL":
 		return allIf(t.local)
+	case f == synOnly, f == connectionState && strings.EqualFold(value, "new"):
+		return coversAll
+	case f == connectionState && slices.Contains([]string{"established", "related"}, strings.ToLower(value)):
+		return coversNone
 	}
 	return coversUnknown
 }

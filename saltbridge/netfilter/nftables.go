@@ -4,11 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 )
 
-// iptablesPriority is that of iptables' nat table at PREROUTING. A lower one comes first.
-const iptablesPriority = -100
+// The priorities, at PREROUTING, of iptables' nat table and of connection
+// tracking. A lower one comes first.
+const (
+	iptablesPriority  = -100
+	conntrackPriority = -200
+)
 
 // nftObject is one item of the listings that libnftables-json(5) describes.
 type nftObject struct {
@@ -24,8 +29,8 @@ type nftChain struct {
 	Prio                            int
 }
 
-// nftTakers walks the tables that iptables does not show, and whose
-// translation may come before its own. Without nft, they cannot be read.
+// nftTakers walks the tables that iptables does not show, and that may
+// translate or untrack a packet first. Without nft, they cannot be read.
 func nftTakers(ctx context.Context, t traffic) (takers []taker, err error) {
 	program := findProgram("nft")
 	if program == "" {
@@ -52,9 +57,11 @@ func nftTakers(ctx context.Context, t traffic) (takers []taker, err error) {
 }
 
 func (c *nftChain) competes() bool {
-	isIptables := c.Family == "ip" && c.Table == "nat" && c.Name == chain
+	isIptables := c.Family == "ip" && (c.Table == natTable || c.Table == rawTable) && c.Name == chain
 	seesIPv4 := c.Family == "ip" || c.Family == "inet"
-	return !isIptables && seesIPv4 && c.Type == "nat" && c.Hook == "prerouting" && c.Prio <= iptablesPriority
+	translates := c.Type == "nat" && c.Prio <= iptablesPriority
+	mayUntrack := c.Type == "filter" && c.Prio < conntrackPriority
+	return !isIptables && seesIPv4 && c.Hook == "prerouting" && (translates || mayUntrack)
 }
 
 // readSibling reads a chain of the same table.
@@ -83,7 +90,7 @@ func nftList(ctx context.Context, program string, what ...string) ([]nftObject, 
 }
 
 var nftVerdicts = map[string]verdict{
-	"dnat": diverts, "redirect": diverts, "accept": accepts, "drop": accepts,
+	"dnat": diverts, "redirect": diverts, "notrack": diverts, "accept": accepts, "drop": accepts,
 	"return": returns, "jump": jumps, "goto": goesTo,
 }
 
@@ -105,23 +112,23 @@ func nftClause(statements []map[string]json.RawMessage) (c clause) {
 var nftFields = map[string]field{
 	"iifname": inInterface, "iif": inInterface, "l4proto": protocol, "ip protocol": protocol,
 	"ip saddr": sourceAddress, "ip daddr": destinationAddress,
-	"tcp dport": destinationPort, "th dport": destinationPort,
+	"tcp dport": destinationPort, "th dport": destinationPort, "state": connectionState,
 }
 
 func nftCondition(body json.RawMessage) condition {
 	var match struct {
 		Op   string
 		Left struct {
-			Meta    struct{ Key string }
-			Payload struct{ Protocol, Field string }
+			Meta, Ct struct{ Key string }
+			Payload  struct{ Protocol, Field string }
 		}
 		Right any
 	}
-	if err := json.Unmarshal(body, &match); err != nil || match.Op != "==" && match.Op != "!=" {
+	if err := json.Unmarshal(body, &match); err != nil || !slices.Contains([]string{"==", "!=", "in"}, match.Op) {
 		return condition{field: otherField, values: []string{""}}
 	}
 	left := match.Left
-	f := nftFields[strings.TrimSpace(left.Meta.Key+left.Payload.Protocol+" "+left.Payload.Field)]
+	f := nftFields[strings.TrimSpace(left.Meta.Key+left.Ct.Key+left.Payload.Protocol+" "+left.Payload.Field)]
 	return condition{f, nftValues(f, match.Right), match.Op == "!="}
 }
 
@@ -129,6 +136,9 @@ func nftCondition(body json.RawMessage) condition {
 func nftValues(f field, right any) (values []string) {
 	compound, _ := right.(map[string]any)
 	set, _ := compound["set"].([]any)
+	if flags, isList := right.([]any); isList {
+		set = flags
+	}
 	for _, member := range set {
 		values = append(values, nftValues(f, member)...)
 	}

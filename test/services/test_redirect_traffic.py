@@ -140,6 +140,14 @@ NFT_RULE = f'iifname "cali*" ip daddr 198.51.100.0/24 tcp dport {{ 1-1024, 8080 
         ),
         ("iptables-nft -t raw -A PREROUTING -i cali+ -j CT --notrack", "-t raw -A PREROUTING -i cali+"),
         (NFT % (-110, NFT_RULE), "list chain inet theirs pre"),
+        (NFT % (-110, "ct state new " + NFT_RULE), "list chain inet theirs pre"),
+        (NFT.replace("nat", "filter") % (-300, f"ip daddr {ORIGIN} notrack"), "list chain inet theirs pre"),
+        (NFT.replace("nat", "filter") % (-150, f"ip daddr {ORIGIN} notrack"), None),
+        (
+            "iptables-legacy -t nat -A PREROUTING -p tcp --syn -m conntrack --ctstate NEW "
+            f"-j REDIRECT --to-ports {OTHER}",
+            "iptables-legacy -t nat",
+        ),
         (NFT % (-90, NFT_RULE), None),
         (NFT % (-110, NFT_RULE.replace("tcp", "udp")), None),
         ("iptables-legacy -t nat -A PREROUTING -j ACCEPT", None),
