@@ -32,7 +32,7 @@ func (inst Installer) Launch(ctx context.Context, unit string, record func(previ
 
 // Await waits for the end of a launch, or with a nil one for the end of a run
 // that may be under way. It returns what a launched or failed run printed.
-func (inst Installer) Await(ctx context.Context, unit string, launch *systemd.Launch, progress func(string)) (output string, err error) {
+func (inst Installer) Await(ctx context.Context, unit string, launch *systemd.Launch, progress func(string)) (string, error) {
 	status, err := inst.Manager.Await(ctx, unit, progress, func(_ context.Context, s systemd.Status) (check.Finding, error) {
 		switch {
 		case s.Busy && s.Stopped():
@@ -48,6 +48,7 @@ func (inst Installer) Await(ctx context.Context, unit string, launch *systemd.La
 		}
 		return check.Pass("it has ended"), nil
 	})
+	var output string
 	if launch != nil && launch.Began(status) || launch == nil && err != nil {
 		output = service.Journal(ctx, unit, status.Began)
 	}

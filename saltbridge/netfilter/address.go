@@ -90,7 +90,8 @@ func chooseAddress(links []link, name, podInterface string) (netip.Addr, error) 
 	case len(names) == 0:
 		return netip.Addr{}, fmt.Errorf("%w: no interface has one", ErrNoAddress)
 	}
-	return netip.Addr{}, fmt.Errorf("%w: there is no default route to choose among %s; name one as to_interface", ErrNoAddress, strings.Join(names, ", "))
+	return netip.Addr{}, fmt.Errorf("%w: there is no default route to choose among %s; name one as to_interface",
+		ErrNoAddress, strings.Join(names, ", "))
 }
 
 func addressedLinks() (links []link, err error) {
@@ -104,7 +105,8 @@ func addressedLinks() (links []link, err error) {
 			return nil, err
 		}
 		for _, address := range addresses {
-			if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr().Is4() && prefix.Addr().IsGlobalUnicast() {
+			prefix, err := netip.ParsePrefix(address.String())
+			if err == nil && prefix.Addr().Is4() && prefix.Addr().IsGlobalUnicast() {
 				links = append(links, link{iface.Name, prefix.Addr()})
 				break
 			}

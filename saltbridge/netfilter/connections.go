@@ -91,7 +91,8 @@ func (c connections) cut(ctx context.Context) error {
 			}
 		}
 	}
-	return errors.New("cannot cut the connections that pass the rule by, since new ones keep coming; look for another rule that takes them")
+	return errors.New("cannot cut the connections that pass the rule by, since new ones keep coming; " +
+		"look for another rule that takes them")
 }
 
 // interfaceTowards is where packets from an address arrive, going by the route

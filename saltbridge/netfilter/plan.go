@@ -171,7 +171,8 @@ func (p *Plan) Check(ctx context.Context) error {
 	case after.ChangesRules():
 		return fmt.Errorf("cannot confirm the change: want the rules %q ahead of any other for that traffic, got %q", p.New, after.Old)
 	case after.Misrouted > 0:
-		return fmt.Errorf("cannot confirm the change: %d connections pass the rule by; look for another rule that takes them", after.Misrouted)
+		return fmt.Errorf("cannot confirm the change: %d connections pass the rule by; look for another rule that takes them",
+			after.Misrouted)
 	}
 	return nil
 }

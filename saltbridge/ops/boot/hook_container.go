@@ -154,7 +154,8 @@ func (f *Family) hookContainerOperation() *op.Operation {
 func (f *Family) planHookContainer(ctx context.Context, call *op.Call, args *hookContainerArgs) (*op.Plan, error) {
 	var input hookContainer
 	if err := durable.ReadJSON(f.hooks(nil).InputPath(args.Name), hookContainerFormat, &input); err != nil {
-		return nil, fmt.Errorf("cannot read the container of %s: %w; apply its hook_installed state, which writes it anew", args.Name, err)
+		return nil, fmt.Errorf("cannot read the container of %s: %w; apply its hook_installed state, which writes it anew",
+			args.Name, err)
 	}
 	run := f.RunContainer
 	restoreIntegers(input.Args)

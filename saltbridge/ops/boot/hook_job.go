@@ -71,7 +71,9 @@ func (j hookJob) plan(ctx context.Context, spec hook.Hook) (*op.Plan, error) {
 	changes := changesOf(plan)
 	atRisk := op.ChangesOf(changes)
 	changes.Ran = plan.Run
-	result := op.Result{Changes: op.ChangesOf(changes), Comment: hookComment(spec.Unit, plan.Skipped), Data: hookData(spec.Unit, false)}
+	result := op.Result{
+		Changes: op.ChangesOf(changes), Comment: hookComment(spec.Unit, plan.Skipped), Data: hookData(spec.Unit, false),
+	}
 	if len(plan.Files) > 0 {
 		result.Warnings, err = hook.Verify(ctx, spec.Unit, plan.Text)
 		if err != nil && j.call.Foresees() && errors.Is(err, hook.ErrNoProgram) {
@@ -146,9 +148,10 @@ func (f *Family) recoverHook(ctx context.Context, call *op.Call, recorded op.Fac
 	if err := recorded.Decode(&facts); err != nil {
 		return op.Result{}, err
 	}
-	return units.AdoptLaunch(ctx, facts.Unit, facts.Previous, func(manager *systemd.Manager, launch *systemd.Launch) (op.Result, error) {
+	finish := func(manager *systemd.Manager, launch *systemd.Launch) (op.Result, error) {
 		return hookJob{call: call, hooks: f.hooks(manager)}.await(ctx, facts, launch)
-	})
+	}
+	return units.AdoptLaunch(ctx, facts.Unit, facts.Previous, finish)
 }
 
 func planHookRemoval(ctx context.Context, hooks hook.Installer, unit string, force bool) (*op.Plan, error) {

@@ -98,7 +98,8 @@ func (f *Family) redirectOperations() []*op.Operation {
 			Info: op.Info{
 				Function: "remove_redirect", State: "redirect_absent", Kind: op.State, Timeout: 5 * time.Minute,
 				Codes: units.Codes, Redelivers: true,
-				Help:    "Remove a redirect's rule and its boot hook.\n\nThe connections that it redirected are cut. Other rules are left as they are.",
+				Help: "Remove a redirect's rule and its boot hook.\n\n" +
+					"The connections that it redirected are cut. Other rules are left as they are.",
 				Example: "credentials",
 				StateExample: `credentials:
   saltbridge.redirect_absent`,

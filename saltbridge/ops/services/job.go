@@ -45,7 +45,9 @@ func (j *job) plan(ctx context.Context) (*op.Plan, error) {
 			comment = fmt.Sprintf("%s would be %s", j.args.Name, planned)
 		}
 		return &op.Plan{
-			Result: op.Result{Changes: op.ChangesOf(planned), Comment: comment, Data: data(needs.Status, false), Warnings: needs.Warnings},
+			Result: op.Result{
+				Changes: op.ChangesOf(planned), Comment: comment, Data: data(needs.Status, false), Warnings: needs.Warnings,
+			},
 			AtRisk: op.ChangesOf(atRisk),
 			Apply:  func(ctx context.Context) (op.Result, error) { return j.apply(ctx, needs) },
 		}, nil

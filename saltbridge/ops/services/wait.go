@@ -98,8 +98,9 @@ func (f *Family) recoverService(ctx context.Context, call *op.Call, recorded op.
 		j := &job{family: f, call: call, manager: manager}
 		status, proof, err := j.await(ctx, facts.Wait, launch, nil)
 		if err == nil && facts.ProbeWithheld {
-			err = op.Errorf(op.Interrupted, "cannot check the probe of %s, since the job was interrupted and its record keeps no probe "+
-				"that could hold a secret; the unit was %s and is up, and ensure_service checks it without another restart",
+			err = op.Errorf(op.Interrupted, "cannot check the probe of %s, since the job was interrupted "+
+				"and its record keeps no probe that could hold a secret; "+
+				"the unit was %s and is up, and ensure_service checks it without another restart",
 				facts.Wait.Unit, facts.Changes)
 		}
 		return facts.Wait.result(facts.Changes, status, launch, proof), err
