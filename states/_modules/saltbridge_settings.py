@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     __pillar__: dict[str, Any] = {}
 
 _HUB = "docker.io"
-# What Salt 3008's pillar.get returns in a slot, a #!py state or a module.
+# What pillar.get returns in a slot, a #!py state or a module, in early releases of Salt 3008.
 _MASK = "**********"
 
 
@@ -102,7 +102,7 @@ def _holds_mask(value: object) -> bool:
 
 
 def _bare(name: str) -> str:
-    name = __salt__["saltbridge_input.trimmed"](name).rstrip("/")
+    name = str(__salt__["saltbridge_input.trimmed"](name)).rstrip("/")
     return name[len("docker://") :] if name.startswith("docker://") else name
 
 
