@@ -48,6 +48,7 @@ def test_defaults_a_mirror_and_a_login(minion, daemon, private_registry, short_t
 def test_secrets_stay_hidden_and_a_mask_is_not_taken_for_one(minion, short_tmp):
     layout = images.Image([images.file("classified", "one")]).write_layout(short_tmp / "layout")
     minion.set_pillar({"source": "/classified"})
+    # The mask is written out, since only early releases of Salt 3008 put it in a slot.
     common = f'image: "oci:{layout}", name: {short_tmp}'
     run = minion.apply(f"""
         quiet:
@@ -55,7 +56,7 @@ def test_secrets_stay_hidden_and_a_mask_is_not_taken_for_one(minion, short_tmp):
         cramped:
           saltbridge.extracted: [{common}/a, source: /a, auth: {{username:me, password:classified}}]
         masked:
-          saltbridge.extracted: [{common}/b, source: "__slot__:salt:pillar.get(source)"]
+          saltbridge.extracted: [{common}/b, source: "**********"]
         unmasked:
           saltbridge.extracted:
             - names: [{short_tmp}/c, {short_tmp}/d]
