@@ -7,6 +7,7 @@ import yaml
 
 from rig.contract import check_contract
 from rig.process import unique
+from rig.salt import Minion
 
 ENSURE, RESTART = "ensure_static_pod", "restart_static_pod"
 QUICK = {"stable_for": "0.5s"}
@@ -179,3 +180,14 @@ def test_a_kubelet_that_has_never_reached_its_api_server(client, host, pod):
         assert (pod.starts()[-1], len(pod.running())) == ("--mended", 1)
     finally:
         host.sh("rm /etc/default/kubelet; systemctl restart kubelet")
+
+
+def test_a_state_renders_a_manifest_from_salt(host, pod, short_tmp):
+    minion = Minion(short_tmp / "minion", host.socket)
+    (minion.files / "pod.yaml.j2").write_text(json.dumps(pod.manifest("--level={{ level }}")))
+    state = {"source": "salt://pod.yaml.j2", "template": "jinja", "context": {"level": 7}, **QUICK}
+    sls = {pod.name: {"saltbridge.static_pod_running": [{key: value} for key, value in state.items()]}}
+    for changed in {pod.name}, set():
+        run = minion.apply(json.dumps(sls))
+        assert (run.failed, run.changed) == ({}, changed)
+    assert pod.starts() == ["--level=7"]
