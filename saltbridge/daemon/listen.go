@@ -91,18 +91,18 @@ func removeStale(path string) error {
 
 // checkPeer admits root and the daemon's own user. The socket's mode says the
 // same, but that can be changed.
-func checkPeer(conn *net.UnixConn) error {
+func checkPeer(conn *net.UnixConn) (pid int, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	var peer *unix.Ucred
 	controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	if err := errors.Join(controlErr, err); err != nil {
-		return fmt.Errorf("cannot identify the peer: %w", err)
+		return 0, fmt.Errorf("cannot identify the peer: %w", err)
 	}
 	if peer.Uid != 0 && int(peer.Uid) != os.Geteuid() {
-		return fmt.Errorf("uid %d (pid %d) is neither root nor the daemon's user", peer.Uid, peer.Pid)
+		return 0, fmt.Errorf("uid %d (pid %d) is neither root nor the daemon's user", peer.Uid, peer.Pid)
 	}
-	return nil
+	return int(peer.Pid), nil
 }

@@ -26,22 +26,25 @@ type session struct {
 	conn   *wire.Conn
 	engine *job.Engine
 	log    *slog.Logger
-	calls  sync.WaitGroup
-	slots  chan struct{}
-	// owed counts results not yet sent, and changes not yet acknowledged.
-	owed *atomic.Int64
+	// pid is the peer's process.
+	pid   int
+	calls sync.WaitGroup
+	slots chan struct{}
+	// outstanding counts results not yet sent, and changes not yet acknowledged.
+	outstanding *atomic.Int64
 }
 
 // serveConnection serves a connection until it ends, or winding does.
 func serveConnection(winding context.Context, socket *net.UnixConn, engine *job.Engine, log *slog.Logger) {
 	defer socket.Close()
-	if err := checkPeer(socket); err != nil {
+	pid, err := checkPeer(socket)
+	if err != nil {
 		log.Warn("refused a connection", "error", err)
 		return
 	}
-	var owed atomic.Int64
+	var outstanding atomic.Int64
 	defer context.AfterFunc(winding, func() {
-		if owed.Load() <= 0 {
+		if outstanding.Load() <= 0 {
 			_ = socket.Close()
 		}
 		time.AfterFunc(flushTime, func() { _ = socket.Close() })
@@ -51,7 +54,7 @@ func serveConnection(winding context.Context, socket *net.UnixConn, engine *job.
 		log.Debug("a handshake failed", "error", err)
 		return
 	}
-	s := &session{conn: conn, engine: engine, log: log, slots: make(chan struct{}, maxCalls), owed: &owed}
+	s := &session{conn: conn, engine: engine, log: log, pid: pid, slots: make(chan struct{}, maxCalls), outstanding: &outstanding}
 	ctx, hangUp := context.WithCancel(context.Background())
 	if err := s.read(ctx); !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
 		log.Debug("a connection ended", "error", err)
@@ -85,10 +88,10 @@ func (s *session) read(ctx context.Context) error {
 			if err := s.engine.Ack(request.ID); err != nil {
 				s.log.Warn("cannot note an acknowledgement", "job", request.ID, "error", err)
 			}
-			s.owed.Add(-1)
+			s.outstanding.Add(-1)
 		default:
 			s.slots <- struct{}{}
-			s.owed.Add(1)
+			s.outstanding.Add(1)
 			s.calls.Go(func() {
 				defer func() { <-s.slots }()
 				s.answer(ctx, request)
@@ -111,7 +114,7 @@ func (s *session) answer(ctx context.Context, request wire.Request) {
 		err = s.conn.Send(ResultOf(request.ID, outcome))
 	}
 	if err != nil || len(outcome.Changes) == 0 || request.Test {
-		s.owed.Add(-1)
+		s.outstanding.Add(-1)
 	}
 }
 
@@ -126,7 +129,9 @@ func (s *session) do(ctx context.Context, request wire.Request, onProgress func(
 			outcome, err = job.Failure(op.Errorf(op.Internal, "internal error, see the daemon's log")), nil
 		}
 	}()
-	return s.engine.Do(ctx, SubmissionOf(request), onProgress)
+	submission := SubmissionOf(request)
+	submission.AwaitCaller = func(waiting context.Context) { awaitCaller(waiting, ctx, s.pid) }
+	return s.engine.Do(ctx, submission, onProgress)
 }
 
 // SubmissionOf translates a request for the engine.

@@ -95,6 +95,30 @@ func (c *Cluster) Without(leaving Member) check.Finding {
 	return finding.WithFacts(c)
 }
 
+// ErrQuorum says that a member of etcd must not be stopped now.
+var ErrQuorum = errors.New("refused to stop this member of etcd")
+
+// HasQuorum reports whether any voter served a read. It takes nil for a cluster that does not answer.
+func (c *Cluster) HasQuorum() bool {
+	return c != nil && slices.ContainsFunc(c.Voters(), func(voter Member) bool { return voter.Healthy })
+}
+
+// MayStop says whether a running member may be stopped.
+// allowDowntime never costs the quorum of a cluster that can be mended first.
+func (c *Cluster) MayStop(self Member, allowDowntime bool) error {
+	finding := c.Without(self)
+	isSilent := self.Version == ""
+	switch {
+	case finding.Verdict == check.Passed, self.Learner, isSilent && !c.HasQuorum():
+		return nil
+	case !finding.Final && c.HasQuorum():
+		return fmt.Errorf("%w: %s; mend that first", ErrQuorum, finding.Detail)
+	case allowDowntime:
+		return nil
+	}
+	return fmt.Errorf("%w: %s; set allow_downtime=true to stop it all the same", ErrQuorum, finding.Detail)
+}
+
 // nearQuota is the share of its quota from which a database is worth a warning.
 const nearQuota = 0.8
 

@@ -31,10 +31,12 @@ var (
 
 // Target says how to reach a cluster. One endpoint that answers is enough.
 type Target struct {
-	Endpoints                 []string
-	CAFile, CertFile, KeyFile string
+	Endpoints []string `json:"endpoints"`
+	CAFile    string   `json:"ca_file"`
+	CertFile  string   `json:"cert_file"`
+	KeyFile   string   `json:"key_file"`
 	// LocalMember is the member that runs on this node, if Discover found one.
-	LocalMember string
+	LocalMember string `json:"local_member"`
 }
 
 // Discover fills in what the target leaves out from a kubeadm node's static

@@ -25,6 +25,10 @@ type job struct {
 	// overdue ends when recovery has to wait past the job's deadline. Its cause
 	// says for what. It is nil unless the job is adopted.
 	overdue context.Context
+	// letGo ends the wait of the caller that began the job, and awaitCaller is
+	// that of its Submission. Both are nil in an adopted job.
+	letGo       context.CancelCauseFunc
+	awaitCaller func(context.Context)
 
 	writing sync.Mutex // orders the writes of the record, and guards stored
 	stored  bool

@@ -133,6 +133,7 @@ func (e *Engine) newCall(job *job, scrubber scrubber) *op.Call {
 			return dir, durable.MkdirAll(dir)
 		},
 		KeepDeadline: job.keepDeadline,
+		Detach:       job.detachFunc(),
 	}
 }
 

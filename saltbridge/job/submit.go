@@ -26,6 +26,8 @@ type Submission struct {
 	// Attached cancels the job when the caller's context ends, for a process
 	// that nothing will outlive.
 	Attached bool
+	// AwaitCaller returns when the calling process has gone, or its context ends. It may be nil.
+	AwaitCaller func(context.Context)
 	// StateID, RunID and Triggered are those of op.Call.
 	StateID, RunID string
 	Triggered      bool
@@ -47,8 +49,10 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 	if err != nil {
 		return Failure(err), nil
 	}
+	ctx, letGo := context.WithCancelCause(ctx)
+	defer letGo(nil)
 	for giveUp := time.Now().Add(request.Timeout); ; {
-		job, err := e.admit(submission, request)
+		job, err := e.admit(submission, request, letGo)
 		switch {
 		case errors.Is(err, op.ErrShutdown):
 			return Outcome{}, err
@@ -71,6 +75,8 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 		}
 		r, err := await(ctx, job, onProgress)
 		switch {
+		case errors.Is(err, errDetached):
+			return e.detach(job), nil
 		case err != nil && (ctx.Err() != nil || errors.Is(err, op.ErrShutdown)):
 			return Outcome{}, err
 		case err != nil:
@@ -114,7 +120,7 @@ func (e *Engine) detach(job *job) Outcome {
 }
 
 // admit returns the job that answers a request, which it may have to start.
-func (e *Engine) admit(submission Submission, request *op.Request) (*job, error) {
+func (e *Engine) admit(submission Submission, request *op.Request, letGo context.CancelCauseFunc) (*job, error) {
 	r, err := e.newRecord(submission, request)
 	if err != nil {
 		return nil, err
@@ -139,6 +145,7 @@ func (e *Engine) admit(submission Submission, request *op.Request) (*job, error)
 		return known, err
 	}
 	job := newJob(r)
+	job.letGo, job.awaitCaller = letGo, submission.AwaitCaller
 	return job, e.launch(job, unlock, r.Deadline, func(ctx context.Context) { e.run(ctx, job, request) })
 }
 

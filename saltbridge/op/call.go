@@ -42,6 +42,9 @@ type Call struct {
 	// its work ended. Call it on finding the work still going on: the context
 	// then ends at the job's own deadline, at once if that has passed.
 	KeepDeadline func()
+	// Detach answers the caller with the job's id, as for a background call, and
+	// waits until that process has ended or ctx does. It is nil without a daemon.
+	Detach func(ctx context.Context)
 }
 
 // Progress is one report from a running job.

@@ -65,6 +65,7 @@ func (s Setup) Catalogue() op.Catalogue {
 	})
 	add(&calico.Family{Cluster: cluster, BackupDir: s.folder("calico")})
 	add(&controlplane.Family{
+		Cluster: cluster,
 		StaticPods: controlplane.StaticPods{
 			Ledger: staticpod.Ledger{Dir: s.folder("static-pods"), Key: s.Dir.Key}, RuntimeSocket: s.Config.ContainerdAddress,
 		},

@@ -845,6 +845,117 @@ def check_certificates(
     return _call("check_certificates", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def cluster_health(
+    name: Any = None,
+    checks: Any = None,
+    tolerate: Any = None,
+    namespaces: Any = None,
+    api_servers: Any = None,
+    stable_for: Any = None,
+    wait: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Wait until the cluster as a whole is healthy.
+
+    It checks every API server, etcd, the nodes, the control plane's components, the
+    workloads and Calico. At the deadline it gives a line for each check, which names
+    the objects at fault. The data has each verdict under "checks", and the facts under
+    the check's name.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    checks (list of api, etcd, nodes, control_plane, workloads, calico)
+        The checks to make; each must pass. When unset: those that apply to this cluster.
+
+    tolerate (list of text)
+        Nodes, members of etcd and workloads that are known to be down. A node excuses its
+        member, its components and its pods.
+
+    namespaces (list of text, default kube-system)
+        The namespaces whose workloads must be available, or '*' for all.
+
+    api_servers (list of text)
+        URLs of more API servers. Name those that do not run as kubeadm's pods, since a
+        cluster forgets one that has stopped.
+
+    stable_for (duration)
+        How long every check must have passed.
+
+    wait (boolean, default true)
+        With false, look once and return what was found.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.cluster_health checks=[api,etcd,nodes] tolerate=cmp7
+    """
+    declared = {
+        "name": name,
+        "checks": checks,
+        "tolerate": tolerate,
+        "namespaces": namespaces,
+        "api_servers": api_servers,
+        "stable_for": stable_for,
+        "wait": wait,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _call("cluster_health", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def cordon(
     name: Any = None,
     node: Any = None,
@@ -2442,6 +2553,119 @@ def pull(
         "timeout": timeout,
     }
     return _call("pull", ["name"], declared, dict(kwargs, test=test, bg=bg))
+
+
+def reboot(
+    if_needed: Any = None,
+    max_delay: Any = None,
+    allow_downtime: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Reboot this host in order, once the caller has its answer.
+
+    Like a background call it returns the id of a job, and "wait" gives that job's
+    outcome after the boot. The job succeeds only with a new boot id. On a control
+    node it is refused unless etcd can spare the member.
+
+    Arguments:
+
+    if_needed (boolean)
+        Reboot only if reboot_needed says so.
+
+    max_delay (duration, default 5m)
+        How long the calling process has to end and deliver its result. The host then
+        reboots all the same.
+
+    allow_downtime (boolean)
+        Reboot a member of an etcd that is too small to spare one.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 30m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.reboot if_needed=true
+    """
+    declared = {
+        "if_needed": if_needed,
+        "max_delay": max_delay,
+        "allow_downtime": allow_downtime,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _call("reboot", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def reboot_needed(
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Say whether installed packages wait for a reboot.
+
+    The data has `needed`, the `reasons` and the `boot_id`.
+
+    Arguments:
+
+    timeout (duration, default 2m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.reboot_needed
+    """
+    declared = {
+        "timeout": timeout,
+    }
+    return _call("reboot_needed", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def remove_hook(

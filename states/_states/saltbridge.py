@@ -675,6 +675,112 @@ def certificates_valid(
     return _apply("check_certificates", [], declared, kwargs)
 
 
+def cluster_healthy(
+    name: Any = None,
+    checks: Any = None,
+    tolerate: Any = None,
+    namespaces: Any = None,
+    api_servers: Any = None,
+    stable_for: Any = None,
+    wait: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    endpoints: Any = None,
+    ca_file: Any = None,
+    cert_file: Any = None,
+    key_file: Any = None,
+    manifest_dir: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Wait until the cluster as a whole is healthy.
+
+    It checks every API server, etcd, the nodes, the control plane's components, the
+    workloads and Calico. At the deadline it gives a line for each check, which names
+    the objects at fault. The data has each verdict under "checks", and the facts under
+    the check's name.
+
+    Arguments:
+
+    name (text)
+        A label.
+
+    checks (list of api, etcd, nodes, control_plane, workloads, calico)
+        The checks to make; each must pass. When unset: those that apply to this cluster.
+
+    tolerate (list of text)
+        Nodes, members of etcd and workloads that are known to be down. A node excuses its
+        member, its components and its pods.
+
+    namespaces (list of text, default kube-system)
+        The namespaces whose workloads must be available, or '*' for all.
+
+    api_servers (list of text)
+        URLs of more API servers. Name those that do not run as kubeadm's pods, since a
+        cluster forgets one that has stopped.
+
+    stable_for (duration)
+        How long every check must have passed.
+
+    wait (boolean, default true)
+        With false, look once and return what was found.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    endpoints (list of text)
+        Client URLs of etcd; one that answers is enough. When unset: those in this node's
+        static pods.
+
+    ca_file (text)
+        The CA certificate of etcd. When this and cert_file are unset: those that this
+        node's static pods name.
+
+    cert_file (text)
+        A client certificate for etcd.
+
+    key_file (text)
+        Its key, unless cert_file holds it.
+
+    manifest_dir (text, default /etc/kubernetes/manifests)
+        The folder of this node's static pods.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        the cluster is healthy:
+          saltbridge.cluster_healthy:
+            - stable_for: 10s
+            - timeout: 10m
+    """
+    declared = {
+        "name": name,
+        "checks": checks,
+        "tolerate": tolerate,
+        "namespaces": namespaces,
+        "api_servers": api_servers,
+        "stable_for": stable_for,
+        "wait": wait,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "endpoints": endpoints,
+        "ca_file": ca_file,
+        "cert_file": cert_file,
+        "key_file": key_file,
+        "manifest_dir": manifest_dir,
+        "timeout": timeout,
+    }
+    return _apply("cluster_health", [], declared, kwargs)
+
+
 def node_cordoned(
     name: Any = None,
     node: Any = None,

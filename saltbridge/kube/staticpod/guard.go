@@ -30,16 +30,16 @@ func (j *job) mayStop(ctx context.Context) error {
 	}
 	isDown := len(runningIn(sandboxes)) == 0
 	cluster, self, err := j.member.inspect(ctx, j.Etcd, j.Path)
-	j.HadQuorum = err == nil && hasQuorum(cluster)
-	j.LackedQuorum = !hasQuorum(cluster) && (isDown || err == nil)
+	j.HadQuorum = err == nil && cluster.HasQuorum()
+	j.LackedQuorum = !cluster.HasQuorum() && (isDown || err == nil)
 	switch {
 	case isDown, err != nil && j.AllowDowntime:
 		return nil
 	case err != nil:
 		return fmt.Errorf("%w, since the cluster cannot be asked whether it can spare it: %s; give endpoints and certificates, or set allow_downtime=true",
-			ErrQuorum, j.masker.Text(err.Error()))
+			etcd.ErrQuorum, j.masker.Text(err.Error()))
 	}
-	return judgeStop(cluster, self, j.AllowDowntime)
+	return cluster.MayStop(self, j.AllowDowntime)
 }
 
 // awaitLeave returns once the pod may be stopped. A member of etcd then holds
@@ -82,7 +82,7 @@ func (j *job) tryLeave(ctx context.Context) (obstacle error, patience time.Durat
 	}
 	if err := j.mayStop(ctx); err != nil {
 		j.endTurn(ctx)
-		if errors.Is(err, ErrQuorum) {
+		if errors.Is(err, etcd.ErrQuorum) {
 			return err, j.WaitFor
 		}
 		return err, startPatience
@@ -93,7 +93,7 @@ func (j *job) tryLeave(ctx context.Context) (obstacle error, patience time.Durat
 		// The change may be the very cure, such as a larger quota.
 		j.Warn(fmt.Sprintf("Other nodes were not kept from stopping their members meanwhile: %v.", turnErr))
 	default:
-		return fmt.Errorf("%w: %w", ErrQuorum, turnErr), startPatience
+		return fmt.Errorf("%w: %w", etcd.ErrQuorum, turnErr), startPatience
 	}
 	return nil, 0
 }
@@ -108,7 +108,7 @@ func (j *job) holdsQuorum(ctx context.Context) bool {
 	ctx, cancel := wait.Outlast(ctx, answerTime)
 	defer cancel()
 	cluster, self, err := m.inspect(ctx, j.Etcd, j.Path)
-	return err == nil && self.Healthy && judgeStop(cluster, self, true) != nil
+	return err == nil && self.Healthy && cluster.MayStop(self, true) != nil
 }
 
 func (j *job) turnHolder() string { return filepath.Base(j.Path) + " on " + j.name }

@@ -3,7 +3,6 @@ package staticpod
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"path/filepath"
@@ -13,12 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"saltbridge/saltbridge/check"
 	"saltbridge/saltbridge/etcd"
 )
-
-// ErrQuorum says that a member of etcd must not be stopped now.
-var ErrQuorum = errors.New("refused to stop this member of etcd")
 
 // member is the member of etcd that a static pod runs.
 type member struct {
@@ -111,26 +106,6 @@ func (m *member) inspect(ctx context.Context, given etcd.Target, manifest string
 		self, err = cluster.Find(cmp.Or(m.setting("name"), "default"))
 	}
 	return cluster, self, err
-}
-
-func hasQuorum(cluster *etcd.Cluster) bool {
-	return cluster != nil && slices.ContainsFunc(cluster.Voters(), func(voter etcd.Member) bool { return voter.Healthy })
-}
-
-// judgeStop says whether a member whose container runs may be stopped.
-// allowDowntime never costs the quorum of a cluster that can be mended first.
-func judgeStop(cluster *etcd.Cluster, self etcd.Member, allowDowntime bool) error {
-	finding := cluster.Without(self)
-	isSilent := self.Version == ""
-	switch {
-	case finding.Verdict == check.Passed, self.Learner, isSilent && !hasQuorum(cluster):
-		return nil
-	case !finding.Final && hasQuorum(cluster):
-		return fmt.Errorf("%w: %s; mend that first", ErrQuorum, finding.Detail)
-	case allowDowntime:
-		return nil
-	}
-	return fmt.Errorf("%w: %s; set allow_downtime=true to stop it all the same", ErrQuorum, finding.Detail)
 }
 
 var minorVersion = regexp.MustCompile(`^v?(\d+\.\d+)`)

@@ -46,9 +46,9 @@ func TestWhenTheFirstMemberMayStop(t *testing.T) {
 			cluster.Members = append(cluster.Members, member)
 		}
 		got := "no"
-		if judgeStop(cluster, cluster.Members[0], false) == nil {
+		if cluster.MayStop(cluster.Members[0], false) == nil {
 			got = "yes"
-		} else if judgeStop(cluster, cluster.Members[0], true) == nil {
+		} else if cluster.MayStop(cluster.Members[0], true) == nil {
 			got = "with downtime"
 		}
 		if got != want {

@@ -1,20 +1,25 @@
 // Package controlplane declares the operations on a cluster's control plane.
 package controlplane
 
-import "saltbridge/saltbridge/op"
+import (
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/kubeapi"
+)
 
 // Family holds what its operations use.
 type Family struct {
+	Cluster    kubeapi.Cluster
 	StaticPods StaticPods
 }
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return []*op.Operation{
+	return append(rebootOperations(),
+		f.clusterHealthOperation(),
 		etcdHealthOperation(),
 		snapshotOperation(),
 		certificatesOperation(),
 		f.StaticPods.ensureOperation(),
 		f.StaticPods.restartOperation(),
-	}
+	)
 }

@@ -16,7 +16,7 @@ const staticPodTimeout = 15 * time.Minute
 var staticPodCodes = map[error]op.Code{
 	staticpod.ErrInvalid:   op.BadArgument,
 	staticpod.ErrConflict:  op.Conflict,
-	staticpod.ErrQuorum:    op.Refused,
+	etcd.ErrQuorum:         op.Refused,
 	staticpod.ErrNotReady:  op.Unhealthy,
 	staticpod.ErrNoKubelet: op.Unavailable,
 	staticpod.ErrNoRuntime: op.Unavailable,
@@ -125,7 +125,7 @@ func (s StaticPods) plan(ctx context.Context, call *op.Call, request staticpod.R
 	}
 	plan.Comment = fmt.Sprintf("%s would be %s.", found.Pod(), staticPodDeed(found.Changes))
 	err = found.Rehearse(ctx)
-	mayPass := errors.Is(err, staticpod.ErrQuorum) && request.WaitFor > 0 || errors.Is(err, staticpod.ErrNoKubelet) && call.Foresees()
+	mayPass := errors.Is(err, etcd.ErrQuorum) && request.WaitFor > 0 || errors.Is(err, staticpod.ErrNoKubelet) && call.Foresees()
 	if mayPass {
 		plan.Comment += fmt.Sprintf(" At present, %v.", err)
 		return plan, nil
