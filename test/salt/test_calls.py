@@ -88,4 +88,4 @@ def test_state_single_keeps_its_own_options_and_sees_its_pillar(minion, daemon, 
     pillar = "pillar={saltbridge: {defaults: {extract: {mode: 0710}}}}"
     words = [f"name={short_tmp}/tool/", f"image=oci:{layout}", "source=/tool", "clean=no", "timeout=5m"]
     minion.call("state.single", "saltbridge.extracted", *words, pillar, "concurrent=True")
-    assert (short_tmp / "tool").stat().st_mode & 0o7777 == 0o710
+    assert (short_tmp / "tool/tool").stat().st_mode & 0o7777 == 0o710
