@@ -110,16 +110,17 @@ def test_a_name_without_a_kind_means_that_workload(bare):
         assert result.comment == f"Rolled out in namespace {bare.name}: daemonset/calico-node."
 
 
-def test_only_a_states_id_passes_for_a_label_and_the_result_says_so(bare):
+def test_a_mistyped_name_never_passes_for_a_label(bare):
     rolled_out(bare, "DaemonSet", "calico-node")
     args = {"namespace": bare.name, "change_timeout": 0}
-    for envelope in None, {"state": "the network is up"}:
+    for envelope in None, {"state": "the network is up"}, {"state": "calico-nod"}:
         typo = bare.daemon.call("wait_rollout", "calico-nod", timeout=2, envelope=envelope, **args)
         assert typo.code == "timeout" and "named calico-nod (it does not exist)" in typo.comment
+    assert "give the state an ID of several words" in typo.comment
 
-    label = bare.daemon.ok("wait_rollout", "addons", envelope={"state": "addons"}, **args)
-    assert label.comment.endswith("daemonset/calico-node. Those are all its workloads.")
-    assert "no workload named addons" in label.warnings[0]
+    for name in "addons are up", "wait_for_addons":
+        label = bare.daemon.ok("wait_rollout", name, envelope={"state": name}, **args)
+        assert label.comment.endswith("daemonset/calico-node. Those are all its workloads.")
 
 
 def test_a_workload_that_comes_later_is_awaited(bare):

@@ -23,9 +23,6 @@ type Rollouts struct {
 	Namespace string
 	Workloads []Workload
 	Selector  string
-	// NameMayBeLabel says that the one name in Workloads may be no workload's.
-	// If none of that name comes within ChangeTimeout, all are awaited.
-	NameMayBeLabel bool
 	// Image, if set, is what each workload must run.
 	Image Image
 	// ExpectChange says that a change may be on its way to the API server.
@@ -108,7 +105,7 @@ func (w *Wait) follow(ctx context.Context, enough func(Report) bool) (report Rep
 // sources lists the watches that the wait needs.
 func (r Rollouts) sources() []Workload {
 	named := r.Workloads
-	if len(named) == 0 || r.NameMayBeLabel {
+	if len(named) == 0 {
 		named = []Workload{{}}
 	}
 	var sources []Workload
@@ -128,7 +125,7 @@ func (w *Wait) judge(ctx context.Context, seen []Status, now time.Time) (Report,
 		w.begin(ctx, seen, now)
 	}
 	changesMayCome := now.Before(w.changesDue)
-	report := w.which.choose(seen, changesMayCome)
+	report := w.which.choose(seen)
 	if report.WholeNamespace && len(report.Statuses) == 0 && !changesMayCome {
 		return report, ErrNone
 	}
@@ -173,15 +170,14 @@ func (w *Wait) begin(ctx context.Context, seen []Status, now time.Time) {
 }
 
 // choose picks the workloads that are meant, and names those that are absent.
-func (r Rollouts) choose(seen []Status, changesMayCome bool) Report {
+func (r Rollouts) choose(seen []Status) Report {
 	var report Report
 	for _, named := range r.Workloads {
 		if !slices.ContainsFunc(seen, func(status Status) bool { return named.means(status.Workload) }) {
 			report.Absent = append(report.Absent, named.describe()+" (it does not exist)")
 		}
 	}
-	isLabel := r.NameMayBeLabel && len(report.Absent) > 0 && !changesMayCome
-	if len(r.Workloads) > 0 && !isLabel {
+	if len(r.Workloads) > 0 {
 		for _, status := range seen {
 			if slices.ContainsFunc(r.Workloads, func(named Workload) bool { return named.means(status.Workload) }) {
 				report.Statuses = append(report.Statuses, status)

@@ -31,7 +31,7 @@ func (a *rolloutArgs) Validate() error {
 }
 
 // rollouts says what to wait for. It never lets a mistyped workload pass for a
-// label, which a single word can be only as the ID of the calling state.
+// label: a label has several words, or is a state's ID that no workload could have.
 func (a *rolloutArgs) rollouts(stateID string) (workload.Rollouts, error) {
 	which := workload.Rollouts{Namespace: a.Namespace, Selector: string(a.Selector), ChangeTimeout: a.ChangeTimeout}
 	texts := a.Workloads
@@ -41,7 +41,7 @@ func (a *rolloutArgs) rollouts(stateID string) (workload.Rollouts, error) {
 		texts = append([]string{a.Name}, texts...)
 	case a.Name == "" || a.Selector != "" || len(texts) > 0:
 	case notWorkload == nil:
-		texts, which.NameMayBeLabel = []string{a.Name}, a.Name == stateID && a.Namespace != ""
+		texts = []string{a.Name}
 	case strings.Contains(a.Name, "/"), a.Name != stateID && !strings.ContainsFunc(a.Name, unicode.IsSpace):
 		return which, notWorkload
 	}
@@ -65,6 +65,13 @@ func (a *rolloutArgs) rollouts(stateID string) (workload.Rollouts, error) {
 		return which, fmt.Errorf(`argument "image": %w`, err)
 	}
 	return which, nil
+}
+
+// mayMeanNamespace reports whether a state's ID, which was taken for a
+// workload's name, may have been meant as a label.
+func (a *rolloutArgs) mayMeanNamespace(stateID string) bool {
+	named, err := workload.Parse(a.Name)
+	return err == nil && named.Kind == "" && a.Name == stateID && a.Selector == "" && len(a.Workloads) == 0
 }
 
 func (f *Family) rolloutOperations() []*op.Operation {
@@ -117,6 +124,9 @@ func (f *Family) planRollout(ctx context.Context, call *op.Call, args *rolloutAr
 				Done:    int64(total - len(report.Pending)), Total: int64(total), Unit: "workloads",
 			})
 		})
+		if err != nil && len(report.Absent) > 0 && args.mayMeanNamespace(call.StateID) {
+			err = fmt.Errorf("%w. Correct the name, or to wait for the whole namespace give the state an ID of several words", err)
+		}
 		return rolloutResult(which, report), kubeapi.Error(err)
 	}
 	return plan, nil
@@ -137,10 +147,6 @@ func rolloutResult(which workload.Rollouts, report workload.Report) op.Result {
 	}
 	if len(report.Unchanged) > 0 {
 		result.Comment += fmt.Sprintf(" A watch fired, but no new generation came during the wait for %s.", strings.Join(report.Unchanged, ", "))
-	}
-	if report.WholeNamespace && which.NameMayBeLabel {
-		result.Warnings = []string{fmt.Sprintf("Namespace %s has no workload named %s, so the state's ID was taken as a label; "+
-			"write kind/name for one workload, or an ID of several words for all", which.Namespace, which.Workloads[0].Name)}
 	}
 	return result
 }
