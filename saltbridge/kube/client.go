@@ -47,6 +47,8 @@ type Client struct {
 	OnOutage func(error)
 
 	prepared *rest.Config
+	// firstAnswer is nil unless the client is to give up on a server that is down.
+	firstAnswer *firstAnswer
 }
 
 // Connect reads the kubeconfig, and sends no request. Unlike kubectl it never

@@ -24,6 +24,9 @@ const RetryInterval = 250 * time.Millisecond
 // ends. An attempt whose answer was lost may have taken effect, so it must be
 // safe to repeat.
 func (c *Client) Retry(ctx context.Context, attempt func() error) error {
+	if err := c.checkReachable(ctx); err != nil {
+		return err
+	}
 	var outage error
 	wasReady := false
 	for {

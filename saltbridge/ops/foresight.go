@@ -25,7 +25,7 @@ import (
 var providedByStates = []error{
 	fs.ErrNotExist, exec.ErrNotFound,
 	image.ErrNoRuntime, image.ErrNotHeld,
-	kube.ErrNoKubeconfig, node.ErrUnknown, workload.ErrNone, staticpod.ErrNoRuntime,
+	kube.ErrNoKubeconfig, kube.ErrUnreachable, node.ErrUnknown, workload.ErrNone, staticpod.ErrNoRuntime,
 	resource.ErrUnknownKind, apply.ErrNoNamespace,
 	netfilter.ErrNoIptables, netfilter.ErrNoAddress,
 	hook.ErrNoDependency,

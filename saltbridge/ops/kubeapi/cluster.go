@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
@@ -12,6 +13,10 @@ import (
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/op"
 )
+
+// dryRunWait is how long a dry run waits for an API server that is down. On a
+// new machine nothing will start it, since the earlier states are dry runs too.
+const dryRunWait = 5 * time.Second
 
 // KubeArgs is embedded in the arguments of whatever talks to Kubernetes.
 type KubeArgs struct {
@@ -32,6 +37,9 @@ func (c Cluster) Client(call *op.Call, args KubeArgs) (*kube.Client, error) {
 		return nil, Error(err)
 	}
 	client.OnOutage = func(err error) { call.Progressf("waiting for the API server: %v", err) }
+	if call.Test {
+		client.GiveUpIfDown(dryRunWait)
+	}
 	return client, nil
 }
 
@@ -46,6 +54,8 @@ func Error(err error) error {
 			"give another with the argument kubeconfig, or make the call on a control node", err)
 	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
 		code = op.Denied
+	case errors.Is(err, kube.ErrUnreachable):
+		code = op.Unavailable
 	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		code = op.BadArgument
 	default:

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/podonce"
 	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
@@ -50,7 +51,7 @@ func (o *podOnce) amend(ctx context.Context, plan *op.Plan) (skip *op.Plan, err 
 		plan.Apply = o.runInCluster
 	}
 	// An earlier state may yet start the cluster, or grant the rights.
-	if o.job.call.Test && err != nil && (ctx.Err() != nil || apierrors.IsForbidden(err)) {
+	if o.job.call.Test && err != nil && (ctx.Err() != nil || errors.Is(err, kube.ErrUnreachable) || apierrors.IsForbidden(err)) {
 		plan.Warnings = append(plan.Warnings, err.Error())
 		return nil, nil
 	}
