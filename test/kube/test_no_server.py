@@ -37,3 +37,9 @@ def test_a_dry_run_does_not_wait_for_the_api_server(daemon, kubeconfig):
     for state in states:
         result = state.result()
         assert result.result is None and "cannot reach the API server" in json.dumps(result), result
+
+
+def test_a_drain_that_cannot_read_its_node_says_what_is_known_of_the_cordon(daemon, kubeconfig):
+    result = daemon.call("drain", "worker-1", owner="upgrade", kubeconfig=kubeconfig, timeout=1)
+    assert result.code == "timeout" and "has not cordoned node worker-1" in result.comment, result
+    assert f"`saltbridge uncordon worker-1 owner=upgrade kubeconfig={kubeconfig}`" in result.comment

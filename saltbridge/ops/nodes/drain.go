@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -65,6 +66,9 @@ func (a *drainArgs) options() node.DrainOptions {
 
 func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*op.Plan, error) {
 	client, current, err := f.readNode(ctx, call, args.NodeArgs)
+	if err != nil && !call.Test && !errors.Is(err, node.ErrUnknown) {
+		err = cordonUnknown(err, client, args)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -62,6 +62,16 @@ func (f drainFacts) mayStillBeCordoned(err error, cluster kubeapi.KubeArgs) erro
 		err, f.Node, uncordonCommand(f.Node, f.Owner, cluster))
 }
 
+// cordonUnknown adds to the failure of a drain that never saw its node. Without
+// a client it quotes no kubeconfig, since that argument may be a pasted secret.
+func cordonUnknown(err error, client *kube.Client, args *drainArgs) error {
+	err = fmt.Errorf("%w. This call has not cordoned node %s, but the cordon of an earlier drain would still be there", err, args.Node)
+	if client == nil {
+		return err
+	}
+	return fmt.Errorf("%w; to undo that, run `%s`", err, uncordonCommand(args.Node, args.Owner, args.KubeArgs))
+}
+
 // uncordonCommand lifts the cordon of an owner, or with none an administrator's.
 func uncordonCommand(name, owner string, cluster kubeapi.KubeArgs) string {
 	words := []string{"saltbridge", "uncordon", name, "owner=" + owner}
