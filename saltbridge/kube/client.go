@@ -87,7 +87,16 @@ func (c *Client) Server() string { return c.prepared.Host }
 
 // LogIn runs the kubeconfig's credential plugin, if it has one, so that the
 // plugin's time does not count against a request's own deadline.
-func (c *Client) LogIn(ctx context.Context) error { return kubeconfig.LogIn(ctx, c.prepared) }
+func (c *Client) LogIn(ctx context.Context) error {
+	_, err := c.StreamConfig(ctx)
+	return err
+}
+
+// StreamConfig returns the settings for a connection that bypasses API's
+// transport, as one that attaches to a container does.
+func (c *Client) StreamConfig(ctx context.Context) (*rest.Config, error) {
+	return kubeconfig.LogIn(ctx, c.prepared)
+}
 
 // usualKubeconfigs lists an administrator's files before the kubelet's, which
 // may do less.

@@ -24,6 +24,7 @@ type pluginTransport struct {
 // login is a transport with one answer of the plugin.
 type login struct {
 	http.RoundTripper
+	config *rest.Config
 	// expiry is zero if the plugin gave none.
 	expiry time.Time
 }
@@ -38,15 +39,18 @@ func newPluginTransport(config *rest.Config) (*pluginTransport, error) {
 	return &pluginTransport{plugin: plugin, anonymous: anonymous, turn: make(chan struct{}, 1)}, nil
 }
 
-// LogIn runs the credential plugin of prepared settings, if that is due. It
-// lets a plugin take longer than the request that follows may.
-func LogIn(ctx context.Context, prepared *rest.Config) error {
+// LogIn runs the credential plugin of prepared settings, if that is due, and
+// returns settings that hold the credentials themselves.
+func LogIn(ctx context.Context, prepared *rest.Config) (*rest.Config, error) {
 	transport, hasPlugin := prepared.Transport.(*pluginTransport)
 	if !hasPlugin {
-		return nil
+		return prepared, nil
 	}
-	_, _, err := transport.logIn(ctx, nil)
-	return err
+	current, _, err := transport.logIn(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	return current.config, nil
 }
 
 func (t *pluginTransport) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -113,7 +117,7 @@ func (t *pluginTransport) logIn(ctx context.Context, refused *login) (current *l
 	if err != nil {
 		return nil, false, fmt.Errorf("%w gave credentials that cannot be used", ErrPlugin)
 	}
-	t.current = &login{RoundTripper: transport}
+	t.current = &login{RoundTripper: transport, config: config}
 	if answer.ExpirationTimestamp != nil {
 		t.current.expiry = answer.ExpirationTimestamp.Time
 	}

@@ -81,9 +81,13 @@ func (r *Runner) attach(ctx context.Context, input io.Reader) error {
 	options := &corev1.PodAttachOptions{Container: r.Run.Containers[0], Stdin: true}
 	address := r.Client.API.CoreV1().RESTClient().Post().Namespace(r.Run.Namespace).Resource("pods").
 		Name(r.Run.Name).SubResource("attach").VersionedParams(options, scheme.ParameterCodec).URL()
+	config, err := r.Client.StreamConfig(ctx)
+	if err != nil {
+		return err
+	}
 	// SPDY connects all the way to the runtime before it reads any input. A
 	// WebSocket ends at the API server, so a refusal would look like a break.
-	executor, err := remotecommand.NewSPDYExecutor(r.Client.Config, http.MethodPost, address)
+	executor, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, address)
 	if err != nil {
 		return err
 	}
