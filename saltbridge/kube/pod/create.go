@@ -35,7 +35,7 @@ func (r *Runner) create(ctx context.Context, manifest *corev1.Pod) error {
 		if err := errors.Join(r.Save(ctx), r.removeSecrets(ctx)); err != nil {
 			return err
 		}
-		for next := refusal; RefusalMayPass(next); next = r.Rehearse(ctx, manifest) {
+		for next := refusal; RefusalMayPass(next); next = r.DryRun(ctx, manifest) {
 			refusal = next
 			r.Progress(refusal.Error())
 			if !kube.Pause(ctx, admissionInterval) {
@@ -83,9 +83,9 @@ func (r *Runner) createOnce(ctx context.Context, manifest *corev1.Pod) error {
 	return nil
 }
 
-// Rehearse has the API server validate and admit the pod and its Secrets
+// DryRun has the API server validate and admit the pod and its Secrets
 // without storing them.
-func (r *Runner) Rehearse(ctx context.Context, manifest *corev1.Pod) error {
+func (r *Runner) DryRun(ctx context.Context, manifest *corev1.Pod) error {
 	server, err := r.Client.ServerVersion(ctx)
 	if err != nil {
 		return err

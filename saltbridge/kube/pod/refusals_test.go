@@ -162,14 +162,14 @@ func scriptedRunner(t *testing.T, handler http.HandlerFunc) *Runner {
 	}
 }
 
-func TestNoPodIsRehearsedOnAServerWithoutDryRuns(t *testing.T) {
+func TestNoPodIsSentOnAServerWithoutDryRuns(t *testing.T) {
 	runner := scriptedRunner(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet {
 			t.Errorf("got %s %s", r.Method, r.URL)
 		}
 		fmt.Fprint(w, `{"gitVersion": "v1.10.4"}`)
 	})
-	kubetest.WantError(t, runner.Rehearse(t.Context(), kubetest.FromYAML[corev1.Pod](t, "metadata: {namespace: apps}")), "has no dry runs")
+	kubetest.WantError(t, runner.DryRun(t.Context(), kubetest.FromYAML[corev1.Pod](t, "metadata: {namespace: apps}")), "has no dry runs")
 }
 
 func TestAPodWhoseAnswerWasLostDoesNotWaitForItsOwnQuota(t *testing.T) {

@@ -6,17 +6,16 @@ import (
 	"fmt"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"saltbridge/saltbridge/kube/pod"
+	"saltbridge/saltbridge/kube/podjob"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 	"saltbridge/saltbridge/ops/pulling"
 	"saltbridge/saltbridge/ops/running"
 )
 
-// podRehearsalTime is how long a dry run waits for the API server's opinion.
-const podRehearsalTime = 15 * time.Second
+// podDryRunTime is how long a dry run waits for the API server's opinion.
+const podDryRunTime = 15 * time.Second
 
 func (f *Family) podOperations() []*op.Operation {
 	return []*op.Operation{op.Declare(op.Spec[podArgs]{
@@ -67,47 +66,59 @@ func (f *Family) planPod(ctx context.Context, call *op.Call, args *podArgs) (*op
 	if err != nil {
 		return nil, err
 	}
-	job := newPodJob(call, client, f.Once, podFacts{
+	job := podjob.New(podEngine(call), client, f.Once, podjob.Facts{
 		Kubeconfig: client.Kubeconfig, Context: client.Context, SuccessRetcodes: args.SuccessRetcodes, LogLimit: int64(args.LogLimit),
 		Run: pod.Run{Namespace: cmp.Or(args.Namespace, manifest.Namespace, client.Namespace), Instance: f.InstanceID, ID: pod.NewID()},
 	})
-	if err := job.prepare(ctx, manifest, args, pod.Secrets{Logins: args.logins(), Input: input}); err != nil {
+	if err := job.Prepare(ctx, manifest, args.Name, args.WaitFor, pod.Secrets{Logins: args.logins(), Input: input}); err != nil {
 		return nil, &op.Error{Code: op.BadArgument, Err: err}
 	}
 	shown := pod.Redacted(manifest)
 	plan := &op.Plan{
 		Result: op.Result{
 			Comment: fmt.Sprintf("A pod would run %s in namespace %s.", args.Image, manifest.Namespace),
-			Changes: map[string]any{"manifest": shown}, Data: map[string]any{"manifest": shown}, Warnings: warnings,
+			Changes: op.ChangesOf(plannedPod{Manifest: shown}), Data: map[string]any{"manifest": shown}, Warnings: warnings,
 		},
-		Apply: job.complete,
+		Apply: reporting(job.Complete, false),
 	}
 	if args.IsOnce() {
-		once := podOnce{job: job, args: args, instance: f.InstanceID, registry: f.Images.Runtimes().Sources().Registry}
-		skip, err := once.amend(ctx, plan)
+		request := podRequest{call: call, args: args, client: client, manifest: manifest, input: input, job: job}
+		skip, err := f.planOnce(ctx, request, plan)
 		if skip != nil || err != nil {
 			return skip, kubeapi.Error(err)
 		}
 	}
 	if call.Test {
-		return plan, job.masker.Error(rehearsePod(ctx, job, &plan.Result))
+		ctx, cancel := context.WithTimeout(ctx, podDryRunTime)
+		defer cancel()
+		warnings, err := job.DryRun(ctx)
+		plan.Warnings = append(plan.Warnings, warnings...)
+		return plan, kubeapi.Error(err)
 	}
 	// An outage is waited out here, where a crash leaves no doubt that nothing ran.
 	_, err = client.ServerVersion(ctx)
 	return plan, kubeapi.Error(err)
 }
 
-// rehearsePod fails only for a pod that is wrong in itself: an earlier state of
-// the same run may yet make its namespace or its service account.
-func rehearsePod(ctx context.Context, job *podJob, result *op.Result) error {
-	ctx, cancel := context.WithTimeout(ctx, podRehearsalTime)
-	defer cancel()
-	err := job.runner.Rehearse(ctx, job.manifest)
-	if (apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) && !pod.RefusalMayPass(err) {
-		return &op.Error{Code: op.BadArgument, Err: err}
+func (f *Family) recoverPod(ctx context.Context, call *op.Call, recorded op.Facts) (op.Result, error) {
+	var facts podjob.Facts
+	if err := recorded.Decode(&facts); err != nil {
+		return op.Result{}, err
 	}
+	if err := facts.CheckFormat(); err != nil {
+		return op.Result{}, err
+	}
+	client, err := f.Cluster.Client(call, kubeapi.KubeArgs{Kubeconfig: facts.Kubeconfig, Context: facts.Context})
 	if err != nil {
-		result.Warnings = append(result.Warnings, "The API server did not accept the pod in a rehearsal: "+job.masker.Text(err.Error()))
+		return op.Result{}, op.Errorf(op.Interrupted, "cannot adopt pod %s: %w; %w", facts.Run, err, op.ErrNotStopped)
 	}
-	return nil
+	return reporting(podjob.New(podEngine(call), client, f.Once, facts).Adopt, false)(ctx)
+}
+
+func podEngine(call *op.Call) podjob.Engine {
+	return podjob.Engine{
+		JobID: call.JobID, Record: call.Record, KeepDir: call.KeepDir, KeepDeadline: call.KeepDeadline,
+		Progress:     func(message string) { call.Progressf("%s", message) },
+		ShuttingDown: op.ShuttingDown, CodeOf: podCode,
+	}
 }

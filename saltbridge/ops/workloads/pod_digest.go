@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/ops/pulling"
@@ -13,26 +14,26 @@ import (
 
 // imageDigests returns what the pod's tags mean. That is the node's to say, so
 // there are none unless the pod pulls always: then it is the registry's.
-func (o *podOnce) imageDigests(ctx context.Context) (digests []string, err error) {
-	if o.job.manifest.Spec.Containers[0].ImagePullPolicy != corev1.PullAlways {
+func (r podRequest) imageDigests(ctx context.Context, source image.Source) (digests []string, err error) {
+	if r.manifest.Spec.Containers[0].ImagePullPolicy != corev1.PullAlways {
 		return nil, nil
 	}
 	pull := pulling.PullArgs{AuthArgs: pulling.AuthArgs{Registries: pulling.PillarLogins{}}}
-	for host, login := range o.args.logins() {
+	for host, login := range r.args.logins() {
 		pull.Registries[keychain.HostOf(host)] = login
 	}
-	images := []string{o.args.Image}
-	for _, tool := range o.args.Tools {
+	images := []string{r.args.Image}
+	for _, tool := range r.args.Tools {
 		images = append(images, tool.Image)
 	}
 	for _, name := range images {
-		query, err := pull.Query(o.job.call, name)
+		query, err := pull.Query(r.call, name)
 		if err != nil {
 			return nil, err
 		}
 		digest := query.Reference.Digest
 		if digest == "" {
-			identity, err := o.registry.Resolve(ctx, query)
+			identity, err := source.Resolve(ctx, query)
 			if err != nil {
 				return nil, err
 			}

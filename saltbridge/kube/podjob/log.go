@@ -1,4 +1,4 @@
-package workloads
+package podjob
 
 import (
 	"errors"
@@ -12,10 +12,10 @@ import (
 	"saltbridge/saltbridge/run"
 )
 
-const podLogName = "pod.log"
+const logName = "pod.log"
 
-// podLog keeps a pod's log in the job's folder, masked and bounded.
-type podLog struct {
+// logFile keeps a pod's log in the job's folder, masked and bounded.
+type logFile struct {
 	dir   func() (string, error)
 	limit int64
 	// refusal, if set, is why no log may be saved.
@@ -32,7 +32,7 @@ func (l maskedLog) Close() error { return errors.Join(l.WriteCloser.Close(), l.f
 
 // create replaces the log of an init container. What an earlier daemon saved is
 // set aside, since the kubelet may no longer have it.
-func (l *podLog) create(masker *run.Masker) (io.WriteCloser, error) {
+func (l *logFile) create(masker *run.Masker) (io.WriteCloser, error) {
 	if l.refusal != nil {
 		return nil, l.refusal
 	}
@@ -40,9 +40,9 @@ func (l *podLog) create(masker *run.Masker) (io.WriteCloser, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot save the log: %w", err)
 	}
-	path := filepath.Join(dir, podLogName)
+	path := filepath.Join(dir, logName)
 	if info, err := os.Stat(path); err == nil && info.Size() > 0 && l.file == nil {
-		if err := os.Rename(path, fmt.Sprintf("%s.%d", path, len(earlierPodLogs(dir))+1)); err != nil {
+		if err := os.Rename(path, fmt.Sprintf("%s.%d", path, len(earlierLogs(dir))+1)); err != nil {
 			return nil, fmt.Errorf("cannot save the log: %w", err)
 		}
 	}
@@ -52,10 +52,10 @@ func (l *podLog) create(masker *run.Masker) (io.WriteCloser, error) {
 	return maskedLog{WriteCloser: masker.Writer(l.file), file: l.file}, nil
 }
 
-func earlierPodLogs(dir string) (paths []string) {
+func earlierLogs(dir string) (paths []string) {
 	entries, _ := os.ReadDir(dir) // A folder that cannot be read has none to offer.
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), podLogName+".") {
+		if strings.HasPrefix(entry.Name(), logName+".") {
 			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
@@ -63,12 +63,12 @@ func earlierPodLogs(dir string) (paths []string) {
 }
 
 // describe tells the outcome where the log is, and what it lacks.
-func (l *podLog) describe(outcome *podOutcome) {
+func (l *logFile) describe(outcome *Outcome) {
 	if !outcome.Created || l.file != nil && outcome.Witness == "" {
 		return
 	}
 	dir, err := l.dir()
-	path := filepath.Join(dir, podLogName)
+	path := filepath.Join(dir, logName)
 	if _, missing := os.Stat(path); err != nil || missing != nil {
 		return
 	}
@@ -80,7 +80,7 @@ func (l *podLog) describe(outcome *podOutcome) {
 	case l.file != nil && l.file.Dropped() > 0:
 		gaps = append(gaps, run.DroppedWarning("log", l.file.Dropped()))
 	}
-	for _, earlier := range earlierPodLogs(dir) {
+	for _, earlier := range earlierLogs(dir) {
 		if len(outcome.LogGaps) == 0 {
 			outcome.warn(os.Remove(earlier))
 		} else {
