@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"saltbridge/saltbridge/wait"
 )
 
 // Watchable is a typed client whose lists are L, as in API.CoreV1().Nodes().
@@ -27,35 +29,29 @@ func ByName(name string) metav1.ListOptions {
 // name: at once, and again after each change, until it returns true or an
 // error. Whenever the watch breaks, Await lists afresh, so it outlasts a
 // restart of the API server. When ctx ends it returns ctx's error.
-func Await[T metav1.Object, L runtime.Object](ctx context.Context, c *Client, resource Watchable[L], match metav1.ListOptions, done func([]T) (bool, error)) error {
-	for {
-		var list L
-		err := c.Retry(ctx, func() (err error) {
-			list, err = resource.List(ctx, match)
-			return err
-		})
+func Await[T metav1.Object, L runtime.Object](
+	ctx context.Context, c *Client, resource Watchable[L], match metav1.ListOptions, done func([]T) (bool, error),
+) error {
+	return wait.Every(RetryInterval).Until(ctx, func() (bool, error) {
+		list, err := Fetch(ctx, c, func() (L, error) { return resource.List(ctx, match) })
 		if err != nil {
-			return err
+			return false, err
 		}
 		view, resourceVersion, err := viewOf[T](list)
 		if err != nil {
-			return err
+			return false, err
 		}
 		if finished, err := done(view.sorted()); finished || err != nil {
-			return err
+			return finished, err
 		}
 		since := match
 		since.ResourceVersion = resourceVersion
 		// A user who may list but not watch is served by the next list.
 		if changes, err := resource.Watch(ctx, since); err == nil {
-			if finished, err := view.follow(changes, done); finished || err != nil {
-				return err
-			}
+			return view.follow(changes, done)
 		}
-		if !Pause(ctx, RetryInterval) {
-			return ctx.Err()
-		}
-	}
+		return false, nil
+	})
 }
 
 // view holds objects by namespace and name.

@@ -15,6 +15,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"saltbridge/saltbridge/kube/kubeconfig"
+	"saltbridge/saltbridge/wait"
 )
 
 // RetryInterval bounds how late a wait notices that the API server is back.
@@ -27,47 +28,39 @@ func (c *Client) Retry(ctx context.Context, attempt func() error) error {
 	if err := c.checkReachable(ctx); err != nil {
 		return err
 	}
-	var outage error
-	wasReady := false
-	for {
+	var outage, brokenOff error
+	err := wait.Every(RetryInterval).Until(ctx, func() (bool, error) {
 		err := attempt()
+		// A server that is starting forbids everything until it has read its
+		// roles, so only a ready server's refusal is final.
+		wasReady := apierrors.IsForbidden(err) && c.ready(ctx)
+		if wasReady {
+			err = attempt()
+		}
 		switch {
 		case err == nil:
-			return nil
+			return true, nil
 		case ctx.Err() != nil:
-			return endedDuring(ctx, err, outage)
-		case apierrors.IsForbidden(err) && !wasReady:
-			// A server that is starting forbids everything until it has read
-			// its roles, so only a ready server's refusal is final.
-			if wasReady = c.ready(ctx); wasReady {
-				continue
-			}
-		case !IsOutage(err):
-			return err
+			brokenOff = err
+			return false, ctx.Err()
+		case !IsOutage(err) && (wasReady || !apierrors.IsForbidden(err)):
+			return false, err
 		}
-		outage, wasReady = err, false
+		outage = err
 		if c.OnOutage != nil {
 			c.OnOutage(err)
 		}
-		if !Pause(ctx, RetryInterval) {
-			return endedDuring(ctx, nil, outage)
-		}
+		return false, nil
+	})
+	if err != nil && ctx.Err() != nil {
+		return endedDuring(ctx, brokenOff, outage)
 	}
+	return err
 }
 
 func (c *Client) ready(ctx context.Context) bool {
 	err := c.API.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	return err == nil || apierrors.IsNotFound(err)
-}
-
-// Pause spaces out attempts, and reports whether ctx is still alive.
-func Pause(ctx context.Context, interval time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(interval):
-		return true
-	}
 }
 
 // cutShort is the end of a context, in words that say what had not happened.
@@ -125,4 +118,13 @@ func IsOutage(err error) bool {
 	}
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || utilnet.IsTimeout(err) ||
 		utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err)
+}
+
+// Fetch is Retry for a request that returns something.
+func Fetch[T any](ctx context.Context, c *Client, request func() (T, error)) (answer T, err error) {
+	err = c.Retry(ctx, func() (err error) {
+		answer, err = request()
+		return err
+	})
+	return answer, err
 }

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"gopkg.in/yaml.v3"
 )
 
 const runtimeEndpointFlag = "--container-runtime-endpoint"
@@ -104,19 +102,17 @@ func (h hostRoot) settingOf(command KubeletCommand, files []string, flag, key st
 
 // readSetting returns nothing for a missing file.
 func (h hostRoot) readSetting(file, key string) (string, error) {
-	text, err := os.ReadFile(h.path(file))
+	settings, err := readSettings(h.path(file))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
+	if _, isMap := settings.(map[string]any); err == nil && settings != nil && !isMap {
+		err = errors.New("it is not a YAML map")
+	}
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("cannot read %s: %w", file, err)
 	}
-	var settings map[string]any
-	if yaml.Unmarshal(text, &settings) != nil {
-		return "", fmt.Errorf("%s is not a YAML map", file)
-	}
-	value, _ := settings[key].(string)
-	return value, nil
+	return kubeletConfig{settings}.text(key), nil
 }
 
 // runningKubelet returns the command line of this host's kubelet, or nil. One

@@ -8,9 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
-	"syscall"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	authv1 "k8s.io/client-go/pkg/apis/clientauthentication/v1"
@@ -19,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
 
+	"saltbridge/saltbridge/program"
 	"saltbridge/saltbridge/scalar"
 )
 
@@ -28,7 +26,8 @@ const maxPluginOutput = 1 << 20
 // ErrPlugin marks the failures of a credential plugin.
 var ErrPlugin = errors.New("the kubeconfig's credential plugin")
 
-var errPluginVersion = fmt.Errorf("the apiVersion of the user's exec must be %s or %s", authv1.SchemeGroupVersion, authv1beta1.SchemeGroupVersion)
+var errPluginVersion = fmt.Errorf("the apiVersion of the user's exec must be %s or %s",
+	authv1.SchemeGroupVersion, authv1beta1.SchemeGroupVersion)
 
 // plugin is a kubeconfig's "exec". client-go would run it without a deadline,
 // under a lock that all its clients share, and pass on what it prints.
@@ -71,61 +70,31 @@ func (p plugin) run(ctx context.Context) (*authv1.ExecCredentialStatus, error) {
 	// Until it is found, the command may be a whole command line with a password.
 	path, err := exec.LookPath(p.command)
 	if err != nil {
-		return nil, fmt.Errorf("%w is not an executable file; install it on the daemon's PATH, or give its full path as command and the rest as args", ErrPlugin)
+		return nil, fmt.Errorf("%w is not an executable file; "+
+			"install it on the daemon's PATH, or give its full path as command and the rest as args", ErrPlugin)
 	}
-	output, err := p.execute(ctx, path)
+	// A plugin may leave an agent behind.
+	command := program.Command{Path: path, Args: p.args, Env: p.environment, MaxOutput: maxPluginOutput, KeepsChildren: true}
+	output, _, err := command.Output(ctx)
 	var exit *exec.ExitError
 	var fault string
 	switch {
 	case ctx.Err() != nil:
 		fault = "had not answered, and was ended"
-	case output.overflowed:
+	case errors.Is(err, program.ErrTooMuchOutput):
 		fault = fmt.Sprintf("printed more than %d MiB", maxPluginOutput>>20)
 	case errors.As(err, &exit):
 		fault = "ended with " + exit.String()
-	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
+	case err != nil:
 		fault = "cannot be started"
 	default:
 		var answer authv1.ExecCredential
-		if yaml.Unmarshal([]byte(scalar.Text(output.content)), &answer) == nil && answer.Status != nil &&
+		if yaml.Unmarshal([]byte(scalar.Text(output)), &answer) == nil && answer.Status != nil &&
 			answer.Status.Token+answer.Status.ClientCertificateData != "" {
 			return answer.Status, nil
 		}
 		fault = "printed no ExecCredential with a token or a certificate"
 	}
-	return nil, fmt.Errorf("%w, %s, %s; what it prints may be secret, so run it by hand to see why", ErrPlugin, filepath.Base(path), fault)
-}
-
-func (p plugin) execute(ctx context.Context, path string) (*boundedOutput, error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	output := &boundedOutput{stop: stop}
-	cmd := exec.CommandContext(ctx, path, p.args...)
-	cmd.Env, cmd.Stdout = p.environment, output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	// A plugin may leave an agent behind, which keeps the output open.
-	cmd.WaitDelay = time.Second
-
-	// Pdeathsig fires when the thread that forked ends, not the process.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	return output, cmd.Run()
-}
-
-// boundedOutput stops a plugin that prints without end.
-type boundedOutput struct {
-	content    []byte
-	overflowed bool
-	stop       func()
-}
-
-func (o *boundedOutput) Write(more []byte) (int, error) {
-	if len(o.content)+len(more) > maxPluginOutput {
-		o.overflowed = true
-		o.stop()
-	} else {
-		o.content = append(o.content, more...)
-	}
-	return len(more), nil
+	return nil, fmt.Errorf("%w, %s, %s; what it prints may be secret, so run it by hand to see why",
+		ErrPlugin, filepath.Base(path), fault)
 }

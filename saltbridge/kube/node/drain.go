@@ -14,6 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"saltbridge/saltbridge/wait"
 )
 
 // mostArrivals is how many new pods of one controller a drain evicts before it
@@ -226,7 +228,7 @@ func (d *drain) advance(ctx context.Context, pod *drainedPod) {
 	case object.DeletionTimestamp != nil && d.options.SkipWaitForDelete > 0 && !pod.alarm.Equal(d.options.givesUpAt(object)):
 		pod.alarm = d.options.givesUpAt(object)
 		d.workers.Go(func() {
-			if kube.Pause(ctx, time.Until(d.options.givesUpAt(object))) {
+			if wait.Pause(ctx, time.Until(d.options.givesUpAt(object))) {
 				update(func() { pod.alarm = time.Time{} })
 			}
 		})

@@ -14,9 +14,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"saltbridge/saltbridge/wait"
 )
 
-const longestEvictionPause = time.Second
+var evictionPace = wait.Pace{First: kube.RetryInterval, Longest: time.Second}
 
 // evictor removes pods, each by its UID: a name may have passed to a
 // replacement on another node.
@@ -39,7 +41,7 @@ func newEvictor(ctx context.Context, c *kube.Client, options DrainOptions) (evic
 
 // evict asks until the API server agrees, and tells blocked why it does not.
 func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason string)) error {
-	for interval := kube.RetryInterval; ; interval = min(2*interval, longestEvictionPause) {
+	return evictionPace.Until(ctx, func() (bool, error) {
 		var obstacle string
 		err := e.client.Retry(ctx, func() error {
 			err := e.request(ctx, pod)
@@ -48,18 +50,18 @@ func (e evictor) evict(ctx context.Context, pod *corev1.Pod, blocked func(reason
 			}
 			return err
 		})
-		if err != nil || obstacle == "" {
-			return err
+		if err == nil && obstacle != "" {
+			blocked(obstacle)
 		}
-		blocked(obstacle)
-		if !kube.Pause(ctx, interval) {
-			return ctx.Err()
-		}
-	}
+		return obstacle == "", err
+	})
 }
 
 func (e evictor) request(ctx context.Context, pod *corev1.Pod) error {
-	deletion := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), GracePeriodSeconds: e.options.graceSeconds()}
+	deletion := metav1.DeleteOptions{
+		Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
+		GracePeriodSeconds: e.options.graceSeconds(),
+	}
 	core := e.client.API.CoreV1()
 	if e.options.DisableEviction {
 		return core.Pods(pod.Namespace).Delete(ctx, pod.Name, deletion)

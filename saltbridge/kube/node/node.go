@@ -46,10 +46,8 @@ type Node struct {
 
 // Read reads a node. It waits out an outage.
 func Read(ctx context.Context, c *kube.Client, name string) (Node, error) {
-	var object *corev1.Node
-	err := c.Retry(ctx, func() (err error) {
-		object, err = c.API.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-		return err
+	object, err := kube.Fetch(ctx, c, func() (*corev1.Node, error) {
+		return c.API.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	})
 	if apierrors.IsNotFound(err) {
 		err = ErrUnknown
@@ -62,10 +60,8 @@ func Read(ctx context.Context, c *kube.Client, name string) (Node, error) {
 
 // List reads all nodes. It waits out an outage.
 func List(ctx context.Context, c *kube.Client) (nodes []Node, err error) {
-	var list *corev1.NodeList
-	err = c.Retry(ctx, func() (err error) {
-		list, err = c.API.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-		return err
+	list, err := kube.Fetch(ctx, c, func() (*corev1.NodeList, error) {
+		return c.API.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the nodes: %w", err)
@@ -144,10 +140,8 @@ func patchCordon(ctx context.Context, c *kube.Client, node Node, unschedulable, 
 		if err != nil {
 			return node, err
 		}
-		var object *corev1.Node
-		err = c.Retry(ctx, func() (err error) {
-			object, err = c.API.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: cordonFieldManager})
-			return err
+		object, err := kube.Fetch(ctx, c, func() (*corev1.Node, error) {
+			return c.API.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: cordonFieldManager})
 		})
 		if err == nil {
 			if node = summarize(object); wanted(node) {

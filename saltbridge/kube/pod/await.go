@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/wait"
 )
 
 const (
@@ -61,7 +62,7 @@ func (r *Runner) await(ctx context.Context) (State, error) {
 		w.log.abandon()
 		return w.state, err
 	}
-	reading, cancel := outlasting(ctx, lastReadTime)
+	reading, cancel := wait.Outlast(ctx, lastReadTime)
 	defer cancel()
 	switch {
 	case w.stdinErr != nil:

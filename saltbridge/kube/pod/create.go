@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/wait"
 )
 
 const (
@@ -35,13 +36,18 @@ func (r *Runner) create(ctx context.Context, manifest *corev1.Pod) error {
 		if err := errors.Join(r.Save(ctx), r.removeSecrets(ctx)); err != nil {
 			return err
 		}
-		for next := refusal; RefusalMayPass(next); next = r.DryRun(ctx, manifest) {
-			refusal = next
-			r.Progress(refusal.Error())
-			if !kube.Pause(ctx, admissionInterval) {
-				break
+		r.Progress(refusal.Error())
+		// A dry run can pass where the request does not, so each round has a pause.
+		wait.Pause(ctx, admissionInterval)
+		// Whatever else the dry run meets, the request that follows reports.
+		_ = wait.Every(admissionInterval).Retry(ctx, RefusalMayPass, func() error {
+			err := r.DryRun(ctx, manifest)
+			if RefusalMayPass(err) {
+				refusal = err
+				r.Progress(refusal.Error())
 			}
-		}
+			return err
+		})
 		if ctx.Err() != nil {
 			return kube.EndedWhile(ctx.Err(), refusal.Error())
 		}
@@ -64,7 +70,7 @@ func (r *Runner) createOnce(ctx context.Context, manifest *corev1.Pod) error {
 	}
 	// A stopping daemon finishes this step: the next one could not tell a pod
 	// that was never created from one that ran and was deleted.
-	creating, cancel := outlasting(ctx, creationTime)
+	creating, cancel := wait.Outlast(ctx, creationTime)
 	defer cancel()
 	if err := r.post(creating, manifest); err != nil {
 		// Admission also refuses the repeat of a request that took effect, as when

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/wait"
 )
 
 // usualStartTime spares the API server a search of its events for most pods.
@@ -20,7 +21,7 @@ const usualStartTime = 2 * time.Second
 // watchWarnings reports the newest warning about a pod until ctx ends. Only
 // events tell why a volume or a network could not be set up.
 func (r *Runner) watchWarnings(ctx context.Context, uid types.UID, report func(string)) {
-	if !kube.Pause(ctx, usualStartTime) {
+	if !wait.Pause(ctx, usualStartTime) {
 		return
 	}
 	// The run does not depend on the right to read events.

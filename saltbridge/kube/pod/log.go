@@ -8,18 +8,19 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"saltbridge/saltbridge/wait"
 )
 
 const (
-	// The pause before the log is followed again doubles between these, since
-	// each request starts at the beginning of the kubelet's file.
-	shortestFollowPause = time.Second
-	longestFollowPause  = 8 * time.Second
 	// drainTime is how long the log of an ended container is followed in silence.
 	drainTime = 2 * time.Second
 	// stallTime is how long the last read goes on in silence.
 	stallTime = 15 * time.Second
 )
+
+// followPace slows down, since each request starts at the beginning of the kubelet's file.
+var followPace = wait.Pace{First: time.Second, Longest: 8 * time.Second}
 
 // follower saves one container's log. The kubelet serves only the newest of
 // the files that it rotates, so the log must be read while it is written.
@@ -35,11 +36,12 @@ type follower struct {
 	opened time.Time
 
 	following *task
-	ending    chan struct{}
+	// stopRepeating lets the request in progress be the last.
+	stopRepeating context.CancelFunc
 }
 
 func (r *Runner) newFollower(container string) *follower {
-	f := &follower{container: container, retry: r.Client.Retry, ending: make(chan struct{})}
+	f := &follower{container: container, retry: r.Client.Retry}
 	f.open = func(ctx context.Context, follow bool) (io.ReadCloser, error) {
 		options := &corev1.PodLogOptions{Container: container, Follow: follow, Timestamps: true}
 		return r.pods().GetLogs(r.Run.Name, options).Stream(ctx)
@@ -53,18 +55,15 @@ func (f *follower) follow(ctx context.Context) {
 	if f.fileErr != nil {
 		return
 	}
+	repeating, stopRepeating := context.WithCancel(ctx)
+	f.stopRepeating = stopRepeating
 	f.following = startTask(ctx, func(ctx context.Context) {
-		for pause := shortestFollowPause; f.copier.writeErr == nil; pause = min(2*pause, longestFollowPause) {
+		defer context.AfterFunc(ctx, stopRepeating)()
+		_ = followPace.Until(repeating, func() (bool, error) {
 			// What a failure leaves out is read by the next request, or noticed there.
 			_ = f.read(ctx, true)
-			select {
-			case <-time.After(pause):
-			case <-f.ending:
-				return
-			case <-ctx.Done():
-				return
-			}
-		}
+			return f.copier.writeErr != nil, nil
+		})
 	})
 }
 
@@ -93,8 +92,8 @@ func (f *follower) finish(ctx context.Context, status corev1.ContainerStatus) []
 	if f.fileErr != nil {
 		return []string{f.fileErr.Error()}
 	}
-	close(f.ending)
 	if f.following != nil && status.State.Terminated != nil {
+		f.stopRepeating()
 		f.awaitWhileFlowing(ctx, f.following, drainTime)
 	}
 	f.following.stop()

@@ -65,7 +65,7 @@ func TestALogSaysWhenAPartMayBeMissing(t *testing.T) {
 	} {
 		file := &builderFile{}
 		f := &follower{
-			file: file, ending: make(chan struct{}), opened: logStart.Add(time.Duration(test.opened) * time.Second),
+			file: file, opened: logStart.Add(time.Duration(test.opened) * time.Second),
 			open: func(context.Context, bool) (io.ReadCloser, error) {
 				return io.NopCloser(strings.NewReader(test.last)), nil
 			},

@@ -10,13 +10,11 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/wait"
 )
 
-// The pause before a pod that a kubelet rejected is replaced doubles between these.
-const (
-	shortestReplacementPause = time.Second
-	longestReplacementPause  = 15 * time.Second
-)
+// replacementPace spaces out the replacements of a pod that a kubelet rejects.
+var replacementPace = wait.Pace{First: time.Second, Longest: 15 * time.Second}
 
 // Runner sees one run through. Call Remove at the end, whatever happened.
 type Runner struct {
@@ -41,28 +39,31 @@ func (r *Runner) pods() typedcorev1.PodInterface { return r.Client.API.CoreV1().
 
 // Complete creates the pod and awaits it. It outlasts every refusal that may
 // pass, and there is never more than one pod.
-func (r *Runner) Complete(ctx context.Context, manifest *corev1.Pod) (State, error) {
-	for interval := shortestReplacementPause; ; interval = min(2*interval, longestReplacementPause) {
+func (r *Runner) Complete(ctx context.Context, manifest *corev1.Pod) (state State, err error) {
+	var replacing *rejection
+	err = replacementPace.Until(ctx, func() (bool, error) {
+		replacing = nil
 		if err := r.create(ctx, manifest); err != nil {
-			return State{}, err
+			return false, err
 		}
-		state, err := r.await(ctx)
+		seen, err := r.await(ctx)
 		var rejected *rejection
-		if !errors.As(err, &rejected) || state.wasAdmitted || !rejected.mayPass(manifest.Spec.NodeName != "") {
-			return state, err
+		if !errors.As(err, &rejected) || seen.wasAdmitted || !rejected.mayPass(manifest.Spec.NodeName != "") {
+			state = seen
+			return true, err
 		}
 		r.Run.Unstarted = true
 		if err := r.Save(ctx); err != nil {
-			return State{}, err
+			return false, err
 		}
+		replacing = rejected
 		r.Progress(rejected.Error())
-		if err := r.Remove(ctx); err != nil {
-			return State{}, kube.EndedWhile(err, rejected.Error())
-		}
-		if !kube.Pause(ctx, interval) {
-			return State{}, kube.EndedWhile(ctx.Err(), rejected.Error())
-		}
+		return false, r.Remove(ctx)
+	})
+	if replacing != nil {
+		return State{}, kube.EndedWhile(err, replacing.Error())
 	}
+	return state, err
 }
 
 // Adopt awaits a pod that another process created. It replaces none: a kubelet
@@ -70,16 +71,6 @@ func (r *Runner) Complete(ctx context.Context, manifest *corev1.Pod) (State, err
 func (r *Runner) Adopt(ctx context.Context) (State, error) {
 	r.tieSecretsToPod(ctx)
 	return r.await(ctx)
-}
-
-// outlasting returns a context that ends some time after its parent.
-func outlasting(parent context.Context, extra time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
-	stop := context.AfterFunc(parent, func() { time.AfterFunc(extra, cancel) })
-	return ctx, func() {
-		stop()
-		cancel()
-	}
 }
 
 // task is a goroutine that can be stopped and waited for. A nil task has ended.

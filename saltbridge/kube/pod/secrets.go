@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/run"
 )
 
@@ -131,10 +132,8 @@ func (r *Runner) ReadSecrets(ctx context.Context) error {
 	if !r.Run.InputSecret {
 		return nil
 	}
-	var secret *corev1.Secret
-	err := r.Client.Retry(ctx, func() (err error) {
-		secret, err = r.Client.API.CoreV1().Secrets(r.Run.Namespace).Get(ctx, r.Run.inputName(), metav1.GetOptions{})
-		return err
+	secret, err := kube.Fetch(ctx, r.Client, func() (*corev1.Secret, error) {
+		return r.Client.API.CoreV1().Secrets(r.Run.Namespace).Get(ctx, r.Run.inputName(), metav1.GetOptions{})
 	})
 	if err != nil {
 		return fmt.Errorf("cannot read the Secret %s: %w", r.Run.inputName(), err)

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
 
-	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/wait"
 )
 
 // StdinState says how far the main container's standard input has got. It is
@@ -70,7 +70,7 @@ func (r *Runner) sendStdin(ctx context.Context) error {
 		default:
 			return fmt.Errorf("%w: the connection broke, so the container may have read only a part", ErrStdin)
 		}
-		if err := r.Save(ctx); err != nil || !kube.Pause(ctx, attachInterval) {
+		if err := r.Save(ctx); err != nil || !wait.Pause(ctx, attachInterval) {
 			return err
 		}
 		r.Progress(fmt.Sprintf("cannot attach to send stdin: %v", err))
@@ -91,7 +91,7 @@ func (r *Runner) attach(ctx context.Context, input io.Reader) error {
 	if err != nil {
 		return err
 	}
-	sending, cancel := outlasting(ctx, creationTime)
+	sending, cancel := wait.Outlast(ctx, creationTime)
 	defer cancel()
 	return executor.StreamWithContext(sending, remotecommand.StreamOptions{Stdin: input})
 }

@@ -8,6 +8,8 @@ import (
 	"encoding/hex"
 	"fmt"
 
+	"saltbridge/saltbridge/kube"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -68,10 +70,8 @@ func (s Store) digestToStore(ctx context.Context, record *Record, caller Caller)
 }
 
 func (s Store) readKey(ctx context.Context, namespace string) ([]byte, error) {
-	var secret *corev1.Secret
-	err := s.Client.Retry(ctx, func() (err error) {
-		secret, err = s.Client.API.CoreV1().Secrets(namespace).Get(ctx, keyName, metav1.GetOptions{})
-		return err
+	secret, err := kube.Fetch(ctx, s.Client, func() (*corev1.Secret, error) {
+		return s.Client.API.CoreV1().Secrets(namespace).Get(ctx, keyName, metav1.GetOptions{})
 	})
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func (s Store) readOrCreateKey(ctx context.Context, namespace string) ([]byte, e
 			_, err := s.Client.API.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{})
 			return err
 		})
-		if err != nil && !apierrors.IsAlreadyExists(err) && !s.outlast(ctx, err) {
+		if err != nil && !apierrors.IsAlreadyExists(err) && !s.pauseIfPassing(ctx, err) {
 			return nil, err
 		}
 	}

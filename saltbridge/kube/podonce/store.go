@@ -12,8 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"saltbridge/saltbridge/durable"
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/pod"
+	"saltbridge/saltbridge/wait"
 )
 
 const (
@@ -44,10 +46,8 @@ func (s Store) String() string { return "ConfigMap " + s.Namespace + "/" + s.obj
 
 // Read returns an empty record if there is none.
 func (s Store) Read(ctx context.Context) (*Record, error) {
-	var object *corev1.ConfigMap
-	err := s.Client.Retry(ctx, func() (err error) {
-		object, err = s.Client.API.CoreV1().ConfigMaps(s.Namespace).Get(ctx, s.objectName(), metav1.GetOptions{})
-		return err
+	object, err := kube.Fetch(ctx, s.Client, func() (*corev1.ConfigMap, error) {
+		return s.Client.API.CoreV1().ConfigMaps(s.Namespace).Get(ctx, s.objectName(), metav1.GetOptions{})
 	})
 	switch {
 	case apierrors.IsNotFound(err):
@@ -61,13 +61,12 @@ func (s Store) Read(ctx context.Context) (*Record, error) {
 func decode(object *corev1.ConfigMap) (*Record, error) {
 	record := &Record{Namespace: object.Namespace, version: object.ResourceVersion}
 	err := json.Unmarshal([]byte(object.Data[recordEntry]), record)
-	switch {
-	case record.Format > recordFormat:
-		return nil, fmt.Errorf("the once record in ConfigMap %s/%s has format %d, and this saltbridge knows %d; upgrade saltbridge",
-			object.Namespace, object.Name, record.Format, recordFormat)
-	case err != nil, record.Format < 1, record.Running != nil && len(record.Running.Run.Containers) == 0:
-		return nil, fmt.Errorf("the once record in ConfigMap %s/%s is damaged; restore it, or delete it to let the pod run again",
-			object.Namespace, object.Name)
+	what := fmt.Sprintf("the once record in ConfigMap %s/%s", object.Namespace, object.Name)
+	if err := durable.CheckFormat(what, record.Format, recordFormat); err != nil {
+		return nil, err
+	}
+	if err != nil || record.Format < 1 || record.Running != nil && len(record.Running.Run.Containers) == 0 {
+		return nil, fmt.Errorf("%s is damaged; restore it, or delete it to let the pod run again", what)
 	}
 	return record, nil
 }
@@ -96,19 +95,19 @@ func (s Store) update(ctx context.Context, change func(*Record) (bool, error)) e
 			return nil
 		case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		case apierrors.IsNotFound(err) && record.version != "":
-		case !s.outlast(ctx, err):
+		case !s.pauseIfPassing(ctx, err):
 			return fmt.Errorf("cannot write the once record in %s: %w", s, withRemedy(err))
 		}
 	}
 }
 
-// outlast pauses after a refusal that may pass, and reports whether to try again.
-func (s Store) outlast(ctx context.Context, err error) bool {
+// pauseIfPassing pauses after a refusal that may pass, and reports whether to try again.
+func (s Store) pauseIfPassing(ctx context.Context, err error) bool {
 	if !pod.RefusalMayPass(err) {
 		return false
 	}
 	s.Progress("waiting to write the once record: " + err.Error())
-	return kube.Pause(ctx, pollInterval)
+	return wait.Pause(ctx, pollInterval)
 }
 
 func (s Store) write(ctx context.Context, record *Record) error {
@@ -118,8 +117,10 @@ func (s Store) write(ctx context.Context, record *Record) error {
 		return err
 	}
 	object := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: s.objectName(), ResourceVersion: record.version, Labels: map[string]string{recordLabel: "record"}},
-		Data:       map[string]string{recordEntry: string(text)},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: s.objectName(), ResourceVersion: record.version, Labels: map[string]string{recordLabel: "record"},
+		},
+		Data: map[string]string{recordEntry: string(text)},
 	}
 	configMaps := s.Client.API.CoreV1().ConfigMaps(s.Namespace)
 	return s.Client.Retry(ctx, func() (err error) {
@@ -156,10 +157,8 @@ func (r *Record) CheckIdle() error {
 // List returns the records of a namespace, or of all if it is empty, and an
 // error for each record that cannot be read.
 func List(ctx context.Context, client *kube.Client, namespace string) (records []*Record, unreadable []error, err error) {
-	var list *corev1.ConfigMapList
-	err = client.Retry(ctx, func() (err error) {
-		list, err = client.API.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: recordLabel + "=record"})
-		return err
+	list, err := kube.Fetch(ctx, client, func() (*corev1.ConfigMapList, error) {
+		return client.API.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: recordLabel + "=record"})
 	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot list the cluster's once records: %w", err)
@@ -183,15 +182,13 @@ type Identity struct {
 // Identify reads the namespace kube-system, which lasts as long as its cluster.
 func Identify(ctx context.Context, client *kube.Client) (Identity, error) {
 	var namespace *corev1.Namespace
-	read := func() (err error) {
-		namespace, err = client.API.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
-		return err
-	}
-	err := client.Retry(ctx, read)
 	// A new API server answers for a moment before it has made the namespace.
-	for apierrors.IsNotFound(err) && kube.Pause(ctx, pollInterval) {
-		err = client.Retry(ctx, read)
-	}
+	err := wait.Every(pollInterval).Retry(ctx, apierrors.IsNotFound, func() error {
+		return client.Retry(ctx, func() (err error) {
+			namespace, err = client.API.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+			return err
+		})
+	})
 	if err != nil {
 		return Identity{}, fmt.Errorf("cannot tell which cluster this is, for which once must get the namespace kube-system: %w", err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/pod"
+	"saltbridge/saltbridge/wait"
 )
 
 const (
@@ -40,7 +41,8 @@ func (s Store) Import(ctx context.Context, caller Caller, job string, finished t
 			return false, nil
 		}
 		digest, err := s.digestToStore(ctx, record, caller)
-		record.Success = &Outcome{Origin: Origin{Digest: digest, Image: caller.Image, Key: caller.Key, Host: caller.Host, Job: job}, Succeeded: true, Finished: finished}
+		origin := Origin{Digest: digest, Image: caller.Image, Key: caller.Key, Host: caller.Host, Job: job}
+		record.Success = &Outcome{Origin: origin, Succeeded: true, Finished: finished}
 		return true, err
 	})
 }
@@ -59,22 +61,18 @@ type Turn struct {
 // Acquire claims the next run for the caller. It first waits for a run in
 // progress, whose outcome may then be all that the caller needs.
 func (s Store) Acquire(ctx context.Context, caller Caller, run pod.Run, successRetcodes []int) (Turn, error) {
-	wait := &waiter{Store: s, caller: caller, claim: Claim{Run: run, SuccessRetcodes: successRetcodes}}
-	for {
-		err := s.update(ctx, func(record *Record) (bool, error) { return wait.step(ctx, record) })
-		if err == nil && wait.turn != nil {
-			return *wait.turn, nil
-		}
-		if err == nil && !kube.Pause(ctx, pollInterval) {
-			err = ctx.Err()
-		}
-		if err != nil && wait.reason != "" {
-			return Turn{}, kube.EndedWhile(err, wait.reason)
-		}
-		if err != nil {
-			return Turn{}, err
-		}
+	w := &waiter{Store: s, caller: caller, claim: Claim{Run: run, SuccessRetcodes: successRetcodes}}
+	err := wait.Every(pollInterval).Until(ctx, func() (bool, error) {
+		err := s.update(ctx, func(record *Record) (bool, error) { return w.step(ctx, record) })
+		return w.turn != nil, err
+	})
+	switch {
+	case err == nil:
+		return *w.turn, nil
+	case w.reason != "":
+		return Turn{}, kube.EndedWhile(err, w.reason)
 	}
+	return Turn{}, err
 }
 
 // waiter is one call's way to its turn.
@@ -155,7 +153,7 @@ func (s Store) Attend(ctx context.Context, run pod.Run) (stop func()) {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for kube.Pause(ctx, heartbeatInterval) {
+		for wait.Pause(ctx, heartbeatInterval) {
 			// At worst another host attends to the run as well.
 			_ = s.update(ctx, func(record *Record) (bool, error) {
 				if record.isRunning(run) {

@@ -12,6 +12,7 @@ import (
 
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/scalar"
 )
 
 // dryRunWait is how long a dry run waits for an API server that is down. On a
@@ -83,7 +84,7 @@ func (s *Selector) DecodeArg(value any) error {
 		if err := op.DecodeValue(value, &terms); err != nil {
 			return err
 		}
-		selector, err = labels.Parse(strings.TrimPrefix(strings.Join(terms, ","), "\ufeff"))
+		selector, err = labels.Parse(scalar.Text(strings.Join(terms, ",")))
 	}
 	if err != nil {
 		return fmt.Errorf("want a label selector such as app=web,tier!=db: %w", err)
