@@ -47,8 +47,13 @@ drain. If a pod needs a switch that is not set, nothing is changed. At the
 deadline the call fails, and names each pod that is left and why. A drain that
 fails leaves the node cordoned, and says how to undo that. A dry run lists the
 pods that would be evicted.`,
-			Example:      "worker-1 ignore_daemonsets=true timeout=15m",
-			StateExample: "worker-1:\n  saltbridge.node_drained:\n    - ignore_daemonsets: true\n    - delete_emptydir_data: true\n    - timeout: 15m\n",
+			Example: "worker-1 ignore_daemonsets=true timeout=15m",
+			StateExample: `worker-1:
+  saltbridge.node_drained:
+    - ignore_daemonsets: true
+    - delete_emptydir_data: true
+    - timeout: 15m
+`,
 		},
 		Locks:   (*drainArgs).locks,
 		Plan:    f.planDrain,
@@ -73,19 +78,21 @@ func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) 
 		return nil, err
 	}
 	survey, err := node.SurveyDrain(ctx, client, current.Name, args.options())
-	plan := &op.Plan{Result: nodeResult(current)}
+	planned := report{node: current}
 	if err != nil {
-		return plan, stillCordoned(kubeapi.Error(err), current, args.Owner, args.KubeArgs)
+		return &op.Plan{Result: planned.result()}, stillCordoned(kubeapi.Error(err), current, args.Owner, args.KubeArgs)
 	}
+	planned.changes.Evicted, planned.staying = survey.Evict, survey.Staying
 	if !current.Cordoned {
-		plan.Changes = cordonChange(true)
+		planned.changes.Unschedulable = cordoned
 	}
-	addDrainedPods(&plan.Result, survey.Evict, survey.Staying)
-	if len(plan.Changes)+len(survey.Terminating) == 0 {
+	plan := &op.Plan{Result: planned.result()}
+	if current.Cordoned && len(survey.Evict)+len(survey.Terminating) == 0 {
 		plan.Comment += " It has no pods to evict."
 		return plan, nil
 	}
-	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating.", current.Name, len(survey.Evict), len(survey.Terminating))
+	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating.",
+		current.Name, len(survey.Evict), len(survey.Terminating))
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		facts := drainFacts{
 			Target: client.Target, Node: current.Name, Owner: args.Owner, Options: args.options(),
@@ -93,13 +100,14 @@ func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) 
 		}
 		facts.Deadline, _ = ctx.Deadline()
 		if err := call.Record(facts); err != nil {
-			return nodeResult(current), stillCordoned(err, current, args.Owner, args.KubeArgs)
+			return report{node: current}.result(), stillCordoned(err, current, args.Owner, args.KubeArgs)
 		}
-		result, err := applyCordon(ctx, client, current, args.Owner)
-		if err == nil {
-			result, err = facts.evict(ctx, call, client, result, nil)
+		job := &drainJob{drainFacts: facts, call: call, client: client, cluster: args.KubeArgs}
+		var err error
+		if job.report, err = cordon(ctx, client, current, args.Owner); err == nil {
+			err = job.evict(ctx)
 		}
-		return facts.failed(ctx, client, args.KubeArgs, result, err)
+		return job.conclude(ctx, err)
 	}
 	return plan, nil
 }

@@ -4,44 +4,34 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/kballard/go-shellquote"
 
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/node"
-	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
 )
 
 // lastLookTime is how long a failed drain may take to learn whether its node is cordoned.
 const lastLookTime = 2 * time.Second
 
-// failed adds to a drain's failure whether the node is still cordoned. It looks
-// again, since the cordon may have been lifted, or set by a request whose
-// answer was lost.
-func (f drainFacts) failed(ctx context.Context, client *kube.Client, cluster kubeapi.KubeArgs, result op.Result, err error) (op.Result, error) {
-	if err == nil || op.ShuttingDown(ctx) {
-		return result, err
-	}
+// explainCordon adds to a drain's failure whether the node is still cordoned.
+// It looks again, since the cordon may have been lifted, or set by a request
+// whose answer was lost.
+func (j *drainJob) explainCordon(ctx context.Context, failure error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLookTime)
 	defer cancel()
-	current, unknown := node.Read(ctx, client, f.Node)
-	if errors.Is(unknown, node.ErrUnknown) {
-		return result, err
+	current, err := node.Read(ctx, j.client, j.Node)
+	switch {
+	case errors.Is(err, node.ErrUnknown):
+		return failure
+	case err != nil:
+		return j.mayStillBeCordoned(failure, j.cluster)
 	}
-	if unknown != nil {
-		return result, f.mayStillBeCordoned(err, cluster)
-	}
-	if result.Data == nil {
-		result.Data = map[string]any{}
-	}
-	maps.Copy(result.Data, nodeData(current))
-	if f.Cordons && current.CordonOwner == f.Owner && len(result.Changes) == 0 {
-		result.Changes = cordonChange(true)
-	}
-	return result, stillCordoned(err, current, f.Owner, cluster)
+	j.report.node = current
+	j.noteOwnCordon()
+	return stillCordoned(failure, current, j.Owner, j.cluster)
 }
 
 // stillCordoned adds to err how to undo the node's cordon, if it has one.

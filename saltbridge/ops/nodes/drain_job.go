@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -27,19 +26,39 @@ type drainFacts struct {
 	Deadline time.Time `json:"deadline"`
 }
 
-// evict empties the cordoned node, and adds that to result. The pods in earlier
-// were evicted before the job was interrupted.
-func (f drainFacts) evict(ctx context.Context, call *op.Call, client *kube.Client, result op.Result, earlier []string) (op.Result, error) {
-	report, err := node.Drain(ctx, client, f.Node, f.Options, func(report node.DrainReport) {
-		call.Progress(op.Progress{
-			Message: "waiting for " + strings.Join(report.Left, "; "),
-			Done:    int64(report.Gone), Total: int64(report.Gone + len(report.Left)), Unit: "pods",
+// drainJob is a drain in progress.
+type drainJob struct {
+	drainFacts
+	call   *op.Call
+	client *kube.Client
+	// cluster is as the operator is to name it, to undo the cordon.
+	cluster kubeapi.KubeArgs
+	report  report
+}
+
+// evict empties the cordoned node.
+func (j *drainJob) evict(ctx context.Context) error {
+	drained, err := node.Drain(ctx, j.client, j.Node, j.Options, func(state node.DrainReport) {
+		j.call.Progress(op.Progress{
+			Message: "waiting for " + strings.Join(state.Left, "; "),
+			Done:    int64(state.Gone), Total: int64(state.Gone + len(state.Left)), Unit: "pods",
 		})
 	})
-	evicted := slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier, report.Evicted))))
-	addDrainedPods(&result, evicted, report.Staying)
-	result.Comment += fmt.Sprintf(" It is drained: %d evicted.", len(evicted))
-	return result, kubeapi.Error(err)
+	evicted := slices.Concat(j.report.changes.Evicted, drained.Evicted)
+	slices.Sort(evicted)
+	j.report.changes.Evicted, j.report.staying = slices.Compact(evicted), drained.Staying
+	return kubeapi.Error(err)
+}
+
+func (j *drainJob) conclude(ctx context.Context, err error) (op.Result, error) {
+	if err != nil && !op.ShuttingDown(ctx) {
+		err = j.explainCordon(ctx, err)
+	}
+	result := j.report.result()
+	if err == nil {
+		result.Comment += fmt.Sprintf(" It is drained: %d evicted.", len(j.report.changes.Evicted))
+	}
+	return result, err
 }
 
 func (f *Family) recoverDrain(ctx context.Context, call *op.Call, recorded op.Facts) (op.Result, error) {
@@ -57,46 +76,36 @@ func (f *Family) recoverDrain(ctx context.Context, call *op.Call, recorded op.Fa
 	case !current.Cordoned:
 		return op.Result{}, op.ErrUndone
 	}
-	result, err := facts.resume(ctx, call, client, current)
-	return facts.failed(ctx, client, cluster, result, err)
+	job := &drainJob{drainFacts: facts, call: call, client: client, cluster: cluster, report: report{node: current}}
+	return job.conclude(ctx, job.resume(ctx))
 }
 
 // resume goes on with an interrupted drain, whose node is still cordoned.
-func (f drainFacts) resume(ctx context.Context, call *op.Call, client *kube.Client, current node.Node) (op.Result, error) {
-	result := nodeResult(current)
-	if f.Cordons && current.CordonOwner == f.Owner {
-		result.Changes = cordonChange(true)
-	}
-	survey, err := node.SurveyDrain(ctx, client, current.Name, f.Options)
+func (j *drainJob) resume(ctx context.Context) error {
+	j.noteOwnCordon()
+	survey, err := node.SurveyDrain(ctx, j.client, j.Node, j.Options)
 	if err != nil && !errors.Is(err, node.ErrUndrainable) {
-		return result, kubeapi.Error(err)
+		return kubeapi.Error(err)
 	}
-	earlier := slices.DeleteFunc(f.Evict, func(pod string) bool { return slices.Contains(survey.Evict, pod) })
-	// A daemon that was down for days must not evict what has come since.
-	if err == nil && len(survey.Evict) > 0 && time.Now().After(f.Deadline) {
-		err = op.Errorf(op.Timeout, "cannot drain node %s: its time ran out while the job was interrupted; still there: %s",
-			current.Name, strings.Join(slices.Concat(survey.Evict, survey.Terminating), ", "))
-	}
+	j.report.changes.Evicted = slices.DeleteFunc(j.Evict, func(pod string) bool { return slices.Contains(survey.Evict, pod) })
+	j.report.staying = survey.Staying
 	if err != nil {
-		addDrainedPods(&result, earlier, survey.Staying)
-		return result, err
+		return err
 	}
 	if len(survey.Evict) > 0 {
-		call.KeepDeadline()
+		// A daemon that was down for days must not evict what has come since.
+		if time.Now().After(j.Deadline) {
+			return op.Errorf(op.Timeout, "cannot drain node %s: its time ran out while the job was interrupted; still there: %s",
+				j.Node, strings.Join(slices.Concat(survey.Evict, survey.Terminating), ", "))
+		}
+		j.call.KeepDeadline()
 	}
-	return f.evict(ctx, call, client, result, earlier)
+	return j.evict(ctx)
 }
 
-func addDrainedPods(result *op.Result, evicted []string, staying map[string]string) {
-	if len(evicted) > 0 {
-		changes := map[string]any{"evicted": evicted}
-		maps.Copy(changes, result.Changes)
-		result.Changes = changes
-	}
-	result.Data["staying"] = staying
-	for _, pod := range slices.Sorted(maps.Keys(staying)) {
-		if node.DeservesWarning(staying[pod]) {
-			result.Warnings = append(result.Warnings, fmt.Sprintf("Pod %s stays on the node: %s", pod, staying[pod]))
-		}
+// noteOwnCordon counts a cordon as a change if the job set out to make it.
+func (j *drainJob) noteOwnCordon() {
+	if j.Cordons && j.report.node.CordonOwner == j.Owner {
+		j.report.changes.Unschedulable = cordoned
 	}
 }

@@ -67,7 +67,8 @@ counts as ready for up to a minute after its kubelet has died.`,
 		op.Declare(op.Spec[kubeapi.KubeArgs]{
 			Info: op.Info{
 				Function: "list_nodes", Kind: op.Query, Timeout: 30 * time.Second,
-				Help: "List the cluster's nodes.\n\nThe data's `nodes` maps each name to what `node_status` says of that node, without `server_version`.",
+				Help: "List the cluster's nodes.\n\n" +
+					"The data's `nodes` maps each name to what `node_status` says of that node, without `server_version`.",
 			},
 			Plan: f.planListNodes,
 		}),
@@ -114,39 +115,6 @@ func (f *Family) readNode(ctx context.Context, call *op.Call, args NodeArgs) (*k
 	return client, current, kubeapi.Error(err)
 }
 
-func nodeData(current node.Node) map[string]any {
-	data := map[string]any{
-		"node": current.Name, "ready": current.Ready, "kubelet_version": current.KubeletVersion,
-		"unschedulable": current.Cordoned, "cordon_owner": nil,
-	}
-	if current.CordonOwner != "" {
-		data["cordon_owner"] = current.CordonOwner
-	}
-	return data
-}
-
-func describeCordon(current node.Node) string {
-	if !current.Cordoned {
-		return "not cordoned"
-	}
-	return "cordoned " + cordonOwnership(current)
-}
-
-func cordonOwnership(current node.Node) string {
-	if current.CordonOwner == "" {
-		return "by someone other than saltbridge"
-	}
-	return fmt.Sprintf("for the owner %q", current.CordonOwner)
-}
-
-func cordonChange(cordoned bool) map[string]any {
-	return map[string]any{"unschedulable": op.Change{Old: !cordoned, New: cordoned}}
-}
-
-func nodeResult(current node.Node) op.Result {
-	return op.Result{Comment: fmt.Sprintf("Node %s is %s.", current.Name, describeCordon(current)), Data: nodeData(current)}
-}
-
 func (f *Family) planNodeStatus(ctx context.Context, call *op.Call, args *NodeArgs) (*op.Plan, error) {
 	client, current, err := f.readNode(ctx, call, *args)
 	if err != nil {
@@ -156,11 +124,12 @@ func (f *Family) planNodeStatus(ctx context.Context, call *op.Call, args *NodeAr
 	if err != nil {
 		return nil, kubeapi.Error(err)
 	}
-	result, readiness := nodeResult(current), "ready"
+	result, readiness := report{node: current}.result(), "ready"
 	if !current.Ready {
 		readiness = "not ready"
 	}
-	result.Comment += fmt.Sprintf(" It is %s; its kubelet is %s and the API server is %s.", readiness, cmp.Or(current.KubeletVersion, "unknown"), server)
+	result.Comment += fmt.Sprintf(" It is %s; its kubelet is %s and the API server is %s.",
+		readiness, cmp.Or(current.KubeletVersion, "unknown"), server)
 	result.Data["server_version"] = server
 	return &op.Plan{Result: result}, nil
 }
@@ -178,72 +147,6 @@ func (f *Family) planListNodes(ctx context.Context, call *op.Call, args *kubeapi
 	for _, current := range nodes {
 		byName[current.Name] = nodeData(current)
 	}
-	return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Nodes in the cluster: %d.", len(nodes)), Data: map[string]any{"nodes": byName}}}, nil
-}
-
-func (f *Family) planCordon(ctx context.Context, call *op.Call, args *CordonArgs) (*op.Plan, error) {
-	client, current, err := f.readNode(ctx, call, args.NodeArgs)
-	if err != nil {
-		return nil, err
-	}
-	if current.Cordoned {
-		return &op.Plan{Result: nodeResult(current)}, nil
-	}
-	return &op.Plan{
-		Result: op.Result{Changes: cordonChange(true), Comment: fmt.Sprintf("Node %s would be cordoned.", current.Name), Data: nodeData(current)},
-		AtRisk: cordonChange(true),
-		Apply:  func(ctx context.Context) (op.Result, error) { return applyCordon(ctx, client, current, args.Owner) },
-	}, nil
-}
-
-func applyCordon(ctx context.Context, client *kube.Client, before node.Node, owner string) (op.Result, error) {
-	after, err := node.Cordon(ctx, client, before, owner)
-	if err != nil {
-		return op.Result{}, kubeapi.Error(err)
-	}
-	result := nodeResult(after)
-	if !before.Cordoned && after.CordonOwner == owner {
-		result.Changes = cordonChange(true)
-	}
-	return result, nil
-}
-
-func (f *Family) planUncordon(ctx context.Context, call *op.Call, args *uncordonArgs) (*op.Plan, error) {
-	client, current, err := f.readNode(ctx, call, args.NodeArgs)
-	if err != nil {
-		return nil, err
-	}
-	if !current.MayUncordon(args.Owner, args.Force) {
-		result, err := uncordonResult(call, current, args.Owner)
-		return &op.Plan{Result: result}, err
-	}
-	return &op.Plan{
-		Result: op.Result{Changes: cordonChange(false), Comment: fmt.Sprintf("Node %s would be uncordoned.", current.Name), Data: nodeData(current)},
-		AtRisk: cordonChange(false),
-		Apply: func(ctx context.Context) (op.Result, error) {
-			after, err := node.Uncordon(ctx, client, current, args.Owner, args.Force)
-			if err != nil {
-				return op.Result{}, kubeapi.Error(err)
-			}
-			result, err := uncordonResult(call, after, args.Owner)
-			if !after.Cordoned {
-				result.Changes = cordonChange(false)
-			}
-			return result, err
-		},
-	}, nil
-}
-
-// uncordonResult makes someone else's cordon a function's failure, and a state's warning.
-func uncordonResult(call *op.Call, current node.Node, owner string) (op.Result, error) {
-	result := nodeResult(current)
-	if !current.Cordoned {
-		return result, nil
-	}
-	cause := fmt.Sprintf("stays cordoned %s: the cordon does not belong to the owner %q; force lifts it", cordonOwnership(current), owner)
-	if call.StateID == "" {
-		return result, op.Errorf(op.Refused, "node %s %s", current.Name, cause)
-	}
-	result.Warnings = []string{fmt.Sprintf("Node %s %s", current.Name, cause)}
-	return result, nil
+	comment := fmt.Sprintf("Nodes in the cluster: %d.", len(nodes))
+	return &op.Plan{Result: op.Result{Comment: comment, Data: map[string]any{"nodes": byName}}}, nil
 }
