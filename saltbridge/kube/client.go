@@ -24,7 +24,7 @@ import (
 // ErrNoKubeconfig says that no kubeconfig was named, and none was found.
 var ErrNoKubeconfig = errors.New("no kubeconfig")
 
-// Target names a cluster.
+// Target names a cluster. A drain's job stores it under these names.
 type Target struct {
 	// Kubeconfig is a path, or several as in KUBECONFIG. When it is empty, the
 	// first of the usual places on a node that exists is taken.

@@ -107,7 +107,8 @@ func (t *pluginTransport) logIn(ctx context.Context, refused *login) (current *l
 		return nil, false, err
 	}
 	config := rest.CopyConfig(t.anonymous)
-	config.BearerToken, config.CertData, config.KeyData = answer.Token, []byte(answer.ClientCertificateData), []byte(answer.ClientKeyData)
+	config.BearerToken = answer.Token
+	config.CertData, config.KeyData = []byte(answer.ClientCertificateData), []byte(answer.ClientKeyData)
 	for _, step := range []func(*rest.Config) error{prepareToken, prepareTLS} {
 		if err := step(config); err != nil {
 			return nil, false, fmt.Errorf("%w gave credentials that cannot be used: %w", ErrPlugin, err)

@@ -75,7 +75,10 @@ func Drain(ctx context.Context, c *kube.Client, node string, options DrainOption
 		return DrainReport{}, err
 	}
 	running, end := context.WithCancelCause(ctx)
-	d := &drain{evictor: evictor, node: node, progress: progress, end: end, known: map[types.UID]*drainedPod{}, arrivals: map[types.UID]int{}}
+	d := &drain{
+		evictor: evictor, node: node, progress: progress, end: end,
+		known: map[types.UID]*drainedPod{}, arrivals: map[types.UID]int{},
+	}
 	d.workers.Go(func() { d.watchCordon(running) })
 	err = kube.Await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		return false, d.observe(running, pods)
@@ -190,7 +193,8 @@ func (d *drain) judge(pod *drainedPod) verdict {
 		// Evicting it would only bring the next one.
 		verdict.stays, verdict.refusal = staysTolerant, ""
 	} else if owner := metav1.GetControllerOf(pod); owner != nil && d.arrivals[owner.UID] >= mostArrivals {
-		verdict.refusal = fmt.Sprintf("pods that %s %s keeps putting on the node in spite of the cordon (pod_selector can leave them)", owner.Kind, owner.Name)
+		verdict.refusal = fmt.Sprintf("pods that %s %s keeps putting on the node in spite of the cordon (pod_selector can leave them)",
+			owner.Kind, owner.Name)
 	}
 	return verdict
 }

@@ -22,6 +22,7 @@ import (
 var ErrUndrainable = errors.New("it has pods that may not be evicted")
 
 // DrainOptions are the switches of kubectl drain. The zero value is the safest.
+// A job stores them under these names.
 type DrainOptions struct {
 	Force              bool
 	IgnoreDaemonSets   bool

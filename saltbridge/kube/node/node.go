@@ -131,6 +131,7 @@ func Uncordon(ctx context.Context, c *kube.Client, node Node, owner string, forc
 // patchCordon writes the cordon and its owner together (nil removes), on the
 // condition that the node has not changed since wanted looked at it.
 func patchCordon(ctx context.Context, c *kube.Client, node Node, unschedulable, owner any, wanted func(Node) bool) (Node, error) {
+	options := metav1.PatchOptions{FieldManager: cordonFieldManager}
 	for wanted(node) {
 		metadata := map[string]any{"resourceVersion": node.resourceVersion, "annotations": map[string]any{cordonOwnerAnnotation: owner}}
 		if owner != nil && !node.tracked {
@@ -141,7 +142,7 @@ func patchCordon(ctx context.Context, c *kube.Client, node Node, unschedulable, 
 			return node, err
 		}
 		object, err := kube.Fetch(ctx, c, func() (*corev1.Node, error) {
-			return c.API.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: cordonFieldManager})
+			return c.API.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, options)
 		})
 		if err == nil {
 			if node = summarize(object); wanted(node) {

@@ -24,8 +24,9 @@ func (r *Runner) watchWarnings(ctx context.Context, uid types.UID, report func(s
 	if !wait.Pause(ctx, usualStartTime) {
 		return
 	}
+	source := r.Client.API.CoreV1().Events(r.Run.Namespace)
 	// The run does not depend on the right to read events.
-	_ = kube.Await(ctx, r.Client, r.Client.API.CoreV1().Events(r.Run.Namespace), warningsAbout(uid), func(events []*corev1.Event) (bool, error) {
+	_ = kube.Await(ctx, r.Client, source, warningsAbout(uid), func(events []*corev1.Event) (bool, error) {
 		report(newestOf(events))
 		return false, nil
 	})

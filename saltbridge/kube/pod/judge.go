@@ -82,10 +82,12 @@ func (r *Run) judge(pod *corev1.Pod) (State, error) {
 			state.ExitCode, state.OOMKilled = new(int(ended.ExitCode)), ended.Reason == "OOMKilled"
 		case ended.ExitCode != 0:
 			state.Witness, state.witness = status.Name, status
-			failure = fmt.Errorf("the %s %w with exit code %d (%s)", describeContainer(pod, status.Name), ErrOtherFailed, ended.ExitCode, ended.Reason)
+			failure = fmt.Errorf("the %s %w with exit code %d (%s)",
+				describeContainer(pod, status.Name), ErrOtherFailed, ended.ExitCode, ended.Reason)
 		}
 	}
-	if failure != nil && state.witness.State.Terminated != nil && state.Witness != r.Containers[0] && !errors.Is(failure, ErrOtherFailed) {
+	witnessIsEndedInit := state.witness.State.Terminated != nil && state.Witness != r.Containers[0]
+	if failure != nil && witnessIsEndedInit && !errors.Is(failure, ErrOtherFailed) {
 		// An init container that succeeded explains nothing.
 		state.Witness = ""
 	}
@@ -115,7 +117,8 @@ func hasFinished(pod *corev1.Pod) bool {
 
 func stoppedBy(pod *corev1.Pod) error {
 	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue && (pod.DeletionTimestamp != nil || hasFinished(pod)) {
+		isTarget := condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue
+		if isTarget && (pod.DeletionTimestamp != nil || hasFinished(pod)) {
 			return fmt.Errorf("%w: %s: %s", ErrStopped, condition.Reason, condition.Message)
 		}
 	}
@@ -151,7 +154,8 @@ func describeContainer(pod *corev1.Pod, name string) string {
 func startFailure(pod *corev1.Pod, name, message string) error {
 	init := initContainer(pod, name)
 	if init != nil && strings.HasPrefix(name, toolPrefix) && strings.Contains(message, `"`+copyProgram+`": executable file not found`) {
-		message = fmt.Sprintf("its image %s has no %s, which a tool's source needs; give the tool a command, or another image", init.Image, copyProgram)
+		message = fmt.Sprintf("its image %s has no %s, which a tool's source needs; give the tool a command, or another image",
+			init.Image, copyProgram)
 	}
 	return fmt.Errorf("the %s %w: %s", describeContainer(pod, name), ErrCannotExecute, message)
 }
@@ -168,7 +172,8 @@ func whyUnfinished(pod *corev1.Pod) string {
 		case status.State.Running != nil:
 			reasons = append(reasons, fmt.Sprintf("the %s is running", describeContainer(pod, status.Name)))
 		case waiting != nil && waiting.Reason != "PodInitializing":
-			reasons = append(reasons, strings.TrimSuffix(fmt.Sprintf("the %s is pending: %s: %s", describeContainer(pod, status.Name), waiting.Reason, waiting.Message), ": "))
+			reason := fmt.Sprintf("the %s is pending: %s: %s", describeContainer(pod, status.Name), waiting.Reason, waiting.Message)
+			reasons = append(reasons, strings.TrimSuffix(reason, ": "))
 		}
 	}
 	switch {

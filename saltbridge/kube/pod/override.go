@@ -72,8 +72,10 @@ func overriddenPod(override map[string]any, readMode modeReader) (*corev1.Pod, e
 		return nil, errors.New("spec.restartPolicy must be Never, for the pod to run exactly once")
 	}
 	for i, container := range pod.Spec.Containers {
-		if policy := container.RestartPolicy; policy != nil && *policy != corev1.ContainerRestartPolicyNever || len(container.RestartPolicyRules) > 0 {
-			return nil, fmt.Errorf("spec.containers[%d] may not be restarted, for the pod to run exactly once; a sidecar may, under initContainers", i)
+		policy := container.RestartPolicy
+		if policy != nil && *policy != corev1.ContainerRestartPolicyNever || len(container.RestartPolicyRules) > 0 {
+			return nil, fmt.Errorf("spec.containers[%d] may not be restarted, for the pod to run exactly once; "+
+				"a sidecar may, under initContainers", i)
 		}
 	}
 	return pod, nil

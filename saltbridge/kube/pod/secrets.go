@@ -164,7 +164,8 @@ func (r *Runner) tieSecretsToPod(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":%q,"uid":%q}]}}`, pod.Name, pod.UID)
+	patch := fmt.Appendf(nil, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":%q,"uid":%q}]}}`,
+		pod.Name, pod.UID)
 	for _, name := range names {
 		_, _ = r.Client.API.CoreV1().Secrets(r.Run.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}

@@ -133,7 +133,8 @@ func literals(words []string) []string {
 func (s Shape) addHostPaths(spec *corev1.PodSpec) error {
 	for i, hostPath := range s.HostPaths {
 		mount := corev1.VolumeMount{MountPath: hostPath.Target, ReadOnly: hostPath.ReadOnly}
-		mount.Name = addVolume(spec, fmt.Sprintf("host-path-%d", i), corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath.Source}})
+		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath.Source}}
+		mount.Name = addVolume(spec, fmt.Sprintf("host-path-%d", i), source)
 		switch strings.TrimPrefix(hostPath.Propagation, "r") {
 		case "slave":
 			mount.MountPropagation = new(corev1.MountPropagationHostToContainer)

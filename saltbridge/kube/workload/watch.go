@@ -81,7 +81,8 @@ func watchKind(ctx context.Context, c *kube.Client, kind, namespace string, matc
 	}
 }
 
-func watchStatuses[T metav1.Object, L runtime.Object](ctx context.Context, c *kube.Client, resource kube.Watchable[L], match metav1.ListOptions,
+func watchStatuses[T metav1.Object, L runtime.Object](
+	ctx context.Context, c *kube.Client, resource kube.Watchable[L], match metav1.ListOptions,
 	statusOf func(T) Status, see func([]Status),
 ) error {
 	return kube.Await(ctx, c, resource, match, func(objects []T) (bool, error) {

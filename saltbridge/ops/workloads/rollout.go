@@ -86,8 +86,12 @@ and all its pods are updated and available. A workload that does not exist yet
 is waited for, and so is a new generation after a watch has fired. The call
 changes nothing. It fails early if a Deployment stays past its progress
 deadline. A dry run does not wait.`,
-			Example:      "daemonset/calico-node namespace=kube-system",
-			StateExample: "cluster DNS is up:\n  saltbridge.rollout_finished:\n    - namespace: kube-system\n    - selector: k8s-app=kube-dns\n",
+			Example: "daemonset/calico-node namespace=kube-system",
+			StateExample: `cluster DNS is up:
+  saltbridge.rollout_finished:
+    - namespace: kube-system
+    - selector: k8s-app=kube-dns
+`,
 		},
 		Plan: f.planRollout,
 	})}
@@ -146,7 +150,8 @@ func rolloutResult(which workload.Rollouts, report workload.Report) op.Result {
 		result.Comment += " Those are all its workloads."
 	}
 	if len(report.Unchanged) > 0 {
-		result.Comment += fmt.Sprintf(" A watch fired, but no new generation came during the wait for %s.", strings.Join(report.Unchanged, ", "))
+		result.Comment += fmt.Sprintf(" A watch fired, but no new generation came during the wait for %s.",
+			strings.Join(report.Unchanged, ", "))
 	}
 	return result
 }
