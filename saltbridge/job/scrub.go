@@ -21,6 +21,11 @@ func newScrubber(secrets []string) scrubber {
 			pairs = append(pairs, secret, "<redacted>")
 		}
 	}
+	// For a single pair, a Replacer builds a table in time that is quadratic in
+	// a repetitive secret, such as a dump given as stdin. For two it builds a trie.
+	if len(pairs) == 2 {
+		pairs = append(pairs, pairs...)
+	}
 	return scrubber{strings.NewReplacer(pairs...)}
 }
 
