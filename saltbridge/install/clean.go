@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"saltbridge/saltbridge/install/guard"
+
 	"saltbridge/saltbridge/install/disk"
 )
 
@@ -46,6 +48,11 @@ func (w *installation) giveUp(ctx context.Context, path string) error {
 		if p.now.StateOrNil().Is(File) && w.isSystemPath(path) {
 			w.warnf("%s was on this host before it was installed, so it was left in place", path)
 		}
+		p.record(nil)
+		return nil
+	}
+	if guard.IsEssentialLink(path) && len(p.receipt.Claims) == 1 {
+		w.warnf("programs are started through the link %s, so it was left in place", path)
 		p.record(nil)
 		return nil
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"saltbridge/saltbridge/install/guard"
+
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
 	"saltbridge/saltbridge/install/receipt"
@@ -106,9 +108,10 @@ type place struct {
 
 func (p place) record(r *receipt.Receipt) { p.ledger.Set(p.path, r) }
 
-// installed reports whether p still holds what an install wrote there.
+// installed reports whether p still holds what an install wrote there, and so may replace.
 func (p place) installed() bool {
-	return p.receipt != nil && !p.receipt.Adopted && p.receipt.SameContent(p.now.StateOrNil())
+	written := p.receipt != nil && !p.receipt.Adopted && p.receipt.SameContent(p.now.StateOrNil())
+	return written && !guard.IsEssentialLink(p.path)
 }
 
 func (d *draft) visit(ctx context.Context, path string) (place, error) {

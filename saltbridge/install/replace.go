@@ -38,7 +38,7 @@ func (w *installation) checkReplaceable(p place, want *State) error {
 		return fault.Refused.Errorf("%s is a file, where a directory is wanted; move it away, or choose another destination", p.path)
 	case now.Is(Symlink) && !p.installed() && disk.LeadsToDir(p.path):
 		return w.checkLink(p.path)
-	case now.Is(Symlink) && want.Is(Dir) && !p.installed() && w.isSystemPath(p.path):
+	case now.Is(Symlink) && want.Is(Dir) && !p.installed() && w.isSystemLink(p.path):
 		// What it leads to may be a disk that is not mounted yet.
 		return fault.Refused.Errorf("%s is a link to %s, where a directory is wanted; make that directory and name it, or remove the link", p.path, now.Target)
 	}
@@ -51,9 +51,9 @@ func (w *installation) checkLink(path string) error {
 	switch {
 	case err != nil:
 		return err
-	case w.isSystemPath(path) && path == w.root:
+	case w.isSystemLink(path) && path == w.root:
 		return fault.Refused.Errorf("%s is a link to the directory %s, and replacing it would break the host; name that directory, or end the destination with a slash", path, target)
-	case w.isSystemPath(path):
+	case w.isSystemLink(path):
 		return fault.Refused.Errorf("%s is a link to the directory %s, and replacing it would break the host; exclude it, and install that part to %s with a call of its own", path, target, target)
 	case disk.Within(w.in.stateDir, target):
 		return fault.Refused.Errorf("%s is a link that leads to the state folder, and replacing it would hide saltbridge's records; name the directory %s", path, target)
@@ -67,6 +67,12 @@ func (w *installation) checkLink(path string) error {
 func (w *installation) isSystemPath(path string) bool {
 	return guard.InLayoutDir(path) ||
 		path != w.root && (guard.IsShared(w.root, path) || guard.IsShared(filepath.Clean(w.Destination), path))
+}
+
+// isSystemLink is isSystemPath for a link, which may hide much of the host
+// even as the destination itself.
+func (w *installation) isSystemLink(path string) bool {
+	return w.isSystemPath(path) || guard.IsSystemLink(path) || guard.IsMergedUsrLink(path)
 }
 
 // takesFromSystem reports whether the entry stands in for a file or link that

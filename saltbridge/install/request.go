@@ -44,8 +44,8 @@ func (in *Installer) resolveDestination(destination string) (string, error) {
 		return "", fault.Invalid.Errorf("the destination %q is not an absolute path", destination)
 	}
 	root, err := disk.ResolveParent(filepath.Clean(destination))
-	if err == nil && strings.HasSuffix(destination, "/") && disk.LeadsToDir(root) {
-		root, err = disk.Resolve(root)
+	if err == nil && strings.HasSuffix(destination, "/") {
+		root, err = followToDir(root)
 	}
 	switch {
 	case err != nil:
@@ -56,6 +56,16 @@ func (in *Installer) resolveDestination(destination string) (string, error) {
 		return "", fault.Refused.Errorf("%s is where the installer keeps its own records", in.dir)
 	}
 	return root, nil
+}
+
+// followToDir follows a link to a directory. It refuses one that leads nowhere,
+// since that directory may be on a disk that is not mounted yet.
+func followToDir(path string) (string, error) {
+	target, err := disk.Resolve(path)
+	if err != nil || disk.LeadsToDir(target) {
+		return target, err
+	}
+	return path, nil
 }
 
 // index checks the entries, and maps their paths to their kinds.
@@ -178,7 +188,7 @@ func (w *installation) canStay(p place, want *State) bool {
 	case now.Equal(want):
 		return true
 	case now.Is(Symlink) && want.Is(Symlink):
-		return !p.installed() && w.isSystemPath(p.path) && leadsToSameDir(p.path, want.Target)
+		return !p.installed() && w.isSystemLink(p.path) && leadsToSameDir(p.path, want.Target)
 	}
 	return false
 }

@@ -40,6 +40,9 @@ LINKS = {
     "usr/local/man": "share/man",
     "etc/ssl/certs": "../pki",
     "opt/cni": "/usr/lib",
+    "var/lib/kubelet": "/run",
+    "var/lib/docker": "/not/mounted",
+    "boot/efi/EFI": "/run",
     "srv": "/not/mounted",
 }
 
@@ -52,7 +55,8 @@ def chrooted(short_tmp, root):
         "usr/lib",
         "usr/local/share/man",
         "run",
-        "var",
+        "var/lib",
+        "boot/efi",
         "etc/ssl",
         "etc/pki",
         "opt",
@@ -94,6 +98,10 @@ def test_a_tree_for_the_root_leaves_the_host_whole(chrooted, root, image):
         ("/usr/local", [file("t/man/man1/x.1")], "/usr/local/man is a link"),
         ("/", [file("t/srv/x")], "/srv is a link"),
         ("/bin", [file("t/x")], "/bin is a link"),
+        ("/etc/ssl/certs", [file("t/ca.pem")], "/etc/ssl/certs is a link"),
+        ("/var/lib/kubelet", [file("t/x")], "/var/lib/kubelet is a link"),
+        ("/var/lib/docker", [file("t/x")], "/var/lib/docker is a link"),
+        ("/boot/efi", [file("t/EFI/x")], "/boot/efi/EFI is a link"),
         ("/", [file("t/etc/hosts/x")], "/etc/hosts is a file"),
         ("/", [file("t/usr")], "/usr is a directory"),
         ("/", [file("t/var/lib/saltbridge/identity.json")], "state folder"),
@@ -120,6 +128,15 @@ def test_system_folders_and_links_are_kept_through_an_install_and_clean(chrooted
     cleaned = chrooted.ok("extract", "/", image=image(file("t/other")), **args)
     assert set(cleaned.changes) == {"/usr/bin/x", "/run/x", "/other"}
     assert system_of(root) == before
+
+
+def test_a_link_that_programs_start_through_stays_even_if_an_install_made_it(chrooted, root, image):
+    args = {"source": "/t", "clean": True}
+    chrooted.ok("extract", "/", image=image(directory("t/usr/lib"), symlink("t/lib64", "usr/lib")), **args)
+    refused_alike(chrooted, "extract", "/", "/lib64 is a link", image=image(file("t/lib64/x")), **args)
+    cleaned = chrooted.ok("extract", "/", image=image(file("t/other")), **args)
+    assert os.readlink(root / "lib64") == "usr/lib"
+    assert "/lib64" in cleaned.warnings[0]
 
 
 def test_clean_leaves_a_system_file_that_an_install_replaced(chrooted, root, image):

@@ -150,6 +150,13 @@ func List(path string) ([]string, error) {
 	return names, PathError("list", path, err)
 }
 
+// IsLink reports whether a resolved path is a symbolic link.
+func IsLink(path string) bool {
+	stat, _ := Lstat(path)
+	return stat != nil && Describe(stat).Kind == Symlink
+}
+
+// LeadsToDir reports whether path is a directory, or a link to one.
 func LeadsToDir(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
