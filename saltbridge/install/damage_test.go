@@ -121,3 +121,21 @@ func TestRecoveryWaitsForTheFilesystem(t *testing.T) {
 		h.equal("bin", want, h.read(h.path("disk/bin")))
 	}
 }
+
+func TestARollbackNeedsEachOfItsFilesystems(t *testing.T) {
+	h := newHost(t)
+	h.put(tree{"app/disk": "dir 755"})
+	for _, version := range []string{"1", "2"} {
+		h.inRun(version, "tool", "app/tool", file(version))
+		h.inRun(version, "data", "app/disk/data", file(version))
+	}
+	changes, _, err := h.in.keptChanges(key(h.path("app/disk/data")))
+	h.must(err)
+	changes[0].Mounts[0].Point = h.path("app/disk")
+	h.must(h.in.disk.RewriteRecord(changes[0].path(intentFile), &changes[0].intent))
+	h.must(os.Rename(h.path("app/disk"), h.path("away")))
+	h.put(tree{"app/disk": "dir 755"})
+
+	h.cannotRollBack("2", "app", fault.Unmounted, h.path("app/disk"))
+	h.changed(h.rollbackRun("2", "app/tool"), "app/tool")
+}

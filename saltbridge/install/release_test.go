@@ -331,3 +331,16 @@ func TestAChangeThatTheFirstReleaseKept(t *testing.T) {
 	h.inRun("next", "tool", "tool", file("4"))
 	h.equal("kept changes", 1, len(h.keptFolders()))
 }
+
+func TestARepairThatTheFirstReleaseKeptIsNotRolledBack(t *testing.T) {
+	h := newHost(t)
+	h.install("tool", "me", file("edited"))
+	h.install("tool", "me", file("2"))
+	// That release kept a repair as it kept any other change.
+	path := filepath.Join(h.keptFolders()[0], journalFile)
+	steps, _, err := readJournal(path)
+	h.must(err)
+	steps[0].Receipt.State = *steps[0].New
+	h.must(h.in.disk.RewriteRecord(path, &journal{Steps: steps}))
+	h.cannotRollBack("", "tool", fault.NoChange, "only repaired drift")
+}

@@ -190,3 +190,28 @@ func TestCleanNamesWhatItLeavesToAPossiblePredecessor(t *testing.T) {
 		})
 	}
 }
+
+func TestASlashDoesNotReplaceALinkThatLeadsNowhere(t *testing.T) {
+	h := newHost(t)
+	h.put(tree{"tools": "link unmounted/tools"})
+	request := h.request("tools", "me", tree{"tool": "file 755 x"})
+	request.Destination += "/"
+	_, err := h.in.Plan(h.Context(), request)
+	h.fails(err, fault.Refused, "which does not exist")
+}
+
+func TestTheLinksOfAnotherSystemsRootAreKept(t *testing.T) {
+	h := newHost(t)
+	h.put(tree{"sysroot/usr/lib": "dir 755"})
+	h.put(tree{"sysroot/lib": "link usr/lib"})
+	_, err := h.in.Plan(h.Context(), h.request("sysroot", "me", tree{"lib": "dir 755", "lib/x": "file 644 x"}))
+	h.fails(err, fault.Refused, "is a link to the directory "+h.path("sysroot/usr/lib"))
+}
+
+func TestARollbackKeepsALinkThatTookADirectorysPlace(t *testing.T) {
+	h := newHost(t)
+	h.install("app", "me", tree{"data": "dir 755", "data/seed": "file 644 1", "tool": "file 755 1"})
+	h.install("app", "me", tree{"tool": "file 755 2"})
+	h.put(tree{"volume": "dir 755", "app/data": "link ../volume"})
+	h.cannotRollBack("", "app", fault.Conflict, "has become a link to a directory")
+}

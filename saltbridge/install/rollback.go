@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"saltbridge/saltbridge/install/guard"
+
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
 	"saltbridge/saltbridge/install/receipt"
@@ -79,6 +81,9 @@ func (r *rollbackPlanner) compose() error {
 			spans[s.Path].after = s.New
 		}
 	}
+	if len(spans) == 0 && len(r.changes[len(r.changes)-1].undone) == 0 {
+		return fault.NoChange.Errorf("the last change only repaired drift, and no earlier one is kept")
+	}
 	if len(spans) == 0 {
 		return fault.NoChange.Errorf("the last change is already rolled back")
 	}
@@ -113,19 +118,44 @@ func (s *step) released() *State {
 	return s.Old
 }
 
-// checkMounted keeps the old files from being restored into an empty mount point.
+// checkMounted keeps the old files from being restored into an empty mount
+// point. A filesystem on which one of the installed paths is found is there.
 func (r *rollbackPlanner) checkMounted() error {
+	var mounts []disk.Mount
+	for _, c := range r.changes {
+		mounts = append(mounts, c.Mounts...)
+	}
+	found := map[string]bool{}
 	for _, s := range r.spans {
-		if stat, err := disk.Lstat(s.path); stat != nil && s.after != nil || err != nil {
+		point := mountPointOf(filepath.Dir(s.path), mounts)
+		if found[point] {
+			continue
+		}
+		stat, err := disk.Lstat(s.path)
+		if err != nil {
 			return err
 		}
+		found[point] = stat != nil && s.after != nil
 	}
-	for _, c := range r.changes {
-		if err := c.checkMounts(); err != nil {
+	for _, m := range mounts {
+		if there, needed := found[m.Point]; there || !needed {
+			continue
+		}
+		if err := m.Check(); err != nil {
 			return fmt.Errorf("%w; mount it first", err)
 		}
 	}
 	return nil
+}
+
+// mountPointOf returns the deepest of the mounts that holds dir.
+func mountPointOf(dir string, mounts []disk.Mount) (point string) {
+	for _, m := range mounts {
+		if disk.Within(dir, m.Point) && len(m.Point) > len(point) {
+			point = m.Point
+		}
+	}
+	return point
 }
 
 func (r *rollbackPlanner) fill(ctx context.Context, d *draft) error {
@@ -196,7 +226,12 @@ func (r *rollbackPlanner) restore(ctx context.Context, d *draft, s *span) error 
 	if by := r.replacedBy(p, s); by != "" {
 		return fault.Conflict.Errorf("%s has since been installed by %q; roll that back first", s.path, by)
 	}
-	if now != nil && !now.SameContent(s.after) && !now.SameContent(s.before) {
+	changedSince := now != nil && !now.SameContent(s.after) && !now.SameContent(s.before)
+	if changedSince && now.Is(Symlink) && disk.LeadsToDir(s.path) && (s.before.Is(Dir) || guard.IsSystemLink(s.path)) {
+		return fault.Conflict.Errorf("%s has become a link to a directory, whose files a rollback would hide; "+
+			"remove the link, or install the version that you want instead", s.path)
+	}
+	if changedSince {
 		d.warnf("%s was changed after it was installed; that version is not kept", s.path)
 	}
 	if s.receipt != nil && !s.receipt.SameContent(s.before) {
