@@ -30,7 +30,8 @@ func (t *transaction) checkHoldsOnlyTemporaries(i int) error {
 	names, err := disk.List(t.asidePath(i))
 	for _, name := range names {
 		if !t.isTemporary(name) {
-			return fault.Conflict.Errorf("%s appeared while its directory was being removed", filepath.Join(t.steps[i].Path, name))
+			return fault.Conflict.Errorf("%s appeared while its directory was being removed",
+				filepath.Join(t.steps[i].Path, name))
 		}
 	}
 	return err

@@ -79,7 +79,8 @@ func explainReplace(path string, err error) error {
 	case errors.Is(err, unix.EXDEV):
 		return fault.Refused.Errorf("cannot replace %s: it is a mount point", path)
 	case errors.Is(err, unix.EPERM):
-		return fmt.Errorf("%w; it may be immutable, another user's, or on a filesystem without hard links", disk.PathError("replace", path, err))
+		return fmt.Errorf("%w; it may be immutable, another user's, or on a filesystem without hard links",
+			disk.PathError("replace", path, err))
 	}
 	return disk.PathError("replace", path, err)
 }

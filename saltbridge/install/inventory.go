@@ -48,7 +48,8 @@ func (in *Installer) Inventory(ctx context.Context, under string) (all []Managed
 		}
 		if ledger.Damage != nil {
 			warnings = append(warnings, fmt.Sprintf(
-				"one directory's files are not listed: %v; run its states again, or remove that file if there are none", ledger.Damage))
+				"one directory's files are not listed: %v; run its states again, or remove that file if there are none",
+				ledger.Damage))
 		}
 		for name, r := range ledger.Receipts {
 			path := filepath.Join(ledger.Dir, name)

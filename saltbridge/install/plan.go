@@ -117,7 +117,8 @@ func (a *application) attempt(ctx context.Context) error {
 	defer t.release()
 	if err := a.run(ctx, t); err != nil {
 		if undoErr := t.undo(); undoErr != nil {
-			return fmt.Errorf("%v; and the attempt is not yet cleared away, which the next call will try again: %w", err, undoErr) //nolint:errorlint // It must not pass for errOvertaken.
+			//nolint:errorlint // It must not pass for errOvertaken.
+			return fmt.Errorf("%v; and the attempt is not yet cleared away, which the next call will try again: %w", err, undoErr)
 		}
 		return err
 	}

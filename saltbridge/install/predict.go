@@ -33,7 +33,8 @@ func (d *draft) checkSteps() error {
 			}
 		}
 		if s.New != nil && !guard.MayGiveTo(s.New.UID, s.New.GID) {
-			return fmt.Errorf("%w; the daemon must run as root to give files to others", disk.PathError("set the owner of", s.Path, unix.EPERM))
+			return fmt.Errorf("%w; the daemon must run as root to give files to others",
+				disk.PathError("set the owner of", s.Path, unix.EPERM))
 		}
 	}
 	return nil

@@ -23,24 +23,29 @@ func (w *installation) checkPath(path string, entry *Entry) error {
 }
 
 func inStateFolder(path string) error {
-	return fault.Refused.Errorf("%s is in the state folder, where saltbridge keeps its own records; exclude it, or choose another destination", path)
+	return fault.Refused.Errorf("%s is in the state folder, where saltbridge keeps its own records; "+
+		"exclude it, or choose another destination", path)
 }
 
-// checkReplaceable refuses what is more likely a slip than a wish.
+// checkReplaceable refuses what is more likely a mistake than meant.
 func (w *installation) checkReplaceable(p place, want *State) error {
 	now, ours := p.now.StateOrNil(), p.receipt.MadeFor(w.Owner)
 	switch {
 	case now.Is(Dir) && !want.Is(Dir) && !ours && p.path == w.root:
-		return fault.Refused.Errorf("%s is a directory, where a %s is wanted; a destination for one file includes the file's name, or ends in a slash", p.path, want.Kind)
+		return fault.Refused.Errorf("%s is a directory, where a %s is wanted; "+
+			"a destination for one file includes the file's name, or ends in a slash", p.path, want.Kind)
 	case now.Is(Dir) && !want.Is(Dir) && !ours:
-		return fault.Refused.Errorf("%s is a directory, where a %s is wanted; exclude it, or move the directory away", p.path, want.Kind)
+		return fault.Refused.Errorf("%s is a directory, where a %s is wanted; exclude it, or move the directory away",
+			p.path, want.Kind)
 	case now.Is(File) && want.Is(Dir) && !ours && (p.path == w.root || w.isSystemPath(p.path)):
-		return fault.Refused.Errorf("%s is a file, where a directory is wanted; move it away, or choose another destination", p.path)
+		return fault.Refused.Errorf("%s is a file, where a directory is wanted; "+
+			"move it away, or choose another destination", p.path)
 	case now.Is(Symlink) && !p.installed() && disk.LeadsToDir(p.path):
 		return w.checkLink(p.path)
 	case now.Is(Symlink) && want.Is(Dir) && !p.installed() && w.isSystemLink(p.path):
 		// What it leads to may be a disk that is not mounted yet.
-		return fault.Refused.Errorf("%s is a link to %s, where a directory is wanted; make that directory and name it, or remove the link", p.path, now.Target)
+		return fault.Refused.Errorf("%s is a link to %s, where a directory is wanted; "+
+			"make that directory and name it, or remove the link", p.path, now.Target)
 	}
 	return nil
 }
@@ -52,13 +57,17 @@ func (w *installation) checkLink(path string) error {
 	case err != nil:
 		return err
 	case w.isSystemLink(path) && path == w.root:
-		return fault.Refused.Errorf("%s is a link to the directory %s, and replacing it would break the host; name that directory, or end the destination with a slash", path, target)
+		return fault.Refused.Errorf("%s is a link to the directory %s, and replacing it would break the host; "+
+			"name that directory, or end the destination with a slash", path, target)
 	case w.isSystemLink(path):
-		return fault.Refused.Errorf("%s is a link to the directory %s, and replacing it would break the host; exclude it, and install that part to %s with a call of its own", path, target, target)
+		return fault.Refused.Errorf("%s is a link to the directory %s, and replacing it would break the host; "+
+			"exclude it, and install that part to %s with a call of its own", path, target, target)
 	case disk.Within(w.in.stateDir, target):
-		return fault.Refused.Errorf("%s is a link that leads to the state folder, and replacing it would hide saltbridge's records; name the directory %s", path, target)
+		return fault.Refused.Errorf("%s is a link that leads to the state folder, and replacing it would hide saltbridge's records; "+
+			"name the directory %s", path, target)
 	}
-	w.warnf("replacing the link %s hides the files of %s; to install beside them, keep the link or roll it back, and name that directory", path, target)
+	w.warnf("replacing the link %s hides the files of %s; "+
+		"to install beside them, keep the link or roll it back, and name that directory", path, target)
 	return nil
 }
 

@@ -28,7 +28,8 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 		return nil, err
 	}
 	written := filepath.Clean(request.Destination)
-	plan := &Plan{in: in, written: written, intent: intent{Destination: root, Written: written, RunID: request.RunID, Owner: request.Owner}}
+	purpose := intent{Destination: root, Written: written, RunID: request.RunID, Owner: request.Owner}
+	plan := &Plan{in: in, written: written, intent: purpose}
 	plan.fill = func(ctx context.Context, d *draft) error {
 		w := installation{draft: d, Request: &request, root: root, wanted: wanted}
 		return w.fill(ctx)
@@ -102,7 +103,7 @@ func (e *Entry) problem() string {
 		return "has a name that is reserved for temporary files"
 	case e.UID < 0 || e.GID < 0 || e.Mode > 0o7777:
 		return "has an impossible owner or mode"
-	case e.Kind == Symlink && (e.Target == "" || filepath.IsAbs(e.Target) || !filepath.IsLocal(filepath.Join(filepath.Dir(e.Path), e.Target))):
+	case e.Kind == Symlink && !e.linksInside():
 		return "is a link that leaves the destination"
 	case e.Kind == File && (e.Open == nil || e.SHA256 == ""):
 		return "has no content"
@@ -110,6 +111,10 @@ func (e *Entry) problem() string {
 		return "is not a file, a directory or a link"
 	}
 	return ""
+}
+
+func (e *Entry) linksInside() bool {
+	return e.Target != "" && !filepath.IsAbs(e.Target) && filepath.IsLocal(filepath.Join(filepath.Dir(e.Path), e.Target))
 }
 
 // want is the entry's state without what does not apply to its kind.

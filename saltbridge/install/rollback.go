@@ -70,7 +70,8 @@ func (r *rollbackPlanner) compose() error {
 	r.owners = map[string]bool{}
 	for _, c := range r.changes {
 		if c.damage != nil {
-			return fault.Corrupt.Errorf("the record of the change to %s is lost: %w; install the version that you want instead", c.Destination, c.damage)
+			return fault.Corrupt.Errorf("the record of the change to %s is lost: %w; "+
+				"install the version that you want instead", c.Destination, c.damage)
 		}
 		r.owners[c.Owner] = true
 		for _, i := range r.stepsToRevert(c) {
@@ -162,8 +163,8 @@ func (r *rollbackPlanner) fill(ctx context.Context, d *draft) error {
 	if now, err := r.in.selectChanges(r.named, r.runID); err != nil || !r.same(now) {
 		return fault.Conflict.Errorf("%s was changed again meanwhile", r.path)
 	}
-	for _, doubt := range r.damaged {
-		d.warnf("an earlier change below %s stays, since its record is lost: %v", r.path, doubt)
+	for _, damage := range r.damaged {
+		d.warnf("an earlier change below %s stays, since its record is lost: %v", r.path, damage)
 	}
 	for _, s := range slices.Backward(r.spans) {
 		if s.before == nil && s.after != nil {
@@ -250,8 +251,8 @@ func (r *rollbackPlanner) replacedBy(p place, s *span) string {
 	if p.receipt == nil || p.receipt.SameContent(s.after) || p.receipt.SameContent(s.before) {
 		return ""
 	}
-	if strangers := r.otherClaims(p); len(strangers) > 0 {
-		return strangers[0].Owner
+	if others := r.otherClaims(p); len(others) > 0 {
+		return others[0].Owner
 	}
 	if len(p.receipt.Claims) > 0 && !p.receipt.Adopted {
 		return p.receipt.Claims[0].Owner
@@ -275,7 +276,8 @@ func (s *span) keptContent(ctx context.Context) (content, error) {
 			return from, err
 		}
 		if !kept.StateOrNil().SameContent(s.before) {
-			return from, fault.Corrupt.Errorf("%s, the kept copy of %s, is missing or damaged; install the version that you want instead", s.kept, s.path)
+			return from, fault.Corrupt.Errorf("%s, the kept copy of %s, is missing or damaged; "+
+				"install the version that you want instead", s.kept, s.path)
 		}
 		s.verified = true
 	}

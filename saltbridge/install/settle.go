@@ -121,7 +121,8 @@ func (t *transaction) settle(destination string) (committed bool, err error) {
 	if err := t.undo(); err != nil {
 		return false, err
 	}
-	return false, fault.Corrupt.Errorf("%w; old and new files may be mixed: install it again, and restart what uses it", journalErr)
+	return false, fault.Corrupt.Errorf("%w; old and new files may be mixed: install it again, and restart what uses it",
+		journalErr)
 }
 
 func readJournal(path string) ([]step, bool, error) {

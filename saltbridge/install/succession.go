@@ -3,7 +3,6 @@ package install
 import (
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,23 +12,6 @@ import (
 
 // An owner is often a state's ID, and an ID often holds a version. Each upgrade
 // then has a new owner, for whom the old files are somebody else's.
-
-var (
-	// version matches what stands for one in an ID: 1.2.3-rc1, v2, a number by itself, or a hash.
-	version = regexp.MustCompile(`(?i)[0-9a-f]{7,}|(v?\d+\.\d+|(\b|_)v?\d+)([-+._]?(alpha|beta|rc)?\.?\d+)*`)
-	// dottedVersion is for the path of an archive, where a lone number may tell programs apart.
-	dottedVersion = regexp.MustCompile(`\d+(\.\d+)+`)
-	tagAndDigest  = regexp.MustCompile(`(:[\w.-]+)?(@\w+:\w+)?$`)
-)
-
-func differInVersion(a, b string) bool {
-	return a != b && version.ReplaceAllString(a, "\x00") == version.ReplaceAllString(b, "\x00")
-}
-
-// repository is the same for all versions of an image.
-func repository(o Origin) string {
-	return dottedVersion.ReplaceAllString(tagAndDigest.ReplaceAllString(o.Image, ""), "")
-}
 
 // succeedEarlierVersions gives the owner the claims of its predecessors.
 func (w *installation) succeedEarlierVersions() error {
@@ -63,7 +45,7 @@ func (w *installation) predecessors() (map[string]bool, error) {
 			continue
 		}
 		for _, c := range r.Claims {
-			if !found[c.Owner] && differInVersion(c.Owner, w.Owner) && repository(c.Origin) == repository(*entry.Origin) {
+			if !found[c.Owner] && receipt.DifferInVersion(c.Owner, w.Owner) && c.Repository() == entry.Origin.Repository() {
 				found[c.Owner] = true
 			}
 		}
@@ -117,11 +99,11 @@ func (w *installation) noteLeftover(path string, r *receipt.Receipt) error {
 // maySucceed reports whether a claim looks like this owner's under an earlier
 // name: the name is similar, or it is for another version of the same source.
 func (w *installation) maySucceed(c receipt.Claim) bool {
-	if differInVersion(c.Owner, w.Owner) {
+	if receipt.DifferInVersion(c.Owner, w.Owner) {
 		return true
 	}
 	origin := w.Entries[len(w.Entries)-1].Origin
-	return origin != nil && origin.Source == c.Source && origin.Digest != c.Digest && repository(*origin) == repository(c.Origin)
+	return origin != nil && origin.Source == c.Source && origin.Digest != c.Digest && origin.Repository() == c.Repository()
 }
 
 func (w *installation) warnOfLeftovers() {
@@ -136,6 +118,7 @@ func (w *installation) warnOfLeftovers() {
 		if len(paths) > mostNamed {
 			named += " and more, which inventory lists"
 		}
-		w.warnf("clean left the files of the owner %q: %s; if that is an earlier name of this state, set owner to it, or remove them", owner, named)
+		w.warnf("clean left the files of the owner %q: %s; "+
+			"if that is an earlier name of this state, set owner to it, or remove them", owner, named)
 	}
 }

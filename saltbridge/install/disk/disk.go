@@ -51,6 +51,7 @@ func (d *Writer) Mkdir(path string) error {
 	return d.doAt("make", path, func(dir int, name string) error { return unix.Mkdirat(dir, name, 0o700) })
 }
 
+// Symlink makes a link with its owner.
 func (d *Writer) Symlink(path string, state *State) error {
 	return d.doAt("make the link", path, func(dir int, name string) error {
 		if err := unix.Symlinkat(state.Target, dir, name); err != nil {
@@ -66,6 +67,7 @@ func (d *Writer) between(verb, from, to string, act func(fromDir int, fromName s
 	})
 }
 
+// Link makes a hard link.
 func (d *Writer) Link(from, to string) error {
 	return d.between("link", from, to, func(fromDir int, fromName string, toDir int, toName string) error {
 		return unix.Linkat(fromDir, fromName, toDir, toName, 0)
@@ -137,6 +139,7 @@ func (d *Writer) SetAttributesAt(path string, state *State) error {
 	return d.SyncFile(file)
 }
 
+// SyncFile makes an open file durable.
 func (d *Writer) SyncFile(file *os.File) error { return d.do("sync", file.Name(), file.Sync) }
 
 // Sync makes files and directories durable.

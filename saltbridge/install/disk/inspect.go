@@ -29,6 +29,7 @@ type Inspector struct {
 	Hashed map[string]*Found
 }
 
+// NewInspector returns one that has hashed nothing yet.
 func NewInspector() *Inspector { return &Inspector{Hashed: map[string]*Found{}} }
 
 // Describe describes a path by its inode alone.

@@ -47,6 +47,7 @@ func IsAbsent(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
+// IgnoreAbsent returns nil for an error that IsAbsent.
 func IgnoreAbsent(err error) error {
 	if IsAbsent(err) {
 		return nil
@@ -162,6 +163,7 @@ func LeadsToDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
+// SameDir reports whether two paths lead to one directory.
 func SameDir(a, b string) bool {
 	first, firstErr := os.Stat(a)
 	second, secondErr := os.Stat(b)

@@ -19,6 +19,7 @@ type Stamp struct {
 	Ctime int64  `json:"ctime"`
 }
 
+// StampOf takes a file's stamp from its inode.
 func StampOf(stat *unix.Stat_t) Stamp {
 	return Stamp{Inode: stat.Ino, Size: stat.Size, Mtime: stat.Mtim.Nano(), Ctime: stat.Ctim.Nano()}
 }

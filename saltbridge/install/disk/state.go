@@ -28,14 +28,18 @@ type State struct {
 	Capabilities string `json:"capabilities,omitempty"`
 }
 
+// Is is false for a nil state.
 func (s *State) Is(kind Kind) bool { return s != nil && s.Kind == kind }
 
+// Equal is also true for two nil states.
 func (s *State) Equal(other *State) bool {
 	return s == other || s != nil && other != nil && *s == *other
 }
 
+// SameContent ignores modes and owners. It is false if either state is nil.
 func (s *State) SameContent(other *State) bool {
 	return s != nil && other != nil && s.Kind == other.Kind && s.SHA256 == other.SHA256 && s.Target == other.Target
 }
 
+// Privileged is true with setuid, setgid or capabilities.
 func (s *State) Privileged() bool { return s.Mode&0o6000 != 0 || s.Capabilities != "" }

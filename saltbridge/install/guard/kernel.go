@@ -15,12 +15,14 @@ import (
 // CheckLength refuses a path that programs could not open.
 func CheckLength(path string) error {
 	if len(path) >= unix.PathMax {
-		return fault.Refused.Errorf("the path %.200s… is too long: it has %d bytes, and Linux allows %d; exclude it, or choose a shorter destination",
+		return fault.Refused.Errorf("the path %.200s… is too long: it has %d bytes, and Linux allows %d; "+
+			"exclude it, or choose a shorter destination",
 			path, len(path), unix.PathMax-1)
 	}
 	for name := range strings.SplitSeq(path, "/") {
 		if len(name) > unix.NAME_MAX {
-			return fault.Refused.Errorf("the name %.80s… is too long: it has %d bytes, and Linux allows %d; exclude it, or choose another destination",
+			return fault.Refused.Errorf("the name %.80s… is too long: it has %d bytes, and Linux allows %d; "+
+				"exclude it, or choose another destination",
 				name, len(name), unix.NAME_MAX)
 		}
 	}
@@ -43,7 +45,8 @@ func CheckWritable(dir string) error {
 	case filesystem.Flags&unix.ST_RDONLY != 0:
 		return fault.Refused.Errorf("%s is on a read-only file system; remount it, or choose another destination", dir)
 	case slices.Contains(kernelFilesystems, uint32(filesystem.Type)):
-		return fault.Refused.Errorf("%s is on one of the kernel's own file systems, which take no files; exclude it, or choose another destination", dir)
+		return fault.Refused.Errorf("%s is on one of the kernel's own file systems, which take no files; "+
+			"exclude it, or choose another destination", dir)
 	}
 	if err := checkFlags(dir); err != nil {
 		return err
@@ -57,7 +60,8 @@ func CheckWritable(dir string) error {
 // CheckMovable refuses a path that cannot be renamed or removed.
 func CheckMovable(path string) error {
 	if disk.IsMountPoint(path) {
-		return fault.Refused.Errorf("cannot replace %s: it is a mount point; unmount it, or install to what is mounted there", path)
+		return fault.Refused.Errorf("cannot replace %s: it is a mount point; "+
+			"unmount it, or install to what is mounted there", path)
 	}
 	return checkFlags(path)
 }

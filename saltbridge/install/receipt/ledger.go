@@ -60,4 +60,5 @@ func (l *Ledger) Set(path string, r *Receipt) {
 	}
 }
 
+// Get returns nil for a path without a receipt.
 func (l *Ledger) Get(path string) *Receipt { return l.Receipts[filepath.Base(path)] }

@@ -36,6 +36,7 @@ func (r *Receipt) Others(owner string) []Claim {
 	return slices.DeleteFunc(slices.Clone(r.Claims), func(c Claim) bool { return c.Owner == owner })
 }
 
+// ClaimedBy reports whether the owner wants the path. The receipt may be nil.
 func (r *Receipt) ClaimedBy(owner string) bool {
 	return r != nil && slices.ContainsFunc(r.Claims, func(c Claim) bool { return c.Owner == owner })
 }

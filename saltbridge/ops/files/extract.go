@@ -66,5 +66,6 @@ func (f *Family) planExtract(ctx context.Context, call *op.Call, args *extractAr
 	request := args.Request(call, args.Name)
 	request.Entries = args.Name.Entries(set.Entries, style)
 	data := map[string]any{"image": set.Origin.Image, "digest": set.Origin.Digest, "source": set.Origin.Source}
-	return f.Installer.Plan(ctx, call, request, installing.Sets{set}, installing.NewReport(args.Name, " from "+args.Image, data, style))
+	report := installing.NewReport(args.Name, " from "+args.Image, data, style)
+	return f.Installer.Plan(ctx, call, request, installing.Sets{set}, report)
 }

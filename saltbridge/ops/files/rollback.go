@@ -62,15 +62,19 @@ func (f *Family) planRollback(ctx context.Context, call *op.Call, args *rollback
 	case nothingThere && isState:
 		return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Nothing to roll back at %s: %v", args.Name, err)}}, nil
 	case nothingThere:
-		return nil, op.Errorf(op.NotFound, "nothing to roll back at %s: %w; install the version that you want instead", args.Name, err)
+		return nil, op.Errorf(op.NotFound, "nothing to roll back at %s: %w; install the version that you want instead",
+			args.Name, err)
 	case err != nil:
 		return nil, fmt.Errorf("cannot roll back %s: %w", args.Name, err)
 	}
-	report := installing.Report{Destination: args.Name, Done: "Rolled back", Pending: "Would roll back", Same: "has nothing to restore or remove"}
+	report := installing.Report{
+		Destination: args.Name, Done: "Rolled back", Pending: "Would roll back", Same: "has nothing to restore or remove",
+	}
 	planned := installing.Prepare(call, plan, nil, report)
 	if len(plan.Changes) == 0 && !isState {
 		return planned, op.Errorf(op.NotFound,
-			"nothing to roll back at %s: each path is as it was, or has to stay; install the version that you want instead", args.Name)
+			"nothing to roll back at %s: each path is as it was, or has to stay; install the version that you want instead",
+			args.Name)
 	}
 	return planned, nil
 }

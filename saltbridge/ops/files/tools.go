@@ -155,7 +155,9 @@ func (f *Family) planTools(ctx context.Context, call *op.Call, args *installTool
 }
 
 // gatherTools returns one set for each tool, with paths inside the directory.
-func (f *Family) gatherTools(ctx context.Context, call *op.Call, args *installToolsArgs, style installing.Style) (installing.Sets, error) {
+func (f *Family) gatherTools(
+	ctx context.Context, call *op.Call, args *installToolsArgs, style installing.Style,
+) (installing.Sets, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTools)
 	// An image is resolved once, so that its tools cannot come from two versions.
@@ -210,7 +212,8 @@ func (t *hostTool) files(ctx context.Context, from *store.Image, style installin
 	}
 	if set.Entries[0].Kind != install.File {
 		set.Release()
-		return nil, op.Errorf(op.BadArgument, "%s is a directory in %s; a tool is one file, and extract installs directories", set.Origin.Source, t.Image)
+		return nil, op.Errorf(op.BadArgument, "%s is a directory in %s; "+
+			"a tool is one file, and extract installs directories", set.Origin.Source, t.Image)
 	}
 	set.Entries[0].Path = t.Name
 	return set, nil

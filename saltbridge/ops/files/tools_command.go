@@ -103,7 +103,9 @@ func (c *toolCommand) files(style installing.Style, taken []install.Entry) *inst
 
 // afterToolCommands extends a plan that lacks the output of some commands: it
 // runs them, and then plans again.
-func afterToolCommands(call *op.Call, directory string, commands []*toolCommand, plan *op.Plan, replan func(context.Context) (*op.Plan, error)) {
+func afterToolCommands(
+	call *op.Call, directory string, commands []*toolCommand, plan *op.Plan, replan func(context.Context) (*op.Plan, error),
+) {
 	commands = slices.DeleteFunc(slices.Clone(commands), func(c *toolCommand) bool { return c.output != nil })
 	if len(commands) == 0 {
 		return

@@ -1,0 +1,97 @@
+package install
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/fault"
+)
+
+// keptRuns bounds the earlier runs and calls whose changes stay for one destination.
+const keptRuns = 8
+
+// dropOutdated removes the destination's earlier changes that no rollback needs
+// once the transaction is kept.
+func (t *transaction) dropOutdated() error {
+	changes, outdated, err := t.in.keptChanges(key(t.Destination))
+	if err != nil {
+		return err
+	}
+	runs := map[string]bool{}
+	for _, c := range slices.Backward(changes) {
+		if c.RunID != "" && c.RunID == t.RunID {
+			continue
+		}
+		replaced, err := t.replaces(c)
+		if err != nil {
+			return err
+		}
+		run := cmp.Or(c.RunID, c.ID)
+		if replaced || !runs[run] && len(runs) == keptRuns {
+			outdated = append(outdated, c.folder)
+		} else {
+			runs[run] = true
+		}
+	}
+	for _, folder := range outdated {
+		// Without its intent, what remains of the folder is never taken for a change.
+		if err := t.disk.Remove(filepath.Join(folder, intentFile)); err != nil {
+			return err
+		}
+		if err := t.disk.RemoveTree(folder); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// replaces reports whether the transaction takes the place of another run's
+// change. One that its state has yet to report stays, to be handed over.
+func (t *transaction) replaces(c *keptChange) (bool, error) {
+	switch {
+	case c.damage != nil:
+		return true, nil
+	case c.madeBy(t.Unreported, t.State, t.Destination):
+		return false, nil
+	case c.Owner == t.Owner && (c.State == t.State || c.State == ""):
+		return true, nil
+	}
+	err := c.load()
+	return c.damage != nil || c.isUndone(c.Destination) || c.overlaps(t.steps), err
+}
+
+// markUndone frees the copies that a committed rollback has restored, and
+// notes its scope. The change itself stays, so that a second rollback does not
+// go on to an older one.
+func (t *transaction) markUndone() error {
+	for _, folder := range t.revertedFolders() {
+		c := &keptChange{folder: folder}
+		if found, err := disk.ReadRecord(c.path(intentFile), &c.intent); !found {
+			if err != nil && !errors.Is(err, fault.Corrupt) {
+				return err
+			}
+			continue
+		}
+		if err := c.load(); err != nil {
+			return err
+		}
+		for i := range c.steps {
+			if c.steps[i].Old.Is(File) && t.scope().covers(c, c.steps[i].Path) {
+				if err := t.disk.Remove(c.path(keptName(i))); err != nil {
+					return err
+				}
+			}
+		}
+		if err := t.disk.Link(t.path(intentFile), c.path(undonePrefix+t.ID)); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		if err := t.disk.Sync(folder); err != nil {
+			return err
+		}
+	}
+	return nil
+}
