@@ -95,7 +95,7 @@ func (t *transaction) finish() error {
 		return err
 	}
 	if !t.keeps() {
-		if err := t.markUndone(); err != nil {
+		if err := errors.Join(t.markUndone(), t.markReported()); err != nil {
 			return err
 		}
 		return t.discard()

@@ -43,3 +43,22 @@ func (c *keptChange) madeBy(jobs []string, state, destination string) bool {
 	}
 	return len(jobs) > 0 && c.Owner == state && c.Destination == destination
 }
+
+// reportedJob stands for the unknown job of a change that its state has reported.
+const reportedJob = "reported"
+
+// markReported serves a change whose intent names no job. A state with nothing
+// left to report has reported that change, so madeBy must not take it for the
+// work of a later job, such as a repair whose result is lost.
+func (t *transaction) markReported() error {
+	if t.State == "" || len(t.Unreported) > 0 {
+		return nil
+	}
+	var earlier intent
+	path := t.in.path(keptDir, key(t.Destination), intentFile)
+	if found, _ := disk.ReadRecord(path, &earlier); !found || earlier.Job != "" || earlier.Owner != t.State {
+		return nil
+	}
+	earlier.Job = reportedJob
+	return t.disk.RewriteRecord(path, &earlier)
+}

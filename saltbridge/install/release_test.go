@@ -306,8 +306,8 @@ func TestRandomRunsGoBackWhole(t *testing.T) {
 	}
 }
 
-func TestAChangeThatTheFirstReleaseKept(t *testing.T) {
-	h := newHost(t)
+// keepAsTheFirstRelease leaves version 2 of a tool, with version 1 kept.
+func (h *host) keepAsTheFirstRelease() {
 	h.put(tree{"tool": "file 755 2"})
 	h.must(h.in.makeFolders())
 	state := func(text string) string {
@@ -324,6 +324,24 @@ func TestAChangeThatTheFirstReleaseKept(t *testing.T) {
 	} {
 		h.must(os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600))
 	}
+}
+
+func TestALostRepairHandsOverNoChangeOfTheFirstRelease(t *testing.T) {
+	h := newHost(t)
+	h.keepAsTheFirstRelease()
+	h.inRun("converged", "tool", "tool", file("2"))
+	h.put(tree{"tool": "file 755 edited"})
+	h.inRun("lost", "tool", "tool", file("2"))
+	in := h.inRun("told", "tool", "tool", file("2"), "lost tool")
+	h.must(in.HandOver(h.Context(), h.path("tool"), "told"))
+	h.cannotRollBack("told", "tool", fault.OtherRun, "")
+	h.rollback("tool")
+	h.holds(tree{"tool": "file 755 1"})
+}
+
+func TestAChangeThatTheFirstReleaseKept(t *testing.T) {
+	h := newHost(t)
+	h.keepAsTheFirstRelease()
 	in := h.inRun("told", "tool", "tool", file("3"), "a job that it does not name")
 	h.must(in.HandOver(h.Context(), h.path("tool"), "told"))
 	h.rollbackRun("told", "tool")

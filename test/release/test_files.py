@@ -50,6 +50,52 @@ def test_installs_stay_converged_and_roll_back(daemon, registry, short_tmp):
     assert len(registry.requests()) == requests
 
 
+def test_rollbacks_of_what_the_release_kept(daemon, registry, short_tmp):
+    name = unique("app")
+    images = {number: registry.push(f"{name}:{number}", version(number)) for number in (1, 2, 3)}
+
+    def install(place, number):
+        daemon.ok("extract", short_tmp / place / "app", image=images[number], source="/app")
+
+    def tool(place):
+        return short_tmp / place / "app/bin/tool"
+
+    def repair(place):
+        tool(place).write_text("edited")
+        install(place, 2)
+
+    for place in "above", "inside", "upgraded", "repaired", "repaired by the release":
+        install(place, 1)
+        install(place, 2)
+    repair("repaired by the release")
+    daemon.upgrade()
+    install("upgraded", 3)
+    repair("repaired")
+
+    for place, path, text in [
+        ("above", ".", "tool 1"),
+        ("inside", "app/bin/tool", "tool 1"),
+        ("upgraded", "app", "tool 2"),
+        ("repaired", "app", "tool 1"),
+    ]:
+        daemon.ok("rollback", short_tmp / place / path)
+        assert daemon.call("rollback", short_tmp / place / path).code == "not_found"
+        assert tool(place).read_text() == text
+
+    # The release kept the edited file in place of version 1.
+    refused = daemon.call("rollback", tool("repaired by the release").parents[1])
+    assert (refused.code, tool("repaired by the release").read_text()) == ("not_found", "tool 2")
+
+
+def test_a_file_that_the_release_made_of_a_slash_becomes_the_folder(daemon, registry, short_tmp):
+    args = {"image": registry.push(unique("app") + ":1", version(1)), "source": "/app/bin/tool"}
+    daemon.ok("extract", f"{short_tmp}/tools/", **args)
+    assert (short_tmp / "tools").is_file()
+    daemon.upgrade()
+    daemon.ok("extract", f"{short_tmp}/tools/", **args)
+    assert (short_tmp / "tools/tool").read_text() == "tool 1"
+
+
 def test_clean_removes_what_the_release_installed(daemon, registry, short_tmp):
     name, folder = unique("app"), short_tmp / "app"
     args = {"source": "/app", "clean": True, "envelope": {"state": "app"}}
