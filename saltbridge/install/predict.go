@@ -1,6 +1,7 @@
 package install
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 
@@ -53,6 +54,9 @@ func (in *Installer) CheckDestination(destination string) error {
 	if disk.Within(root, in.stateDir) {
 		return inStateFolder(root)
 	}
+	if err := in.checkDestinationLink(destination, root); err != nil {
+		return err
+	}
 	for path := root; ; path = filepath.Dir(path) {
 		stat, err := disk.Lstat(path)
 		switch {
@@ -69,6 +73,19 @@ func (in *Installer) CheckDestination(destination string) error {
 			}
 		}
 	}
+}
+
+// checkDestinationLink refuses a link to a directory that nothing may replace.
+func (in *Installer) checkDestinationLink(destination, root string) error {
+	if !disk.IsLink(root) || !disk.LeadsToDir(root) {
+		return nil
+	}
+	w := installation{draft: in.newDraft(disk.NewInspector()), Request: &Request{Destination: destination}, root: root}
+	p, err := w.visit(context.Background(), root)
+	if err != nil || p.installed() {
+		return err
+	}
+	return w.checkLink(root)
 }
 
 // checkRoom refuses the new files only where they are sure not to fit.

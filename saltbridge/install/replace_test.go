@@ -206,6 +206,8 @@ func TestTheLinksOfAnotherSystemsRootAreKept(t *testing.T) {
 	h.put(tree{"sysroot/lib": "link usr/lib"})
 	_, err := h.in.Plan(h.Context(), h.request("sysroot", "me", tree{"lib": "dir 755", "lib/x": "file 644 x"}))
 	h.fails(err, fault.Refused, "is a link to the directory "+h.path("sysroot/usr/lib"))
+	h.fails(h.in.CheckDestination(h.path("sysroot/lib")), fault.Refused, "end the destination with a slash")
+	h.must(h.in.CheckDestination(h.path("sysroot/lib") + "/"))
 }
 
 func TestARollbackKeepsALinkThatTookADirectorysPlace(t *testing.T) {
