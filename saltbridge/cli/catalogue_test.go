@@ -61,3 +61,12 @@ func TestEveryStateExampleShowsItsState(t *testing.T) {
 		}
 	}
 }
+
+// A stored fingerprint must not depend on the name of a Go field.
+func TestEveryArgumentCountsUnderAStableName(t *testing.T) {
+	for _, operation := range newMachine("test").catalogue {
+		for _, field := range operation.UnnamedFields() {
+			t.Errorf("%s: %s needs an arg or json tag", operation.Function, field)
+		}
+	}
+}

@@ -125,18 +125,18 @@ func (j snapshotJob) apply(ctx context.Context, planned op.Result) (op.Result, e
 	return result, err
 }
 
+type snapshotChanges struct {
+	Saved   string   `json:"saved"`
+	Kept    string   `json:"kept"`
+	Removed []string `json:"removed"`
+}
+
 func (j snapshotJob) changes(removed []string) map[string]any {
-	changes := map[string]any{}
+	changes := snapshotChanges{Kept: j.backup.KeptAs, Removed: removed}
 	if j.backup.Why != "" {
-		changes["saved"] = j.backup.Path
+		changes.Saved = j.backup.Path
 	}
-	if j.backup.KeptAs != "" {
-		changes["kept"] = j.backup.KeptAs
-	}
-	if len(removed) > 0 {
-		changes["removed"] = removed
-	}
-	return changes
+	return op.ChangesOf(changes)
 }
 
 func snapshotData(path string, snapshot etcd.Snapshot) map[string]any {

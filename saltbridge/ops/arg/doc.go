@@ -1,0 +1,2 @@
+// Package arg holds the types of arguments that several families take.
+package arg
