@@ -161,10 +161,7 @@ func (e *Engine) settleWhenPossible(ctx context.Context, job *job, markOverdue c
 		if reason, _ := job.latest(); time.Now().After(deadline) {
 			markOverdue(op.Errorf(op.Timeout, "timed out, and the job stays open: %s", reason.Message))
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(postponedPoll):
-		}
+		wait.Pause(ctx, postponedPoll)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"saltbridge/saltbridge/scalar"
 	"saltbridge/saltbridge/wait"
 )
 
@@ -29,7 +30,7 @@ const addressInterval = 100 * time.Millisecond
 
 // ParseAddress reads one IPv4 address, with or without "/32".
 func ParseAddress(text string) (netip.Addr, error) {
-	address, err := netip.ParseAddr(strings.TrimSuffix(strings.Trim(text, "\ufeff \t\r\n"), "/32"))
+	address, err := netip.ParseAddr(strings.TrimSuffix(scalar.Trim(text), "/32"))
 	if err != nil || !address.Is4() || address.IsUnspecified() {
 		return netip.Addr{}, fmt.Errorf("want one IPv4 address, got %q", text)
 	}

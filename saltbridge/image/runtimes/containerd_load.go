@@ -64,10 +64,8 @@ func (c *Containerd) load(ctx context.Context, query image.Query, from *origin) 
 func dropUnfinished(ctx context.Context, client *containerd.Client, layers []image.Layer) {
 	downloads, _ := client.ContentStore().ListStatuses(ctx) // What stays fails its digest, and is dropped then.
 	for _, download := range downloads {
-		if slices.ContainsFunc(layers, func(layer image.Layer) bool {
-			return strings.HasSuffix(download.Ref,
-				layer.Digest.String())
-		}) {
+		isOurs := func(layer image.Layer) bool { return strings.HasSuffix(download.Ref, layer.Digest.String()) }
+		if slices.ContainsFunc(layers, isOurs) {
 			_ = client.ContentStore().Abort(ctx, download.Ref)
 		}
 	}

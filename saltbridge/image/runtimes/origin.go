@@ -122,12 +122,18 @@ func (o *origin) readDocuments(ctx context.Context, platform image.Platform, fet
 
 // loadInto starts again after a damaged layer, which the next server then sends.
 func (o *origin) loadInto(ctx context.Context, runtime Runtime, target image.Query) error {
+	// The runtime winds a failed attempt down in the background, which can spoil the next.
+	spareAttempts := 0
 	for {
 		before := o.damagedLayers()
 		err := runtime.load(ctx, target, o)
-		if err == nil || ctx.Err() != nil || o.damagedLayers() == before {
+		if o.damagedLayers() > before {
+			spareAttempts = 2
+		}
+		if err == nil || ctx.Err() != nil || spareAttempts == 0 {
 			return err
 		}
+		spareAttempts--
 		o.copied.Store(0)
 	}
 }

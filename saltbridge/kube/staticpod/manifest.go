@@ -200,3 +200,6 @@ func (m *Manifest) meaning() map[string]any {
 	}
 	return withoutStamp(normal)
 }
+
+// MarshalText lets a job's fingerprint tell one manifest from another.
+func (m *Manifest) MarshalText() ([]byte, error) { return json.Marshal(m.document) }

@@ -88,16 +88,18 @@ func (a *ensureStaticPodArgs) request() (request staticpod.Request, err error) {
 	request.Flags = staticpod.FlagEdit{Container: a.Container, Set: a.Flags, Remove: a.RemoveFlags}
 	switch {
 	case a.Manifest != nil:
-		request.Manifest = a.Manifest.parsed
-	case a.Source != nil && a.Source.fetched != nil:
-		request.Manifest = a.Source.fetched
+		request.Manifest = a.Manifest.Parsed
+	case a.Source != nil && a.Source.Fetched != nil:
+		request.Manifest = a.Source.Fetched
 	case a.Source != nil:
-		request.Manifest, err = staticpod.ReadFile(a.Source.path)
+		request.Manifest, err = staticpod.ReadFile(a.Source.Path)
 	}
 	return request, err
 }
 
-type manifestArg struct{ parsed *staticpod.Manifest }
+type manifestArg struct {
+	Parsed *staticpod.Manifest `json:"parsed"`
+}
 
 func (*manifestArg) ArgType() string { return "map, or YAML or JSON text" }
 
@@ -107,9 +109,9 @@ func (*manifestArg) ParsesText() {}
 func (m *manifestArg) DecodeArg(value any) (err error) {
 	switch value := value.(type) {
 	case string:
-		m.parsed, err = staticpod.Parse(value)
+		m.Parsed, err = staticpod.Parse(value)
 	case map[string]any:
-		m.parsed, err = staticpod.FromDocument(value)
+		m.Parsed, err = staticpod.FromDocument(value)
 	default:
 		err = fmt.Errorf("want a map, got %s", scalar.KindOf(value))
 	}
@@ -118,8 +120,8 @@ func (m *manifestArg) DecodeArg(value any) (err error) {
 
 // sourceArg is a path, or the name and text of a file that Salt has fetched.
 type sourceArg struct {
-	path    string
-	fetched *staticpod.Manifest
+	Path    string              `json:"path"`
+	Fetched *staticpod.Manifest `json:"fetched"`
 }
 
 func (*sourceArg) ArgType() string { return "path or salt:// URL" }
@@ -129,7 +131,7 @@ func (s *sourceArg) DecodeArg(value any) error {
 		value = list[0]
 	}
 	if path, isText := value.(string); isText && filepath.IsAbs(scalar.Trim(path)) {
-		s.path = scalar.Trim(path)
+		s.Path = scalar.Trim(path)
 		return nil
 	}
 	var file struct {
@@ -140,7 +142,7 @@ func (s *sourceArg) DecodeArg(value any) error {
 	if err != nil {
 		return errors.New("want one file: an absolute path, or under Salt a salt:// URL")
 	}
-	if s.fetched, err = staticpod.Parse(file.Text); err != nil {
+	if s.Fetched, err = staticpod.Parse(file.Text); err != nil {
 		return fmt.Errorf("%s: %w", file.Name, err)
 	}
 	return nil
