@@ -45,10 +45,11 @@ def test_what_ran_once_is_not_repeated(daemon, engine, tmp_path):
         "collect": {"/etc/group": tmp_path / "group"},
     }
     suite = engine.server.load("registry.test/conformance:stand-in", conformance.image())
+    results = tmp_path / "e2e"
     calls = [
         ("run_container", "plain", {"image": IMAGE, "command": "true", "once": True}),
         ("run_container", "many", {"image": IMAGE, "once": True, **many}),
-        ("run_conformance", "suite", {"image": suite, "skip": "Serial", "results_dir": tmp_path / "e2e", "once": True}),
+        ("run_conformance", "suite", {"image": suite, "skip": "Serial", "results_dir": results, "once": True}),
         ("install_tools", tmp_path / "tools", {"image": IMAGE, "tools_mount": "/out", "tools": [
             {"name": "random", "command": ["sh", "-c", "head -c 8 /dev/urandom >/out/random"]}
         ]}),
