@@ -86,7 +86,7 @@ func removeStale(path string) error {
 	case !errors.Is(err, syscall.EAGAIN): // a full backlog is a sign of life too
 		return err
 	}
-	return errors.New("another daemon is already listening there")
+	return errors.New("another daemon is already listening there; stop it, or give this one another socket")
 }
 
 // checkPeer admits root and the daemon's own user. The socket's mode says the

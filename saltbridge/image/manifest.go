@@ -62,7 +62,7 @@ func CheckPlatform(have, want Platform) error {
 	if suits(have, want) {
 		return nil
 	}
-	return Errorf(ErrNotFound, "it is built for %s, not for %s", FormatPlatform(have), FormatPlatform(want))
+	return Errorf(ErrNotFound, "it is built for %s, not for %s; use another tag, or give platform", FormatPlatform(have), FormatPlatform(want))
 }
 
 func fetchJSON(ctx context.Context, fetch FetchFunc, descriptor ocispec.Descriptor, isManifest bool, into any) error {

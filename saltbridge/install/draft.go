@@ -148,7 +148,7 @@ func (d *draft) remove(p place) {
 // put adds the step that makes p hold want, and those for missing parents.
 func (d *draft) put(ctx context.Context, p place, want *State, from content) error {
 	if p.now.StateOrNil().Is(disk.Special) {
-		return fault.Refused.Errorf("%s is a device, pipe or socket", p.path)
+		return fault.Refused.Errorf("%s is a device, pipe or socket; remove it, or install elsewhere", p.path)
 	}
 	if p.now.StateOrNil().Is(Dir) && !want.Is(Dir) {
 		emptied, err := d.emptied(p.path)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"syscall"
+
+	"saltbridge/saltbridge/durable"
 )
 
 // Code is the stable, machine-readable cause of a failed result.
@@ -72,6 +74,8 @@ func CodeOf(err error) Code {
 		return coded.Code
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return DiskFull
+	case errors.Is(err, durable.ErrDamaged):
+		return Corrupt
 	case errors.Is(err, context.DeadlineExceeded):
 		return Timeout
 	case errors.Is(err, context.Canceled):

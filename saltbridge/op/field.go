@@ -182,13 +182,10 @@ func timeoutField(fallback time.Duration) Field {
 	return Field{
 		Name:    "timeout",
 		Help:    "How long the whole call may take, in seconds or as in `5m`.",
-		Default: FormatDuration(fallback),
+		Default: scalar.FormatDuration(fallback),
 		goType:  durationType,
 	}
 }
-
-// FormatDuration writes a duration as one would type it: "5m", not "5m0s".
-func FormatDuration(d time.Duration) string { return scalar.FormatDuration(d) }
 
 func findField(fields []Field, name string) (Field, bool) {
 	i := slices.IndexFunc(fields, func(f Field) bool { return f.Name == name })

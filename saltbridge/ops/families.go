@@ -73,7 +73,7 @@ func (s Setup) Catalogue() op.Catalogue {
 	add(&host.Family{Images: imageSet, Config: &s.Config, Version: s.Version, InstanceID: s.Dir.ID, DaemonError: s.DaemonError})
 
 	for _, operation := range catalogue {
-		operation.Foresee(mayBeProvided)
+		operation.PredictWhenMissing(mayBeProvided)
 	}
 	return catalogue
 }

@@ -49,7 +49,7 @@ def test_what_ran_once_is_not_repeated(daemon, engine, tmp_path):
     calls = [
         ("run_container", "plain", {"image": IMAGE, "command": "true", "once": True}),
         ("run_container", "many", {"image": IMAGE, "once": True, **many}),
-        ("run_conformance", "suite", {"image": suite, "skip": "Serial", "results_dir": results, "once": True}),
+        ("run_conformance", "suite", {"image": suite, "skip": "DNS", "results_dir": results, "once": True}),
         ("install_tools", tmp_path / "tools", {"image": IMAGE, "tools_mount": "/out", "tools": [
             {"name": "random", "command": ["sh", "-c", "head -c 8 /dev/urandom >/out/random"]}
         ]}),

@@ -212,7 +212,7 @@ func (n *negotiation) grantFor(ctx context.Context, login keychain.Login) (grant
 		}
 	}
 	if login.Anonymous() {
-		return denied("%s wants a login, and none is known for it", host)
+		return denied("%s wants a login, and none is known for it; give auth, or add one to the pillar docker-registries", host)
 	}
 	return denied("%s offers no way to use %v", host, login)
 }

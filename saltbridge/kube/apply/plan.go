@@ -59,13 +59,13 @@ type step struct {
 	// live is the object as it was last seen, or nil.
 	live   *resource.Object
 	change Change
-	// unchecked says why the server could not rehearse the change.
+	// unchecked says why the server could not predict the change.
 	unchecked error
 }
 
 func (s *step) String() string { return s.ref.ID().String() }
 
-// Plan compares the request with the cluster, and has the server rehearse each change.
+// Plan compares the request with the cluster, and has the server predict each change.
 func (s *Set) Plan(ctx context.Context, request Request) (*Plan, error) {
 	plan := &Plan{set: s, request: request}
 	listed, err := s.readInventory(ctx)
@@ -75,7 +75,7 @@ func (s *Set) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err := plan.addSteps(ctx); err != nil {
 		return nil, err
 	}
-	if err := plan.rehearse(ctx); err != nil {
+	if err := plan.predict(ctx); err != nil {
 		return nil, err
 	}
 	wanted := plan.IDs()

@@ -52,7 +52,7 @@ func (r Ref) path() string {
 	return path.Join(rootOf(r.GroupVersion()), r.Plural, r.Name)
 }
 
-// Write says who writes, and whether the server only rehearses it.
+// Write says who writes, and whether the server only makes a dry run of it.
 type Write struct {
 	Manager string
 	DryRun  bool

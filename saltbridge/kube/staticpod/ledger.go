@@ -41,7 +41,7 @@ type entry struct {
 	Files      map[string]string `json:"files"`
 }
 
-// demand is a restart that is owed. It has a file of its own, since it is
+// demand is a restart that is due. It has a file of its own, since it is
 // written before the job has its turn.
 type demand struct {
 	Format int       `json:"format"`
@@ -57,14 +57,14 @@ func (l Ledger) DemandRestart(manifest string) error {
 	return durable.WriteJSON(l.path(manifest, "due"), demand{Format: ledgerFormat, Since: time.Now()})
 }
 
-func (l Ledger) read(manifest string) (known entry, owed demand, err error) {
-	for kind, record := range map[string]any{"seen": &known, "due": &owed} {
+func (l Ledger) read(manifest string) (known entry, due demand, err error) {
+	for kind, record := range map[string]any{"seen": &known, "due": &due} {
 		err := durable.ReadJSON(l.path(manifest, kind), ledgerFormat, record)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, durable.ErrDamaged) {
-			return known, owed, err
+			return known, due, err
 		}
 	}
-	return known, owed, nil
+	return known, due, nil
 }
 
 // forgetFiles precedes a restart, which reads them afresh whether or not it succeeds.
@@ -79,11 +79,11 @@ func (l Ledger) forgetFiles(manifest string) error {
 
 // settle notes a pod that is ready, whose containers started at that time or later.
 func (l Ledger) settle(manifest string, seen entry, started time.Time) error {
-	known, owed, err := l.read(manifest)
+	known, due, err := l.read(manifest)
 	if err != nil {
 		return err
 	}
-	if !owed.Since.IsZero() && owed.Since.Before(started) {
+	if !due.Since.IsZero() && due.Since.Before(started) {
 		if err := durable.Remove(l.path(manifest, "due")); err != nil {
 			return err
 		}

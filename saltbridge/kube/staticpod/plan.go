@@ -44,8 +44,8 @@ func (p *Plan) Pod() string { return p.job.manifest.name().String() }
 // Acts reports whether the pod would be started, replaced or restarted.
 func (p *Plan) Acts() bool { return p.writes || p.Changes.Restarted != "" }
 
-// Rehearse returns what would at present keep Apply from acting.
-func (p *Plan) Rehearse(ctx context.Context) error { return p.job.mayStop(ctx) }
+// CheckAllowed returns what would at present keep Apply from acting.
+func (p *Plan) CheckAllowed(ctx context.Context) error { return p.job.mayStop(ctx) }
 
 // Plan compares the request with the file and the runtime, and changes nothing.
 func (n *Node) Plan(ctx context.Context, request Request) (*Plan, error) {
@@ -115,7 +115,7 @@ func (p *Plan) planFile(request Request) (err error) {
 
 func (p *Plan) planRestart(ctx context.Context, request Request) error {
 	j := p.job
-	known, owed, err := j.Ledger.read(j.Path)
+	known, due, err := j.Ledger.read(j.Path)
 	if err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func (p *Plan) planRestart(ctx context.Context, request Request) error {
 	var reasons []string
 	if request.Restart != "" {
 		reasons = append(reasons, request.Restart)
-	} else if owed.Since.After(started) {
+	} else if due.Since.After(started) {
 		reasons = append(reasons, ReasonWatched)
 	}
 	for _, in := range j.inputs {

@@ -44,7 +44,7 @@ func (a *SecretArgs) ReadSecrets(call *op.Call, plain Environment) (secrets run.
 	for _, path := range a.EnvFile {
 		variables, err := readEnvFile(path)
 		switch missing := errors.Is(err, os.ErrNotExist); {
-		case missing && call.Foresees():
+		case missing && call.IsStateDryRun():
 			warnings = append(warnings, fmt.Sprintf("the env_file %s does not exist, so an earlier state must write it", path))
 		case missing:
 			return run.Secrets{}, nil, op.Errorf(op.NotFound, "the env_file %s does not exist; correct the path, or write the file first", path)

@@ -76,7 +76,7 @@ func (j hookJob) plan(ctx context.Context, spec hook.Hook) (*op.Plan, error) {
 	}
 	if len(plan.Files) > 0 {
 		result.Warnings, err = hook.Verify(ctx, spec.Unit, plan.Text)
-		if err != nil && j.call.Foresees() && errors.Is(err, hook.ErrNoProgram) {
+		if err != nil && j.call.IsStateDryRun() && errors.Is(err, hook.ErrNoProgram) {
 			result.Warnings = []string{"an earlier state must install the hook's program, or: " + err.Error()}
 		} else if err != nil {
 			return nil, err

@@ -75,7 +75,7 @@ func (f *Family) planRunContainer(ctx context.Context, call *op.Call, args *runn
 		order.Once.Work["env_file"] = order.Spec.Secrets.FromFiles
 	}
 	if task.Style, err = args.CollectStyle(ctx); err != nil {
-		if !call.Foresees() || op.CodeOf(err) != op.NotFound {
+		if !call.IsStateDryRun() || op.CodeOf(err) != op.NotFound {
 			return nil, err
 		}
 		order.Warnings = append(order.Warnings, "an earlier state must create the account, or: "+err.Error())

@@ -109,7 +109,7 @@ func planCertificates(ctx context.Context, call *op.Call, args *certificatesArgs
 		return judgeSurvey(survey)
 	})
 	missing := errors.Is(err, fs.ErrNotExist) || errors.Is(err, pki.ErrNone)
-	if foreseen := missing && call.Foresees(); err != nil && !foreseen {
+	if mayCome := missing && call.IsStateDryRun(); err != nil && !mayCome {
 		return nil, err
 	}
 	plan := &op.Plan{Result: op.Result{Comment: finding.Detail, Data: map[string]any{
@@ -117,7 +117,7 @@ func planCertificates(ctx context.Context, call *op.Call, args *certificatesArgs
 	}}}
 	switch {
 	case finding.Verdict == check.Passed:
-	case call.Foresees():
+	case call.IsStateDryRun():
 		// An earlier state may be about to make or renew them.
 		plan.Comment = "Would check again. At present:\n" + plan.Comment
 	default:

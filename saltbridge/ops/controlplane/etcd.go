@@ -79,7 +79,7 @@ func planEtcdHealth(ctx context.Context, call *op.Call, args *etcdHealthArgs) (*
 	switch {
 	case healthy:
 		return plan, nil
-	case call.Foresees() && !errors.Is(lookErr, etcd.ErrInvalid):
+	case call.IsStateDryRun() && !errors.Is(lookErr, etcd.ErrInvalid):
 		// An earlier state may be about to start or mend it.
 		plan.Comment = fmt.Sprintf("Would check again. At present, %s", plan.Comment)
 		return plan, nil

@@ -124,8 +124,8 @@ func (s StaticPods) plan(ctx context.Context, call *op.Call, request staticpod.R
 		return plan, nil
 	}
 	plan.Comment = fmt.Sprintf("%s would be %s.", found.Pod(), staticPodDeed(found.Changes))
-	err = found.Rehearse(ctx)
-	mayPass := errors.Is(err, etcd.ErrQuorum) && request.WaitFor > 0 || errors.Is(err, staticpod.ErrNoKubelet) && call.Foresees()
+	err = found.CheckAllowed(ctx)
+	mayPass := errors.Is(err, etcd.ErrQuorum) && request.WaitFor > 0 || errors.Is(err, staticpod.ErrNoKubelet) && call.IsStateDryRun()
 	if mayPass {
 		plan.Comment += fmt.Sprintf(" At present, %v.", err)
 		return plan, nil

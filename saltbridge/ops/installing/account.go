@@ -54,7 +54,7 @@ func (a Account) ID(ctx context.Context, database AccountDatabase) (int, error) 
 	if fields := strings.Split(string(line), ":"); err == nil && len(fields) > 2 {
 		return strconv.Atoi(fields[2])
 	}
-	return 0, op.Errorf(op.NotFound, "there is no %s %q on this host", database.noun, string(a))
+	return 0, op.Errorf(op.NotFound, "there is no %s %q on this host; create it first, or give its number", database.noun, string(a))
 }
 
 // AccountDatabase is the host's users, or its groups.

@@ -52,7 +52,7 @@ const awaitedID = math.MaxInt32
 
 func (s *Style) lookUp(ctx context.Context, call *op.Call, name Account, database AccountDatabase) (int, error) {
 	id, err := name.ID(ctx, database)
-	if err == nil || !call.Foresees() || op.CodeOf(err) != op.NotFound {
+	if err == nil || !call.IsStateDryRun() || op.CodeOf(err) != op.NotFound {
 		return id, err
 	}
 	s.awaited.set(database, awaitedID, string(name))

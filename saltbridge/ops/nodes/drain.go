@@ -23,7 +23,9 @@ type drainArgs struct {
 }
 
 // drainGrace is a duration, or kubectl's -1 for none.
-type drainGrace struct{ Period *time.Duration }
+type drainGrace struct {
+	Period *time.Duration `json:"period"`
+}
 
 func (*drainGrace) ArgType() string { return "duration" }
 

@@ -120,7 +120,7 @@ func (l *Launch) planSources(ctx context.Context, call *op.Call, plan *op.Plan) 
 		return nil, err
 	}
 	if err := container.RefuseReadOnly(missing); err != nil {
-		if !call.Foresees() {
+		if !call.IsStateDryRun() {
 			return nil, err
 		}
 		plan.Warnings = append(plan.Warnings, "an earlier state must create the source, or: "+err.Error())

@@ -56,7 +56,7 @@ func (j *job) plan(ctx context.Context) (*op.Plan, error) {
 
 func (j *job) needs(ctx context.Context) (*service.Needs, error) {
 	request := service.Request{
-		Unit: j.args.Name, Enable: j.args.Enable, MayBeMissing: j.call.Foresees(),
+		Unit: j.args.Name, Enable: j.args.Enable, MayBeMissing: j.call.IsStateDryRun(),
 		RestartOn: j.args.RestartOn, RestartOnOptional: j.args.RestartOnOptional,
 	}
 	if j.always {

@@ -107,13 +107,13 @@ func (j *job) guardKubelet(ctx context.Context, needs *service.Needs) error {
 	client, clientErr := args.client(j.family.Cluster, j.call, needs.Status)
 	// A kubelet that joins a cluster writes its kubeconfig after it starts.
 	missing := errors.Is(clientErr, kube.ErrNoKubeconfig) || errors.Is(clientErr, fs.ErrNotExist)
-	mustExist := needs.Status.Running() && args.Kubeconfig != "" && !j.call.Foresees()
+	mustExist := needs.Status.Running() && args.Kubeconfig != "" && !j.call.IsStateDryRun()
 	if clientErr != nil && (!missing || mustExist) {
 		return clientErr
 	}
 	return kubelet.Guard{
 		Version: args.Version, Binary: args.Binary, APIServerMoves: args.APIServerMoves,
-		DryRun: j.call.Test, MayBeInstalled: j.call.Foresees(),
+		DryRun: j.call.Test, MayBeInstalled: j.call.IsStateDryRun(),
 		ServerVersion: func(ctx context.Context) (string, error) {
 			if clientErr != nil {
 				return "", kubeapi.Error(clientErr)

@@ -5,18 +5,18 @@ import (
 	"fmt"
 )
 
-// Foresees reports whether the call is a dry run of a Salt state. What it
+// IsStateDryRun reports whether the call is a dry run of a Salt state. What it
 // misses may then be the work of an earlier state, which was only predicted.
-func (c *Call) Foresees() bool { return c.Test && c.StateID != "" }
+func (c *Call) IsStateDryRun() bool { return c.Test && c.StateID != "" }
 
-// Foresee lets the operation's state be rehearsed on a new machine. When a dry
-// run of it fails for lack of something that isMissing accepts, it predicts a
+// PredictWhenMissing allows a dry run of the operation's state on a new machine.
+// When one fails for lack of something that isMissing accepts, it predicts a
 // change instead, and names what it lacks.
-func (o *Operation) Foresee(isMissing func(error) bool) {
+func (o *Operation) PredictWhenMissing(isMissing func(error) bool) {
 	inspect := o.plan
 	o.plan = func(ctx context.Context, call *Call, args any) (*Plan, error) {
 		plan, err := inspect(ctx, call, args)
-		if err == nil || !call.Foresees() || ctx.Err() != nil || !isMissing(err) {
+		if err == nil || !call.IsStateDryRun() || ctx.Err() != nil || !isMissing(err) {
 			return plan, err
 		}
 		if plan == nil {

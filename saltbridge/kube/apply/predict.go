@@ -24,23 +24,23 @@ var (
 	errMoved     = errors.New("it keeps changing")
 )
 
-// rehearsal finds the change of each step. Most of a converged set costs it no
+// prediction finds the change of each step. Most of a converged set costs it no
 // request of its own.
-type rehearsal struct {
+type prediction struct {
 	*Set
 	// coming is what the earlier stages create.
 	coming map[resource.ID]bool
 }
 
-func (p *Plan) rehearse(ctx context.Context) error {
+func (p *Plan) predict(ctx context.Context) error {
 	served := slices.DeleteFunc(slices.Clone(p.steps), func(step *step) bool { return step.unserved })
 	if err := p.set.refresh(ctx, served); err != nil {
 		return err
 	}
-	r := rehearsal{Set: p.set, coming: map[resource.ID]bool{}}
+	r := prediction{Set: p.set, coming: map[resource.ID]bool{}}
 	for stage := range stageCount {
 		steps := p.stepsOf(stage)
-		err := resource.Each(ctx, steps, func(step *step) error { return step.explain(r.foresee(ctx, step)) })
+		err := resource.Each(ctx, steps, func(step *step) error { return step.explain(r.predictStep(ctx, step)) })
 		if err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (s *step) definitionChanges() bool {
 	return s.definedBy != nil && (s.definedBy.change.Action == Created || s.definedBy.change.Action == Updated)
 }
 
-func (r rehearsal) foresee(ctx context.Context, step *step) error {
+func (r prediction) predictStep(ctx context.Context, step *step) error {
 	if step.definitionChanges() {
 		if err := step.schema.Check(step.wanted.Object); err != nil {
 			return fmt.Errorf("%w: %w", manifest.ErrInvalid, err)
@@ -111,7 +111,7 @@ func (r rehearsal) foresee(ctx context.Context, step *step) error {
 		step.change, step.unchecked = Change{Action: Created}, errAwaitsSet
 		return nil
 	case step.unserved:
-		return r.foreseeNewVersion(ctx, step)
+		return r.predictNewVersion(ctx, step)
 	case step.live != nil && !isLeaving(step.live) && r.isSettled(step):
 		return nil
 	}
@@ -137,7 +137,7 @@ func isLeaving(object *resource.Object) bool {
 	return object != nil && object.GetDeletionTimestamp() != nil
 }
 
-func (r rehearsal) isSettled(step *step) bool {
+func (r prediction) isSettled(step *step) bool {
 	ours, _ := r.owners(step.live)
 	return len(kubectlManagers(step.live)) == 0 && fields.Settled(ownable(step.wanted), step.live.Object, ours)
 }
@@ -154,8 +154,8 @@ func ownable(object *resource.Object) map[string]any {
 	return body
 }
 
-// ask has the server rehearse the step.
-func (r rehearsal) ask(ctx context.Context, step *step) error {
+// ask has the server make a dry run of the step.
+func (r prediction) ask(ctx context.Context, step *step) error {
 	foreseen, created, refusal := r.Client.Apply(ctx, step.ref, step.wanted, r.dryRun())
 	if refusal != nil && !resource.IsRefusal(refusal) {
 		return refusal
@@ -186,7 +186,7 @@ func (r rehearsal) ask(ctx context.Context, step *step) error {
 
 // askAboutTakeOver rehearses an update instead. The dry run of an apply keeps the
 // fields that kubectl still owns, and may even fail because of them.
-func (r rehearsal) askAboutTakeOver(ctx context.Context, step *step, refusal error) error {
+func (r prediction) askAboutTakeOver(ctx context.Context, step *step, refusal error) error {
 	// A malformed object is no fault of those fields.
 	if apierrors.IsBadRequest(refusal) {
 		return refusal
@@ -202,7 +202,7 @@ func (r rehearsal) askAboutTakeOver(ctx context.Context, step *step, refusal err
 	return err
 }
 
-func (r rehearsal) merged(step *step) *resource.Object {
+func (r prediction) merged(step *step) *resource.Object {
 	ours, others := r.owners(step.live)
 	// Even where nothing has an owner, the object and its metadata are merged, not replaced.
 	ours.Add(fields.Owned{"f:metadata": map[string]any{"f:name": map[string]any{}}})
@@ -210,7 +210,7 @@ func (r rehearsal) merged(step *step) *resource.Object {
 }
 
 // estimate stands in for the server.
-func (r rehearsal) estimate(step *step) Change {
+func (r prediction) estimate(step *step) Change {
 	if step.live == nil || isLeaving(step.live) {
 		return Change{Action: Created}
 	}
@@ -218,7 +218,7 @@ func (r rehearsal) estimate(step *step) Change {
 }
 
 // excuse returns why a failed dry run says nothing about the real request, or nil.
-func (r rehearsal) excuse(step *step, err error) error {
+func (r prediction) excuse(step *step, err error) error {
 	switch {
 	case errors.Is(err, resource.ErrNoRehearsal):
 		return resource.ErrNoRehearsal
@@ -238,8 +238,8 @@ func (r rehearsal) excuse(step *step, err error) error {
 	return nil
 }
 
-// foreseeNewVersion compares with the object as an older version shows it.
-func (r rehearsal) foreseeNewVersion(ctx context.Context, step *step) error {
+// predictNewVersion compares with the object as an older version shows it.
+func (r prediction) predictNewVersion(ctx context.Context, step *step) error {
 	older, err := r.Client.AnyTypeOf(ctx, step.ref.GroupKind())
 	if err == nil {
 		step.live, err = r.Client.Get(ctx, resource.Ref{Type: older, Namespace: step.ref.Namespace, Name: step.ref.Name})
@@ -253,7 +253,7 @@ func (r rehearsal) foreseeNewVersion(ctx context.Context, step *step) error {
 
 // checkElsewhere has the server validate an object whose namespace is yet to be
 // created, by a dry run in one that exists.
-func (r rehearsal) checkElsewhere(ctx context.Context, step *step) error {
+func (r prediction) checkElsewhere(ctx context.Context, step *step) error {
 	if step.unserved || step.definitionChanges() {
 		return nil
 	}
