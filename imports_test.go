@@ -53,11 +53,11 @@ func layerOf(name string) layer {
 
 func mayImport(importer, imported string) bool {
 	from, to := layerOf(importer), layerOf(imported)
-	switch {
-	case from == to:
+	switch from {
+	case to:
 		// The compiler rules out cycles among these.
 		return from == leaf || from == driver || from == shared
-	case from == engine || from == transport:
+	case engine, transport:
 		// They run any operation, so they know none, and no driver.
 		return to < from && slices.Contains([]layer{leaf, contract, settings, engine}, to)
 	}

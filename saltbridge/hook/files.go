@@ -96,7 +96,7 @@ func (inst Installer) checkOurs(s systemd.Status) error {
 	}
 	var found int
 	if _, err := fmt.Sscanf(string(text), mark+"%d", &found); err != nil {
-		return fmt.Errorf("cannot change %s: %w", s.Unit, ErrForeign)
+		return fmt.Errorf("cannot change %s: %w; choose another name, or give force=true", s.Unit, ErrForeign)
 	}
 	return durable.CheckFormat(path, found, format)
 }

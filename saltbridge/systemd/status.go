@@ -161,7 +161,7 @@ func (s Status) Usable() error {
 	case "loaded":
 		return nil
 	case "not-found":
-		return fmt.Errorf("cannot start %s: %w", s.Unit, ErrNoUnit)
+		return fmt.Errorf("cannot start %s: %w; check the name, or install its unit file first", s.Unit, ErrNoUnit)
 	case "masked":
 		return fmt.Errorf("cannot start %s: %w: it is masked", s.Unit, ErrUnusable)
 	}

@@ -47,10 +47,10 @@ const (
 )
 
 // changeBetween has no action if nothing differs.
-func (s *Set) changeBetween(ref resource.Ref, live, foreseen *resource.Object) Change {
-	differences := fields.Diff(s.content(ref, live), s.content(ref, foreseen))
+func (s *Set) changeBetween(ref resource.Ref, live, predicted *resource.Object) Change {
+	differences := fields.Diff(s.content(ref, live), s.content(ref, predicted))
 	if len(differences) == 0 {
-		if !s.marks(live) || len(kubectlManagers(live)) > 0 || s.joinsOtherSet(live, foreseen) {
+		if !s.marks(live) || len(kubectlManagers(live)) > 0 || s.joinsOtherSet(live, predicted) {
 			return Change{Action: Adopted}
 		}
 		return Change{}
@@ -64,9 +64,9 @@ func (s *Set) changeBetween(ref resource.Ref, live, foreseen *resource.Object) C
 
 // joinsOtherSet reports whether the set must claim fields that another has set to
 // the same values, and would take along when it releases the object.
-func (s *Set) joinsOtherSet(live, foreseen *resource.Object) bool {
+func (s *Set) joinsOtherSet(live, predicted *resource.Object) bool {
 	before, _ := s.owners(live)
-	after, _ := s.owners(foreseen)
+	after, _ := s.owners(predicted)
 	return len(s.otherSets(live)) > 0 && !reflect.DeepEqual(before, after)
 }
 

@@ -81,7 +81,7 @@ func (s *Set) Plan(ctx context.Context, request Request) (*Plan, error) {
 	wanted := plan.IDs()
 	if plan.unlisted = without(wanted, listed.Objects); len(plan.unlisted) > 0 {
 		err := s.writeInventory(ctx, listed, append(wanted, listed.Objects...), s.dryRun())
-		if err != nil && !lostRace(err) && !errors.Is(err, resource.ErrNoRehearsal) {
+		if err != nil && !lostRace(err) && !errors.Is(err, resource.ErrNoDryRun) {
 			return nil, err
 		}
 	}
@@ -203,7 +203,7 @@ func (p *Plan) newStep(object manifest.Object, kind resource.Type) *step {
 func (p *Plan) warn() {
 	var unchecked []string
 	for _, step := range p.steps {
-		if errors.Is(step.unchecked, resource.ErrNoRehearsal) {
+		if errors.Is(step.unchecked, resource.ErrNoDryRun) {
 			unchecked = append(unchecked, step.String())
 		}
 		if step.change.Action != Updated {
@@ -215,7 +215,7 @@ func (p *Plan) warn() {
 		}
 	}
 	if len(unchecked) > 0 {
-		p.Warnings = append(p.Warnings, fmt.Sprintf("The server could not check %s beforehand: %v", Brief(unchecked), resource.ErrNoRehearsal))
+		p.Warnings = append(p.Warnings, fmt.Sprintf("The server could not check %s beforehand: %v", Brief(unchecked), resource.ErrNoDryRun))
 	}
 }
 

@@ -156,7 +156,7 @@ func ownable(object *resource.Object) map[string]any {
 
 // ask has the server make a dry run of the step.
 func (r prediction) ask(ctx context.Context, step *step) error {
-	foreseen, created, refusal := r.Client.Apply(ctx, step.ref, step.wanted, r.dryRun())
+	predicted, created, refusal := r.Client.Apply(ctx, step.ref, step.wanted, r.dryRun())
 	if refusal != nil && !resource.IsRefusal(refusal) {
 		return refusal
 	}
@@ -177,27 +177,27 @@ func (r prediction) ask(ctx context.Context, step *step) error {
 		return r.askAboutTakeOver(ctx, step, refusal)
 	case refusal != nil:
 		return refusal
-	case step.live == nil, step.live.GetResourceVersion() != foreseen.GetResourceVersion():
+	case step.live == nil, step.live.GetResourceVersion() != predicted.GetResourceVersion():
 		return errMoved
 	}
-	step.change = r.changeBetween(step.ref, step.live, foreseen)
+	step.change = r.changeBetween(step.ref, step.live, predicted)
 	return nil
 }
 
-// askAboutTakeOver rehearses an update instead. The dry run of an apply keeps the
+// askAboutTakeOver tries an update instead. The dry run of an apply keeps the
 // fields that kubectl still owns, and may even fail because of them.
 func (r prediction) askAboutTakeOver(ctx context.Context, step *step, refusal error) error {
 	// A malformed object is no fault of those fields.
 	if apierrors.IsBadRequest(refusal) {
 		return refusal
 	}
-	foreseen, err := r.Client.Update(ctx, step.ref, r.merged(step), r.dryRun())
+	predicted, err := r.Client.Update(ctx, step.ref, r.merged(step), r.dryRun())
 	if apierrors.IsForbidden(err) && refusal == nil {
 		// The user may patch, which is all that the real work takes.
-		foreseen, err = r.merged(step), nil
+		predicted, err = r.merged(step), nil
 	}
 	if err == nil {
-		step.change = r.changeBetween(step.ref, step.live, foreseen)
+		step.change = r.changeBetween(step.ref, step.live, predicted)
 	}
 	return err
 }
@@ -220,8 +220,8 @@ func (r prediction) estimate(step *step) Change {
 // excuse returns why a failed dry run says nothing about the real request, or nil.
 func (r prediction) excuse(step *step, err error) error {
 	switch {
-	case errors.Is(err, resource.ErrNoRehearsal):
-		return resource.ErrNoRehearsal
+	case errors.Is(err, resource.ErrNoDryRun):
+		return resource.ErrNoDryRun
 	case resource.IsRefusal(err) && step.definitionChanges():
 		return errAwaitsSet
 	case !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err):

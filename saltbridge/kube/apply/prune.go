@@ -107,7 +107,7 @@ func (p *Plan) checkRemovals(ctx context.Context) error {
 			return fmt.Errorf("%w: there is no object in %s, so %s is not pruned; fill the file, or take it out of the source",
 				manifest.ErrEmpty, Brief(empty), r.id)
 		}
-		if err := p.remove(ctx, r, p.set.dryRun()); err != nil && !errors.Is(err, resource.ErrNoRehearsal) {
+		if err := p.remove(ctx, r, p.set.dryRun()); err != nil && !errors.Is(err, resource.ErrNoDryRun) {
 			return err
 		}
 		return nil

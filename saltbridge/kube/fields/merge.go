@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Merge foresees a server-side apply that the server cannot rehearse. The
+// Merge predicts a server-side apply of which the server can make no dry run. The
 // wanted fields are set, and those that only we owned and no longer want go. It
 // knows no defaults, and changes none of its arguments.
 func Merge(wanted, live any, ours, others Owned) any {

@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ErrNoRehearsal says that an admission webhook stood in the way of a dry run.
+// ErrNoDryRun says that an admission webhook stood in the way of a dry run.
 // The real request may still pass, as when the same set repairs the webhook.
-var ErrNoRehearsal = errors.New("an admission webhook is down, or takes no dry runs")
+var ErrNoDryRun = errors.New("an admission webhook is down, or takes no dry runs")
 
 var errNotJSON = errors.New("the API server's answer is not the JSON that was asked for")
 
@@ -31,7 +31,7 @@ func (r request) explain(err error) error {
 	says := func(text string) bool { return strings.Contains(status.Message, text) }
 	switch {
 	case r.dryRun && (says("failed calling webhook") || says("does not support dry run")):
-		return ErrNoRehearsal
+		return ErrNoDryRun
 	// The server gives these faults of the object the code of an outage.
 	case status.Code == http.StatusInternalServerError && (says("failed to create typed patch object") ||
 		says("failed to convert new object") || says("unable to convert unstructured object") || says("request is too large")),

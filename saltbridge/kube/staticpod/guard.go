@@ -49,7 +49,7 @@ func (j *job) awaitLeave(ctx context.Context) error {
 	began := time.Now()
 	var obstacle error
 	err := guardPace.Until(ctx, func() (bool, error) {
-		found, patience := j.tryLeave(ctx)
+		patience, found := j.tryLeave(ctx)
 		if found == nil {
 			return true, nil
 		}
@@ -71,21 +71,21 @@ func (j *job) awaitLeave(ctx context.Context) error {
 // untilDeadline is the patience for another member's turn, which is sure to end.
 const untilDeadline = -1
 
-func (j *job) tryLeave(ctx context.Context) (obstacle error, patience time.Duration) {
+func (j *job) tryLeave(ctx context.Context) (patience time.Duration, obstacle error) {
 	turnErr := j.takeTurn(ctx)
 	if errors.Is(turnErr, etcd.ErrTurnTaken) {
 		sandboxes, err := j.sandboxes(ctx)
 		if err != nil || len(runningIn(sandboxes)) > 0 {
-			return turnErr, untilDeadline
+			return untilDeadline, turnErr
 		}
 		turnErr = nil // A member that is down takes nothing from the quorum.
 	}
 	if err := j.mayStop(ctx); err != nil {
 		j.endTurn(ctx)
 		if errors.Is(err, etcd.ErrQuorum) {
-			return err, j.WaitFor
+			return j.WaitFor, err
 		}
-		return err, startPatience
+		return startPatience, err
 	}
 	switch {
 	case turnErr == nil, !j.HadQuorum:
@@ -93,9 +93,9 @@ func (j *job) tryLeave(ctx context.Context) (obstacle error, patience time.Durat
 		// The change may be the very cure, such as a larger quota.
 		j.Warn(fmt.Sprintf("Other nodes were not kept from stopping their members meanwhile: %v.", turnErr))
 	default:
-		return fmt.Errorf("%w: %w", etcd.ErrQuorum, turnErr), startPatience
+		return startPatience, fmt.Errorf("%w: %w", etcd.ErrQuorum, turnErr)
 	}
-	return nil, 0
+	return 0, nil
 }
 
 // holdsQuorum reports whether the new manifest's member works, and has become
