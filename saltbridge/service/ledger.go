@@ -92,9 +92,11 @@ func (l Ledger) Inspect(s systemd.Status, files []string) (*Inspection, error) {
 			return nil, err
 		}
 		in.now.Files[path] = hash
-		if earlier, known := in.then.Files[path]; known && in.differs(path, earlier, hash) {
+		earlier, known := in.then.Files[path]
+		switch {
+		case known && in.differs(path, earlier, hash), !known && in.writtenSinceStart(path, s):
 			in.Changed = append(in.Changed, path)
-		} else if !known && path != s.Program {
+		case !known && path != s.Program:
 			in.Unrecorded = append(in.Unrecorded, path)
 		}
 		if hash == absent {
@@ -110,6 +112,12 @@ func (l Ledger) Inspect(s systemd.Status, files []string) (*Inspection, error) {
 // unseen run, which may have started with an edit that has since been undone.
 func (in *Inspection) differs(path, earlier, now string) bool {
 	return earlier != now || in.unseenFor > 0 && writtenWithin(path, in.unseenFor)
+}
+
+// writtenSinceStart judges a file that the entry does not list by its time, which is all there is to go by.
+func (in *Inspection) writtenSinceStart(path string, s systemd.Status) bool {
+	_, knownAsOptional := in.then.Optional[path]
+	return !knownAsOptional && s.Active() && !s.OneShot && writtenWithin(path, s.Uptime)
 }
 
 func (in *Inspection) staleBinary(s systemd.Status, sameRun bool) (string, error) {

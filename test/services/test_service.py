@@ -258,6 +258,14 @@ def test_restart_on_goes_by_content(host, client, make_unit):
     assert unit.starts == 3
 
 
+def test_a_file_first_seen_restarts_a_unit_that_started_before_it_was_written(client, make_unit):
+    unit = make_unit()
+    ensure(client, unit)
+    settings = unit.write("settings", "new")
+    assert ensure(client, unit, restart_on=settings).changes == {"restarted": f"{settings} changed"}
+    assert ensure(client, unit, restart_on=settings).changes == {}
+
+
 def test_restart_on_across_runs_that_others_started(client, make_unit):
     unit = make_unit()
     settings = unit.write("settings", "one")
