@@ -24,13 +24,13 @@ import (
 // ErrNoKubeconfig says that no kubeconfig was named, and none was found.
 var ErrNoKubeconfig = errors.New("no kubeconfig")
 
-// Target names a cluster. A drain's job stores it under these names.
+// Target names a cluster. A drain's job stores it under the tags' names.
 type Target struct {
 	// Kubeconfig is a path, or several as in KUBECONFIG. When it is empty, the
 	// first of the usual places on a node that exists is taken.
-	Kubeconfig string
+	Kubeconfig string `json:"Kubeconfig"`
 	// Context replaces the kubeconfig's current context.
-	Context string
+	Context string `json:"Context"`
 }
 
 // Client is a connection to one cluster.

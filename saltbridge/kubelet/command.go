@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// KubeletCommand is a kubelet's command line.
-type KubeletCommand []string
+// Command is a kubelet's command line.
+type Command []string
 
 var (
 	kubeletNamePattern   = regexp.MustCompile(`^(kubelet|hyperkube)([-_.]v?\d.*)?$`)
@@ -20,20 +20,20 @@ var (
 
 // IsKubelet reports whether the program's name is that of a kubelet or of
 // hyperkube, perhaps with a version, and so not that of a wrapper.
-func (c KubeletCommand) IsKubelet() bool {
+func (c Command) IsKubelet() bool {
 	return len(c) > 0 && kubeletNamePattern.MatchString(filepath.Base(c[0]))
 }
 
 // VersionCommand makes the program print its version, and start nothing.
-func (c KubeletCommand) VersionCommand() []string {
+func (c Command) VersionCommand() []string {
 	if strings.HasPrefix(filepath.Base(c[0]), "hyperkube") {
 		return []string{c[0], "kubelet", "--version"}
 	}
 	return []string{c[0], "--version"}
 }
 
-// ParseKubeletVersion reads the output of VersionCommand.
-func ParseKubeletVersion(output string) (string, error) {
+// ParseVersion reads the output of VersionCommand.
+func ParseVersion(output string) (string, error) {
 	match := versionOutputPattern.FindStringSubmatch(output)
 	if match == nil {
 		return "", fmt.Errorf("want \"Kubernetes v…\", got %.200q", output)
@@ -42,7 +42,7 @@ func ParseKubeletVersion(output string) (string, error) {
 }
 
 // Flag returns the last value of a flag such as "--config".
-func (c KubeletCommand) Flag(name string) string {
+func (c Command) Flag(name string) string {
 	var last string
 	for i, arg := range c {
 		flag, value, joined := strings.Cut(arg, "=")
@@ -60,7 +60,7 @@ func (c KubeletCommand) Flag(name string) string {
 // NodeName derives a node's name as the kubelet with that command line does:
 // its last --hostname-override, or else the host's name, in lower case.
 func NodeName(kubeletArgs []string) (string, error) {
-	name := KubeletCommand(kubeletArgs).Flag("--hostname-override")
+	name := Command(kubeletArgs).Flag("--hostname-override")
 	if name == "" {
 		var err error
 		if name, err = os.Hostname(); err != nil {

@@ -21,7 +21,7 @@ var rotatedCertificate = regexp.MustCompile(`^kubelet-(client|server)-(current|[
 
 // HealthURL finds the health endpoint as the kubelet does: by its flags, its
 // drop-in files, then its configuration file. It is empty if that is turned off.
-func (c KubeletCommand) HealthURL() (string, error) {
+func (c Command) HealthURL() (string, error) {
 	config, err := c.config()
 	if err != nil {
 		return "", fmt.Errorf("cannot find the kubelet's health endpoint in %w; give it as health_url", err)
@@ -40,7 +40,7 @@ func (c KubeletCommand) HealthURL() (string, error) {
 // Credentials lists the files that hold who the kubelet is and whom it trusts:
 // its kubeconfig, the authority, certificate and key which that names, and
 // those with which it serves. Missing files, and those that it rotates, are left out.
-func (c KubeletCommand) Credentials() []string {
+func (c Command) Credentials() []string {
 	kubeconfig := c.Flag("--kubeconfig")
 	files := append(filesNamedIn(kubeconfig), kubeconfig)
 	config, _ := c.config() // HealthURL reports it.
@@ -63,7 +63,7 @@ func (c KubeletCommand) Credentials() []string {
 }
 
 // MayBootstrap reports whether the kubelet may write its own kubeconfig as it starts.
-func (c KubeletCommand) MayBootstrap() bool { return c.Flag("--bootstrap-kubeconfig") != "" }
+func (c Command) MayBootstrap() bool { return c.Flag("--bootstrap-kubeconfig") != "" }
 
 // filesNamedIn leaves it to the client to complain of a kubeconfig that cannot be read.
 func filesNamedIn(kubeconfig string) (files []string) {
@@ -100,7 +100,7 @@ func (k kubeletConfig) text(keys ...string) string {
 	return ""
 }
 
-func (c KubeletCommand) config() (config kubeletConfig, err error) {
+func (c Command) config() (config kubeletConfig, err error) {
 	for _, path := range c.configFiles() {
 		settings, err := readSettings(path)
 		if err != nil {
@@ -124,7 +124,7 @@ func readSettings(path string) (any, error) {
 	return document.TextValue()
 }
 
-func (c KubeletCommand) configFiles() []string {
+func (c Command) configFiles() []string {
 	files := []string{c.Flag("--config")}
 	// Without the flag, or the folder, there are no drop-in files.
 	_ = filepath.WalkDir(c.Flag("--config-dir"), func(path string, entry fs.DirEntry, err error) error {

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func kubeletWithFiles(t *testing.T, flags string, files map[string]string) (KubeletCommand, string) {
+func kubeletWithFiles(t *testing.T, flags string, files map[string]string) (Command, string) {
 	t.Helper()
 	dir := t.TempDir()
 	for name, text := range files {

@@ -100,10 +100,10 @@ func (g Guard) nextVersion(ctx context.Context, needs *service.Needs) (string, e
 }
 
 func (g Guard) versionOnDisk(ctx context.Context, status systemd.Status) (string, error) {
-	command := KubeletCommand{g.Binary}
+	command := Command{g.Binary}
 	if g.Binary == "" {
 		// Only a kubelet is run: a wrapper might ignore --version, and start one.
-		if command = (KubeletCommand{status.Program}); !command.IsKubelet() {
+		if command = (Command{status.Program}); !command.IsKubelet() {
 			command = CommandOf(status)
 		}
 		if !command.IsKubelet() {
@@ -117,5 +117,5 @@ func (g Guard) versionOnDisk(ctx context.Context, status systemd.Status) (string
 	if err != nil {
 		return "", fmt.Errorf("%s: %s", strings.Join(words, " "), strings.TrimSpace(err.Error()+"\n"+output))
 	}
-	return ParseKubeletVersion(output)
+	return ParseVersion(output)
 }

@@ -101,7 +101,7 @@ func TestHealthURL(t *testing.T) {
 		"--config=DIR/base --healthz-port=3 --healthz-bind-address=0.0.0.0": "http://127.0.0.1:3/healthz",
 		"--healthz-port=0": "",
 	} {
-		if got, err := KubeletCommand(strings.Fields(strings.ReplaceAll(flags, "DIR", dir))).HealthURL(); got != want || err != nil {
+		if got, err := Command(strings.Fields(strings.ReplaceAll(flags, "DIR", dir))).HealthURL(); got != want || err != nil {
 			t.Errorf("%s: got %q, %v", flags, got, err)
 		}
 	}
@@ -112,7 +112,7 @@ func TestOnlyAKubeletIsAskedForItsVersion(t *testing.T) {
 		"/bin/kubelet-1.34": "/bin/kubelet-1.34 --version", "/hyperkube": "/hyperkube kubelet --version",
 		"/bin/kubelet-wrapper": "", "/bin/sh": "",
 	} {
-		command := KubeletCommand{program}
+		command := Command{program}
 		if command.IsKubelet() != (want != "") || want != "" && strings.Join(command.VersionCommand(), " ") != want {
 			t.Errorf("%s: want %q", program, want)
 		}
@@ -122,7 +122,7 @@ func TestOnlyAKubeletIsAskedForItsVersion(t *testing.T) {
 func FuzzKubeletVersion(f *testing.F) {
 	f.Add("a warning\nKubernetes v1.34.3\n")
 	f.Fuzz(func(t *testing.T, output string) {
-		if version, err := ParseKubeletVersion(output); err == nil && (!VersionMatches(version, version) || errors.Is(CheckSkew(version, version), ErrSkew)) {
+		if version, err := ParseVersion(output); err == nil && (!VersionMatches(version, version) || errors.Is(CheckSkew(version, version), ErrSkew)) {
 			t.Fatalf("%q disagrees with itself", version)
 		}
 	})

@@ -19,12 +19,12 @@ const runtimeEndpointFlag = "--container-runtime-endpoint"
 // empty on a host without a kubelet, and for a kubelet that names none.
 func FindRuntimeSocket() (string, error) { return hostRoot("/").runtimeSocket() }
 
-// FindKubelet returns the command line of this host's running kubelet, or nil,
+// FindRunning returns the command line of this host's running kubelet, or nil,
 // and a time by which it had started.
-func FindKubelet() (KubeletCommand, time.Time) { return hostRoot("/").runningKubelet() }
+func FindRunning() (Command, time.Time) { return hostRoot("/").runningKubelet() }
 
 // Setting returns a flag's value, or else that of a text key in the kubelet's configuration.
-func (c KubeletCommand) Setting(flag, key string) (string, error) {
+func (c Command) Setting(flag, key string) (string, error) {
 	return hostRoot("/").settingOf(c, c.configFiles(), flag, key)
 }
 
@@ -76,16 +76,16 @@ func (h hostRoot) has(name string) bool {
 func (h hostRoot) kubeadmEndpoint() (string, error) {
 	text, _ := os.ReadFile(h.path("/var/lib/kubelet/kubeadm-flags.env")) // Only kubeadm writes one.
 	_, flags, _ := strings.Cut(string(text), "KUBELET_KUBEADM_ARGS=")
-	command := KubeletCommand(strings.Fields(strings.ReplaceAll(flags, `"`, "")))
+	command := Command(strings.Fields(strings.ReplaceAll(flags, `"`, "")))
 	return h.endpointOf(command, []string{"/var/lib/kubelet/config.yaml", "/var/lib/kubelet/instance-config.yaml"})
 }
 
-func (h hostRoot) endpointOf(command KubeletCommand, files []string) (string, error) {
+func (h hostRoot) endpointOf(command Command, files []string) (string, error) {
 	return h.settingOf(command, files, runtimeEndpointFlag, "containerRuntimeEndpoint")
 }
 
 // settingOf takes the flag, or else the last file that has the key.
-func (h hostRoot) settingOf(command KubeletCommand, files []string, flag, key string) (string, error) {
+func (h hostRoot) settingOf(command Command, files []string, flag, key string) (string, error) {
 	if value := command.Flag(flag); value != "" {
 		return value, nil
 	}
@@ -118,7 +118,7 @@ func (h hostRoot) readSetting(file, key string) (string, error) {
 // runningKubelet returns the command line of this host's kubelet, or nil. One
 // in another network namespace is that of a node in a container. One that root
 // does not run could name any socket, and would be handed registry logins there.
-func (h hostRoot) runningKubelet() (KubeletCommand, time.Time) {
+func (h hostRoot) runningKubelet() (Command, time.Time) {
 	ownNetwork, _ := os.Readlink(h.path("/proc/self/ns/net"))
 	processes, _ := os.ReadDir(h.path("/proc")) // Without it, the files are asked.
 	for _, process := range processes {
@@ -139,7 +139,7 @@ func (h hostRoot) runningKubelet() (KubeletCommand, time.Time) {
 			continue
 		}
 		text, _ := os.ReadFile(dir + "/cmdline")
-		command := KubeletCommand(strings.Split(strings.TrimRight(string(text), "\x00"), "\x00"))
+		command := Command(strings.Split(strings.TrimRight(string(text), "\x00"), "\x00"))
 		// This passes over "kubelet --version", and hyperkube as another component.
 		if command.IsKubelet() && cmp.Or(command.Flag(runtimeEndpointFlag), command.Flag("--config")) != "" {
 			return command, info.ModTime()

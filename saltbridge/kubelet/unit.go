@@ -7,7 +7,7 @@ import (
 
 func processOf(s systemd.Status) (process service.Process, found bool) {
 	for _, process := range service.Processes(s) {
-		if KubeletCommand(process.CommandLine).IsKubelet() {
+		if Command(process.CommandLine).IsKubelet() {
 			return process, true
 		}
 	}
@@ -16,7 +16,7 @@ func processOf(s systemd.Status) (process service.Process, found bool) {
 
 // CommandOf prefers the running kubelet's command line, in which systemd has
 // expanded the variables, to the unit's.
-func CommandOf(s systemd.Status) KubeletCommand {
+func CommandOf(s systemd.Status) Command {
 	if process, found := processOf(s); found {
 		return process.CommandLine
 	}

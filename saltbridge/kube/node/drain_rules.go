@@ -22,18 +22,18 @@ import (
 var ErrUndrainable = errors.New("it has pods that may not be evicted")
 
 // DrainOptions are the switches of kubectl drain. The zero value is the safest.
-// A job stores them under these names.
+// A job stores them under the tags' names.
 type DrainOptions struct {
-	Force              bool
-	IgnoreDaemonSets   bool
-	DeleteEmptyDirData bool
-	DisableEviction    bool
-	PodSelector        string
+	Force              bool   `json:"Force"`
+	IgnoreDaemonSets   bool   `json:"IgnoreDaemonSets"`
+	DeleteEmptyDirData bool   `json:"DeleteEmptyDirData"`
+	DisableEviction    bool   `json:"DisableEviction"`
+	PodSelector        string `json:"PodSelector"`
 	// GracePeriod replaces each pod's own, unless it is nil.
-	GracePeriod *time.Duration
+	GracePeriod *time.Duration `json:"GracePeriod"`
 	// SkipWaitForDelete, unless zero, gives up on a pod this long after its
 	// grace period has run out.
-	SkipWaitForDelete time.Duration
+	SkipWaitForDelete time.Duration `json:"SkipWaitForDelete"`
 }
 
 // DrainSurvey sorts a node's pods, named "namespace/name".

@@ -25,12 +25,12 @@ var ErrNoKubelet = errors.New("the kubelet does not run")
 // hostKubelet is this host's kubelet. It has no command while it is stopped,
 // or when it is built into another program, as in k3s.
 type hostKubelet struct {
-	command kubelet.KubeletCommand
+	command kubelet.Command
 	started time.Time
 }
 
 func findKubelet() hostKubelet {
-	command, started := kubelet.FindKubelet()
+	command, started := kubelet.FindRunning()
 	return hostKubelet{command: command, started: started}
 }
 
