@@ -48,7 +48,7 @@ def function(fun: str, images: list[str], declared: dict[str, Any], extra: dict[
         }
         result = _send(fun, images, declared, extra, flags)
     except ValueError as error:
-        result = _bad_argument(error)
+        result = _refusal(error)
     # salt-call would exit 1 on the None of a successful dry run.
     result["result"] = result["result"] is not False
     fitted: dict[str, Any] = __salt__["saltbridge_callers.fitted"](result)
@@ -91,7 +91,7 @@ def state(
                 if test:
                     result = _foreseen(result, run)
         except ValueError as error:
-            result = _bad_argument(error)
+            result = _refusal(error)
         return {"name": declared.get("name"), **result}
 
     result: dict[str, Any] = __salt__["saltbridge_requisites.apply"](run, converge)
@@ -226,5 +226,6 @@ def _switch(name: str, value: object, otherwise: bool = False) -> bool:
     raise ValueError(f"{name} must be true or false")
 
 
-def _bad_argument(error: ValueError) -> dict[str, Any]:
-    return {"result": False, "changes": {}, "comment": str(error), "data": {}, "code": "bad_argument"}
+def _refusal(error: ValueError) -> dict[str, Any]:
+    code = getattr(error, "code", "bad_argument")
+    return {"result": False, "changes": {}, "comment": str(error), "data": {}, "code": code}

@@ -19,6 +19,10 @@ _EXTENSIONS = (".yaml", ".yml", ".json")
 _TEMPLATE_EXTENSIONS = (".j2", ".jinja")
 
 
+class _MissingError(ValueError):
+    code = "not_found"
+
+
 def fetched(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
     """
     Return the arguments with each ``salt://`` source replaced by its text. ``low`` is the calling state.
@@ -81,7 +85,7 @@ def _files(source: str, saltenv: str, are_templates: bool) -> list[tuple[str, st
                 raise ValueError(f"cannot fetch {_SCHEME}{name} from the environment {saltenv}; try again")
             files.append((_SCHEME + name, path, saltenv))
     if not files:
-        raise ValueError(
+        raise _MissingError(
             f"the environment {saltenv} has no file {url}, and no such folder with YAML or JSON files"
         )
     return files

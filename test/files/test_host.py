@@ -8,9 +8,9 @@ import pytest
 
 from files.trees import contents, mode, stamps
 from rig.contract import check_contract
-from rig.daemon import Daemon, binary
+from rig.daemon import Daemon
 from rig.images import directory, file, symlink
-from rig.process import needs, needs_root, run
+from rig.process import REPOSITORY, needs, needs_root, run
 
 
 @contextlib.contextmanager
@@ -72,11 +72,13 @@ def chrooted(short_tmp, root):
             mkdir -p "$ROOT$path"
             mount --bind "$path" "$ROOT$path"
         done
-        exec chroot "$ROOT" "$@"
+        # The race detector's build needs a libc, so the static one runs in its place.
+        shift
+        exec chroot "$ROOT" "$PROGRAMS/saltbridge" "$@"
     """
     config = {"state_dir": "/var/lib/saltbridge"}
     with daemon_after(
-        short_tmp, script, config, ROOT=root, SHARED=short_tmp, PROGRAMS=Path(binary()).parent
+        short_tmp, script, config, ROOT=root, SHARED=short_tmp, PROGRAMS=REPOSITORY / "bin"
     ) as daemon:
         assert os.path.samefile(seen_by(daemon, "/"), root)
         yield daemon

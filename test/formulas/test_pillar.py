@@ -219,7 +219,7 @@ def test_the_example_pillar_does_what_it_says(node):
         "/opt/tools",
     ]
     assert (plan["kubelet"]["version"], plan["kubelet"]["timeout"]) == ("1.34", "3m")
-    assert (plan["calico_node"], plan["calico_health"]["min_peers"]) == (None, 1)
+    assert (plan["calico_node"], plan["calico_health"]["timeout"]) == (None, "5m")
 
 
 @pytest.mark.parametrize(
