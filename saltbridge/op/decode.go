@@ -64,7 +64,7 @@ func DecodeValue(value, target any) error {
 // MapAdvice is for a map whose faulty key may hold a secret, and is not shown.
 const MapAdvice = "put a space after each colon, and quote values"
 
-var plainName = regexp.MustCompile(`^[\pL\pN_. -]{0,200}$`)
+var plainName = regexp.MustCompile(`^[\pL\pN_. -]*$`)
 
 func checkKeys(where string, raw map[string]any, fields []Field) error {
 	for _, key := range slices.Sorted(maps.Keys(raw)) {
