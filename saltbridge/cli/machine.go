@@ -39,7 +39,7 @@ func newMachine(version string) *machine {
 func (m *machine) configure(settings *config.Config) {
 	m.setup.Config = *settings
 	m.catalogue = m.setup.Catalogue()
-	m.catalogue.Add(job.Operations(func() *job.Engine { return m.engine })...)
+	m.catalogue.AddFamily("Jobs", job.Operations(func() *job.Engine { return m.engine }))
 }
 
 func (m *machine) open(settings *config.Config, log *slog.Logger) error {

@@ -12,6 +12,14 @@ import (
 // Catalogue holds operations by function name.
 type Catalogue map[string]*Operation
 
+// AddFamily enters operations under a title, which groups them in help.
+func (c Catalogue) AddFamily(title string, operations []*Operation) {
+	for _, operation := range operations {
+		operation.Family = title
+	}
+	c.Add(operations...)
+}
+
 // Add enters operations. It panics on a name that is taken.
 func (c Catalogue) Add(operations ...*Operation) {
 	for _, operation := range operations {
@@ -32,7 +40,7 @@ func (c Catalogue) Find(function string) (*Operation, error) {
 			return nil, Errorf(UnknownFunction, "%q is a state; its function is %q", function, operation.Function)
 		}
 	}
-	return nil, Errorf(UnknownFunction, "unknown function %.80q%s", function, suggest(function, slices.Sorted(maps.Keys(c))))
+	return nil, Errorf(UnknownFunction, "unknown function %.80q%s", function, Suggest(function, slices.Sorted(maps.Keys(c))))
 }
 
 // Sorted lists the operations by function name.
@@ -42,9 +50,28 @@ func (c Catalogue) Sorted() []*Operation {
 	})
 }
 
-// suggest returns `; did you mean "x"?` for the nearest of the names, or
+// Family is a title and its operations, by function name.
+type Family struct {
+	Title      string
+	Operations []*Operation
+}
+
+// Families groups the operations, in the order of the titles.
+func (c Catalogue) Families() []Family {
+	byTitle := map[string][]*Operation{}
+	for _, operation := range c.Sorted() {
+		byTitle[operation.Family] = append(byTitle[operation.Family], operation)
+	}
+	var families []Family
+	for _, title := range slices.Sorted(maps.Keys(byTitle)) {
+		families = append(families, Family{Title: title, Operations: byTitle[title]})
+	}
+	return families
+}
+
+// Suggest returns `; did you mean "x"?` for the nearest of the names, or
 // nothing when none is near.
-func suggest(word string, names []string) string {
+func Suggest(word string, names []string) string {
 	const longestWord = 64
 	if len(word) > longestWord {
 		return ""

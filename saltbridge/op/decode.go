@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"saltbridge/saltbridge/scalar"
 )
@@ -64,16 +65,20 @@ func DecodeValue(value, target any) error {
 // MapAdvice is for a map whose faulty key may hold a secret, and is not shown.
 const MapAdvice = "put a space after each colon, and quote values"
 
-var plainName = regexp.MustCompile(`^[\pL\pN_. -]*$`)
+func isPlainName(key string) bool {
+	return !strings.ContainsFunc(key, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsNumber(r) && !strings.ContainsRune("_. -", r)
+	})
+}
 
 func checkKeys(where string, raw map[string]any, fields []Field) error {
 	for _, key := range slices.Sorted(maps.Keys(raw)) {
 		if _, ok := findField(fields, key); ok {
 			continue
 		}
-		suggestion := suggest(key, namesOf(fields))
+		suggestion := Suggest(key, namesOf(fields))
 		// YAML makes a key of "password:text", and of what follows a comma in a password.
-		if !plainName.MatchString(key) {
+		if !isPlainName(key) {
 			return at(where, fmt.Errorf("a key is not a plain name; %s", MapAdvice))
 		}
 		if where != "" && slices.ContainsFunc(fields, func(f Field) bool { return f.Secret }) {

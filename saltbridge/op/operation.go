@@ -75,6 +75,8 @@ type Spec[A any] struct {
 // Operation is a Spec with its argument type erased.
 type Operation struct {
 	Info
+	// Family is the title under which the catalogue has it.
+	Family string
 	Fields []Field
 	// Recover is Spec.Recover.
 	Recover func(ctx context.Context, call *Call, facts Facts) (Result, error)

@@ -73,5 +73,5 @@ func (f Field) readText(raw any) (string, error) {
 	if choice, ok := f.spellings[strings.ToLower(text)]; ok {
 		return choice, nil
 	}
-	return "", fmt.Errorf("want one of %s, got %q%s", strings.Join(f.Choices, ", "), text, suggest(text, f.Choices))
+	return "", fmt.Errorf("want one of %s, got %q%s", strings.Join(f.Choices, ", "), text, Suggest(text, f.Choices))
 }

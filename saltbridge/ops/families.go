@@ -51,26 +51,28 @@ func (s Setup) Catalogue() op.Catalogue {
 		OrphansDir: s.folder("strays"), InstanceID: s.Dir.ID, Log: s.Log,
 	}
 	catalogue := op.Catalogue{}
-	add := func(family interface{ Operations() []*op.Operation }) { catalogue.Add(family.Operations()...) }
+	add := func(title string, family interface{ Operations() []*op.Operation }) {
+		catalogue.AddFamily(title, family.Operations())
+	}
 
-	add(&images.Family{Images: imageSet})
-	add(&files.Family{Images: imageSet, Installer: s.Installer(), Runner: runner, ToolsDir: s.folder("tools")})
-	add(&containers.Family{Runner: runner, Cluster: cluster, Once: records})
-	add(&nodes.Family{Cluster: cluster})
-	add(&workloads.Family{Cluster: cluster, Images: imageSet, Once: records, InstanceID: s.Dir.ID})
-	add(&services.Family{Cluster: cluster, Ledger: ledger})
-	add(&boot.Family{
+	add("Images", &images.Family{Images: imageSet})
+	add("Files", &files.Family{Images: imageSet, Installer: s.Installer(), Runner: runner, ToolsDir: s.folder("tools")})
+	add("Containers", &containers.Family{Runner: runner, Cluster: cluster, Once: records})
+	add("Nodes", &nodes.Family{Cluster: cluster})
+	add("Workloads", &workloads.Family{Cluster: cluster, Images: imageSet, Once: records, InstanceID: s.Dir.ID})
+	add("Services", &services.Family{Cluster: cluster, Ledger: ledger})
+	add("Boot hooks and redirects", &boot.Family{
 		Images: imageSet, Ledger: ledger, RunContainer: catalogue["run_container"],
 		StateDir: s.Config.StateDir, DockerHost: s.Config.DockerHost,
 	})
-	add(&calico.Family{Cluster: cluster, BackupDir: s.folder("calico")})
-	add(&controlplane.Family{
+	add("Calico", &calico.Family{Cluster: cluster, BackupDir: s.folder("calico")})
+	add("Control plane", &controlplane.Family{
 		Cluster: cluster,
 		StaticPods: controlplane.StaticPods{
 			Ledger: staticpod.Ledger{Dir: s.folder("static-pods"), Key: s.Dir.Key}, RuntimeSocket: s.Config.ContainerdAddress,
 		},
 	})
-	add(&host.Family{Images: imageSet, Config: &s.Config, Version: s.Version, InstanceID: s.Dir.ID, DaemonError: s.DaemonError})
+	add("Host", &host.Family{Images: imageSet, Config: &s.Config, Version: s.Version, InstanceID: s.Dir.ID, DaemonError: s.DaemonError})
 
 	for _, operation := range catalogue {
 		operation.PredictWhenMissing(mayBeProvided)
