@@ -21,17 +21,22 @@ const (
 	Layout Transport = "oci"
 	// Archive is a file written by "docker save".
 	Archive Transport = "docker-archive"
+	// OCIArchive is a tar file of a Layout.
+	OCIArchive Transport = "oci-archive"
 )
+
+// IsFile reports whether a reference that begins so goes on with a path.
+func (t Transport) IsFile() bool { return t == Layout || t == Archive || t == OCIArchive }
 
 // Reference names an image. When it has a digest, the tag is only a remark.
 type Reference struct {
 	Transport Transport
 	// Registry ("docker.io") and Repository ("library/busybox") are set for Named.
 	Registry, Repository string
-	// Path is set for Layout and Archive.
+	// Path is set for an image in a file.
 	Path string
 	// Tag is "latest" for a Named image written with neither tag nor digest.
-	// For Layout and Archive it picks one of several images.
+	// In a file it picks one of several images.
 	Tag    string
 	Digest digest.Digest
 }
@@ -39,8 +44,8 @@ type Reference struct {
 // A registry may be called "oci", as in oci:5000/tools.
 var portThenPath = regexp.MustCompile(`^[0-9]+/`)
 
-// ParseReference reads [docker://]NAME[:TAG][@DIGEST], oci:PATH[:TAG][@DIGEST]
-// or docker-archive:PATH[:NAME:TAG][@DIGEST].
+// ParseReference reads [docker://]NAME[:TAG][@DIGEST], or one of oci:,
+// oci-archive: and docker-archive: before PATH[:[NAME:]TAG][@DIGEST].
 func ParseReference(text string) (Reference, error) {
 	text = strings.TrimSpace(text)
 	ref, err := parseReference(text)
@@ -52,7 +57,7 @@ func ParseReference(text string) (Reference, error) {
 
 func parseReference(text string) (Reference, error) {
 	scheme, rest, found := strings.Cut(text, ":")
-	if transport := Transport(scheme); found && (transport == Layout || transport == Archive) && !portThenPath.MatchString(rest) {
+	if transport := Transport(scheme); found && transport.IsFile() && !portThenPath.MatchString(rest) {
 		return parseFileReference(transport, rest)
 	}
 	text = strings.TrimRight(strings.TrimPrefix(text, "docker://"), "/")

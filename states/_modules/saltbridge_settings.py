@@ -76,7 +76,7 @@ def rewrite(image: str) -> str:
             )
         rules[_bare(prefix)] = _bare(mirror)
     name = _bare(image)
-    if name.startswith(("oci:", "docker-archive:")):
+    if name.startswith(("oci:", "oci-archive:", "docker-archive:")):
         return image
     matches = [
         (len(spelling) - len(prefix), prefix, spelling)

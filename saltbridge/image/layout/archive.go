@@ -45,9 +45,18 @@ func OpenSaved(ctx context.Context, query image.Query) (*image.Content, error) {
 	if err != nil {
 		return nil, err
 	}
-	saved, identity, err := findSaved(ctx, archive, query.Reference, query.Platform)
+	content, err := savedContent(ctx, archive, query.Reference, query.Platform)
 	if err != nil {
 		return nil, errors.Join(err, archive.Close())
+	}
+	return content, nil
+}
+
+// savedContent closes the archive when it is closed.
+func savedContent(ctx context.Context, archive *tarFile, ref image.Reference, platform image.Platform) (*image.Content, error) {
+	saved, identity, err := findSaved(ctx, archive, ref, platform)
+	if err != nil {
+		return nil, err
 	}
 	return &image.Content{Layers: identity.Layers, Close: archive.Close,
 		OpenLayer: func(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {

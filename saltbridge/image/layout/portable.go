@@ -1,12 +1,10 @@
 package layout
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
-	"path/filepath"
 	"slices"
 
 	"saltbridge/saltbridge/image"
@@ -28,45 +26,35 @@ type Portable struct {
 	Close     func() error
 }
 
-// OpenPortable opens the image that a Layout or Archive reference names.
+// OpenPortable opens the image that a reference to a file names.
 func OpenPortable(ctx context.Context, query image.Query) (*Portable, error) {
-	if query.Reference.Transport == image.Layout {
-		return portableLayout(ctx, query)
-	}
-	archive, err := openTarFile(ctx, query)
+	opened, err := Open(ctx, query)
 	if err != nil {
 		return nil, err
 	}
-	portable, err := portableArchive(ctx, query, archive)
+	var portable *Portable
+	if query.Reference.Transport == image.Archive || opened.IsDockerArchive() {
+		portable, err = portableArchive(ctx, query, opened.archive)
+	} else {
+		portable, err = opened.Portable(ctx, query)
+	}
 	if err != nil {
-		return nil, errors.Join(err, archive.Close())
+		return nil, errors.Join(err, opened.Close())
 	}
 	return portable, nil
 }
 
-func portableLayout(ctx context.Context, query image.Query) (*Portable, error) {
-	ref := query.Reference
-	identity, err := layoutSource{}.Resolve(ctx, query)
+// Portable gives the image that the query's tag or digest picks. Closing it closes the layout.
+func (l *Layout) Portable(ctx context.Context, query image.Query) (*Portable, error) {
+	identity, err := l.identify(ctx, query)
 	if err != nil {
 		return nil, err
 	}
-	content, err := layoutSource{}.Open(ctx, query, identity)
-	if err != nil {
-		return nil, err
-	}
-	portable := &Portable{Root: identity.Digest, OpenLayer: content.OpenLayer, Close: func() error { return nil }}
-	portable.Fetch = func(_ context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
-		return readDocument(openBlob(ref.Path, descriptor.Digest))
-	}
-	var index ocispec.Index
-	if data, err := readDocument(openRegular(filepath.Join(ref.Path, ocispec.ImageIndexFile))); err == nil &&
-		json.Unmarshal(data, &index) == nil {
-		for _, listed := range index.Manifests {
-			tag := listed.Annotations[ocispec.AnnotationRefName]
-			name := cmp.Or(listed.Annotations["io.containerd.image.name"], tag)
-			if listed.Digest == identity.Digest {
-				portable.addName(name, tag == ref.Tag)
-			}
+	portable := &Portable{Root: identity.Digest, Fetch: l.Fetch, OpenLayer: l.openLayer, Close: l.Close}
+	index, _ := l.Index(ctx) // A digest finds its image without one.
+	for _, listed := range index.Manifests {
+		if listed.Digest == identity.Digest {
+			portable.addName(NameOf(listed), closeness(listed, query.Reference.Tag) > unrelated)
 		}
 	}
 	return portable, nil

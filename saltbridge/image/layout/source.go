@@ -1,5 +1,5 @@
-// Package layout reads images from this host's files: OCI layouts, and the
-// archives that "docker save" writes.
+// Package layout reads images from this host's files: OCI layouts, tar files
+// of them, and the archives that "docker save" writes.
 package layout
 
 import (
@@ -18,19 +18,18 @@ import (
 
 // SourceOf returns the source for a reference to a layout or an archive.
 func SourceOf(ref image.Reference) image.Source {
-	if ref.Transport == image.Layout {
-		return layoutSource{}
+	if ref.Transport == image.Archive {
+		return archiveSource{}
 	}
-	return archiveSource{}
+	return layoutSource{}
 }
 
 // Stamp changes whenever the layout's index or the archive does.
 func Stamp(ref image.Reference) (string, error) {
-	path := ref.Path
-	if ref.Transport == image.Layout {
-		path = filepath.Join(path, ocispec.ImageIndexFile)
+	info, err := os.Stat(ref.Path)
+	if err == nil && info.IsDir() && ref.Transport != image.Archive {
+		info, err = os.Stat(filepath.Join(ref.Path, ocispec.ImageIndexFile))
 	}
-	info, err := os.Stat(path)
 	if err != nil {
 		return "", notFoundIfMissing(err)
 	}

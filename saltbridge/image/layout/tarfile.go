@@ -138,13 +138,15 @@ func (t *tarFile) listFrom(ctx context.Context, stream io.Reader, position func(
 	return ctx.Err()
 }
 
+func (t *tarFile) has(name string) bool { return t.members[path.Clean("/"+name)] != nil }
+
 // find follows links, by which archives store a repeated layer once.
 func (t *tarFile) find(name string) (*member, error) {
 	name = path.Clean("/" + name)
 	for range image.MaxLinks {
 		found := t.members[name]
 		if found == nil {
-			return nil, image.Errorf(image.ErrCorrupt, "it is not a whole archive from docker save: it has no %s", name[1:])
+			return nil, image.Errorf(image.ErrCorrupt, "it is not a whole archive of images: it has no %s", name[1:])
 		}
 		if found.link == "" {
 			return found, nil
