@@ -36,7 +36,7 @@ var layers = map[layer][]string{
 	shared:    {"ops/arg", "ops/pulling", "ops/kubeapi", "ops/installing", "ops/running", "ops/units"},
 	settings:  {"config"},
 	contract:  {"op"},
-	leaf:      {"scalar", "durable", "statedir", "filelock", "program", "wait", "check", "run", "once"},
+	leaf:      {"scalar", "durable", "content", "statedir", "filelock", "program", "wait", "check", "run", "once"},
 }
 
 func layerOf(name string) layer {

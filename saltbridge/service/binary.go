@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"saltbridge/saltbridge/content"
 )
 
 // executable is the file that a process runs, and where that was when it was seen.
@@ -60,8 +62,8 @@ func runs(pid int, path string) bool {
 	case running.Size() != current.Size() || privileges(exe, running) != privileges(path, current):
 		return false
 	}
-	runningHash, runningErr := hashFile(exe)
-	hash, err := hashFile(path)
+	runningHash, runningErr := content.HashFile(exe)
+	hash, err := content.HashFile(path)
 	return runningErr == nil && err == nil && bytes.Equal(hash, runningHash)
 }
 

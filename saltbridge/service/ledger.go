@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"saltbridge/saltbridge/content"
 	"saltbridge/saltbridge/durable"
 	"saltbridge/saltbridge/systemd"
 )
@@ -87,7 +88,7 @@ func (l Ledger) Inspect(s systemd.Status, files []string) (*Inspection, error) {
 		files = append(slices.Clip(files), s.Program)
 	}
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(files))) {
-		hash, err := hashPath(path)
+		hash, err := content.Hash(path)
 		if err != nil {
 			return nil, err
 		}
@@ -99,7 +100,7 @@ func (l Ledger) Inspect(s systemd.Status, files []string) (*Inspection, error) {
 		case !known && path != s.Program:
 			in.Unrecorded = append(in.Unrecorded, path)
 		}
-		if hash == absent {
+		if hash == content.Absent {
 			in.Absent = append(in.Absent, path)
 		}
 	}
@@ -170,7 +171,7 @@ func (in *Inspection) BeforeLaunch(s systemd.Status) error {
 	// The new run also reads the files that other calls asked about.
 	for path := range in.then.Files {
 		if _, hashed := in.now.Files[path]; !hashed {
-			in.now.Files[path], _ = hashPath(path)
+			in.now.Files[path], _ = content.Hash(path)
 		}
 	}
 	in.carryOptional()

@@ -3,13 +3,15 @@ package service
 import (
 	"maps"
 	"slices"
+
+	"saltbridge/saltbridge/content"
 )
 
 // AddOptional also compares files that need not exist. One that the entry does
 // not know is taken as current, so a caller can add to them and restart nothing.
 func (in *Inspection) AddOptional(paths []string) error {
 	for _, path := range paths {
-		hash, err := hashPath(path)
+		hash, err := content.Hash(path)
 		if err != nil {
 			return err
 		}
@@ -18,7 +20,7 @@ func (in *Inspection) AddOptional(paths []string) error {
 		_, knownAsFile := in.then.Files[path]
 		if known && in.differs(path, earlier, hash) && !slices.Contains(in.Changed, path) {
 			in.Changed = append(in.Changed, path)
-		} else if !known && !knownAsFile && hash != absent && !slices.Contains(in.Unrecorded, path) {
+		} else if !known && !knownAsFile && hash != content.Absent && !slices.Contains(in.Unrecorded, path) {
 			in.Unrecorded = append(in.Unrecorded, path)
 		}
 	}
@@ -32,7 +34,7 @@ func (in *Inspection) Adopt(paths []string, rewritten bool) error {
 		if _, inspected := in.now.Optional[path]; inspected && !rewritten {
 			continue
 		}
-		hash, err := hashPath(path)
+		hash, err := content.Hash(path)
 		if err != nil {
 			return err
 		}
@@ -48,7 +50,7 @@ func (in *Inspection) carryOptional() {
 		if _, hashed := in.now.Optional[path]; hashed {
 			continue
 		}
-		if hash, err := hashPath(path); err == nil && (hash != absent || earlier == absent) {
+		if hash, err := content.Hash(path); err == nil && (hash != content.Absent || earlier == content.Absent) {
 			in.now.Optional[path] = hash
 		}
 	}

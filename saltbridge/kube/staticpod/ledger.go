@@ -7,17 +7,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"net/url"
-	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
-	"syscall"
 	"time"
 
+	"saltbridge/saltbridge/content"
 	"saltbridge/saltbridge/durable"
 )
 
@@ -100,9 +98,11 @@ func (l Ledger) settle(manifest string, seen entry, started time.Time) error {
 	return durable.WriteJSON(l.path(manifest, "seen"), seen)
 }
 
-func (l Ledger) digestOf(m *Manifest) string {
+func (l Ledger) digestOf(m *Manifest) string { return l.keyed([]any{m.meaning(), m.stamp()}) }
+
+func (l Ledger) keyed(value any) string {
 	sum := hmac.New(sha256.New, l.Key)
-	_ = json.NewEncoder(sum).Encode([]any{m.meaning(), m.stamp()}) // It came from JSON.
+	_ = json.NewEncoder(sum).Encode(value) // It is text, or came from JSON.
 	return hex.EncodeToString(sum.Sum(nil))
 }
 
@@ -114,36 +114,16 @@ type input struct {
 }
 
 func (l Ledger) readInput(path string) (input, error) {
-	in := input{path: path, changed: changeTime(path)}
-	root, err := filepath.EvalSymlinks(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return input{path: path, digest: "absent", absent: true, changed: changeTime(filepath.Dir(path))}, nil
-	}
-	sum := hmac.New(sha256.New, l.Key)
-	if err == nil {
-		err = filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
-			if err != nil {
-				return err
-			}
-			in.changed = latestOf(in.changed, changeTime(name))
-			// Reading a pipe or a device might never end.
-			if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-				return nil
-			}
-			file, err := os.Open(name)
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			size, err := io.Copy(sum, file)
-			fmt.Fprintf(sum, "\x00%s\x00%d\x00", name[len(root):], size)
-			return err
-		})
-	}
+	hash, err := content.Hash(path)
 	if err != nil {
-		return in, fmt.Errorf("cannot read %s, in restart_on: %w", path, err)
+		return input{}, fmt.Errorf("restart_on: %w", err)
 	}
-	in.digest = hex.EncodeToString(sum.Sum(nil))
+	in := input{path: path, digest: l.keyed(hash), absent: hash == content.Absent}
+	if in.absent {
+		in.changed = content.ChangeTime(filepath.Dir(path))
+	} else {
+		in.changed = latestOf(content.ChangeTimes(path)...)
+	}
 	return in, nil
 }
 
@@ -157,17 +137,6 @@ func (in input) isNewTo(known entry, containers []string, started time.Time) boo
 		return true
 	}
 	return in.changed.After(started)
-}
-
-// changeTime is the inode's, of a link and of its target. Unlike the
-// modification time, a copy or a rename cannot carry it over.
-func changeTime(path string) (changed time.Time) {
-	for _, stat := range []func(string) (fs.FileInfo, error){os.Lstat, os.Stat} {
-		if info, err := stat(path); err == nil {
-			changed = latestOf(changed, time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()))
-		}
-	}
-	return changed
 }
 
 func latestOf(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }

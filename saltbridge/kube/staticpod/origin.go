@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"saltbridge/saltbridge/content"
 )
 
 // reactionTime is what the kubelet is given to act on a file that it has read.
@@ -18,7 +20,7 @@ const reactionTime = 3 * time.Second
 // checkOrigin makes sure that a pod comes from the manifest as it is now. A
 // stamp proves that only for this job's own write, since an editor keeps it.
 func (w *watch) checkOrigin(ctx context.Context, pod sandbox, containers []*cri.Container) error {
-	changed := changeTime(w.Path)
+	changed := content.ChangeTime(w.Path)
 	seen, _ := time.Parse(time.RFC3339Nano, pod.Annotations[seenAnnotation])
 	switch {
 	case w.written:

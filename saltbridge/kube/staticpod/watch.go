@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"saltbridge/saltbridge/content"
 	"saltbridge/saltbridge/scalar"
 	"saltbridge/saltbridge/wait"
 )
@@ -96,7 +97,7 @@ func (w *watch) await(parent context.Context, limit time.Duration) (readyPod, er
 }
 
 func (w *watch) readJournal(ctx context.Context) {
-	since := changeTime(w.Path)
+	since := content.ChangeTime(w.Path)
 	if !w.written && !w.restored {
 		// A refusal is repeated with each rescan, and an older failure may be over.
 		since = latestOf(since, w.opened.Add(-w.kubelet.rescanPeriod()))
