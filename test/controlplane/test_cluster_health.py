@@ -5,7 +5,7 @@ import re
 import pytest
 
 from rig.daemon import Daemon
-from rig.workloads import Space
+from rig.workloads import IMAGE, Space
 
 UP, DOWN = [{"type": "Ready", "status": "True"}], [{"type": "Ready", "status": "Unknown", "reason": "Silent"}]
 
@@ -64,6 +64,35 @@ def test_it_names_the_objects_at_fault_and_waits_for_them(daemon, kubernetes):
         assert pending.result().result is True
 
 
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [("calico-node", {"k8s-app": "calico-node"}), ("calico-node", {}), ("canal", {"k8s-app": "canal"})],
+    ids=["manifest", "operator", "canal"],
+)
+def test_calico_is_found_however_it_was_installed(daemon, kubernetes, name, labels):
+    def report(kind, name, **status):
+        kubernetes.api(
+            space.path(kind, name) + "/status", "PATCH", {"status": {"observedGeneration": 1, **status}}
+        )
+
+    def look():
+        return daemon.call("cluster_health", checks="calico", wait=False)
+
+    with Space(kubernetes) as space:
+        space.workload("DaemonSet", "unrelated")
+        space.workload("DaemonSet", name, {"containers": [{"name": "calico-node", "image": IMAGE}]})
+        space.patch("DaemonSet", name, metadata={"labels": labels})
+        report("DaemonSet", name, desiredNumberScheduled=2, numberAvailable=1)
+        space.workload("Deployment", "calico-typha")
+        space.patch("Deployment", "calico-typha", metadata={"labels": {"k8s-app": "calico-typha"}})
+        report("Deployment", "calico-typha", replicas=1, readyReplicas=1, availableReplicas=1)
+        faults = {f"{space.name}/daemonset/{name}": "has 1 of 2 pods available"}
+        assert (look().code, look().data["calico"]["faults"]) == ("unhealthy", faults)
+
+        report("DaemonSet", name, numberAvailable=2)
+        assert "calico passed: 2 of 2 workloads of Calico are available" in look().comment
+
+
 def test_its_requests_do_not_grow_with_the_nodes(daemon, kubernetes, tmp_path):
     def served():
         metrics = kubernetes.request("/metrics").body.decode()
@@ -84,4 +113,4 @@ def test_its_requests_do_not_grow_with_the_nodes(daemon, kubernetes, tmp_path):
     with_one = requests_of_one_look(1)
     for number in range(1, 1000):
         add_node(kubernetes, f"node-{number}")
-    assert requests_of_one_look(1000) == with_one == 8
+    assert requests_of_one_look(1000) == with_one == 7

@@ -135,8 +135,8 @@ func (w *Wait) judge(ctx context.Context, seen []Status, now time.Time) (Report,
 		status := &report.Statuses[i]
 		unchanged := w.which.ExpectChange && equality.Semantic.DeepEqual(w.original[status.Workload], status.spec)
 		switch {
-		case !w.which.Image.isAmong(status.images):
-			status.Missing = fmt.Sprintf("it has the image %s, not %s", strings.Join(status.images, " and "), w.which.Image)
+		case !w.which.Image.isAmong(imagesOf(status.Pod)):
+			status.Missing = fmt.Sprintf("it has the image %s, not %s", strings.Join(imagesOf(status.Pod), " and "), w.which.Image)
 			status.stalled = nil
 		case unchanged && changesMayCome:
 			status.Missing = "a watch has fired, and no new generation has come yet"

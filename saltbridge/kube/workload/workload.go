@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -62,11 +63,17 @@ func Parse(text string) (Workload, error) {
 // Status is how far one workload has come.
 type Status struct {
 	Workload
+	Namespace string
 	// Missing says what is still to happen; it is empty once the current
 	// generation has rolled out.
 	Missing string
 
-	images []string
+	// Unseen says that its controller has yet to see its last change.
+	Unseen            bool
+	Wanted, Available int32
+	Selector          *metav1.LabelSelector
+	Pod               corev1.PodSpec
+
 	// spec leaves out the number of replicas, which an autoscaler changes at any time.
 	spec any
 	// stalled is set for a Deployment that is said to have passed its deadline.
@@ -85,11 +92,14 @@ type podCounts struct {
 const onDeleteHint = "; its strategy is OnDelete, so old pods stay until they are deleted"
 
 func (n podCounts) status(kind string, object metav1.Object) Status {
-	status := Status{Workload: Workload{kind, object.GetName()}}
+	status := Status{
+		Workload: Workload{kind, object.GetName()}, Namespace: object.GetNamespace(),
+		Unseen: n.observedGeneration < object.GetGeneration(), Wanted: n.wanted, Available: n.available,
+	}
 	switch {
 	case object.GetDeletionTimestamp() != nil:
 		status.Missing = "it is being deleted"
-	case n.observedGeneration < object.GetGeneration():
+	case status.Unseen:
 		status.Missing = fmt.Sprintf("its controller has not yet seen generation %d", object.GetGeneration())
 	case n.updated < n.toUpdate:
 		status.Missing = fmt.Sprintf("%d of %d pods are updated%s", n.updated, n.toUpdate, n.hint)
@@ -119,8 +129,8 @@ func deploymentStatus(d *appsv1.Deployment) Status {
 	}
 	status, spec := counts.status(kindDeployment, d), d.Spec
 	spec.Replicas = nil
-	status.spec, status.images = spec, imagesOf(spec.Template.Spec)
-	if status.Missing == "" || d.Status.ObservedGeneration < d.Generation {
+	status.spec, status.Selector, status.Pod = spec, spec.Selector, spec.Template.Spec
+	if status.Missing == "" || status.Unseen {
 		return status
 	}
 	for _, condition := range d.Status.Conditions {
@@ -144,7 +154,7 @@ func daemonSetStatus(d *appsv1.DaemonSet) Status {
 		counts.hint = onDeleteHint
 	}
 	status := counts.status(kindDaemonSet, d)
-	status.spec, status.images = d.Spec, imagesOf(d.Spec.Template.Spec)
+	status.spec, status.Selector, status.Pod = d.Spec, d.Spec.Selector, d.Spec.Template.Spec
 	return status
 }
 
@@ -166,6 +176,6 @@ func statefulSetStatus(s *appsv1.StatefulSet) Status {
 	}
 	status, spec := counts.status(kindStatefulSet, s), s.Spec
 	spec.Replicas = nil
-	status.spec, status.images = spec, imagesOf(spec.Template.Spec)
+	status.spec, status.Selector, status.Pod = spec, spec.Selector, spec.Template.Spec
 	return status
 }
