@@ -80,6 +80,7 @@ lint: build $(TOOLS)/bin/golangci-lint $(TOOLS)/python/installed ## Lint, check 
 	$(VENV)/ruff format --check
 	$(VENV)/mypy states/_modules demo
 	$(VENV)/mypy states/_states
+	$(VENV)/mypy states/_runners
 
 tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm release/saltbridge $(ETCD)) ## Fetch what the tests run into .tools
 	@test "$$(id -u)" != 0 || test/tools/kubernetes.sh $(TOOLS)

@@ -1,0 +1,1 @@
+"""Takes a change through a Kubernetes cluster, node by node."""
