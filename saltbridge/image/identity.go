@@ -8,6 +8,7 @@ type Identity struct {
 	// the tag points to. For an image that has none, it is the ID.
 	Digest digest.Digest `json:"digest"`
 	// ID is the digest of the image's configuration: Docker's image ID.
+	// That of an artifact or an archive is derived, and names no blob.
 	ID digest.Digest `json:"id"`
 	// Layers, bottom first, are nil when the source does not know them.
 	Layers []Layer `json:"layers,omitempty"`
@@ -46,11 +47,15 @@ func checkDigest(d digest.Digest) error {
 	return nil
 }
 
-// Layer is a tar stream: plain, gzip or zstd.
+// UnknownSize is the Size of an archive.
+const UnknownSize = -1
+
+// Layer is a tar stream, compressed or not, unless Packing says otherwise.
 type Layer struct {
 	Digest digest.Digest `json:"digest"`
 	// Size is that of the stream as stored.
 	Size int64 `json:"size"`
 	// DiffID is true when Digest is that of the decompressed stream.
-	DiffID bool `json:"diff_id,omitempty"`
+	DiffID  bool    `json:"diff_id,omitempty"`
+	Packing Packing `json:"packing,omitzero"`
 }

@@ -8,6 +8,8 @@ const (
 	File    Type = "file"
 	Dir     Type = "dir"
 	Symlink Type = "symlink"
+	// Special is a device, a FIFO or a socket, which is never installed.
+	Special Type = "special"
 )
 
 // Entry is one thing to install.

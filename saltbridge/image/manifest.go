@@ -21,6 +21,7 @@ func Identify(ctx context.Context, root ocispec.Descriptor, platform Platform, f
 	for range maxIndexDepth {
 		var document struct {
 			SchemaVersion int                  `json:"schemaVersion"`
+			ArtifactType  string               `json:"artifactType"`
 			Manifests     []ocispec.Descriptor `json:"manifests"`
 			Config        ocispec.Descriptor   `json:"config"`
 			Layers        []ocispec.Descriptor `json:"layers"`
@@ -38,8 +39,9 @@ func Identify(ctx context.Context, root ocispec.Descriptor, platform Platform, f
 			}
 			continue
 		}
+		artifact := isArtifact(document.ArtifactType, document.Config)
 		// An index that names the platform is believed, as runtimes do.
-		if descriptor.Platform == nil || !suits(*descriptor.Platform, platform) {
+		if (descriptor.Platform == nil || !suits(*descriptor.Platform, platform)) && mayNamePlatform(document.Config, artifact) {
 			var built Platform
 			if err := fetchJSON(ctx, fetch, document.Config, false, &built); err != nil {
 				return Identity{}, err
@@ -49,8 +51,15 @@ func Identify(ctx context.Context, root ocispec.Descriptor, platform Platform, f
 			}
 		}
 		identity := Identity{Digest: root.Digest, ID: document.Config.Digest}
-		for _, layer := range document.Layers {
-			identity.Layers = append(identity.Layers, Layer{Digest: layer.Digest, Size: layer.Size})
+		for _, blob := range document.Layers {
+			layer := Layer{Digest: blob.Digest, Size: blob.Size}
+			if artifact {
+				layer.Packing = artifactPacking(blob)
+			}
+			identity.Layers = append(identity.Layers, layer)
+		}
+		if identity.IsArtifact() || artifact && document.Config.Size <= emptyConfigBytes {
+			identity.ID = artifactID(descriptor.Digest)
 		}
 		return identity, identity.Validate()
 	}

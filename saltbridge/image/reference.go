@@ -23,6 +23,9 @@ const (
 	Archive Transport = "docker-archive"
 	// OCIArchive is a tar file of a Layout.
 	OCIArchive Transport = "oci-archive"
+	// Published is a tarball, a zip file or a plain file. Its Path, which may be
+	// a URL, is only for showing, and ParseReference never gives one.
+	Published Transport = "archive"
 )
 
 // IsFile reports whether a reference that begins so goes on with a path.
@@ -117,8 +120,11 @@ func parseFileReference(transport Transport, text string) (Reference, error) {
 
 // Name is the reference without tag and digest, as in "docker.io/library/busybox".
 func (r Reference) Name() string {
-	if r.Transport == Named {
+	switch r.Transport {
+	case Named:
 		return r.Registry + "/" + r.Repository
+	case Published:
+		return r.Path
 	}
 	return string(r.Transport) + ":" + r.Path
 }

@@ -13,6 +13,8 @@ import (
 type Selection struct {
 	// Sources are paths in the image; the first that exists is taken.
 	Sources []string
+	// Whole stands for an archive's root, or its one plain file, when there are no Sources.
+	Whole bool
 	// Include and Exclude are globs on paths below a directory. One that
 	// matches a directory covers all in it, and Exclude wins.
 	Include, Exclude []string
@@ -26,7 +28,7 @@ func (s Selection) Validate() error {
 
 // Tidy gives one spelling to selections that mean the same.
 func (s Selection) Tidy() (tidy Selection, err error) {
-	if len(s.Sources) == 0 {
+	if tidy.Whole = s.Whole && len(s.Sources) == 0; len(s.Sources) == 0 && !s.Whole {
 		return tidy, Errorf(ErrInvalid, "no source is given")
 	}
 	for _, source := range s.Sources {

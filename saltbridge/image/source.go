@@ -74,6 +74,9 @@ type Content struct {
 	// OpenLayer gives the stream as stored. The store checks its size and
 	// digest; resuming a broken download is the source's job.
 	OpenLayer func(ctx context.Context, layer Layer) (io.ReadCloser, error)
+	// ReadLayer, if set, takes the place of OpenLayer for the only layer. It may
+	// call read again after an ErrCorrupt.
+	ReadLayer func(ctx context.Context, read func(stored io.Reader) error) error
 	// Reject, if set, is told that the layer last opened was corrupt. It reports
 	// whether to open it again, since another server may have a sound copy.
 	Reject func(layer Layer, cause error) bool

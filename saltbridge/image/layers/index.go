@@ -23,8 +23,10 @@ type index struct {
 	// entries counts the headers so far, and is the next one's ordinal.
 	entries uint32
 	bytes   int64
-	// literal turns whiteouts off, for a filesystem that is merged already.
+	// literal turns whiteouts off, for an archive or a filesystem that is merged already.
 	literal bool
+	// plainFile is the path of the only entry, if the blob is no archive.
+	plainFile string
 }
 
 func newIndex(limits image.Limits) *index { return &index{nodes: newNodes(), limits: limits} }
@@ -36,6 +38,9 @@ func (x *index) add(h header) error {
 	x.bytes += h.Size
 	if err := x.check(h); err != nil {
 		return err
+	}
+	if h.Plain {
+		x.plainFile = path.Clean("/" + h.Name)
 	}
 	if err := x.place(h, ordinal); err != nil {
 		return err

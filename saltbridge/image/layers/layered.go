@@ -1,11 +1,13 @@
 package layers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"saltbridge/saltbridge/image"
@@ -39,10 +41,13 @@ func (v *layeredView) statBelow(ctx context.Context, height int, p string) (inod
 	if p == "/" {
 		return inode{header: impliedDirectory}, nil
 	}
-	if strings.HasPrefix(path.Base(p), whiteoutPrefix) {
+	if v.isWhiteout(path.Base(p)) {
 		return inode{}, nil
 	}
 	for layer := height - 1; layer >= 0; layer-- {
+		if !v.mayHold(layer, p) {
+			continue
+		}
 		index, err := v.index(ctx, layer)
 		if err != nil {
 			return inode{}, err
@@ -63,6 +68,31 @@ func (v *layeredView) statBelow(ctx context.Context, height int, p string) (inod
 	return inode{}, nil
 }
 
+func (v *layeredView) isWhiteout(name string) bool {
+	return strings.HasPrefix(name, whiteoutPrefix) && !slices.ContainsFunc(v.content.Layers, image.Layer.IsPacked)
+}
+
+// mayHold spares the download of an artifact's other files.
+func (v *layeredView) mayHold(layer int, p string) bool {
+	packing := v.content.Layers[layer].Packing
+	return packing.Form != image.AsIs || within(path.Clean("/"+packing.Name), p)
+}
+
+// whole is the source that stands for all of an archive.
+func (v *layeredView) whole(ctx context.Context) (string, error) {
+	index, err := v.index(ctx, 0)
+	if err != nil {
+		return "", err
+	}
+	return cmp.Or(index.plainFile, "/"), nil
+}
+
+func (v *layeredView) newIndex(layer int) *index {
+	index := newIndex(v.Limits)
+	index.literal = v.content.Layers[layer].IsPacked()
+	return index
+}
+
 // linkedBelow resolves a hard link to a file of a lower layer.
 func (v *layeredView) linkedBelow(ctx context.Context, layer int, p string, link inode) (inode, error) {
 	stat := func(p string) (inode, error) { return v.statBelow(ctx, layer, p) }
@@ -81,6 +111,9 @@ func (v *layeredView) linkedBelow(ctx context.Context, layer int, p string, link
 func (v *layeredView) list(ctx context.Context, dir string) ([]string, error) {
 	present := map[string]bool{}
 	for layer := len(v.indexes) - 1; layer >= 0; layer-- {
+		if !v.mayHold(layer, dir) {
+			continue
+		}
 		index, err := v.index(ctx, layer)
 		if err != nil {
 			return nil, err
@@ -89,7 +122,7 @@ func (v *layeredView) list(ctx context.Context, dir string) ([]string, error) {
 		if id != 0 {
 			index.children(id, func(name string, e *node) {
 				if _, decided := present[name]; !decided {
-					present[name] = e.kind != none && !strings.HasPrefix(name, whiteoutPrefix)
+					present[name] = e.kind != none && !v.isWhiteout(name)
 				}
 			})
 		}
@@ -108,7 +141,7 @@ func (v *layeredView) index(ctx context.Context, layer int) (*index, error) {
 	}
 	indexPath := v.indexPath(layer)
 	load := func() bool {
-		index := newIndex(v.Limits)
+		index := v.newIndex(layer)
 		if cache.ReadRecords(indexPath, func(h *header) error { return index.add(*h) }) {
 			cache.Touch(indexPath)
 			v.indexes[layer] = index
@@ -134,17 +167,23 @@ func (v *layeredView) index(ctx context.Context, layer int) (*index, error) {
 // ones find it in the cache.
 func (v *layeredView) withLayer(ctx context.Context, layer int, action func() error) error {
 	descriptor := v.content.Layers[layer]
-	if err := v.Cache.Exclusively(ctx, cacheName(descriptor), func() error {
+	err := v.Cache.Exclusively(ctx, cacheName(descriptor), func() error {
 		v.loadSums(layer)
 		return action()
-	}); err != nil {
+	})
+	if err != nil && !v.isArchive() {
 		return fmt.Errorf("layer %s: %w", descriptor.Digest, err)
 	}
-	return nil
+	return err
 }
 
 func (v *layeredView) indexPath(layer int) string {
-	return v.Cache.Path(cache.IndexesDir, cacheName(v.content.Layers[layer]))
+	descriptor := v.content.Layers[layer]
+	name := cacheName(descriptor)
+	if packing := descriptor.Packing; descriptor.IsPacked() {
+		name += fmt.Sprintf("-%.32s", cache.Key(packing.Form, packing.Name, strconv.Itoa(packing.Strip)))
+	}
+	return v.Cache.Path(cache.IndexesDir, name)
 }
 
 func (v *layeredView) sumsPath(layer int) string { return v.indexPath(layer) + ".sums" }
@@ -185,6 +224,9 @@ func cacheName(l image.Layer) string {
 	name := string(l.Digest.Algorithm()) + "-" + l.Digest.Encoded()
 	if l.DiffID {
 		return name + "-diff"
+	}
+	if l.Packing.Place != "" {
+		return fmt.Sprintf("%s-%.32s", name, l.Packing.Place)
 	}
 	return name
 }

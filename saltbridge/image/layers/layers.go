@@ -27,17 +27,13 @@ type Options struct {
 // that it reads into the cache.
 func Select(ctx context.Context, content *image.Content, selection image.Selection, options Options) (*image.Listing, error) {
 	r := &reading{Options: options, wants: wants{}}
-	var files view
-	if content.Merged != nil {
-		files = newMergedView(r, content.Merged)
-	} else {
-		files = newLayeredView(r, content)
+	if content.Merged == nil {
 		for _, expected := range options.Expected {
 			r.wants.addSelection(expected)
 		}
 	}
 	r.wants.addSelection(selection)
-	return selectFrom(ctx, files, r, selection)
+	return newSelector(r.viewOf(content), r, selection).run(ctx)
 }
 
 // reading is what the parts of one read of an image share.
@@ -45,6 +41,15 @@ type reading struct {
 	Options
 	wants wants
 }
+
+func (r *reading) viewOf(content *image.Content) view {
+	if content.Merged != nil {
+		return newMergedView(r, content.Merged)
+	}
+	return newLayeredView(r, content)
+}
+
+func (r *reading) isArchive() bool { return r.Query.Reference.Transport == image.Published }
 
 // knows reports whether a file with this sum need not be read.
 func (r *reading) knows(sum string) (bool, error) {

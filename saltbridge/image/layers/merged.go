@@ -110,6 +110,8 @@ func (v *mergedView) walk(ctx context.Context, root string, wanted func(string) 
 	return batch.Commit(ctx)
 }
 
+func (v *mergedView) whole(context.Context) (string, error) { return "/", nil }
+
 func (v *mergedView) list(_ context.Context, dir string) ([]string, error) {
 	var names []string
 	if id, _ := v.index.locate(dir); id != 0 {

@@ -1,7 +1,6 @@
 package layers
 
 import (
-	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +23,7 @@ var errEnough = errors.New("no more entries are needed")
 // listLayer makes a layer's index, and keeps the files that look wanted.
 func (v *layeredView) listLayer(ctx context.Context, layer int) error {
 	return v.fromCacheOrSource(ctx, layer, func(stream io.Reader, blob io.Writer) error {
-		index := newIndex(v.Limits)
+		index := v.newIndex(layer)
 		record, err := v.Lease.NewRecord()
 		if err != nil {
 			return err
@@ -115,12 +114,19 @@ func (v *layeredView) fromSource(
 ) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if v.content.ReadLayer != nil {
+		return v.content.ReadLayer(ctx, func(stored io.Reader) error { return v.readAndKeep(stored, blobPath, read) })
+	}
 	stream, err := v.content.OpenLayer(ctx, descriptor)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	source := unpack.Interruptible(stream, cancel)
+	return v.readAndKeep(unpack.Interruptible(stream, cancel), blobPath, read)
+}
+
+// readAndKeep puts a downloaded layer into the cache, if read finds it sound.
+func (v *layeredView) readAndKeep(source io.Reader, blobPath string, read func(stream io.Reader, blob io.Writer) error) error {
 	if !v.content.Remote {
 		return read(source, nil)
 	}
@@ -142,7 +148,10 @@ func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blo
 	descriptor := v.content.Layers[layer]
 	message := fmt.Sprintf("reading layer %.12s of %s", descriptor.Digest.Encoded(), v.Query.Reference)
 	stream, err := unpack.OpenLayer(ctx, stored, descriptor, blob, v.Limits, func(done int64) {
-		v.Query.Progress(image.Progress{Message: message, Done: done, Total: descriptor.Size})
+		// An archive's source knows its size, and reports for itself.
+		if !v.isArchive() {
+			v.Query.Progress(image.Progress{Message: message, Done: done, Total: descriptor.Size})
+		}
 	})
 	if err != nil {
 		return err
@@ -151,28 +160,9 @@ func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blo
 	batch := v.Lease.NewBatch()
 	defer batch.Discard()
 
-	sums := map[uint32]string{}
-	archive := tar.NewReader(stream)
-	for ordinal, enough := uint32(0), false; !enough; ordinal++ {
-		next, err := archive.Next()
-		if unpack.IsEnd(err) {
-			break
-		}
-		if err != nil {
-			return unpack.AsCorrupt(err)
-		}
-		keep, err := visit(ordinal, headerOf(next))
-		if enough = errors.Is(err, errEnough); err != nil && !enough {
-			return err
-		}
-		if keep {
-			if sums[ordinal], err = batch.Add(unpack.CorruptOnError(archive), next.Size); err != nil {
-				return err
-			}
-		}
-	}
-	if err := stream.Verify(); err != nil {
-		return err
+	sums, err := v.readEntries(ctx, stream, batch.Add, visit)
+	if err != nil {
+		return stream.Blame(err)
 	}
 	v.Lease.NoteGrowth()
 	if len(sums) == 0 {
@@ -183,4 +173,36 @@ func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blo
 	}
 	maps.Copy(v.known[layer], sums)
 	return v.Lease.WriteRecord(v.sumsPath(layer), v.known[layer])
+}
+
+// readEntries returns the sums, by ordinal, of the files that it was told to keep.
+func (v *layeredView) readEntries(
+	ctx context.Context, stream *unpack.Stream, store func(content io.Reader, size int64) (string, error), visit visitor,
+) (map[uint32]string, error) {
+	entries, err := stream.Entries(ctx, v.Cache.Dir)
+	if err != nil {
+		return nil, err
+	}
+	sums := map[uint32]string{}
+	for ordinal, enough := uint32(0), false; !enough; ordinal++ {
+		next, err := entries.Next()
+		if unpack.IsEnd(err) {
+			break
+		}
+		if err != nil {
+			return nil, unpack.AsCorrupt(err)
+		}
+		h := headerOf(next)
+		h.Plain = entries.Plain
+		keep, err := visit(ordinal, h)
+		if enough = errors.Is(err, errEnough); err != nil && !enough {
+			return nil, err
+		}
+		if keep {
+			if sums[ordinal], err = store(unpack.CorruptOnError(entries), next.Size); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return sums, stream.Verify()
 }

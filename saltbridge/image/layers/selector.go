@@ -79,12 +79,15 @@ type waitingDir struct {
 	added bool
 }
 
-func selectFrom(ctx context.Context, view view, reading *reading, selection image.Selection) (*image.Listing, error) {
-	s := &selector{
+func newSelector(view view, reading *reading, selection image.Selection) *selector {
+	return &selector{
 		reading: reading, view: view, selection: &selection, unmatched: slices.Clone(selection.Include),
 		installed: map[string]string{}, linkRels: map[string]string{},
 		followed: map[string]destination{}, routes: map[string]int{},
 	}
+}
+
+func (s *selector) run(ctx context.Context) (*image.Listing, error) {
 	root, err := s.findSource(ctx)
 	if err != nil {
 		return nil, err
@@ -121,8 +124,15 @@ func (s *selector) follow(ctx context.Context, p string) (destination, error) {
 }
 
 func (s *selector) findSource(ctx context.Context) (string, error) {
-	hint := ""
-	for _, source := range s.selection.Sources {
+	sources, hint := s.selection.Sources, ""
+	if s.selection.Whole {
+		whole, err := s.view.whole(ctx)
+		if err != nil {
+			return "", err
+		}
+		sources = []string{whole}
+	}
+	for _, source := range sources {
 		at, err := s.follow(ctx, source)
 		switch {
 		case err != nil:
@@ -139,6 +149,13 @@ func (s *selector) findSource(ctx context.Context) (string, error) {
 		case strings.ContainsAny(source, "*?"):
 			hint = "; source takes no globs, but include does"
 		}
+	}
+	if hint == "" {
+		clear(s.wants) // Only names are needed from here on.
+		hint = suggest(ctx, s.view, sources)
+	}
+	if s.isArchive() {
+		return "", image.Errorf(image.ErrNoPath, "the archive has no such path%s", hint)
 	}
 	return "", image.Errorf(image.ErrNoPath, "the image has no such path%s", hint)
 }

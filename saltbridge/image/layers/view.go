@@ -19,6 +19,8 @@ type view interface {
 	stat(ctx context.Context, p string) (inode, error)
 	// list gives the names in a directory that stat has seen, sorted.
 	list(ctx context.Context, dir string) ([]string, error)
+	// whole gives the source that a selection without one means.
+	whole(ctx context.Context) (string, error)
 	// sums gives the files' SHA-256.
 	sums(ctx context.Context, files []place) ([]string, error)
 }
@@ -41,6 +43,8 @@ type header struct {
 	Mode                     uint16
 	UID, GID                 uint32
 	Size                     int64
+	// Plain marks the one entry of a blob that is no archive.
+	Plain bool
 }
 
 func headerOf(h *tar.Header) header {

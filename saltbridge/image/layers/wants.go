@@ -39,6 +39,9 @@ func (w wants) add(p string, wanted want) {
 }
 
 func (w wants) addSelection(selection image.Selection) {
+	if selection.Whole {
+		w.add("/", want{&selection, "."})
+	}
 	for _, source := range selection.Sources {
 		w.add(source, want{&selection, "."})
 	}

@@ -42,7 +42,7 @@ type member struct {
 	offset, size int64
 	// link, if set, names the member that this one stands for.
 	link string
-	// compressed is true for content that is itself gzip or zstd.
+	// compressed is true for content that is itself compressed.
 	compressed bool
 	// held is the content of what looks like JSON.
 	held []byte
@@ -113,7 +113,7 @@ func (t *tarFile) listFrom(ctx context.Context, stream io.Reader, position func(
 			return err
 		}
 		content.Reset(archive)
-		magic, _ := content.Peek(4) // the next header meets the same error
+		magic, _ := content.Peek(unpack.MagicBytes) // the next header meets the same error
 		switch {
 		case h.Typeflag == tar.TypeSymlink && !path.IsAbs(h.Linkname):
 			found.link = path.Join(path.Dir(name), h.Linkname)

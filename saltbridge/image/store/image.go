@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/archive"
 	"saltbridge/saltbridge/image/cache"
 	"saltbridge/saltbridge/image/layout"
 
@@ -28,6 +29,8 @@ type Image struct {
 	// remembered is true when the table answered, and no source was asked.
 	remembered bool
 	binding    binding
+	// archive is set when that is what the image stands for.
+	archive *archive.Archive
 
 	mutex    sync.Mutex
 	expected []image.Selection
@@ -39,10 +42,29 @@ func (i *Image) Pinned() image.Reference { return i.Reference.Pinned(i.Digest) }
 // Remember makes the tag mean this image from now on. Call it once the work
 // with the image has succeeded, and never in a dry run.
 func (i *Image) Remember(ctx context.Context) error {
+	if i.hasRemoteChecksums() {
+		return i.rememberChecksum(ctx)
+	}
 	if use := i.use(); use != nil {
 		return i.store.enterTag(ctx, i.request.Query, *use)
 	}
 	return nil
+}
+
+// WouldMove reports whether Remember would change which image the tag means,
+// or which hash the checksum file gives. old is empty if that was not known.
+func (i *Image) WouldMove() (old digest.Digest, moves bool) {
+	key, platform, use := i.Reference, i.request.Platform, i.use()
+	if i.hasRemoteChecksums() {
+		key, platform = i.checksumKey(), anyPlatform
+	} else if use == nil {
+		return "", false
+	}
+	known, _ := i.store.lookUp(key, platform) // Remember replaces a damaged entry
+	if known == nil {
+		return "", true
+	}
+	return known.Digest, !known.Same(i.Identity) && (use == nil || use.moves)
 }
 
 // use is nil when the table has nothing to learn from the call.
@@ -56,6 +78,9 @@ func (i *Image) use() *tagUse {
 
 // Explain adds, to an error about what the image holds, that its tag may have moved on.
 func (i *Image) Explain(err error) error {
+	if i.archive != nil {
+		return i.explainArchive(err)
+	}
 	if !i.remembered || i.Reference.Digest != "" {
 		return err
 	}
@@ -126,6 +151,9 @@ func (i *Image) withContent(ctx context.Context, read func(*image.Content) error
 		if !errors.Is(err, errNotCached) {
 			return err
 		}
+	}
+	if i.archive != nil {
+		return i.readArchive(read)
 	}
 	if i.Reference.Transport != image.Named {
 		return try(layout.SourceOf(i.Reference))

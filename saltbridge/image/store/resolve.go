@@ -14,11 +14,7 @@ import (
 // Resolve says which image the request means. What a tag means to later
 // requests changes only with Image.Remember.
 func (s *Store) Resolve(ctx context.Context, request image.Request) (*Image, error) {
-	request.Pull, request.Via = cmp.Or(request.Pull, image.PullMissing), cmp.Or(request.Via, image.ViaAuto)
-	request.TempDir = s.cache.Dir
-	if request.Progress == nil {
-		request.Progress = func(image.Progress) {}
-	}
+	request = s.withDefaults(request)
 	if request.Pull == image.PullAlways && request.Reference.Digest != "" {
 		request.Pull = image.PullMissing // a digest cannot have moved
 	}
@@ -35,6 +31,15 @@ func (s *Store) Resolve(ctx context.Context, request image.Request) (*Image, err
 	}
 	resolved.Identity, resolved.From, resolved.binding = entry.Identity, entry.From, entry.Binding
 	return resolved, nil
+}
+
+func (s *Store) withDefaults(request image.Request) image.Request {
+	request.Pull, request.Via = cmp.Or(request.Pull, image.PullMissing), cmp.Or(request.Via, image.ViaAuto)
+	request.TempDir = s.cache.Dir
+	if request.Progress == nil {
+		request.Progress = func(image.Progress) {}
+	}
+	return request
 }
 
 // movesTag reports whether the request may change what a known tag means.

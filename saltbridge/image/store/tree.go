@@ -110,29 +110,38 @@ func (t *Tree) Close() { t.lease.Release() }
 // read makes the selection from the image itself. Without content, files whose
 // sums are known already are not read.
 func (t *Tree) read(ctx context.Context, withContent bool) (listing *image.Listing, err error) {
-	t.image.mutex.Lock()
-	options := layers.Options{
-		Cache:       t.image.store.cache,
-		Lease:       t.lease,
-		Limits:      t.image.store.limits,
-		Query:       t.image.request.Query,
-		Expected:    slices.Clone(t.image.expected),
-		WithContent: withContent,
-	}
-	t.image.mutex.Unlock()
-	err = t.image.withContent(ctx, func(content *image.Content) error {
-		if err := (image.Identity{Digest: t.image.Digest, ID: t.image.ID, Layers: content.Layers}).Validate(); err != nil {
-			return err
-		}
+	err = t.withContent(ctx, func(content *image.Content, options layers.Options) (err error) {
+		options.WithContent = withContent
 		listing, err = layers.Select(ctx, content, t.selection, options)
 		return err
 	})
 	return listing, err
 }
 
+func (t *Tree) withContent(ctx context.Context, read func(*image.Content, layers.Options) error) error {
+	t.image.mutex.Lock()
+	options := layers.Options{
+		Cache:    t.image.store.cache,
+		Lease:    t.lease,
+		Limits:   t.image.store.limits,
+		Query:    t.image.request.Query,
+		Expected: slices.Clone(t.image.expected),
+	}
+	t.image.mutex.Unlock()
+	return t.image.withContent(ctx, func(content *image.Content) error {
+		if err := (image.Identity{Digest: t.image.Digest, ID: t.image.ID, Layers: content.Layers}).Validate(); err != nil {
+			return err
+		}
+		return read(content, options)
+	})
+}
+
 func (t *Tree) failure(err error) error {
 	if errors.Is(err, image.ErrNoPath) {
 		err = t.image.Explain(err)
+	}
+	if t.selection.Whole {
+		return fmt.Errorf("cannot read %s: %w", t.image.Reference, err)
 	}
 	return fmt.Errorf("cannot read %s from %s: %w", strings.Join(t.selection.Sources, " or "), t.image.Reference, err)
 }

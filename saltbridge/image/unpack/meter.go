@@ -9,6 +9,7 @@ import (
 	"saltbridge/saltbridge/image"
 
 	"github.com/klauspost/compress/zstd"
+	"github.com/mikelolasagasti/xz"
 )
 
 // Meter returns a reader that stops with its context, or when check refuses the count so far.
@@ -59,9 +60,11 @@ func AsCorrupt(err error) error {
 	case errors.As(err, &known):
 		return err
 	case errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
-		return image.Errorf(image.ErrLimit, "it needs a zstd window above the limit of %d bytes", maxZstdWindow)
+		return image.Errorf(image.ErrLimit, "it needs a zstd window above the limit of %d bytes", maxWindow)
+	case errors.Is(err, xz.ErrMemlimit):
+		return image.Errorf(image.ErrLimit, "it needs an xz dictionary above the limit of %d bytes", maxWindow)
 	}
-	return image.Errorf(image.ErrCorrupt, "it is not a whole tar stream, plain, gzip or zstd: %w", err)
+	return image.Errorf(image.ErrCorrupt, "it is not a whole tar, zip or compressed file: %w", err)
 }
 
 // CorruptOnError passes the errors of a parser through AsCorrupt.

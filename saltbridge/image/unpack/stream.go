@@ -2,8 +2,10 @@
 package unpack
 
 import (
+	"bufio"
 	"context"
 	"io"
+	"os"
 
 	"saltbridge/saltbridge/image"
 
@@ -20,6 +22,9 @@ type Stream struct {
 	stored       *readAhead
 	unpacked     *readAhead
 	decompressor io.Closer
+	compressed   bool
+	// spool holds a zip file or a plain file while it is read.
+	spool *os.File
 }
 
 type interruptible struct {
@@ -48,15 +53,16 @@ func OpenLayer(
 	copied := io.TeeReader(source, io.MultiWriter(copies...))
 	s.stored = newReadAhead(Meter(ctx, copied, func(done int64, ended bool) error {
 		progress(done)
-		if !layer.DiffID && (done > layer.Size || ended && done < layer.Size) {
+		sized := !layer.DiffID && layer.Size != image.UnknownSize
+		if sized && (done > layer.Size || ended && done < layer.Size) {
 			return image.Errorf(image.ErrCorrupt, "got %d bytes, want %d", done, layer.Size)
 		}
 		return limits.CheckBytes(done)
 	}))
-	plain, err := Decompress(s.stored)
+	plain, err := s.decompress()
 	if err != nil {
-		s.Close()
-		return nil, AsCorrupt(err)
+		defer s.Close()
+		return nil, s.Blame(AsCorrupt(err))
 	}
 	s.decompressor = plain
 	var unpacked io.Reader = corruptOnError{plain}
@@ -68,16 +74,45 @@ func OpenLayer(
 	return s, nil
 }
 
+func (s *Stream) decompress() (io.ReadCloser, error) {
+	if s.layer.Packing.Form == image.AsIs {
+		return io.NopCloser(s.stored), nil
+	}
+	stored := bufio.NewReader(s.stored)
+	magic, _ := stored.Peek(MagicBytes) // Decompress meets the same error
+	s.compressed = IsCompressed(magic)
+	return Decompress(stored)
+}
+
 // Verify reads what is left, and checks the digest. Decompressing all of it has
 // the stream's own checksum vouch for the decompressor.
 func (s *Stream) Verify() error {
-	if _, err := io.Copy(io.Discard, s.unpacked); err != nil {
+	_, err := io.Copy(io.Discard, s.unpacked)
+	if s.layer.IsPacked() && isPadding(err) {
+		// The decompressor has stopped, and the hash still needs the rest.
+		_, err = io.Copy(io.Discard, s.stored)
+	}
+	if err != nil {
 		return AsCorrupt(err)
 	}
-	if actual := s.digester.Digest(); actual != s.layer.Digest {
-		return image.Errorf(image.ErrCorrupt, "got content with the digest %s, want %s", actual, s.layer.Digest)
+	return s.checkDigest()
+}
+
+func (s *Stream) checkDigest() error {
+	actual := s.digester.Digest()
+	switch {
+	case actual == s.layer.Digest:
+		return nil
+	case s.layer.Size == image.UnknownSize:
+		return Mismatch(actual, s.layer.Digest)
 	}
-	return nil
+	return image.Errorf(image.ErrCorrupt, "got content with the digest %s, want %s", actual, s.layer.Digest)
+}
+
+// Mismatch is the error of an archive that is not the wanted one.
+func Mismatch(actual, wanted digest.Digest) error {
+	return image.Errorf(image.ErrCorrupt, "it has the hash %s, want %s; check that archive and archive_hash are of the same release",
+		actual, wanted)
 }
 
 // Close returns once the source is no longer read.
@@ -85,9 +120,17 @@ func (s *Stream) Close() {
 	if source, ok := s.source.(interruptible); ok {
 		source.interrupt()
 	}
+	s.stopUnpacking()
+	s.stored.stop()
+	if s.spool != nil {
+		_ = s.spool.Close() // its content is not needed
+	}
+}
+
+func (s *Stream) stopUnpacking() {
 	if s.unpacked != nil {
 		s.unpacked.stop()
 		_ = s.decompressor.Close()
+		s.unpacked = nil
 	}
-	s.stored.stop()
 }
