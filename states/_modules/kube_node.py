@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     __grains__: dict[str, Any] = {}
 
 _SECTIONS = ("files", "tools", "kubelet", "calico_node", "calico_health", "hooks", "redirects")
+_SECRETS = ("auth", "secret_environment", "stdin")
 _OWNER = "kube_node:"
 _CNI = "/opt/cni/bin"
 _PROGRAM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "")
@@ -75,7 +76,7 @@ def images(overrides: Mapping[str, Any] | None = None) -> dict[str, dict[str, st
     return found
 
 
-def plan(overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def plan(overrides: Mapping[str, Any] | None = None, **published: Any) -> dict[str, Any]:
     """
     Show the arguments of every state in the formula. What is left alone is None.
 
@@ -85,6 +86,19 @@ def plan(overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
 
         salt '*' kube_node.plan
     """
+    # Salt gives `published` only to a job, whose result is printed and kept. The formula needs the secrets.
+    return dict(_masked(_plan(overrides))) if "__pub_fun" in published else _plan(overrides)
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_masked(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: "[hidden]" if key in _SECRETS else _masked(item) for key, item in value.items()}
+    return value
+
+
+def _plan(overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     __salt__["kube_images.refuse_unknown"]("kube_node", _section(), _SECTIONS)
     values = {key: entry["value"] for key, entry in images(overrides).items()}
     legacy = __salt__["kube_images.legacy"](__pillar__)

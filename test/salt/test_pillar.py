@@ -69,3 +69,12 @@ def test_secrets_stay_hidden_and_a_mask_is_not_taken_for_one(minion, short_tmp):
     assert [(short_tmp / name).read_text() for name in "cd"] == ["one", "one"]
     assert "classified" not in f"{run}{minion.log()}"
     assert "saltbridge extract " not in minion.log()
+
+
+def test_the_plan_of_kube_node_hides_a_login(minion):
+    file = {"auth": {"username": "me", "password": "planted"}}
+    overrides = {"kubernetes_kubectl_image": "kubectl:1"}
+    minion.set_pillar({"kube_node": {"files": {"kubectl": file}}, "saltbridge": {"overrides": overrides}})
+    shown = minion.call("kube_node.plan")
+    assert shown["files"]["kubectl"]["args"]["auth"] == "[hidden]" and "planted" not in str(shown)
+    assert "planted" in str(minion.call("state.show_sls", "kube_node.binaries"))
