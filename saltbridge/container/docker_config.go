@@ -60,7 +60,8 @@ func dockerConfig(run *Run, spec *Spec) (*container.Config, *container.HostConfi
 			MemorySwap: spec.MemorySwap,
 			CPUShares:  spec.CPUShares,
 			CpusetCpus: spec.CPUSet,
-			NanoCPUs:   int64(math.Round(spec.CPUs * 1e9)),
+			// Unlike NanoCPUs, a quota may exceed the host's CPUs, as on containerd. The period is the default.
+			CPUQuota: int64(math.Round(spec.CPUs * cpuPeriod)),
 		},
 	}
 	if spec.PIDsLimit != 0 {

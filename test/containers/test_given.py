@@ -81,6 +81,10 @@ def test_ulimits_and_cpus_hold(daemon, engine, gate):
     assert (share, pending.result().data["stdout"].split()) == (0.5, ["100", "200", "0"])
 
 
+def test_a_limit_above_the_hosts_cpus_is_no_error(sh):
+    assert sh("echo ran", cpus=4096).data.get("stdout") == "ran\n"
+
+
 def test_init_is_process_1_and_passes_on_the_exit_code(sh):
     done = sh("echo $PPID; exit 7", init=True)
     assert (done.data.get("stdout", done.comment), done.data["exit_code"]) == ("1\n", 7)
