@@ -23,7 +23,7 @@ export GOFLAGS += -trimpath
 # A cache shared with another checkout replays that one's findings, under its paths.
 export GOLANGCI_LINT_CACHE := $(TOOLS)/golangci-lint-cache
 
-.PHONY: help build generate demo test test-full test-go test-suites test-cluster chaos fuzz bench lint tools dist install clean
+.PHONY: help build generate demo test test-full test-go test-suites test-cluster chaos fuzz bench lint tools share dist install clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -116,23 +116,26 @@ $(TOOLS)/bin/nfpm:
 
 DIST ?= dist
 
-dist: $(TOOLS)/bin/nfpm ## Build binaries, .deb and .rpm packages and checksums into dist/
+share:
+	rm -rf bin/share && go run -ldflags '-s -w' ./packaging/share bin/share $(VERSION)
+
+dist: share $(TOOLS)/bin/nfpm ## Build binaries, .deb and .rpm packages and checksums into dist/
 	mkdir -p $(DIST) && rm -f $(DIST)/saltbridge[-_]* $(DIST)/SHA256SUMS
 	set -e; for arch in $(ARCHES); do \
 		export GOARCH=$$arch VERSION=$(VERSION) BINARY=$(DIST)/saltbridge-linux-$$arch; \
 		GOOS=linux $(GO_BUILD) -o $$BINARY ./cmd/saltbridge; \
-		for format in deb rpm; do $< package --config packaging/nfpm.yaml --packager $$format --target $(DIST); done; \
+		for format in deb rpm; do $(TOOLS)/bin/nfpm package --config packaging/nfpm.yaml --packager $$format --target $(DIST); done; \
 	done
 	cd $(DIST) && sha256sum saltbridge[-_]* >SHA256SUMS
 
 UNITS := formulas/saltbridge/files
 SHARE = $(DESTDIR)$(PREFIX)/share
 
-install: build ## Install the binary, its units and completions under DESTDIR and PREFIX
+install: build share ## Install the binary, its units, man pages and completions under DESTDIR and PREFIX
 	install -D -m 0755 bin/saltbridge $(DESTDIR)$(PREFIX)/bin/saltbridge
 	install -D -m 0644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system $(UNITS)/saltbridge.socket $(UNITS)/saltbridge.service
 	sed -i 's|=/usr/bin/saltbridge|=$(PREFIX)/bin/saltbridge|' $(DESTDIR)$(PREFIX)/lib/systemd/system/saltbridge.service
-	install -D -m 0644 packaging/completion.bash $(SHARE)/bash-completion/completions/saltbridge
+	cd bin/share && find . -type f -exec install -D -m 0644 {} $(abspath $(SHARE))/{} \;
 	install -D -m 0644 LICENSE $(SHARE)/doc/saltbridge/LICENSE
 
 clean: ## Remove what was built and fetched

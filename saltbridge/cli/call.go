@@ -11,20 +11,16 @@ import (
 	"saltbridge/saltbridge/daemon"
 	"saltbridge/saltbridge/job"
 	"saltbridge/saltbridge/op"
-	"saltbridge/saltbridge/saltgen"
 	"saltbridge/saltbridge/wire"
 )
 
-const (
-	functionGroup = "functions"
-	doctor        = "doctor"
-)
+const doctor = "doctor"
 
 var errInterrupted = op.Errorf(op.Canceled, "interrupted by a signal")
 
 type callFlags struct {
 	placeFlags
-	test, json, async, local bool
+	test, json, full, async, local bool
 }
 
 func (f *callFlags) bind(command *cobra.Command) {
@@ -32,6 +28,7 @@ func (f *callFlags) bind(command *cobra.Command) {
 	flags := command.Flags()
 	flags.BoolVar(&f.test, "test", false, "predict the changes, and make none")
 	flags.BoolVar(&f.json, "json", false, "print the result as JSON")
+	flags.BoolVar(&f.full, "full", false, "print the whole result, rather than a table or a summary")
 	flags.BoolVar(&f.async, "async", false, "print the job's id, and do not wait")
 	flags.BoolVar(&f.local, "local", false, "run without a daemon")
 }
@@ -46,9 +43,8 @@ func (p Program) callCommand(machine *machine, operation *op.Operation) *cobra.C
 	}
 	command := &cobra.Command{
 		Use:               use + " [key=value ...]",
-		GroupID:           functionGroup,
+		GroupID:           operation.Family,
 		Short:             strings.TrimSuffix(operation.Summary(), "."),
-		Long:              saltgen.PlainHelp(operation),
 		Example:           strings.TrimRight("  saltbridge "+operation.Function+" "+operation.Example, " "),
 		ValidArgsFunction: completeWords(operation),
 		RunE: func(command *cobra.Command, words []string) error {
@@ -75,7 +71,7 @@ func (p Program) call(ctx context.Context, machine *machine, request wire.Reques
 	show := func(result wire.Result) error {
 		bar.clear()
 		shown = &result
-		return p.print(request, result, flags.json)
+		return p.print(request, result, flags)
 	}
 	var err error
 	if flags.local {

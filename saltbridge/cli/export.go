@@ -14,11 +14,11 @@ import (
 
 func (p Program) exportCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "export-salt DIR",
-		Short: "Write the Salt modules and formulas into a file root",
-		Long: "Write the Salt modules and formulas of this version into a file root, such as /srv/salt.\n\n" +
-			"Files of the same names are replaced; nothing else is touched.",
-		Args: cobra.ExactArgs(1),
+		Use:     "export-salt DIR",
+		Short:   "Write the Salt modules and formulas into a file root",
+		Example: "  saltbridge export-salt /srv/salt",
+		Long:    "Files of the same names are replaced; nothing else is touched.",
+		Args:    cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, words []string) error {
 			written, err := exportSalt(p.SaltFiles, words[0])
 			if err != nil {

@@ -5,10 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
-	"text/tabwriter"
-	"time"
-	"unicode"
 
 	"gopkg.in/yaml.v3"
 
@@ -16,106 +12,73 @@ import (
 	"saltbridge/saltbridge/wire"
 )
 
-// table shows a list in a result's data as columns.
-type table struct {
-	key     string
-	columns []string
-}
-
-var tables = map[string]table{
-	"jobs": {key: "jobs", columns: []string{"id", "function", "name", "status", "started", "seconds", "comment"}},
-	doctor: {key: "checks", columns: []string{"check", "status", "detail"}},
-}
-
-func (p Program) print(request wire.Request, result wire.Result, asJSON bool) error {
-	if asJSON {
+func (p Program) print(request wire.Request, result wire.Result, flags callFlags) error {
+	if flags.json {
 		encoder := json.NewEncoder(p.Stdout)
 		encoder.SetEscapeHTML(false)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(result)
 	}
 	for _, warning := range result.Warnings {
-		fmt.Fprintln(p.Stderr, "warning:", warning)
+		fmt.Fprintln(p.Stderr, "warning:", asText(warning))
 	}
 	if request.Async && result.Code == "" {
 		_, err := fmt.Fprintln(p.Stdout, result.Data["job"])
 		return err
 	}
 	var out bytes.Buffer
-	layout := tables[request.Fun]
-	rows, _ := result.Data[layout.key].([]any)
-	if len(rows) > 0 {
-		writeTable(&out, layout.columns, rows)
-	} else {
-		if result.Code == "" {
-			fmt.Fprintln(&out, result.Comment)
-		}
-		if err := writeSections(&out, result); err != nil {
+	if flags.full || !tables[request.Fun].write(&out, result) {
+		if err := writeResult(&out, request, result, flags.full); err != nil {
 			return err
 		}
 	}
-	_, err := p.Stdout.Write(out.Bytes())
+	_, err := io.WriteString(p.Stdout, asText(out.String()))
 	if result.Code != "" {
-		fmt.Fprintf(p.Stderr, "saltbridge: %s: %s\n", result.Code, result.Comment)
+		fmt.Fprintf(p.Stderr, "saltbridge: %s: %s\n", result.Code, asText(result.Comment))
 	}
 	return err
 }
 
-func writeSections(out io.Writer, result wire.Result) error {
-	sections := struct {
-		Changes map[string]any `yaml:"changes,omitempty"`
-		Data    map[string]any `yaml:"data,omitempty"`
-	}{result.Changes, result.Data}
-	if len(sections.Changes)+len(sections.Data) == 0 || result.Code == op.BadArgument {
+func writeResult(out io.Writer, request wire.Request, result wire.Result, full bool) error {
+	if result.Code == op.BadArgument {
 		return nil
 	}
+	if result.Code == "" {
+		fmt.Fprintln(out, result.Comment)
+	}
+	changes, shortened := any(result.Changes), false
+	if !full {
+		changes, shortened = summaryOf(result.Changes)
+	}
+	if len(result.Changes) > 0 {
+		if err := writeSection(out, "changes", changes); err != nil {
+			return err
+		}
+	}
+	if len(result.Data) > 0 {
+		if err := writeSection(out, "data", result.Data); err != nil {
+			return err
+		}
+	}
+	if shortened {
+		fmt.Fprintln(out, wayToSeeAll(request))
+	}
+	return nil
+}
+
+func writeSection(out io.Writer, title string, content any) error {
 	encoder := yaml.NewEncoder(out)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(sections); err != nil {
+	if err := encoder.Encode(map[string]any{title: content}); err != nil {
 		return err
 	}
 	return encoder.Close()
 }
 
-func writeTable(out *bytes.Buffer, columns []string, rows []any) {
-	writer := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(writer, strings.ToUpper(strings.Join(columns, "\t")))
-	for _, row := range rows {
-		values, _ := row.(map[string]any)
-		cells := make([]string, len(columns))
-		for i, column := range columns {
-			cells[i] = cell(values[column])
-		}
-		fmt.Fprintln(writer, strings.Join(cells, "\t"))
+func wayToSeeAll(request wire.Request) string {
+	if request.Test || request.Fun == "wait" {
+		return "To see every change, add --full."
 	}
-	_ = writer.Flush() // into memory
-}
-
-func cell(value any) string {
-	const widest = 100
-	if number, ok := value.(float64); ok {
-		return fmt.Sprintf("%.1f", number)
-	}
-	if value == nil || value == "" {
-		return "-"
-	}
-	text := fmt.Sprint(value)
-	if moment, err := time.Parse(time.RFC3339, text); err == nil {
-		return moment.Local().Format(time.DateTime)
-	}
-	return oneLine(text, widest)
-}
-
-// oneLine keeps a container's output from steering the terminal.
-func oneLine(text string, width int) string {
-	runes := []rune(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text))
-	if len(runes) > width {
-		return string(runes[:max(0, width-1)]) + "…"
-	}
-	return string(runes)
+	// The same call again would find nothing to change.
+	return fmt.Sprintf("To see every change, run `saltbridge wait %s --full`.", request.ID)
 }

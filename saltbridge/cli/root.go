@@ -48,7 +48,7 @@ func failed(cause error) error {
 
 // Run returns the exit status.
 func (p Program) Run(ctx context.Context, words []string) int {
-	root := p.rootCommand()
+	root := p.Command()
 	root.SetArgs(words)
 	command, err := root.ExecuteContextC(ctx)
 	var exit exitError
@@ -56,24 +56,24 @@ func (p Program) Run(ctx context.Context, words []string) int {
 	case err == nil:
 		return exitDone
 	case !errors.As(err, &exit):
-		fmt.Fprintf(p.Stderr, "saltbridge: %v\nSee `%s --help`.\n", err, command.CommandPath())
+		fmt.Fprintf(p.Stderr, "saltbridge: %v\nSee `%s --help`.\n", asText(err.Error()), command.CommandPath())
 		return exitUsage
 	case exit.cause != nil:
-		fmt.Fprintf(p.Stderr, "saltbridge: %v\n", exit.cause)
+		fmt.Fprintf(p.Stderr, "saltbridge: %v\n", asText(exit.cause.Error()))
 	}
 	return exit.status
 }
 
-func (p Program) rootCommand() *cobra.Command {
+// Command returns the tree of commands.
+func (p Program) Command() *cobra.Command {
 	machine := newMachine(p.Version)
 	var flags callFlags
 	root := &cobra.Command{
 		Use:   "saltbridge",
-		Short: "Does the slow, fragile work of container hosts for Salt",
-		Long: "saltbridge does the slow, fragile work of container hosts for Salt.\n\n" +
-			"The words after `saltbridge` are those after `salt-call saltbridge.`:\n\n" +
-			"  saltbridge extract /usr/bin/calicoctl image=calico/ctl:v3.28.0 source=/usr/bin/calicoctl\n\n" +
-			"Exit status: 0 done, 1 failed, 2 wrong usage.",
+		Short: "Do the slow, fragile work of container hosts for Salt",
+		Long: "The words after `saltbridge` are those after `salt-call saltbridge.`.\n\n" +
+			"The exit status is 0 when done, 1 on a failure and 2 for wrong usage.",
+		Example:       rootExamples,
 		Version:       p.Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -82,23 +82,30 @@ func (p Program) rootCommand() *cobra.Command {
 			if len(words) == 0 {
 				return errors.New("name a function or a command")
 			}
-			_, err := machine.catalogue.Find(words[0])
-			return err
+			return unknownCommand(command, machine.catalogue, words[0])
 		},
 	}
 	root.SetOut(p.Stdout)
 	root.SetErr(p.Stderr)
+	root.SetHelpFunc(showHelp(machine.catalogue))
+	root.SetHelpCommand(helpCommand(machine.catalogue))
+	root.SetFlagErrorFunc(suggestFlag(machine.catalogue))
 	// With these the flags of a call may come first, and a mistyped function
 	// is reported rather than the flags after it.
 	flags.bind(root)
 	root.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
-	root.AddGroup(&cobra.Group{ID: functionGroup, Title: "Functions:"})
 	root.AddCommand(p.serveCommand(machine), p.versionCommand(), p.exportCommand(), p.generateCommand(machine.catalogue))
-	for _, operation := range machine.catalogue.Sorted() {
-		root.AddCommand(p.callCommand(machine, operation))
+	for _, family := range machine.catalogue.Families() {
+		root.AddGroup(&cobra.Group{ID: family.Title, Title: family.Title + ":"})
+		for _, operation := range family.Operations {
+			root.AddCommand(p.callCommand(machine, operation))
+		}
 	}
 	return root
 }
+
+// Catalogue describes the operations that Command has a command for.
+func (p Program) Catalogue() op.Catalogue { return newMachine(p.Version).catalogue }
 
 func (p Program) versionCommand() *cobra.Command {
 	return &cobra.Command{

@@ -11,10 +11,11 @@ import (
 func (p Program) serveCommand(machine *machine) *cobra.Command {
 	var flags placeFlags
 	command := &cobra.Command{
-		Use:   "serve",
-		Short: "Run the daemon",
-		Long: "Run the daemon until SIGTERM or SIGINT.\n\n" +
-			"Containers and pods go on running when it stops; the next daemon adopts them.",
+		Use:     "serve",
+		Short:   "Run the daemon",
+		Example: "  saltbridge serve --config /etc/saltbridge/config.yaml",
+		Long: "It runs until SIGTERM or SIGINT. Containers and pods go on running when it stops,\n" +
+			"and the next daemon adopts them.",
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			return failed(p.serve(command.Context(), machine, flags))

@@ -16,20 +16,25 @@ func PlainHelp(operation *op.Operation) string {
 		out.WriteString(wrap(line, ""))
 	}
 	out.WriteString("\nArguments:\n")
-	for _, row := range rows(operation.Fields) {
-		notes := row.Type()
-		if row.Required {
-			notes += ", required"
-		} else if row.Default != "" {
-			notes += ", default " + row.Default
-		}
-		fmt.Fprintf(&out, "\n%s (%s)\n%s", row.Name, notes, wrap(row.Help, "    "))
+	for _, row := range Rows(operation.Fields) {
+		fmt.Fprintf(&out, "\n%s (%s)\n%s", row.Name, Notes(row), wrap(row.Help, "    "))
 	}
 	return strings.TrimSpace(out.String())
 }
 
-// rows flattens arguments and their members, named as in "files[].image".
-func rows(fields []op.Field) []op.Field {
+// Notes gives an argument's type, and its default or that it is required.
+func Notes(field op.Field) string {
+	switch {
+	case field.Required:
+		return field.Type() + ", required"
+	case field.Default != "":
+		return field.Type() + ", default " + field.Default
+	}
+	return field.Type()
+}
+
+// Rows flattens arguments and their members, named as in "files[].image".
+func Rows(fields []op.Field) []op.Field {
 	var flat []op.Field
 	for _, field := range fields {
 		flat = append(flat, field)
@@ -39,7 +44,7 @@ func rows(fields []op.Field) []op.Field {
 		} else if strings.HasPrefix(field.Type(), "map of") {
 			prefix = field.Name + ".*."
 		}
-		for _, member := range rows(field.Members()) {
+		for _, member := range Rows(field.Members()) {
 			member.Name = prefix + member.Name
 			flat = append(flat, member)
 		}

@@ -29,7 +29,7 @@ func forwarded(operation *op.Operation) string {
 // imagePaths lists, as Python, the arguments that name images.
 func imagePaths(operation *op.Operation) string {
 	var paths []string
-	for _, row := range rows(operation.Fields) {
+	for _, row := range Rows(operation.Fields) {
 		path := strings.ReplaceAll(row.Name, "[]", "")
 		if row.IsDocument() {
 			path += ".image"

@@ -30,7 +30,7 @@ var templateFiles embed.FS
 func render(catalogue op.Catalogue) (map[string][]byte, error) {
 	templates, err := template.New("").Funcs(template.FuncMap{
 		"signature": signature, "forwarded": forwarded, "functionDoc": functionDoc, "stateDoc": stateDoc,
-		"imagePaths": imagePaths, "rows": rows, "trim": strings.TrimSpace, "cell": cell,
+		"imagePaths": imagePaths, "rows": Rows, "trim": strings.TrimSpace, "cell": cell,
 	}).ParseFS(templateFiles, "templates/*")
 	if err != nil {
 		return nil, err

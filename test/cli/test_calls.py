@@ -55,6 +55,11 @@ def test_exit_statuses(daemon):
         (["job", "job-unknown"], 1, "not_found"),
         ([], 2, "name a function"),
         (["pnig"], 2, '"ping"'),
+        (["serv"], 2, '"serve"'),
+        (["saltbridge.ping"], 2, 'did you mean "ping"'),
+        (["extracted"], 2, 'its function is "extract"'),
+        (["ping", "--jsno"], 2, '"--json"'),
+        (["extract", "--source-hash", "x"], 2, "source_hash=VALUE"),
         (["ping", "timeuot=3"], 2, '"timeout"'),
         (["ping", "stray"], 2, "key=value"),
         (["extract", "/nonexistent/tool"], 2, "image"),
@@ -70,8 +75,11 @@ def test_help_version_and_completion():
     def output(*words):
         return run([binary(), *words]).stdout
 
-    assert "calico_health" in output("--help")
-    assert "source_hash" in output("extract", "--help")
+    assert "Calico:\n  calico_abort_migration " in output("--help")
+    assert "source_hash" in output("extract", "--help") == output("help", "extract")
+    for words in ([], ["extract"], ["serve"]):
+        assert output(*words, "--help").split("\n\n")[1].startswith("Examples:\n  saltbridge ")
+    assert '"extract"' in run([binary(), "help", "extrct"], check=False).stderr
     assert output("version").split()[1][0].isdigit()
     assert "extract\t" in output("__complete", "ext")
     assert "source_hash=\t" in output("__complete", "extract", "/tool", "source=/tool", "so")
@@ -101,7 +109,17 @@ def test_wait_draws_a_bar_on_a_terminal_and_jobs_is_a_table(daemon, held, short_
     assert waiter.returncode == 0
 
     heading, row = daemon.cli("jobs").stdout.splitlines()
-    assert heading.split() == ["ID", "FUNCTION", "NAME", "STATUS", "STARTED", "SECONDS", "COMMENT"]
+    assert heading.split() == [
+        "ID",
+        "FUNCTION",
+        "NAME",
+        "STATUS",
+        "STARTED",
+        "DURATION",
+        "SALT",
+        "JOB",
+        "COMMENT",
+    ]
     assert row.split()[:4] == [job, "extract", str(short_tmp / "tool"), "succeeded"]
     assert row.index("succeeded") == heading.index("STATUS")
 
@@ -131,3 +149,27 @@ def test_an_interrupt_before_the_daemon_answers_names_no_job(daemon, short_tmp):
             caller.send_signal(signal.SIGINT)
             said = caller.stderr.read()
     assert (caller.returncode, "interrupted" in said, "job" in said) == (1, True, False), said
+
+
+def test_a_large_change_is_summed_up_and_can_be_seen_whole(daemon, short_tmp):
+    names = [f"{number:02}" for number in range(30)]
+    image = images.Image([images.file(f"app/{name}", name) for name in names]).write_layout(
+        short_tmp / "many"
+    )
+    words = ["extract", short_tmp / "app", f"image=oci:{image}", "source=/app"]
+    assert "add --full" in daemon.cli(*words, "--test").stdout
+    summary = daemon.cli(*words).stdout
+    assert "30 added" in summary and len(summary.splitlines()) < 20
+    whole = daemon.cli(*summary.split("`")[1].split()[1:]).stdout
+    assert all(f"{short_tmp}/app/{name}:" in whole for name in names)
+
+
+def test_names_from_an_image_cannot_steer_the_terminal(daemon, short_tmp):
+    name = "a\x1b[2J\u202e\nb"
+    image = images.Image([images.file(f"app/{name}", "x")]).write_layout(short_tmp / "odd")
+    shown = daemon.cli("extract", short_tmp / "app", f"image=oci:{image}", "source=/app").stdout
+    (short_tmp / "app" / name).write_text("edited")
+    table = daemon.cli("inventory").stdout
+    assert not {"\x1b", "\u202e"} & set(shown + table + daemon.cli("inventory", "--full").stdout)
+    row = table.splitlines()[1].split()
+    assert (row[0], row[-1]) == (rf"{short_tmp}/app/a\x1b[2J\u202e\nb", "content")

@@ -1,3 +1,4 @@
+import gzip
 import json
 import sys
 
@@ -23,6 +24,42 @@ def test_the_files_of_a_release(downloads):
     query = [needs("rpm", "apt-get install rpm"), "--query", "--package", only(dist, "*.rpm")]
     listed = run([*query, "--list"]).stdout.split()
     assert {"/usr/bin/saltbridge", "/usr/lib/systemd/system/saltbridge.socket"} <= set(listed)
+
+
+def test_man_pages_and_completions(downloads, short_tmp):
+    run(["dpkg-deb", "--extract", only(downloads, "dist/*.deb"), short_tmp])
+    share, path = short_tmp / "usr/share", f"PATH={short_tmp}/usr/bin:/usr/bin:/bin"
+
+    def page(name):
+        roff = short_tmp / "page"
+        roff.write_bytes(gzip.decompress((share / f"man/man1/{name}.1.gz").read_bytes()))
+        return run(
+            [needs("groff", "apt-get install groff-base"), "-t", "-man", "-Tutf8", "-P-cbou", roff]
+        ).stdout
+
+    assert "saltbridge-drain(1)" in page("saltbridge")
+    assert all(
+        text in page("saltbridge-extract") for text in ("source_hash", "saltbridge.extracted", "--json")
+    )
+
+    scripts = {
+        "bash": f"""
+            . {needs("/usr/share/bash-completion/bash_completion", "apt-get install bash-completion")}
+            . {share}/bash-completion/completions/saltbridge
+            COMP_WORDS=(saltbridge extr) COMP_CWORD=1 COMP_LINE='saltbridge extr' COMP_POINT=15
+            __start_saltbridge; echo $COMPREPLY
+        """,
+        "fish": f"source {share}/fish/vendor_completions.d/saltbridge.fish; complete -C 'saltbridge extr'",
+        # Outside its line editor, zsh can only be asked what it would offer.
+        "zsh": f"""
+            fpath+={share}/zsh/vendor-completions; autoload compinit; compinit -u -D
+            _describe() {{ print -l $completions }}
+            words=(saltbridge extr) CURRENT=2; $_comps[saltbridge]
+        """,
+    }
+    for shell, script in scripts.items():
+        command = ["env", path, f"HOME={short_tmp}", needs(shell, f"apt-get install {shell}"), "-c", script]
+        assert run(command).stdout.startswith("extract"), shell
 
 
 def test_the_life_of_the_deb(host, downloads):
