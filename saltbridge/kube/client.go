@@ -15,10 +15,10 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"saltbridge/saltbridge/kube/kubeconfig"
+	"saltbridge/saltbridge/kube/typed"
 )
 
 // ErrNoKubeconfig says that no kubeconfig was named, and none was found.
@@ -35,7 +35,7 @@ type Target struct {
 
 // Client is a connection to one cluster.
 type Client struct {
-	API kubernetes.Interface
+	API *typed.API
 	// Config is as the kubeconfig has it. Its Host identifies the cluster, but
 	// may hold a password: show Server. Other clients need kubeconfig.Prepare.
 	Config *rest.Config
@@ -78,7 +78,7 @@ func (c *Client) configure(paths []string, contextName string) error {
 	c.prepared.QPS, c.prepared.Burst = 100, 300
 	c.prepared.UserAgent = "saltbridge"
 	c.prepared.WarningHandler = rest.NoWarnings{}
-	c.API, err = kubernetes.NewForConfig(c.prepared)
+	c.API, err = typed.New(c.prepared)
 	return err
 }
 
@@ -145,7 +145,7 @@ func findKubeconfig(named string, usual []string) ([]string, error) {
 func (c *Client) ServerVersion(ctx context.Context) (string, error) {
 	var info version.Info
 	err := c.Retry(ctx, func() error {
-		body, err := c.API.Discovery().RESTClient().Get().AbsPath("/version").DoRaw(ctx)
+		body, err := c.API.REST().Get().AbsPath("/version").DoRaw(ctx)
 		if err != nil {
 			return err
 		}
@@ -162,7 +162,7 @@ func (c *Client) May(ctx context.Context, verb, resource, subresource string) (b
 	question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
 		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Resource: resource, Subresource: subresource},
 	}}
-	answer, err := c.API.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
+	answer, err := c.API.SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
 	if err != nil && ctx.Err() != nil {
 		return false, endedDuring(ctx, err, nil)
 	}

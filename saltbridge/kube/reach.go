@@ -47,7 +47,7 @@ func (c *Client) probe(ctx context.Context, limit time.Duration) error {
 	defer cancel()
 	cause := "it gives no answer"
 	err := wait.Every(RetryInterval).Until(probing, func() (bool, error) {
-		err := c.API.Discovery().RESTClient().Get().AbsPath("/version").Do(probing).Error()
+		err := c.API.REST().Get().AbsPath("/version").Do(probing).Error()
 		if err != nil && wait.Ended(probing) {
 			return false, nil
 		}

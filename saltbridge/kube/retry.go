@@ -59,7 +59,7 @@ func (c *Client) Retry(ctx context.Context, attempt func() error) error {
 }
 
 func (c *Client) ready(ctx context.Context) bool {
-	err := c.API.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+	err := c.API.REST().Get().AbsPath("/readyz").Do(ctx).Error()
 	return err == nil || apierrors.IsNotFound(err)
 }
 

@@ -31,7 +31,7 @@ func TestOnlyAReadyServersRefusalIsFinal(t *testing.T) {
 	if version, err := client.ServerVersion(t.Context()); version != "v1.11.3-4" {
 		t.Errorf("got %q, %v from a server that was starting", version, err)
 	}
-	listNodes := func() error { return client.API.CoreV1().RESTClient().Get().Resource("nodes").Do(t.Context()).Error() }
+	listNodes := func() error { return client.API.REST().Get().Resource("nodes").Do(t.Context()).Error() }
 	if err := client.Retry(t.Context(), listNodes); !apierrors.IsForbidden(err) {
 		t.Errorf("got %v, want the refusal", err)
 	}
@@ -56,7 +56,7 @@ func TestAwaitListsAfreshWhenTheWatchExpires(t *testing.T) {
 		}
 	})
 	var views []string
-	err := kube.Await(t.Context(), client, client.API.CoreV1().Nodes(), kube.ByName("any"), func(nodes []*corev1.Node) (bool, error) {
+	err := kube.Await(t.Context(), client, client.API.Nodes(), kube.ByName("any"), func(nodes []*corev1.Node) (bool, error) {
 		var view string
 		for _, node := range nodes {
 			view += node.Name

@@ -63,7 +63,7 @@ func (h *Heartbeat) Check(ctx context.Context) error {
 			return fmt.Errorf("cannot read the lease of node %s: %w", h.Node, err)
 		}
 	}
-	node, err := h.Client.API.CoreV1().Nodes().Get(ctx, h.Node, metav1.GetOptions{})
+	node, err := h.Client.API.Nodes().Get(ctx, h.Node, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		h.observe(now)
 		return fmt.Errorf("node %s is not registered; if the kubelet uses another name, give it as node", h.Node)
@@ -91,7 +91,7 @@ func (h *Heartbeat) Check(ctx context.Context) error {
 }
 
 func (h *Heartbeat) leaseRenewal(ctx context.Context) (time.Time, error) {
-	lease, err := h.Client.API.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, h.Node, metav1.GetOptions{})
+	lease, err := h.Client.API.Leases(corev1.NamespaceNodeLease).Get(ctx, h.Node, metav1.GetOptions{})
 	switch {
 	// A cluster from before leases forbids them to a kubelet.
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err), err == nil && lease.Spec.RenewTime == nil:

@@ -7,14 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
 	"saltbridge/saltbridge/calico"
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/kubeconfig"
+	"saltbridge/saltbridge/kube/typed"
 )
 
 // Calico keeps its resources in the first group, or from 3.32 on in either.
@@ -51,6 +52,9 @@ func (k kubeResources) reader(group string) reader {
 	return func(ctx context.Context) (Cluster, error) { return readResources(ctx, Kubernetes, k) }
 }
 
+// requestTimeout keeps one silent connection from using up a whole wait.
+const requestTimeout = 30 * time.Second
+
 func (c *Config) openKubernetes() (kubeResources, error) {
 	config, err := c.baseRESTConfig()
 	if err != nil {
@@ -70,14 +74,15 @@ func (c *Config) openKubernetes() (kubeResources, error) {
 	if calico.IsYes(c.settings["k8sInsecureSkipTLSVerify"]) {
 		config.Insecure, config.CAFile, config.CAData = true, "", nil
 	}
-	var client *discovery.DiscoveryClient
+	var client *typed.API
 	if config, err = kubeconfig.Prepare(config); err == nil {
-		client, err = discovery.NewDiscoveryClientForConfig(config)
+		config.Timeout = requestTimeout
+		client, err = typed.New(config)
 	}
 	if err != nil {
 		return kubeResources{}, fmt.Errorf("cannot use the Kubernetes settings of %s: %w", c.Source, err)
 	}
-	return kubeResources{host: config.Host, client: client.RESTClient()}, nil
+	return kubeResources{host: config.Host, client: client.REST()}, nil
 }
 
 func (c *Config) baseRESTConfig() (*rest.Config, error) {

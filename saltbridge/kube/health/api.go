@@ -17,10 +17,10 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
 	"saltbridge/saltbridge/check"
+	"saltbridge/saltbridge/kube/typed"
 )
 
 const (
@@ -73,7 +73,7 @@ func (l *look) findAPIServers(ctx context.Context) ([]apiServer, error) {
 		}
 	}
 	service := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=kubernetes"}
-	endpoints, err := l.Client.API.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).List(ctx, service)
+	endpoints, err := l.Client.API.EndpointSlices(metav1.NamespaceDefault).List(ctx, service)
 	if err != nil {
 		return nil, err
 	}
@@ -127,9 +127,9 @@ func (l *look) askReady(ctx context.Context, url, serverName string) ([]byte, er
 		return nil, err
 	}
 	defer utilnet.CloseIdleConnectionsFor(http.Transport)
-	client, err := discovery.NewDiscoveryClientForConfigAndClient(config, http)
+	client, err := typed.NewOver(config, http)
 	if err != nil {
 		return nil, err
 	}
-	return client.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).DoRaw(ctx)
+	return client.REST().Get().AbsPath("/readyz").MaxRetries(0).DoRaw(ctx)
 }

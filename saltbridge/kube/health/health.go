@@ -78,7 +78,7 @@ func (s *shared[T]) get(read func() ([]T, error)) ([]T, error) {
 
 func (l *look) listNodes(ctx context.Context) ([]corev1.Node, error) {
 	return l.nodes.get(func() ([]corev1.Node, error) {
-		list, err := l.Client.API.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+		list, err := l.Client.API.Nodes().List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return nil, err
 		}
@@ -89,7 +89,7 @@ func (l *look) listNodes(ctx context.Context) ([]corev1.Node, error) {
 // listControlPods returns the mirror pods of a control plane that is labelled as kubeadm does.
 func (l *look) listControlPods(ctx context.Context) ([]corev1.Pod, error) {
 	return l.controlPods.get(func() ([]corev1.Pod, error) {
-		list, err := l.Client.API.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "tier=control-plane"})
+		list, err := l.Client.API.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "tier=control-plane"})
 		if err != nil {
 			return nil, err
 		}

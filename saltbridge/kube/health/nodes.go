@@ -66,7 +66,7 @@ func (l *look) checkControlPlane(ctx context.Context) check.Finding {
 	if err != nil {
 		return cannotList(ctx, "nodes", err)
 	}
-	leases, err := l.Client.API.CoordinationV1().Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
+	leases, err := l.Client.API.Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return cannotList(ctx, "leases", err)
 	}

@@ -23,7 +23,7 @@ func (l *look) checkWorkloads(ctx context.Context) check.Finding {
 		found, err := workload.List(ctx, l.Client, namespace)
 		if err == nil && len(found) == 0 && namespace != metav1.NamespaceAll {
 			// A mistyped namespace must not pass for a healthy one.
-			_, err = l.Client.API.CoreV1().Namespaces().Get(ctx, namespace, metav1.GetOptions{})
+			_, err = l.Client.API.Namespaces().Get(ctx, namespace, metav1.GetOptions{})
 		}
 		if err != nil {
 			return cannotList(ctx, "workloads", err)
@@ -84,7 +84,7 @@ func (l *look) downOnToleratedNodes(ctx context.Context) (down []corev1.Pod, err
 		if !l.tolerates(node.Name) {
 			continue
 		}
-		pods, err := l.Client.API.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
+		pods, err := l.Client.API.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node.Name})
 		if err != nil {
 			return nil, err
 		}

@@ -15,7 +15,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
-	"k8s.io/client-go/discovery"
+
+	"saltbridge/saltbridge/kube/typed"
 )
 
 const secret = "hunter2"
@@ -92,9 +93,9 @@ func (s *site) connect(text string) (func(context.Context) error, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := discovery.NewDiscoveryClientForConfig(config)
+	client, err := typed.New(config)
 	return func(ctx context.Context) error {
-		result := client.RESTClient().Post().AbsPath("/echo").Body([]byte("{}")).Do(ctx)
+		result := client.REST().Post().AbsPath("/echo").Body([]byte("{}")).Do(ctx)
 		if body, err := result.Raw(); err != nil || string(body) != "{}" {
 			return fmt.Errorf("%s answered %q: %w", config.Host, body, result.Error())
 		}

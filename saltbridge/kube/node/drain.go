@@ -80,7 +80,7 @@ func Drain(ctx context.Context, c *kube.Client, node string, options DrainOption
 		known: map[types.UID]*drainedPod{}, arrivals: map[types.UID]int{},
 	}
 	d.workers.Go(func() { d.watchCordon(running) })
-	err = kube.Await(running, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
+	err = kube.Await(running, c, c.API.Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		return false, d.observe(running, pods)
 	})
 	end(err)
@@ -99,7 +99,7 @@ func Drain(ctx context.Context, c *kube.Client, node string, options DrainOption
 // watchCordon gives up quietly for a user who may not list nodes, whose drain
 // has confirmCordon alone.
 func (d *drain) watchCordon(ctx context.Context) {
-	err := kube.Await(ctx, d.client, d.client.API.CoreV1().Nodes(), kube.ByName(d.node), func(nodes []*corev1.Node) (bool, error) {
+	err := kube.Await(ctx, d.client, d.client.API.Nodes(), kube.ByName(d.node), func(nodes []*corev1.Node) (bool, error) {
 		return len(nodes) == 1 && !nodes[0].Spec.Unschedulable, nil
 	})
 	if err == nil {

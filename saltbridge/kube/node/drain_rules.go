@@ -132,7 +132,7 @@ func isOrphaned(ctx context.Context, c *kube.Client, pod *corev1.Pod) (bool, err
 		return false, nil
 	}
 	err := c.Retry(ctx, func() error {
-		_, err := c.API.AppsV1().DaemonSets(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
+		_, err := c.API.DaemonSets(pod.Namespace).Get(ctx, name, metav1.GetOptions{})
 		return err
 	})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
@@ -158,7 +158,7 @@ func (r refusals) err() error {
 // SurveyDrain says what a drain would do, and changes nothing.
 func SurveyDrain(ctx context.Context, c *kube.Client, node string, options DrainOptions) (DrainSurvey, error) {
 	survey, refused := DrainSurvey{Staying: map[string]string{}}, refusals{}
-	err := kube.Await(ctx, c, c.API.CoreV1().Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
+	err := kube.Await(ctx, c, c.API.Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
 		for _, pod := range pods {
 			orphaned, err := isOrphaned(ctx, c, pod)
 			if err != nil {

@@ -62,9 +62,8 @@ func (e evictor) request(ctx context.Context, pod *corev1.Pod) error {
 		Preconditions:      metav1.NewUIDPreconditions(string(pod.UID)),
 		GracePeriodSeconds: e.options.graceSeconds(),
 	}
-	core := e.client.API.CoreV1()
 	if e.options.DisableEviction {
-		return core.Pods(pod.Namespace).Delete(ctx, pod.Name, deletion)
+		return e.client.API.Pods(pod.Namespace).Delete(ctx, pod.Name, deletion)
 	}
 	body, err := json.Marshal(policyv1.Eviction{
 		TypeMeta:      metav1.TypeMeta{APIVersion: e.apiVersion, Kind: "Eviction"},
@@ -75,7 +74,7 @@ func (e evictor) request(ctx context.Context, pod *corev1.Pod) error {
 		return err
 	}
 	// client-go would silently obey a budget's "Retry-After: 10", ten times.
-	return core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+	return e.client.API.REST().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 		SetHeader("Content-Type", "application/json").Body(body).MaxRetries(0).Do(ctx).Error()
 }
 

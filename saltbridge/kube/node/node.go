@@ -47,7 +47,7 @@ type Node struct {
 // Read reads a node. It waits out an outage.
 func Read(ctx context.Context, c *kube.Client, name string) (Node, error) {
 	object, err := kube.Fetch(ctx, c, func() (*corev1.Node, error) {
-		return c.API.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		return c.API.Nodes().Get(ctx, name, metav1.GetOptions{})
 	})
 	if apierrors.IsNotFound(err) {
 		err = ErrUnknown
@@ -61,7 +61,7 @@ func Read(ctx context.Context, c *kube.Client, name string) (Node, error) {
 // List reads all nodes. It waits out an outage.
 func List(ctx context.Context, c *kube.Client) (nodes []Node, err error) {
 	list, err := kube.Fetch(ctx, c, func() (*corev1.NodeList, error) {
-		return c.API.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+		return c.API.Nodes().List(ctx, metav1.ListOptions{})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the nodes: %w", err)
@@ -142,7 +142,7 @@ func patchCordon(ctx context.Context, c *kube.Client, node Node, unschedulable, 
 			return node, err
 		}
 		object, err := kube.Fetch(ctx, c, func() (*corev1.Node, error) {
-			return c.API.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, options)
+			return c.API.Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, options)
 		})
 		if err == nil {
 			if node = summarize(object); wanted(node) {

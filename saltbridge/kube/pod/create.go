@@ -11,9 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/typed"
 	"saltbridge/saltbridge/wait"
 )
 
@@ -114,8 +114,8 @@ func (r *Runner) post(ctx context.Context, manifest *corev1.Pod, dryRun ...strin
 	}
 	options := &metav1.CreateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict}
 	err = r.submit(ctx, func() error {
-		return r.Client.API.CoreV1().RESTClient().Post().Namespace(manifest.Namespace).Resource("pods").
-			VersionedParams(options, scheme.ParameterCodec).
+		return r.Client.API.REST().Post().Namespace(manifest.Namespace).Resource("pods").
+			VersionedParams(options, typed.Parameters()).
 			SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
 	})
 	if err != nil {

@@ -24,7 +24,7 @@ func (r *Runner) watchWarnings(ctx context.Context, uid types.UID, report func(s
 	if !wait.Pause(ctx, usualStartTime) {
 		return
 	}
-	source := r.Client.API.CoreV1().Events(r.Run.Namespace)
+	source := r.Client.API.Events(r.Run.Namespace)
 	// The run does not depend on the right to read events.
 	_ = kube.Await(ctx, r.Client, source, warningsAbout(uid), func(events []*corev1.Event) (bool, error) {
 		report(newestOf(events))
@@ -67,7 +67,7 @@ func newer(known, event *corev1.Event) *corev1.Event {
 
 // warnings returns none if they cannot be read.
 func (r *Runner) warnings(ctx context.Context, uid types.UID) []*corev1.Event {
-	list, err := r.Client.API.CoreV1().Events(r.Run.Namespace).List(ctx, warningsAbout(uid))
+	list, err := r.Client.API.Events(r.Run.Namespace).List(ctx, warningsAbout(uid))
 	if err != nil {
 		return nil
 	}

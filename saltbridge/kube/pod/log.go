@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"saltbridge/saltbridge/kube/typed"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"saltbridge/saltbridge/wait"
@@ -44,7 +46,8 @@ func (r *Runner) newFollower(container string) *follower {
 	f := &follower{container: container, retry: r.Client.Retry}
 	f.open = func(ctx context.Context, follow bool) (io.ReadCloser, error) {
 		options := &corev1.PodLogOptions{Container: container, Follow: follow, Timestamps: true}
-		return r.pods().GetLogs(r.Run.Name, options).Stream(ctx)
+		return r.Client.API.REST().Get().Namespace(r.Run.Namespace).Resource("pods").Name(r.Run.Name).SubResource("log").
+			VersionedParams(options, typed.Parameters()).Stream(ctx)
 	}
 	f.file, f.fileErr = r.CreateLog()
 	f.copier.destination = f.file

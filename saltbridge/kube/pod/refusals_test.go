@@ -14,11 +14,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/kubetest"
+	"saltbridge/saltbridge/kube/typed"
 )
 
 func TestWhichRefusalsOfAdmissionMayPass(t *testing.T) {
@@ -155,8 +155,12 @@ func scriptedRunner(t *testing.T, handler http.HandlerFunc) *Runner {
 	}))
 	t.Cleanup(server.Close)
 	config := &rest.Config{Host: server.URL}
+	api, err := typed.New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
 	return &Runner{
-		Client: &kube.Client{API: kubernetes.NewForConfigOrDie(config), Config: config},
+		Client: &kube.Client{API: api, Config: config},
 		Run:    &Run{Namespace: "apps", Name: "job", Unstarted: true},
 		Save:   func(context.Context) error { return nil },
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/gentype"
 
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/wait"
@@ -35,7 +35,9 @@ type Runner struct {
 	HandsOver func(context.Context) bool
 }
 
-func (r *Runner) pods() typedcorev1.PodInterface { return r.Client.API.CoreV1().Pods(r.Run.Namespace) }
+func (r *Runner) pods() *gentype.ClientWithList[*corev1.Pod, *corev1.PodList] {
+	return r.Client.API.Pods(r.Run.Namespace)
+}
 
 // Complete creates the pod and awaits it. It outlasts every refusal that may
 // pass, and there is never more than one pod.

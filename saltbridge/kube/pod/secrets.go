@@ -107,7 +107,7 @@ func (r *Runner) createSecrets(ctx context.Context, dryRun ...string) error {
 			secret.Data = map[string][]byte{corev1.DockerConfigJsonKey: dockerConfig(r.Secrets.Logins)}
 		}
 		err := r.submit(ctx, func() error {
-			_, err := r.Client.API.CoreV1().Secrets(r.Run.Namespace).Create(ctx, secret, metav1.CreateOptions{DryRun: dryRun})
+			_, err := r.Client.API.Secrets(r.Run.Namespace).Create(ctx, secret, metav1.CreateOptions{DryRun: dryRun})
 			return err
 		})
 		if err != nil {
@@ -133,7 +133,7 @@ func (r *Runner) ReadSecrets(ctx context.Context) error {
 		return nil
 	}
 	secret, err := kube.Fetch(ctx, r.Client, func() (*corev1.Secret, error) {
-		return r.Client.API.CoreV1().Secrets(r.Run.Namespace).Get(ctx, r.Run.inputName(), metav1.GetOptions{})
+		return r.Client.API.Secrets(r.Run.Namespace).Get(ctx, r.Run.inputName(), metav1.GetOptions{})
 	})
 	if err != nil {
 		return fmt.Errorf("cannot read the Secret %s: %w", r.Run.inputName(), err)
@@ -167,14 +167,14 @@ func (r *Runner) tieSecretsToPod(ctx context.Context) {
 	patch := fmt.Appendf(nil, `{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":%q,"uid":%q}]}}`,
 		pod.Name, pod.UID)
 	for _, name := range names {
-		_, _ = r.Client.API.CoreV1().Secrets(r.Run.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+		_, _ = r.Client.API.Secrets(r.Run.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
 }
 
 func (r *Runner) removeSecrets(ctx context.Context) error {
 	for _, name := range r.Run.secretNames() {
 		err := r.Client.Retry(ctx, func() error {
-			return unlessGone(r.Client.API.CoreV1().Secrets(r.Run.Namespace).Delete(ctx, name, metav1.DeleteOptions{}))
+			return unlessGone(r.Client.API.Secrets(r.Run.Namespace).Delete(ctx, name, metav1.DeleteOptions{}))
 		})
 		if err != nil {
 			return fmt.Errorf("cannot remove the Secret %s/%s: %w", r.Run.Namespace, name, err)

@@ -12,9 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
 
+	"saltbridge/saltbridge/kube/typed"
 	"saltbridge/saltbridge/wait"
 )
 
@@ -79,8 +79,8 @@ func (r *Runner) sendStdin(ctx context.Context) error {
 
 func (r *Runner) attach(ctx context.Context, input io.Reader) error {
 	options := &corev1.PodAttachOptions{Container: r.Run.Containers[0], Stdin: true}
-	address := r.Client.API.CoreV1().RESTClient().Post().Namespace(r.Run.Namespace).Resource("pods").
-		Name(r.Run.Name).SubResource("attach").VersionedParams(options, scheme.ParameterCodec).URL()
+	address := r.Client.API.REST().Post().Namespace(r.Run.Namespace).Resource("pods").
+		Name(r.Run.Name).SubResource("attach").VersionedParams(options, typed.Parameters()).URL()
 	config, err := r.Client.StreamConfig(ctx)
 	if err != nil {
 		return err

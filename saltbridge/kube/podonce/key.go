@@ -71,7 +71,7 @@ func (s Store) digestToStore(ctx context.Context, record *Record, caller Caller)
 
 func (s Store) readKey(ctx context.Context, namespace string) ([]byte, error) {
 	secret, err := kube.Fetch(ctx, s.Client, func() (*corev1.Secret, error) {
-		return s.Client.API.CoreV1().Secrets(namespace).Get(ctx, keyName, metav1.GetOptions{})
+		return s.Client.API.Secrets(namespace).Get(ctx, keyName, metav1.GetOptions{})
 	})
 	if err != nil {
 		return nil, err
@@ -93,7 +93,7 @@ func (s Store) readOrCreateKey(ctx context.Context, namespace string) ([]byte, e
 			Data:       map[string][]byte{keyEntry: []byte(rand.Text())},
 		}
 		err := s.Client.Retry(ctx, func() error {
-			_, err := s.Client.API.CoreV1().Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{})
+			_, err := s.Client.API.Secrets(namespace).Create(ctx, secret, metav1.CreateOptions{})
 			return err
 		})
 		if err != nil && !apierrors.IsAlreadyExists(err) && !s.pauseIfPassing(ctx, err) {

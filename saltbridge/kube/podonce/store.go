@@ -47,7 +47,7 @@ func (s Store) String() string { return "ConfigMap " + s.Namespace + "/" + s.obj
 // Read returns an empty record if there is none.
 func (s Store) Read(ctx context.Context) (*Record, error) {
 	object, err := kube.Fetch(ctx, s.Client, func() (*corev1.ConfigMap, error) {
-		return s.Client.API.CoreV1().ConfigMaps(s.Namespace).Get(ctx, s.objectName(), metav1.GetOptions{})
+		return s.Client.API.ConfigMaps(s.Namespace).Get(ctx, s.objectName(), metav1.GetOptions{})
 	})
 	switch {
 	case apierrors.IsNotFound(err):
@@ -122,7 +122,7 @@ func (s Store) write(ctx context.Context, record *Record) error {
 		},
 		Data: map[string]string{recordEntry: string(text)},
 	}
-	configMaps := s.Client.API.CoreV1().ConfigMaps(s.Namespace)
+	configMaps := s.Client.API.ConfigMaps(s.Namespace)
 	return s.Client.Retry(ctx, func() (err error) {
 		if record.version == "" {
 			_, err = configMaps.Create(ctx, object, metav1.CreateOptions{})
@@ -158,7 +158,7 @@ func (r *Record) CheckIdle() error {
 // error for each record that cannot be read.
 func List(ctx context.Context, client *kube.Client, namespace string) (records []*Record, unreadable []error, err error) {
 	list, err := kube.Fetch(ctx, client, func() (*corev1.ConfigMapList, error) {
-		return client.API.CoreV1().ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: recordLabel + "=record"})
+		return client.API.ConfigMaps(namespace).List(ctx, metav1.ListOptions{LabelSelector: recordLabel + "=record"})
 	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot list the cluster's once records: %w", err)
@@ -185,7 +185,7 @@ func Identify(ctx context.Context, client *kube.Client) (Identity, error) {
 	// A new API server answers for a moment before it has made the namespace.
 	err := wait.Every(pollInterval).Retry(ctx, apierrors.IsNotFound, func() error {
 		return client.Retry(ctx, func() (err error) {
-			namespace, err = client.API.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+			namespace, err = client.API.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 			return err
 		})
 	})

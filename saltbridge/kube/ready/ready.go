@@ -4,11 +4,12 @@ package ready
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"saltbridge/saltbridge/kube/definition"
 	"saltbridge/saltbridge/kube/resource"
@@ -45,9 +46,20 @@ func NewJudge(client *resource.Client) *Judge {
 	return &Judge{client: client, schemas: map[resource.Type]definition.Schema{}}
 }
 
+// ownGroups are those of Kubernetes that have a dot in their names. Others that
+// end in k8s.io, such as the Gateway API's, come from definitions.
+const ownGroups = `admissionregistration apiextensions apiregistration authentication authorization certificates
+	coordination discovery events flowcontrol.apiserver internal.apiserver lifecycle networking node
+	rbac.authorization resource scheduling storage storagemigration`
+
 // IsCustom reports whether a group is not one of Kubernetes' own.
 func IsCustom(group string) bool {
-	return !scheme.Scheme.IsGroupRegistered(group) && group != definition.Type.Group && group != "apiregistration.k8s.io"
+	name, inOwnDomain := strings.CutSuffix(group, ".k8s.io")
+	if inOwnDomain {
+		return !slices.Contains(strings.Fields(ownGroups), name)
+	}
+	// A definition's group must have a dot.
+	return strings.Contains(group, ".")
 }
 
 // HasEnded reports whether the object is a Job that has completed or failed.

@@ -11,7 +11,7 @@ import (
 // LastState returns an object as it was when it was deleted, some time after
 // the resourceVersion. It returns nil if the server no longer knows.
 func (c *Client) LastState(ctx context.Context, ref Ref, resourceVersion string) *Object {
-	events, err := c.cluster.API.Discovery().RESTClient().Get().AbsPath(Ref{Type: ref.Type, Namespace: ref.Namespace}.path()).
+	events, err := c.cluster.API.REST().Get().AbsPath(Ref{Type: ref.Type, Namespace: ref.Namespace}.path()).
 		SetHeader("Accept", "application/json").
 		Param("watch", "true").Param("resourceVersion", resourceVersion).Param("timeoutSeconds", "5").
 		Param("fieldSelector", fields.OneTermEqualSelector("metadata.name", ref.Name).String()).

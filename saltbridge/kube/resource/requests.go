@@ -157,7 +157,7 @@ func (c *Client) send(ctx context.Context, r request, answer any) (status int, e
 	}
 	err = c.cluster.Retry(ctx, func() error {
 		// Callers bound the requests in flight, which adapts to the server as a fixed rate does not.
-		attempt := c.cluster.API.Discovery().RESTClient().Verb(r.method).AbsPath(r.path).Throttle(nil)
+		attempt := c.cluster.API.REST().Verb(r.method).AbsPath(r.path).Throttle(nil)
 		attempt.SetHeader("Accept", "application/json")
 		for key, value := range r.query {
 			attempt.Param(key, value)

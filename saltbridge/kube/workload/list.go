@@ -21,7 +21,7 @@ func List(ctx context.Context, c *kube.Client, namespace string) ([]Status, erro
 	if err != nil {
 		return nil, err
 	}
-	statefulSets, err := c.API.AppsV1().StatefulSets(namespace).List(ctx, metav1.ListOptions{})
+	statefulSets, err := c.API.StatefulSets(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func List(ctx context.Context, c *kube.Client, namespace string) ([]Status, erro
 
 // ListDeployments reads those that match a label selector.
 func ListDeployments(ctx context.Context, c *kube.Client, namespace, selector string) ([]Status, error) {
-	list, err := c.API.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	list, err := c.API.Deployments(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func ListDeployments(ctx context.Context, c *kube.Client, namespace, selector st
 
 // ListDaemonSets reads all of a namespace.
 func ListDaemonSets(ctx context.Context, c *kube.Client, namespace string) ([]Status, error) {
-	list, err := c.API.AppsV1().DaemonSets(namespace).List(ctx, metav1.ListOptions{})
+	list, err := c.API.DaemonSets(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -68,7 +68,7 @@ func stallPredatesSpec(ctx context.Context, c *kube.Client, deployment *appsv1.D
 	if match == nil {
 		return true
 	}
-	failed, err := c.API.AppsV1().ReplicaSets(deployment.Namespace).Get(ctx, match[1], metav1.GetOptions{})
+	failed, err := c.API.ReplicaSets(deployment.Namespace).Get(ctx, match[1], metav1.GetOptions{})
 	if err != nil {
 		return true
 	}

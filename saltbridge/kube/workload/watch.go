@@ -71,13 +71,13 @@ func (w *workloadWatch) stop() {
 }
 
 func watchKind(ctx context.Context, c *kube.Client, kind, namespace string, match metav1.ListOptions, see func([]Status)) error {
-	switch apps := c.API.AppsV1(); kind {
+	switch kind {
 	case kindDaemonSet:
-		return watchStatuses(ctx, c, apps.DaemonSets(namespace), match, daemonSetStatus, see)
+		return watchStatuses(ctx, c, c.API.DaemonSets(namespace), match, daemonSetStatus, see)
 	case kindDeployment:
-		return watchStatuses(ctx, c, apps.Deployments(namespace), match, deploymentStatus, see)
+		return watchStatuses(ctx, c, c.API.Deployments(namespace), match, deploymentStatus, see)
 	default:
-		return watchStatuses(ctx, c, apps.StatefulSets(namespace), match, statefulSetStatus, see)
+		return watchStatuses(ctx, c, c.API.StatefulSets(namespace), match, statefulSetStatus, see)
 	}
 }
 
