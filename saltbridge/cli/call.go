@@ -35,6 +35,7 @@ func (f *callFlags) bind(command *cobra.Command) {
 
 func (p Program) callCommand(machine *machine, operation *op.Operation) *cobra.Command {
 	var flags callFlags
+	call := p.call
 	use := operation.Function
 	if name, ok := operation.Field("name"); ok && name.Required {
 		use += " NAME"
@@ -58,10 +59,13 @@ func (p Program) callCommand(machine *machine, operation *op.Operation) *cobra.C
 				return errors.New("--state-dir goes with --local; a daemon has its own")
 			}
 			request := wire.Request{ID: job.NewID(), Fun: operation.Function, Args: args, Test: flags.test, Async: flags.async}
-			return p.call(command.Context(), machine, request, flags)
+			return call(command.Context(), machine, request, flags)
 		},
 	}
 	flags.bind(command)
+	if operation.Function == logsFunction {
+		call = p.logsCall(command)
+	}
 	return command
 }
 

@@ -151,6 +151,9 @@ func (e *Engine) announce(r record, changed bool) {
 	took := r.Finished.Sub(r.Started)
 	log := e.Log.With("job", r.ID, "function", r.Function, "name", r.Name, "took", took.Round(time.Millisecond))
 	switch {
+	// Whoever watches a host makes dry runs again and again.
+	case r.Outcome.Failed() && r.Test:
+		log.Debug("a dry run failed", "code", r.Outcome.Code, "comment", firstLine(r.Outcome.Comment))
 	case r.Outcome.Failed():
 		log.Warn("job failed", "code", r.Outcome.Code, "comment", firstLine(r.Outcome.Comment))
 	case changed:

@@ -2,23 +2,11 @@ package job
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"saltbridge/saltbridge/op"
 )
-
-type listArgs struct {
-	Limit int `arg:"limit" default:"50" help:"How many finished jobs to list."`
-}
-
-func (a *listArgs) Validate() error {
-	if a.Limit < 0 {
-		return errors.New("limit must not be negative")
-	}
-	return nil
-}
 
 type idArgs struct {
 	ID string `arg:"name,required" help:"The job's id."`
@@ -28,20 +16,25 @@ type idArgs struct {
 // before the first of them runs.
 func Operations(engine func() *Engine) []*op.Operation {
 	return []*op.Operation{
-		op.Declare(op.Spec[listArgs]{
+		op.Declare(op.Spec[filter]{
 			Info: op.Info{
 				Function: "jobs", Kind: op.Query, Timeout: time.Minute,
 				Help: "List running and finished jobs, newest first.\n\n" +
-					"`data.jobs` has each job's `id`, `function`, `name`, `status`, `started`, `seconds` and `comment`. " +
+					"`data.jobs` has each job's `id`, `function`, `name`, `status`, `started`, `seconds`, `background` and `comment`. " +
+					"Where they apply, it also has `finished`, a failure's `code`, the `jid` of the Salt job that began it, the `state`'s ID, and `test`. " +
 					"The status is `queued`, `running`, `succeeded`, `failed`, `canceled` or `interrupted`. " +
-					"Calls that found nothing to do are not listed.",
-				Example: "limit=10",
+					"Calls that only read, or found nothing to do, are listed only if they were sent to the background.",
+				Example: "status=failed since=24h",
 			},
-			Plan: func(_ context.Context, _ *op.Call, args *listArgs) (*op.Plan, error) {
-				jobs := engine().summaries(args.Limit)
+			Plan: func(_ context.Context, _ *op.Call, args *filter) (*op.Plan, error) {
+				if err := args.checkFunctions(engine().Catalogue); err != nil {
+					return nil, err
+				}
+				jobs := engine().summaries(args)
 				return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Jobs listed: %d.", len(jobs)), Data: map[string]any{"jobs": jobs}}}, nil
 			},
 		}),
+		logsOperation(engine),
 		op.Declare(op.Spec[idArgs]{
 			Info: op.Info{
 				Function: "job", Kind: op.Query, Timeout: time.Minute,
@@ -103,14 +96,15 @@ func (e *Engine) show(id string) (*op.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := job.summary()
-	return &op.Plan{Result: op.Result{
-		Comment: fmt.Sprintf("%s: %s.", s.ID, s.Status),
-		Data: map[string]any{
-			"id": s.ID, "function": s.Function, "name": s.Name, "status": s.Status, "started": s.Started,
-			"seconds": s.Seconds, "comment": s.Comment, "outcome": job.snapshot().Outcome,
-		},
-	}}, nil
+	// One snapshot gives both, so that a job which ends meanwhile is not running with an outcome.
+	r := job.snapshot()
+	summary := job.summaryOf(r)
+	data, err := plainValues(summary)
+	if err != nil {
+		return nil, err
+	}
+	data["outcome"] = r.Outcome
+	return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("%s: %s.", summary.ID, summary.Status), Data: data}}, nil
 }
 
 func (e *Engine) planWait(call *op.Call, id string) (*op.Plan, error) {

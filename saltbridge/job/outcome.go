@@ -57,7 +57,7 @@ func (v *Values) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-func plainValues(rich map[string]any) (Values, error) {
+func plainValues(rich any) (Values, error) {
 	values := Values{}
 	text, err := json.Marshal(rich)
 	if err == nil {

@@ -26,6 +26,8 @@ type record struct {
 	Test        bool      `json:"test,omitempty"`
 	Locks       []string  `json:"locks,omitempty"`
 	PID         int       `json:"pid"`
+	JID         string    `json:"jid,omitempty"`
+	Background  bool      `json:"background,omitempty"`
 	Started     time.Time `json:"started"`
 	Deadline    time.Time `json:"deadline"`
 	// Applying is set before the job first acts.

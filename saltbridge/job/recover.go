@@ -36,9 +36,10 @@ func (e *Engine) Recover() {
 	logged := map[string]bool{}
 	e.adoptAll(logged)
 	e.workers.Go(func() {
-		for wait.Pause(e.stopping, e.adoptInterval) {
+		wait.Every(e.adoptInterval).Poll(e.stopping, func() bool {
 			e.adoptAll(logged)
-		}
+			return false
+		})
 	})
 }
 
@@ -99,14 +100,14 @@ func (e *Engine) bringHere(ctx context.Context, job *job) (*job, error) {
 	if job.cancel != nil || r.Outcome != nil {
 		return job, nil
 	}
-	for {
-		if adopted, err := e.adopt(r.ID); adopted != nil || err != nil {
-			return adopted, err
-		}
-		if !wait.Pause(ctx, otherProcessPoll) {
-			return nil, context.Cause(ctx)
-		}
+	var err error
+	if !wait.Every(otherProcessPoll).Poll(ctx, func() bool {
+		job, err = e.adopt(r.ID)
+		return job != nil || err != nil
+	}) {
+		return nil, context.Cause(ctx)
 	}
+	return job, err
 }
 
 // adopt returns nil while another process runs the job.
@@ -151,17 +152,21 @@ func (e *Engine) adopt(id string) (*job, error) {
 // No deadline ends that, since the job's work would stay half done.
 func (e *Engine) settleWhenPossible(ctx context.Context, job *job, markOverdue context.CancelCauseFunc) {
 	deadline := job.snapshot().Deadline
-	for {
+	isOver := func() bool {
 		attempt, stop := context.WithTimeout(ctx, max(time.Until(deadline), leastRecoveryTime))
 		e.settle(attempt, job)
 		stop()
-		if job.snapshot().Outcome != nil || op.ShuttingDown(ctx) {
-			return
+		if job.snapshot().Outcome != nil || op.ShuttingDown(ctx) || e.stopping.Err() != nil && ctx.Err() != nil {
+			return true
 		}
 		if reason, _ := job.latest(); time.Now().After(deadline) {
 			markOverdue(op.Errorf(op.Timeout, "timed out, and the job stays open: %s", reason.Message))
 		}
-		wait.Pause(ctx, postponedPoll)
+		return false
+	}
+	// The end of ctx brings the next try forward, and must not take the pauses from later ones.
+	if pace := wait.Every(postponedPoll); !pace.Poll(ctx, isOver) {
+		pace.Poll(context.WithoutCancel(ctx), isOver)
 	}
 }
 

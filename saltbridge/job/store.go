@@ -118,13 +118,18 @@ func (s store) ids(folder string) []string {
 	return ids
 }
 
-func (s store) newestFirst() []string {
+func (s store) newestFirst() []string { return s.writtenSince(time.Time{}) }
+
+// writtenSince lists, newest first, the finished jobs that may have ended since then.
+func (s store) writtenSince(since time.Time) []string {
 	ids, finished := s.ids(finishedDir), map[string]time.Time{}
 	for _, id := range ids {
 		if info, err := os.Lstat(s.path(finishedDir, id)); err == nil {
 			finished[id] = info.ModTime()
 		}
 	}
+	// A file's time may be in whole seconds.
+	ids = slices.DeleteFunc(ids, func(id string) bool { return finished[id].Add(2 * time.Second).Before(since) })
 	slices.SortFunc(ids, func(a, b string) int { return finished[b].Compare(finished[a]) })
 	return ids
 }

@@ -31,6 +31,8 @@ type Submission struct {
 	// StateID, RunID and Triggered are those of op.Call.
 	StateID, RunID string
 	Triggered      bool
+	// JID is the id of the calling Salt job.
+	JID string
 }
 
 // errIDBusy is an id whose lock is held, though there is no job to join: it has
@@ -51,18 +53,15 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 	}
 	ctx, letGo := context.WithCancelCause(ctx)
 	defer letGo(nil)
-	for giveUp := time.Now().Add(request.Timeout); ; {
-		job, err := e.admit(submission, request, letGo)
+	for {
+		job, err := e.admitWhenFree(ctx, submission, request, letGo)
 		switch {
 		case errors.Is(err, op.ErrShutdown):
 			return Outcome{}, err
-		case errors.Is(err, errIDBusy) && time.Now().After(giveUp):
-			return Failure(op.Errorf(op.Conflict, "cannot start %s: %w", submission.ID, err)), nil
+		case errors.Is(err, errIDBusy) && ctx.Err() != nil:
+			return Outcome{}, context.Cause(ctx)
 		case errors.Is(err, errIDBusy):
-			if !wait.Pause(ctx, otherProcessPoll) {
-				return Outcome{}, context.Cause(ctx)
-			}
-			continue
+			return Failure(op.Errorf(op.Conflict, "cannot start %s: %w", submission.ID, err)), nil
 		case err != nil:
 			return Failure(err), nil
 		// A job that was adopted before it acted is about to be undone.
@@ -106,7 +105,7 @@ func awaitAttached(ctx context.Context, job *job, onProgress func(op.Progress)) 
 // detach records a job that nobody waits for, so that its id stays good.
 func (e *Engine) detach(job *job) Outcome {
 	if job.cancel != nil {
-		if err := e.save(job, func(*record) {}); err != nil && !e.isRescue(job) {
+		if err := e.save(job, func(r *record) { r.Background = true }); err != nil && !e.isRescue(job) {
 			job.cancel(err)
 			return Failure(err)
 		}
@@ -117,6 +116,18 @@ func (e *Engine) detach(job *job) Outcome {
 	}
 	id := job.snapshot().ID
 	return Outcome{Result: new(true), Changes: Values{}, Comment: "Started " + id + ".", Data: Values{"job": id}}
+}
+
+// admitWhenFree waits, for as long as the request may take, until its id is not busy.
+func (e *Engine) admitWhenFree(ctx context.Context, submission Submission, request *op.Request, letGo context.CancelCauseFunc) (job *job, err error) {
+	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
+	defer cancel()
+	isBusy := func(err error) bool { return errors.Is(err, errIDBusy) }
+	err = wait.Every(otherProcessPoll).Retry(ctx, isBusy, func() (err error) {
+		job, err = e.admit(submission, request, letGo)
+		return err
+	})
+	return job, err
 }
 
 // admit returns the job that answers a request, which it may have to start.
@@ -204,6 +215,8 @@ func (e *Engine) newRecord(submission Submission, request *op.Request) (record, 
 		Test:        submission.Test,
 		Locks:       request.Locks(),
 		PID:         os.Getpid(),
+		JID:         submission.JID,
+		Background:  submission.Async,
 		Started:     now,
 		Deadline:    now.Add(request.Timeout),
 	}, nil

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -10,20 +11,30 @@ import (
 
 // Summary is one row of "jobs".
 type Summary struct {
-	ID       string    `json:"id"`
-	Function string    `json:"function"`
-	Name     string    `json:"name"`
-	Status   string    `json:"status"`
-	Started  time.Time `json:"started"`
-	Seconds  float64   `json:"seconds"`
+	ID         string    `json:"id"`
+	Function   string    `json:"function"`
+	Name       string    `json:"name"`
+	Status     string    `json:"status"`
+	Started    time.Time `json:"started"`
+	Finished   time.Time `json:"finished,omitzero"`
+	Seconds    float64   `json:"seconds"`
+	Code       op.Code   `json:"code,omitempty"`
+	JID        string    `json:"jid,omitempty"`
+	State      string    `json:"state,omitempty"`
+	Background bool      `json:"background"`
+	Test       bool      `json:"test,omitempty"`
 	// Comment is the latest progress, or the first line of the outcome's comment.
 	Comment string `json:"comment"`
 }
 
-func (j *job) summary() Summary {
-	r := j.snapshot()
+func (j *job) summary() Summary { return j.summaryOf(j.snapshot()) }
+
+func (j *job) summaryOf(r record) Summary {
 	progress, _ := j.latest()
-	summary := Summary{ID: r.ID, Function: r.Function, Name: r.Name, Started: r.Started.UTC().Truncate(time.Millisecond), Comment: progress.Message}
+	summary := Summary{
+		ID: r.ID, Function: r.Function, Name: r.Name, Started: r.Started.UTC().Truncate(time.Millisecond),
+		JID: r.JID, State: r.StateID, Background: r.Background, Test: r.Test, Comment: progress.Message,
+	}
 	end := time.Now()
 	switch {
 	case r.Outcome == nil && (j.acting.Load() || r.Applying):
@@ -38,28 +49,32 @@ func (j *job) summary() Summary {
 		summary.Status = "succeeded"
 	}
 	if r.Outcome != nil {
-		end, summary.Comment = r.Finished, firstLine(r.Outcome.Comment)
+		// A record whose outcome could not be stored has no time for its end.
+		end = cmp.Or(r.Finished, r.Started)
+		summary.Finished, summary.Code, summary.Comment = end.UTC().Truncate(time.Millisecond), r.Outcome.Code, firstLine(r.Outcome.Comment)
 	}
 	summary.Seconds = max(0, end.Sub(r.Started).Round(time.Millisecond).Seconds())
 	return summary
 }
 
-// summaries lists, newest first, every unfinished job, and up to limit of
-// those that were recorded or failed. Queries are not jobs to speak of.
-func (e *Engine) summaries(limit int) []Summary {
+// summaries lists what the filter matches, newest first: every unfinished job,
+// and up to its limit of those that were recorded or failed. A query is a job
+// to speak of only in the background.
+func (e *Engine) summaries(wanted *filter) []Summary {
 	unfinished, finished := []Summary{}, []Summary{}
-	seen := map[string]bool{}
-	add := func(job *job) {
-		r := job.snapshot()
-		if seen[r.ID] || e.kindOf(r.Function) == op.Query {
-			return
+	seen, now, limit := map[string]bool{}, time.Now(), wanted.Limit
+	add := func(job *job) (matches bool) {
+		summary := job.summary()
+		matches = (summary.Background || e.kindOf(summary.Function) != op.Query) && wanted.matches(summary, now)
+		switch {
+		case seen[summary.ID] || !matches:
+		case summary.Finished.IsZero():
+			unfinished = append(unfinished, summary)
+		default:
+			finished = append(finished, summary)
 		}
-		seen[r.ID] = true
-		if r.Outcome == nil {
-			unfinished = append(unfinished, job.summary())
-		} else {
-			finished = append(finished, job.summary())
-		}
+		seen[summary.ID] = true
+		return matches
 	}
 	for _, job := range append(e.live(), e.openElsewhere()...) {
 		add(job)
@@ -72,10 +87,13 @@ func (e *Engine) summaries(limit int) []Summary {
 			add(job.job)
 		}
 	}
-	stored := e.store.newestFirst()
-	for _, id := range stored[:min(limit, len(stored))] {
-		if r, err := e.store.read(finishedDir, id); err == nil {
-			add(newJob(*r))
+	found := 0
+	for _, id := range e.store.writtenSince(wanted.Since.resolve(now)) {
+		if found == limit {
+			break
+		}
+		if r, err := e.store.read(finishedDir, id); err == nil && add(newJob(*r)) {
+			found++
 		}
 	}
 	newestFirst := func(a, b Summary) int { return b.Started.Compare(a.Started) }
@@ -83,6 +101,15 @@ func (e *Engine) summaries(limit int) []Summary {
 	listed := append(unfinished, finished[:min(limit, len(finished))]...)
 	slices.SortStableFunc(listed, newestFirst)
 	return listed
+}
+
+// OldestStart returns when the oldest unfinished job began, in any process, or the zero time.
+func (e *Engine) OldestStart() time.Time {
+	unfinished := e.summaries(&filter{})
+	if len(unfinished) == 0 {
+		return time.Time{}
+	}
+	return unfinished[len(unfinished)-1].Started
 }
 
 func firstLine(text string) string {

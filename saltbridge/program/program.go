@@ -75,6 +75,11 @@ func (c Command) Output(ctx context.Context) (answer []byte, complaint string, e
 	return stdout.kept, strings.TrimSpace(stderr.String()), err
 }
 
+// Stream runs a program, and passes on its standard output as it comes.
+func (c Command) Stream(ctx context.Context, stdout io.Writer) error {
+	return c.run(ctx, stdout, nil)
+}
+
 func (c Command) run(ctx context.Context, stdout, stderr io.Writer) error {
 	tripwire, held, err := os.Pipe()
 	if err != nil {

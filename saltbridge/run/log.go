@@ -101,12 +101,17 @@ func (l *Log) room() int64 {
 // stopGrowing divides the space that the file has between the start and the
 // end, so that Close needs no more.
 func (l *Log) stopGrowing() {
-	l.endSize = int(min(l.size/2, longestEnd))
-	l.startSize = max(0, l.size-int64(l.endSize)-gapNoteRoom)
+	startSize, endSize := divide(l.size)
+	l.startSize, l.endSize = startSize, int(endSize)
 	l.end = &bytes.Buffer{}
 	if _, err := l.end.ReadFrom(io.NewSectionReader(l.file, l.size-int64(l.endSize), int64(l.endSize))); err != nil {
 		l.end.Reset()
 	}
+}
+
+func divide(size int64) (startSize, endSize int64) {
+	endSize = min(size/2, longestEnd)
+	return max(0, size-endSize-gapNoteRoom), endSize
 }
 
 // Close completes the file.

@@ -38,6 +38,8 @@ type Request struct {
 	State     string `msgpack:"state,omitempty"`
 	Run       string `msgpack:"run,omitempty"`
 	Triggered bool   `msgpack:"triggered,omitempty"`
+	// JID is the id of the Salt job that calls, if one does.
+	JID string `msgpack:"jid,omitempty"`
 }
 
 // Result ends a call.
@@ -101,6 +103,7 @@ func DecodeRequest(payload []byte) (Request, error) {
 		entry(entries, "state", "text", &request.State),
 		entry(entries, "run", "text", &request.Run),
 		entry(entries, "triggered", "a boolean", &request.Triggered),
+		entry(entries, "jid", "text", &request.JID),
 	)
 	if err == nil && (request.ID == "" || len(request.ID) > maxIDSize) {
 		err = fmt.Errorf("a request needs an \"id\" of 1 to %d bytes", maxIDSize)

@@ -2180,6 +2180,12 @@ def job(
 
 
 def jobs(
+    name: Any = None,
+    function: Any = None,
+    status: Any = None,
+    since: Any = None,
+    until: Any = None,
+    background: Any = None,
     limit: Any = None,
     timeout: Any = None,
     test: Any = None,
@@ -2189,11 +2195,32 @@ def jobs(
     """
     List running and finished jobs, newest first.
 
-    `data.jobs` has each job's `id`, `function`, `name`, `status`, `started`, `seconds` and
-    `comment`. The status is `queued`, `running`, `succeeded`, `failed`, `canceled` or
-    `interrupted`. Calls that found nothing to do are not listed.
+    `data.jobs` has each job's `id`, `function`, `name`, `status`, `started`, `seconds`,
+    `background` and `comment`. Where they apply, it also has `finished`, a failure's
+    `code`, the `jid` of the Salt job that began it, the `state`'s ID, and `test`. The
+    status is `queued`, `running`, `succeeded`, `failed`, `canceled` or `interrupted`. Calls
+    that only read, or found nothing to do, are listed only if they were sent to the
+    background.
 
     Arguments:
+
+    name (text)
+        Only jobs with this name, or with one that this glob matches.
+
+    function (list of text)
+        Only jobs of these functions.
+
+    status (list of queued, running, succeeded, failed, canceled, interrupted)
+        Only jobs with one of these statuses.
+
+    since (time, or duration before now)
+        Only jobs that had not ended by then.
+
+    until (time, or duration before now)
+        Only jobs that had started by then.
+
+    background (boolean)
+        Only jobs that were sent to the background, or only the others.
 
     limit (integer, default 50)
         How many finished jobs to list.
@@ -2211,9 +2238,15 @@ def jobs(
 
     .. code-block:: bash
 
-        salt '*' saltbridge.jobs limit=10
+        salt '*' saltbridge.jobs status=failed since=24h
     """
     declared = {
+        "name": name,
+        "function": function,
+        "status": status,
+        "since": since,
+        "until": until,
+        "background": background,
         "limit": limit,
         "timeout": timeout,
     }
@@ -2322,6 +2355,60 @@ def list_once(
     return _call("list_once", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def logs(
+    name: Any = None,
+    tail: Any = None,
+    offset: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Show what a job's container, pod or hook has printed, while it runs or afterwards.
+
+    `data.logs` maps `stdout` and `stderr`, or `pod`, or `hook`, to text in which secrets
+    are masked. One call returns up to 256 KiB of each. `data.offset` is where the next call
+    goes on, and `data.more` says that there is more already. The data also has the job's
+    `status`, and whether it has `ended`. The command line prints the whole text, and with
+    `--follow` goes on until the job ends.
+
+    Arguments:
+
+    name (text, required)
+        The job's id.
+
+    tail (integer)
+        Return only this many lines from the end of each log.
+
+    offset (integer, or map of a log's name to one)
+        How many bytes of each log to pass over. Give an earlier result's offset to get what
+        has come since.
+
+    timeout (duration, default 1m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.logs job-4f1c2a9be07d35618c20 tail=20
+    """
+    declared = {
+        "name": name,
+        "tail": tail,
+        "offset": offset,
+        "timeout": timeout,
+    }
+    return _call("logs", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def node_status(
     name: Any = None,
     node: Any = None,
@@ -2389,7 +2476,7 @@ def ping(
     Check that the daemon answers.
 
     The data has its `version`, its `pid`, the state folder's `instance` id, and its number
-    of `goroutines`.
+    of `goroutines`. It also has the `runtime` and the `node`'s name, as in the grains.
 
     Arguments:
 

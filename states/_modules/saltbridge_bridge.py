@@ -111,6 +111,19 @@ def begin_run() -> None:
     __context__[_RUN] = f"run-{uuid.uuid4().hex}"
 
 
+def socket() -> str:
+    """
+    Return where the daemon is.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge_bridge.socket
+    """
+    return str(__salt__["saltbridge_input.trimmed"](_setting("socket") or _DEFAULT_SOCKET))
+
+
 def _would_be_started(run: dict[str, Any]) -> bool:
     """Say whether an earlier state of this dry run would install or start the daemon."""
     for tag, result in (run["running"] or {}).items():
@@ -147,8 +160,8 @@ def _send(
         args = __salt__["saltbridge_sources.fetched"](args, low or {})
     job = f"job-{uuid.uuid4().hex[:20]}"
     reply = __salt__["saltbridge_client.call"](
-        __salt__["saltbridge_input.trimmed"](_setting("socket") or _DEFAULT_SOCKET),
-        {"id": job, "fun": fun, "args": args, **flags},
+        socket(),
+        {"id": job, "fun": fun, "args": args, "jid": __salt__["saltbridge_callers.jid"](), **flags},
         _patience(),
         (lambda _: None) if no_log else _progress_reporter(job, fun, args.get("name")),
     )

@@ -55,6 +55,25 @@ def is_condition(module: str) -> bool:
     return _caller(module) == _CONDITION
 
 
+def jid() -> str | None:
+    """
+    Return the id of the Salt job that is being served. Salt gives it only to the function
+    that it was asked to run, such as ``state.apply``, which is on the stack.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.ping  # which calls this
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_flags & inspect.CO_VARKEYWORDS:
+            given = frame.f_locals.get("kwargs")
+            if isinstance(given, dict) and given.get("__pub_jid"):
+                return str(given["__pub_jid"])
+    return None
+
+
 def _caller(module: str) -> tuple[str, str] | None:
     """Return the nearest function on the stack that called into the module."""
     inside = False

@@ -26,10 +26,10 @@ const processName = "saltbridge-relay"
 type Dir string
 
 // Stdout is the path of the saved standard output.
-func (d Dir) Stdout() string { return filepath.Join(string(d), "stdout.log") }
+func (d Dir) Stdout() string { return run.LogPath(string(d), run.Stdout) }
 
 // Stderr is the path of the saved standard error.
-func (d Dir) Stderr() string { return filepath.Join(string(d), "stderr.log") }
+func (d Dir) Stderr() string { return run.LogPath(string(d), run.Stderr) }
 
 // lockPath is locked for as long as the relay works. Its removal ends the relay.
 func (d Dir) lockPath() string   { return filepath.Join(string(d), "relay.lock") }

@@ -12,7 +12,7 @@ import (
 	"saltbridge/saltbridge/run"
 )
 
-const logName = "pod.log"
+const logName = run.Pod + ".log"
 
 // logFile keeps a pod's log in the job's folder, masked and bounded.
 type logFile struct {
@@ -30,8 +30,8 @@ type maskedLog struct {
 
 func (l maskedLog) Close() error { return errors.Join(l.WriteCloser.Close(), l.file.Close()) }
 
-// create replaces the log of an init container. What an earlier daemon saved is
-// set aside, since the kubelet may no longer have it.
+// create moves the log of an init container to where a reader of the whole finds
+// it. What an earlier daemon saved is set aside, since the kubelet may no longer have it.
 func (l *logFile) create(masker *run.Masker) (io.WriteCloser, error) {
 	if l.refusal != nil {
 		return nil, l.refusal
@@ -41,8 +41,12 @@ func (l *logFile) create(masker *run.Masker) (io.WriteCloser, error) {
 		return nil, fmt.Errorf("cannot save the log: %w", err)
 	}
 	path := filepath.Join(dir, logName)
-	if info, err := os.Stat(path); err == nil && info.Size() > 0 && l.file == nil {
-		if err := os.Rename(path, fmt.Sprintf("%s.%d", path, len(earlierLogs(dir))+1)); err != nil {
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+		aside := run.EarlierPart(path, len(run.EarlierParts(path))+1)
+		if l.file == nil {
+			aside = fmt.Sprintf("%s.%d", path, len(earlierLogs(dir))+1)
+		}
+		if err := os.Rename(path, aside); err != nil {
 			return nil, fmt.Errorf("cannot save the log: %w", err)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"saltbridge/saltbridge/hook"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/units"
+	"saltbridge/saltbridge/run"
 	"saltbridge/saltbridge/systemd"
 )
 
@@ -34,6 +35,8 @@ type hookFacts struct {
 	Unit     string      `json:"unit"`
 	Previous string      `json:"previous"`
 	Changes  hookChanges `json:"changes"`
+	// Launched is a time before the run could print anything.
+	Launched time.Time `json:"launched,omitzero"`
 }
 
 // hookComment describes a hook that the call did not run.
@@ -106,7 +109,7 @@ func (j hookJob) apply(ctx context.Context, plan *hook.Plan) (op.Result, error) 
 	err := plan.Install(ctx)
 	if err == nil && plan.Run {
 		launch, err = j.hooks.Launch(ctx, plan.Unit, func(previous string) error {
-			facts.Previous = previous
+			facts.Previous, facts.Launched = previous, time.Now()
 			return j.call.Record(facts)
 		})
 	}
@@ -121,6 +124,7 @@ func (j hookJob) apply(ctx context.Context, plan *hook.Plan) (op.Result, error) 
 }
 
 func (j hookJob) await(ctx context.Context, facts hookFacts, launch *systemd.Launch) (op.Result, error) {
+	finishLog := j.saveLog(ctx, facts)
 	output, err := j.hooks.Await(ctx, facts.Unit, launch, func(missing string) {
 		j.call.Progressf("waiting for %s: %s", facts.Unit, missing)
 	})
@@ -133,10 +137,25 @@ func (j hookJob) await(ctx context.Context, facts hookFacts, launch *systemd.Lau
 	ran := launch != nil && !launch.Skipped
 	facts.Changes.Ran = ran
 	result := op.Result{Changes: op.ChangesOf(facts.Changes), Comment: hookComment(facts.Unit, !ran), Data: hookData(facts.Unit, ran)}
+	if err := finishLog(); err != nil {
+		result.Warnings = []string{"the saved log may be incomplete: " + err.Error()}
+	}
 	if ran {
 		result.Data["output"], result.Comment = output, facts.Unit+" is installed, and ran"
 	}
 	return result, err
+}
+
+// saveLog keeps what a run that this job launched prints, for "logs".
+func (j hookJob) saveLog(ctx context.Context, facts hookFacts) (finish func() error) {
+	if facts.Launched.IsZero() {
+		return func() error { return nil }
+	}
+	dir, err := j.call.KeepDir()
+	if err != nil {
+		return func() error { return err }
+	}
+	return j.hooks.SaveLog(ctx, facts.Unit, facts.Launched, run.LogPath(dir, run.Hook))
 }
 
 func hookData(unit string, started bool) map[string]any {
