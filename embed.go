@@ -8,5 +8,6 @@ import "embed"
 // out names that start with an underscore, and so Python's caches.
 //
 //go:embed states/_modules/*.py states/_states/*.py states/_states/kube_upgrade/*.py all:formulas
+//go:embed states/_beacons/*.py states/_grains/*.py
 //go:embed states/_runners states/_runners/*/__init__.py
 var SaltFiles embed.FS

@@ -19,6 +19,7 @@ contents:
   # Debian's zsh and Fedora's look in different folders.
   - {src: "bin/share/zsh/site-functions/*", dst: /usr/share/zsh/vendor-completions/, packager: deb, file_info: {mode: 0644}}
   - {src: "bin/share/zsh/site-functions/*", dst: /usr/share/zsh/site-functions/, packager: rpm, file_info: {mode: 0644}}
+  - {src: packaging/alerts.yml, dst: /usr/share/doc/saltbridge/alerts.yml, file_info: {mode: 0644}}
   - {src: LICENSE, dst: /usr/share/doc/saltbridge/LICENSE, file_info: {mode: 0644}}
 scripts:
   postinstall: packaging/postinstall.sh

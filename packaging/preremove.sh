@@ -18,4 +18,6 @@ command -v systemctl >/dev/null || exit 0
 if [ -d /run/systemd/system ]; then
 	systemctl stop saltbridge.socket saltbridge.service
 fi
+# Minions must not be targeted by a daemon that they lack.
+rm -f /var/lib/saltbridge/grains.json
 systemctl disable saltbridge.service

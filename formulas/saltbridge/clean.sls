@@ -1,4 +1,4 @@
-{%- from 'saltbridge/map.jinja' import services %}
+{%- from 'saltbridge/map.jinja' import services, settings %}
 {%- set list_callers = "grep -ls '^ExecStart=/usr/bin/saltbridge .* --local' /etc/systemd/system/*.service" %}
 
 # A runtime that requires such a hook would not start after the next boot.
@@ -35,6 +35,7 @@ saltbridge is removed:
       - /etc/systemd/system/saltbridge.socket.d/path.conf
       - /etc/saltbridge/config.yaml
       - /usr/bin/saltbridge
+      - {{ (settings.get('config') or {}).get('state_dir', '/var/lib/saltbridge') }}/grains.json
 
 {%- if services %}
 

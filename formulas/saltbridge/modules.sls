@@ -5,7 +5,7 @@ include:
 
 {#- A dry run syncs nothing, and would report these as pending every time. #}
 {%- if not opts.get('test') %}
-{%-   for kind in ['modules', 'states'] %}
+{%-   for kind in ['modules', 'states', 'beacons', 'grains'] %}
 
 saltbridge {{ kind }}:
   saltutil.sync_{{ kind }}:

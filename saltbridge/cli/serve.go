@@ -41,11 +41,12 @@ func (p Program) serve(ctx context.Context, machine *machine, flags placeFlags) 
 		return err
 	}
 	if settings.MetricsAddress != "" {
-		stop, err := daemon.ServeMetrics(settings.MetricsAddress, machine.engine, log)
+		stop, err := daemon.ServeMetrics(settings.MetricsAddress, machine.engine, machine.gauges(), log)
 		if err != nil {
 			return err
 		}
 		defer stop()
 	}
+	machine.publishGrains(ctx, log)
 	return daemon.Serve(ctx, listener, machine.engine, log)
 }

@@ -18,7 +18,7 @@ import (
 
 // ServeMetrics offers Prometheus metrics at address until stop is called. It
 // must be called before the engine's first job.
-func ServeMetrics(address string, engine *job.Engine, log *slog.Logger) (stop func(), err error) {
+func ServeMetrics(address string, engine *job.Engine, gauges []Gauge, log *slog.Logger) (stop func(), err error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve metrics: %w", err)
@@ -32,8 +32,19 @@ func ServeMetrics(address string, engine *job.Engine, log *slog.Logger) (stop fu
 	running := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "saltbridge_calls_running", Help: "Calls that are queued or running.",
 	}, func() float64 { return float64(engine.Running()) })
+	oldest := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "saltbridge_oldest_job_seconds", Help: "How long ago the oldest job that is queued or running began; 0 without one.",
+	}, func() float64 {
+		if began := engine.OldestStart(); !began.IsZero() {
+			return time.Since(began).Seconds()
+		}
+		return 0
+	})
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(calls, seconds, running, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(calls, seconds, running, oldest, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	for _, gauge := range gauges {
+		registry.MustRegister(newGaugeCollector(gauge, log))
+	}
 
 	engine.Observe = func(function string, outcome job.Outcome, took time.Duration) {
 		label := "unchanged"
