@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"context"
 	"io"
+	"sync"
 )
 
 // Via names a source.
@@ -59,6 +60,9 @@ type Query struct {
 	DryRun bool
 	// TempDir holds unnamed files as large as an image. The store sets it for a Request.
 	TempDir string
+	// Sessions, if set, is where a source keeps its connections and tokens from
+	// one use of the query to the next. It must not outlive the call.
+	Sessions *sync.Map
 }
 
 // Progress is one report. Done and Total count bytes; Total may be zero.

@@ -25,23 +25,63 @@ type blobHistory struct {
 	senders []*server
 	// restarted is set once a resumed download has been given a second chance.
 	restarted bool
-	damaged   map[*server]failure
+	// ranged says that the last download used ranges, and rangesFailed that one
+	// which did was damaged.
+	ranged, rangesFailed bool
+	damaged              map[*server]failure
 }
 
-func (d *damage) noteSender(s *server, blob digest.Digest, fromStart bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+// of needs the lock.
+func (d *damage) of(blob digest.Digest) *blobHistory {
 	if d.blobs == nil {
 		d.blobs = map[digest.Digest]*blobHistory{}
 	}
 	if d.blobs[blob] == nil {
 		d.blobs[blob] = &blobHistory{damaged: map[*server]failure{}}
 	}
-	history := d.blobs[blob]
+	return d.blobs[blob]
+}
+
+func (d *damage) noteSender(s *server, blob digest.Digest, fromStart bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	history := d.of(blob)
 	if fromStart {
-		history.senders = nil
+		history.senders, history.ranged = nil, false
 	}
 	history.senders = append(history.senders, s)
+}
+
+func (d *damage) noteRange(blob digest.Digest) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.of(blob).ranged = true
+}
+
+func (d *damage) forbidsRanges(blob digest.Digest) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.of(blob).rangesFailed
+}
+
+// blameJoins reports whether a damaged download deserves another from the same
+// server, since the fault may lie in how its pieces were cut or joined.
+func (d *damage) blameJoins(blob digest.Digest) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.of(blob).blameJoins()
+}
+
+func (h *blobHistory) blameJoins() bool {
+	switch {
+	case h.ranged && !h.rangesFailed:
+		h.rangesFailed = true
+	case len(h.senders) > 1 && !h.restarted:
+		h.restarted = true
+	default:
+		return false
+	}
+	return true
 }
 
 // foundAt returns what was wrong with the server's copy, or nil.
@@ -66,12 +106,10 @@ func (r *Repository) Reject(layer image.Layer, cause error) bool {
 	if history == nil || len(history.senders) == 0 {
 		return false
 	}
-	first, resumed := history.senders[0], len(history.senders) > 1
+	first, again := history.senders[0], history.blameJoins()
 	history.senders = nil
 	r.damage.rejections++
-	// Any of the parts may be at fault, or the way they were joined.
-	if resumed && !history.restarted {
-		history.restarted = true
+	if again {
 		return true
 	}
 	text := fmt.Sprintf("%s sent a damaged copy of %s: %v", first.root.Host, layer.Digest, cause)
@@ -105,21 +143,25 @@ func warn(query image.Query, text string) {
 // OpenCheckedLayer is OpenLayer for a caller that does not check the digest.
 // The last bytes of a damaged blob are withheld, and it is rejected.
 func (r *Repository) OpenCheckedLayer(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
-	blob := &download{ctx: ctx, repository: r, layer: layer}
-	return &checkedDownload{download: blob, digester: layer.Digest.Algorithm().Digester()}, nil
+	blob, err := r.OpenLayer(ctx, layer)
+	return &checkedDownload{ReadCloser: blob, repository: r, layer: layer, digester: layer.Digest.Algorithm().Digester()}, err
 }
 
 type checkedDownload struct {
-	*download
-	digester digest.Digester
-	damaged  error
+	io.ReadCloser
+	repository *Repository
+	layer      image.Layer
+	offset     int64
+	digester   digest.Digester
+	damaged    error
 }
 
 func (c *checkedDownload) Read(p []byte) (int, error) {
 	if c.damaged != nil {
 		return 0, c.damaged
 	}
-	n, err := c.download.Read(p)
+	n, err := c.ReadCloser.Read(p)
+	c.offset += int64(n)
 	c.digester.Hash().Write(p[:n])
 	if n == 0 || c.offset < c.layer.Size || c.digester.Digest() == c.layer.Digest {
 		return n, err

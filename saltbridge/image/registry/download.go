@@ -2,57 +2,18 @@ package registry
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
+	"sync/atomic"
+
+	"github.com/opencontainers/go-digest"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/ranges"
 )
-
-var errStalled = errors.New("it stalled")
-
-// stallGuard gives every response a body that fails when the server falls silent.
-type stallGuard struct {
-	*http.Transport
-	limit time.Duration
-}
-
-func (g stallGuard) RoundTrip(request *http.Request) (*http.Response, error) {
-	ctx, cancel := context.WithCancelCause(request.Context())
-	response, err := g.Transport.RoundTrip(request.WithContext(ctx))
-	if err != nil {
-		cancel(nil)
-		return nil, err
-	}
-	timer := time.AfterFunc(g.limit, func() { cancel(fmt.Errorf("%w for %v", errStalled, g.limit)) })
-	timer.Stop()
-	response.Body = &watchedBody{ReadCloser: response.Body, limit: g.limit, timer: timer, cancel: cancel}
-	return response, nil
-}
-
-// watchedBody cancels its request when one Read takes too long. Time that the
-// caller spends between reads does not count.
-type watchedBody struct {
-	io.ReadCloser
-	limit  time.Duration
-	timer  *time.Timer
-	cancel context.CancelCauseFunc
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	b.timer.Reset(b.limit)
-	defer b.timer.Stop()
-	return b.ReadCloser.Read(p)
-}
-
-func (b *watchedBody) Close() error {
-	defer b.cancel(nil)
-	return b.ReadCloser.Close()
-}
 
 func brokenDownload(s *server, cause string) *failure {
 	return &failure{kind: image.ErrUnavailable, text: fmt.Sprintf("the download from %s broke off: %s", s.root.Host, cause),
@@ -62,91 +23,124 @@ func brokenDownload(s *server, cause string) *failure {
 // OpenLayer streams a blob, and resumes where a download broke or stalled. The
 // caller checks the digest, and calls Reject if it is wrong.
 func (r *Repository) OpenLayer(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
-	return &download{ctx: ctx, repository: r, layer: layer}, nil
+	blob := &download{repository: r, name: layer.Digest, size: layer.Size}
+	blob.get = func(ctx context.Context, s *server, header http.Header) (*http.Response, *failure) {
+		return s.do(ctx, request{method: http.MethodGet, path: "blobs/" + layer.Digest.String(), header: header, byDigest: true})
+	}
+	return ranges.NewReader(ctx, blob, layer.Size), nil
 }
 
+// download is a ranges.File on any of a repository's servers.
 type download struct {
-	ctx        context.Context
 	repository *Repository
-	layer      image.Layer
-	offset     int64
-	body       io.ReadCloser
+	name       digest.Digest
+	// size is negative while it is not known.
+	size int64
+	// get makes one attempt. Any response is a 2xx.
+	get func(context.Context, *server, http.Header) (*http.Response, *failure)
+
+	// body, if there is one, stands at offset.
+	body   io.ReadCloser
+	offset int64
+
+	// fetch asks for a range where the stream last came from.
+	fetch         ranges.Fetch
+	rangesRefused atomic.Bool
+	// pause is the last that a server asked for in answer to a range.
+	pause atomic.Pointer[pause]
 }
 
-// Read gives each call the full number of retries, so a download goes on for
+// Stream gives each call the full number of retries, so a download goes on for
 // as long as it makes progress.
-func (d *download) Read(p []byte) (n int, err error) {
-	if d.offset >= d.layer.Size {
-		return 0, io.EOF
-	}
-	p = p[:min(int64(len(p)), d.layer.Size-d.offset)]
-	if len(p) == 0 {
-		return 0, nil
-	}
+func (d *download) Stream(ctx context.Context, p []byte, offset int64) (n int, err error) {
+	d.offset = offset
 	if d.body != nil {
-		if n, _ = d.readBody(p); n > 0 {
+		if n, err = d.readBody(p); n > 0 {
 			return n, nil
 		}
+		if d.size < 0 && isEnd(err) {
+			return 0, io.EOF
+		}
 	}
-	err = d.repository.try(d.ctx, d.repository.serversThat(canPull), func(s *server) *failure {
-		if failed := d.repository.damage.foundAt(s, d.layer.Digest); failed != nil {
-			return failed
-		}
-		if failed := d.connect(s); failed != nil {
-			return failed
-		}
+	err = d.connectToAny(ctx, func(s *server) *failure {
 		var err error
-		if n, err = d.readBody(p); n == 0 {
-			return brokenDownload(s, fmt.Sprintf("after %d of %d bytes: %s", d.offset, d.layer.Size, safeCause(err)))
+		if n, err = d.readBody(p); n == 0 && (d.size >= 0 || !isEnd(err)) {
+			return brokenDownload(s, d.progressText()+": "+safeCause(err))
 		}
-		d.repository.damage.noteSender(s, d.layer.Digest, d.offset == int64(n))
 		return nil
 	})
+	if n == 0 && err == nil {
+		err = io.EOF
+	}
 	return n, err
+}
+
+func isEnd(err error) bool { return err == io.EOF } //nolint:errorlint // A wrapped EOF is a failure.
+
+func (d *download) progressText() string {
+	if d.size < 0 {
+		return fmt.Sprintf("after %d bytes", d.offset)
+	}
+	return fmt.Sprintf("after %d of %d bytes", d.offset, d.size)
+}
+
+// connectToAny tries the servers until one connects, and passes confirm.
+func (d *download) connectToAny(ctx context.Context, confirm func(*server) *failure) error {
+	damage, fromStart := &d.repository.damage, d.offset == 0
+	return d.repository.try(ctx, d.repository.serversThat(canPull), func(s *server) *failure {
+		if failed := damage.foundAt(s, d.name); failed != nil {
+			return failed
+		}
+		if failed := d.pause.Load().leftAt(s); failed != nil {
+			return failed
+		}
+		if failed := d.connect(ctx, s); failed != nil {
+			return failed
+		}
+		if failed := confirm(s); failed != nil {
+			return failed
+		}
+		damage.noteSender(s, d.name, fromStart)
+		return nil
+	})
 }
 
 // readBody drops the connection when it has failed.
 func (d *download) readBody(p []byte) (int, error) {
 	n, err := io.ReadAtLeast(d.body, p, 1)
-	d.offset += int64(n)
 	if err != nil {
-		d.Close()
+		d.Disconnect()
 	}
 	return n, err
 }
 
 // connect leaves the body at the offset. A server that cannot resume there is
 // asked for the whole blob again, and what was already read of it is skipped.
-func (d *download) connect(s *server) *failure {
+func (d *download) connect(ctx context.Context, s *server) *failure {
+	// Without this, a server is free to compress the blob on its way.
+	header := http.Header{"Accept-Encoding": {"identity"}}
 	if d.offset > 0 {
-		response, failed := d.get(s, fmt.Sprintf("bytes=%d-", d.offset))
+		header.Set("Range", fmt.Sprintf("bytes=%d-", d.offset))
+		response, failed := d.get(ctx, s, header)
 		switch {
 		case failed != nil && !refusesRange(failed.status):
 			return failed
 		case failed != nil:
 		case isWhole(response):
 			return d.skipToOffset(s, response)
-		case d.resumes(response):
-			d.body = response.Body
+		case startsAt(response, d.offset, d.size):
+			d.adopt(s, response)
 			return nil
 		default:
 			response.Body.Close()
 		}
+		header.Del("Range")
 	}
-	response, failed := d.get(s, "")
+	response, failed := d.get(ctx, s, header)
 	if failed != nil {
 		return failed
 	}
 	return d.skipToOffset(s, response)
-}
-
-func (d *download) get(s *server, byteRange string) (*http.Response, *failure) {
-	// Without this, a server is free to compress the blob on its way.
-	header := http.Header{"Accept-Encoding": {"identity"}}
-	if byteRange != "" {
-		header.Set("Range", byteRange)
-	}
-	return s.do(d.ctx, request{method: http.MethodGet, path: "blobs/" + d.layer.Digest.String(), header: header, byDigest: true})
 }
 
 func refusesRange(status int) bool {
@@ -157,16 +151,16 @@ func isWhole(response *http.Response) bool {
 	return response.StatusCode != http.StatusPartialContent && response.Header.Get("Content-Range") == ""
 }
 
-// resumes reports whether the response goes on at the offset, in a blob of the right size.
-func (d *download) resumes(response *http.Response) bool {
+// startsAt reports whether the response is a range from offset, of a file of that size.
+func startsAt(response *http.Response, offset, size int64) bool {
 	span, total, _ := strings.Cut(response.Header.Get("Content-Range"), "/")
-	return strings.HasPrefix(span, fmt.Sprintf("bytes %d-", d.offset)) &&
-		(total == "*" || total == strconv.FormatInt(d.layer.Size, 10))
+	return strings.HasPrefix(span, fmt.Sprintf("bytes %d-", offset)) &&
+		(size < 0 || total == "*" || total == strconv.FormatInt(size, 10))
 }
 
 func (d *download) skipToOffset(s *server, response *http.Response) (failed *failure) {
-	if isWhole(response) && response.ContentLength >= 0 && response.ContentLength != d.layer.Size {
-		text := fmt.Sprintf("%s has %d bytes for %s, want %d", s.root.Host, response.ContentLength, d.layer.Digest, d.layer.Size)
+	if length := response.ContentLength; isWhole(response) && length >= 0 && d.size >= 0 && length != d.size {
+		text := fmt.Sprintf("%s has %d bytes for %s, want %d", s.root.Host, length, d.name, d.size)
 		failed = &failure{kind: image.ErrCorrupt, text: text}
 	} else if _, err := io.CopyN(io.Discard, response.Body, d.offset); err != nil {
 		failed = brokenDownload(s, safeCause(err))
@@ -175,15 +169,21 @@ func (d *download) skipToOffset(s *server, response *http.Response) (failed *fai
 		response.Body.Close()
 		return failed
 	}
-	d.body = response.Body
+	if d.size < 0 && d.offset == 0 && isWhole(response) {
+		d.size = response.ContentLength
+	}
+	d.adopt(s, response)
 	return nil
 }
 
-func (d *download) Close() error {
-	if d.body == nil {
-		return nil
+func (d *download) adopt(s *server, response *http.Response) {
+	d.body, d.fetch = response.Body, d.rangesLike(s, response)
+}
+
+// Disconnect implements ranges.File.
+func (d *download) Disconnect() {
+	if d.body != nil {
+		_ = d.body.Close() // It was only read.
+		d.body = nil
 	}
-	body := d.body
-	d.body = nil
-	return body.Close()
 }

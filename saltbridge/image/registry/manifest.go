@@ -39,6 +39,9 @@ func (r *Repository) root(ctx context.Context, known digest.Digest) (descriptor 
 	if ref.Digest != "" {
 		name, servers = ref.Digest.String(), r.serversThat(canPull)
 	}
+	if ref.Digest != "" && ref.Digest != known && r.settings.Manifests.find(ctx, ref.Digest) == nil {
+		return r.manifest(ctx, ref.Digest) // No answer to HEAD could spare the GET.
+	}
 	err = r.try(ctx, servers, func(s *server) *failure {
 		current, failed := s.headManifest(ctx, name, ref.Digest)
 		if failed != nil {

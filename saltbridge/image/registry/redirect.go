@@ -13,8 +13,8 @@ import (
 
 const maxRedirects = 10
 
-// errForbiddenTarget marks an address that a registry sent us to, and that we do not follow.
-var errForbiddenTarget = errors.New("refusing to follow the registry")
+// errForbiddenTarget marks an address that a server sent us to, and that we do not follow.
+var errForbiddenTarget = errors.New("refusing to follow the server")
 
 // checkRedirect takes from the next request what was meant for the first.
 // harmless is as for mayFollow.

@@ -25,26 +25,52 @@ type Repository struct {
 
 // Repository prepares to read the query's repository. It sends no request.
 func (s *Settings) Repository(query image.Query) (*Repository, error) {
+	r := &Repository{settings: s, query: query}
+	name := serversKey{query.Reference.Registry, query.Reference.Repository}
+	if query.Sessions != nil {
+		if kept, found := query.Sessions.Load(name); found {
+			r.servers = kept.([]*server)
+			return r, nil
+		}
+	}
+	var err error
+	if r.servers, err = s.servers(query); err != nil {
+		return nil, err
+	}
+	if query.Sessions != nil {
+		query.Sessions.Store(name, r.servers)
+	}
+	return r, nil
+}
+
+// serversKey finds a repository's servers in a query's Sessions. Using them
+// again saves the round trips of connecting and logging in.
+type serversKey struct{ registry, repository string }
+
+func (s *Settings) servers(query image.Query) ([]*server, error) {
 	ref := query.Reference
 	endpoints, err := s.endpoints(ref.Registry)
 	if err != nil {
 		return nil, err
 	}
-	r := &Repository{settings: s, query: query}
+	var servers []*server
 	for i, e := range endpoints {
 		transport, err := s.transport(e, i == len(endpoints)-1)
 		if err != nil {
 			return nil, err
 		}
-		r.servers = append(r.servers, &server{
+		servers = append(servers, &server{
 			endpoint: e, settings: s, transport: transport, query: query, repository: path.Join(e.prefix, ref.Repository),
 		})
 	}
-	return r, nil
+	return servers, nil
 }
 
-// Close drops the connections that are not in use.
+// Close drops the connections that are not in use, unless the query keeps them.
 func (r *Repository) Close() error {
+	if r.query.Sessions != nil {
+		return nil
+	}
 	for _, s := range r.servers {
 		s.transport.CloseIdleConnections()
 	}

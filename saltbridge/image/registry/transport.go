@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"saltbridge/saltbridge/image/ranges"
 )
 
 const (
@@ -22,7 +24,8 @@ const (
 	registryConnectTimeout = 30 * time.Second
 	mirrorConnectTimeout   = 10 * time.Second
 	handshakeTimeout       = 10 * time.Second
-	idleTimeout            = 15 * time.Second
+	// idleTimeout is short, since it alone closes the connections in a query's Sessions.
+	idleTimeout = 2 * time.Second
 )
 
 func (s *Settings) transport(e endpoint, isLast bool) (stallGuard, error) {
@@ -40,7 +43,7 @@ func (s *Settings) transport(e endpoint, isLast bool) (stallGuard, error) {
 		TLSHandshakeTimeout:   min(handshakeTimeout, s.StallTimeout),
 		ResponseHeaderTimeout: s.StallTimeout,
 		IdleConnTimeout:       idleTimeout,
-		MaxIdleConnsPerHost:   4,
+		MaxIdleConnsPerHost:   ranges.MaxParts,
 		OnProxyConnectResponse: func(_ context.Context, proxy *url.URL, _ *http.Request, response *http.Response) error {
 			if response.StatusCode == http.StatusOK {
 				return nil

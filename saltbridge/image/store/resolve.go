@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/layout"
@@ -35,7 +36,7 @@ func (s *Store) Resolve(ctx context.Context, request image.Request) (*Image, err
 
 func (s *Store) withDefaults(request image.Request) image.Request {
 	request.Pull, request.Via = cmp.Or(request.Pull, image.PullMissing), cmp.Or(request.Via, image.ViaAuto)
-	request.TempDir = s.cache.Dir
+	request.TempDir, request.Sessions = s.cache.Dir, new(sync.Map)
 	if request.Progress == nil {
 		request.Progress = func(image.Progress) {}
 	}
