@@ -15,6 +15,8 @@ NFPM_VERSION := 2.45.2
 RELEASE := 4567a62
 # What kubeadm 1.33 and 1.34 install.
 ETCD := etcd-3.5.21/etcd etcd-3.6.5/etcd
+# Debian's is too old to pin an image.
+CONTAINERD := containerd-2.4.2/containerd
 
 # Building, linting and generating share one build cache only with equal flags.
 export CGO_ENABLED := 0
@@ -82,7 +84,7 @@ lint: build $(TOOLS)/bin/golangci-lint $(TOOLS)/python/installed ## Lint, check 
 	$(VENV)/mypy states/_states
 	$(VENV)/mypy states/_runners
 
-tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm release/saltbridge $(ETCD)) ## Fetch what the tests run into .tools
+tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm release/saltbridge $(ETCD) $(CONTAINERD)) ## Fetch what the tests run into .tools
 	@test "$$(id -u)" != 0 || test/tools/kubernetes.sh $(TOOLS)
 
 $(TOOLS)/python/installed: test/tools/requirements.txt
@@ -101,6 +103,9 @@ $(TOOLS)/release/saltbridge:
 
 $(TOOLS)/etcd-%/etcd:
 	test/tools/etcd.sh $* $(@D)
+
+$(TOOLS)/containerd-%/containerd:
+	test/tools/containerd.sh $* $(@D)
 
 # Building it takes minutes, so a package is preferred.
 $(TOOLS)/bin/golangci-lint:

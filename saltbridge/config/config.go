@@ -32,6 +32,7 @@ type Config struct {
 
 	Cache
 	Registries
+	Signatures
 }
 
 // Validate checks what the tags cannot say, and fills in the environment.
@@ -44,7 +45,8 @@ func (c *Config) Validate() error {
 		c.DockerHost = "unix://" + c.DockerHost
 	}
 	c.Kubeconfig = cmp.Or(c.Kubeconfig, os.Getenv("KUBECONFIG"))
-	return nil
+	_, err := c.Rules()
+	return err
 }
 
 // Load reads the file at path, or at DefaultPath when path is empty.

@@ -74,7 +74,15 @@ func (c *containerdEngine) image(ctx context.Context, spec *Spec) (containerd.Im
 	if err != nil {
 		return nil, err
 	}
-	return containerd.NewImageWithPlatform(c.api, record, platforms.Only(platform)), nil
+	image := containerd.NewImageWithPlatform(c.api, record, platforms.Only(platform))
+	if spec.ImageID == "" {
+		return image, nil
+	}
+	config, err := image.Config(ctx)
+	if err == nil && config.Digest.String() != spec.ImageID {
+		err = errors.New("its name was given to another image after its signature was checked; call again")
+	}
+	return image, err
 }
 
 func (c *containerdEngine) inspect(ctx context.Context, run *Run) (status, error) {

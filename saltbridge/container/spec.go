@@ -13,7 +13,9 @@ import (
 // Spec says what to run. Its fields mean what they mean to Docker.
 type Spec struct {
 	// Image is an image ID for Docker, and an image's name for containerd.
-	Image    string
+	Image string
+	// ImageID, if set, is the image that the name must still mean.
+	ImageID  string
 	Platform string
 	// Entrypoint replaces the image's, and drops its command, unless it is nil.
 	Entrypoint, Command []string

@@ -56,6 +56,8 @@ type Query struct {
 	// Known, if set, is what the host has under the reference. A registry whose
 	// tag has that digest gives it back, and reads no manifest.
 	Known *Identity
+	// Verify, if set, must pass before the image is used, or put into a runtime.
+	Verify VerifyFunc
 	// DryRun forbids pulling into a runtime, and changing what a tag means.
 	DryRun bool
 	// TempDir holds unnamed files as large as an image. The store sets it for a Request.

@@ -51,6 +51,9 @@ def arguments(
     # The kubelet looks for an image under the name in the pod, which no pillar rewrites.
     if fun == "pull" and args.get("name") != asked_for:
         args.setdefault("alias", asked_for)
+    # The daemon's signature policy goes by the names that images have at their origin.
+    if "rewrites" in declared and _table("saltbridge:rewrite"):
+        args["rewrites"] = _rewrites()
     if "registries" in declared and "registries" not in args:
         args.update(_registry_logins())
     return args, warnings
@@ -67,14 +70,7 @@ def rewrite(image: str) -> str:
 
         salt '*' saltbridge_settings.rewrite calico/node:v3.30.3
     """
-    rules = {}
-    for number, (prefix, mirror) in enumerate(_table("saltbridge:rewrite").items(), 1):
-        # An entry that is wrong may hold a login, so none is shown.
-        if not all(isinstance(side, str) and _bare(side) for side in (prefix, mirror)):
-            raise ValueError(
-                f"entry {number} of saltbridge:rewrite must map a prefix to a mirror, both as text"
-            )
-        rules[_bare(prefix)] = _bare(mirror)
+    rules = _rewrites()
     name = _bare(image)
     if name.startswith(("oci:", "oci-archive:", "docker-archive:")):
         return image
@@ -91,6 +87,18 @@ def rewrite(image: str) -> str:
     if len(rules[prefix]) > len(prefix) and _has_prefix(spelling, rules[prefix]):
         return image
     return rules[prefix] + spelling[len(prefix) :]
+
+
+def _rewrites() -> dict[str, str]:
+    rules = {}
+    for number, (prefix, mirror) in enumerate(_table("saltbridge:rewrite").items(), 1):
+        # An entry that is wrong may hold a login, so none is shown.
+        if not all(isinstance(side, str) and _bare(side) for side in (prefix, mirror)):
+            raise ValueError(
+                f"entry {number} of saltbridge:rewrite must map a prefix to a mirror, both as text"
+            )
+        rules[_bare(prefix)] = _bare(mirror)
+    return rules
 
 
 def _holds_mask(value: object) -> bool:

@@ -22,5 +22,6 @@ fetch() {
 
 fetch kubernetes-1.34 kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 crane
 fetch kubernetes-1.33 kubernetes-server=1.33.4 kubernetes-node=1.33.4
+fetch cosign-3 cosign=3.0
 fetch coredns coredns=1.8.4
 fetch kubectl-1.33 kubernetes-client=1.33.4

@@ -23,7 +23,9 @@ func IsSignature(entry ocispec.Descriptor) bool {
 	name := NameOf(entry)
 	tag, _, _ := strings.Cut(name[strings.LastIndexByte(name, ':')+1:], ".")
 	hex, isReferrer := strings.CutPrefix(tag, "sha256-")
+	kind := entry.Annotations["kind"] // as cosign save writes it
 	return isReferrer && len(hex) == 64 ||
+		kind == "dev.cosignproject.cosign/sigs" || kind == "dev.cosignproject.cosign/atts" ||
 		strings.HasPrefix(entry.ArtifactType, "application/vnd.dev.sigstore.") ||
 		strings.HasPrefix(entry.ArtifactType, "application/vnd.dev.cosign.")
 }

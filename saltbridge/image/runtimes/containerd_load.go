@@ -124,18 +124,23 @@ func (r originResolver) Fetch(ctx context.Context, descriptor ocispec.Descriptor
 
 // topSnapshot names the snapshot that holds the image with all its layers applied.
 func topSnapshot(ctx context.Context, client *containerd.Client, identity image.Identity) (string, error) {
+	diffIDs, err := diffIDsOf(ctx, client, identity)
+	return chain.ChainID(diffIDs).String(), err
+}
+
+func diffIDsOf(ctx context.Context, client *containerd.Client, identity image.Identity) ([]digest.Digest, error) {
 	data, err := content.ReadBlob(ctx, client.ContentStore(), ocispec.Descriptor{Digest: identity.ID})
 	if errdefs.IsNotFound(err) {
-		return "", image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", identity.ID)
+		return nil, image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", identity.ID)
 	}
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	var config struct{ RootFS ocispec.RootFS }
 	if err := json.Unmarshal(data, &config); err != nil {
-		return "", image.Errorf(image.ErrCorrupt, "cannot parse the configuration %s: %w", identity.ID, err)
+		return nil, image.Errorf(image.ErrCorrupt, "cannot parse the configuration %s: %w", identity.ID, err)
 	}
-	return chain.ChainID(config.RootFS.DiffIDs).String(), nil
+	return config.RootFS.DiffIDs, nil
 }
 
 func (c *Containerd) unpacked(ctx context.Context, client *containerd.Client, identity image.Identity) (bool, error) {

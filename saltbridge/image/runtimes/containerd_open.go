@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
@@ -40,7 +41,30 @@ func (c *Containerd) Open(ctx context.Context, query image.Query, identity image
 	if !hasLayers(ctx, client, held) {
 		return nil, image.Errorf(image.ErrUnavailable, "containerd has discarded the layers, and %v", noView)
 	}
+	if held.Digest != identity.Digest {
+		return contentByID(ctx, client, identity, held.Layers)
+	}
 	return &image.Content{Layers: held.Layers, OpenLayer: layerOpener(client)}, nil
+}
+
+// contentByID has the layers of another manifest checked against the image's
+// configuration. Any manifest can name that, and containerd checks only as it unpacks.
+func contentByID(ctx context.Context, client *containerd.Client, identity image.Identity, stored []image.Layer) (*image.Content, error) {
+	diffIDs, err := diffIDsOf(ctx, client, identity)
+	if err != nil {
+		return nil, err
+	}
+	if len(diffIDs) != len(stored) {
+		return nil, image.Errorf(image.ErrCorrupt, "it has %d layers, and its configuration lists %d", len(stored), len(diffIDs))
+	}
+	identity.Layers = nil
+	for _, diffID := range diffIDs {
+		identity.Layers = append(identity.Layers, image.Layer{Digest: diffID, DiffID: true})
+	}
+	open := func(ctx context.Context, layer image.Layer) (io.ReadCloser, error) {
+		return layerOpener(client)(ctx, stored[slices.Index(diffIDs, layer.Digest)])
+	}
+	return &image.Content{Layers: identity.Layers, OpenLayer: open}, identity.Validate()
 }
 
 func layerOpener(client *containerd.Client) func(context.Context, image.Layer) (io.ReadCloser, error) {

@@ -22,7 +22,9 @@ type origin struct {
 	image.Identity
 	// name is what a runtime will call it.
 	name image.Reference
-	root ocispec.Descriptor
+	// names are all that its file records.
+	names []image.Reference
+	root  ocispec.Descriptor
 	// documents holds the indexes, the manifest and the configuration.
 	documents map[digest.Digest][]byte
 	openLayer func(context.Context, image.Layer) (io.ReadCloser, error)
@@ -78,7 +80,7 @@ func portableOrigin(ctx context.Context, query image.Query, file *layout.Portabl
 	if err := o.readDocuments(ctx, query.Platform, file.Fetch); err != nil {
 		return nil, err
 	}
-	o.name = nameInRuntime(file.Names, o.ID)
+	o.name, o.names = nameInRuntime(file.Names, o.ID), layout.References(file.Names)
 	return o, nil
 }
 

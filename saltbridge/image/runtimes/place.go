@@ -26,6 +26,10 @@ type Placement struct {
 	Fetches, Renames, Unpacks bool
 	// Alias, if set, is a second name for the image.
 	Alias *Alias
+	// Pin is nil unless the pin has to change.
+	Pin *Pin
+	// Signed is the image whose signature was checked, or nil if none is demanded.
+	Signed *image.Identity
 
 	set     *Set
 	request image.Request
@@ -38,6 +42,11 @@ type Placement struct {
 	registered *image.Identity
 	// sibling, if set, is the other runtime, from which the image is copied.
 	sibling Runtime
+	// inFile is set for an image from a file.
+	inFile *image.Found
+	// bundled is set for an image of an open bundle.
+	bundled  *origin
+	wantsPin *bool
 }
 
 // Plan finds how the runtime gets the image for a container. With
@@ -45,17 +54,25 @@ type Placement struct {
 //
 // It changes nothing in the runtime. When that has the image already, the tag
 // table is told at once, since no Apply may follow.
-func (s *Set) Plan(ctx context.Context, runtime Runtime, query image.Query, pull image.Pull, via image.Via) (*Placement, error) {
-	return s.newPlacement(runtime, image.Request{Query: query, Pull: pull, Via: via}).plan(ctx)
+func (s *Set) Plan(ctx context.Context, runtime Runtime, request image.Request) (*Placement, error) {
+	return s.newPlacement(runtime, request).plan(ctx)
 }
 
-// PlanPresent is Plan for an image that others will look for by its name, and
-// by alias too, unless that is nil.
-func (s *Set) PlanPresent(ctx context.Context, runtime Runtime, request image.Request, alias *image.Reference) (*Placement, error) {
+// Extras are what a call may want besides the image.
+type Extras struct {
+	// Alias is a second name. With MovesAlias it means the image to later calls too.
+	Alias      *image.Reference
+	MovesAlias bool
+	// Pin, if set, says whether the kubelet must keep the image.
+	Pin *bool
+}
+
+// PlanPresent is Plan for an image that others will look for by its name.
+func (s *Set) PlanPresent(ctx context.Context, runtime Runtime, request image.Request, extras Extras) (*Placement, error) {
 	p := s.newPlacement(runtime, request)
-	p.ownsName = true
-	if alias != nil {
-		p.Alias = &Alias{Name: alias.Canonical()}
+	p.ownsName, p.wantsPin = true, extras.Pin
+	if extras.Alias != nil {
+		p.Alias = &Alias{Name: extras.Alias.Canonical(), moves: extras.MovesAlias}
 	}
 	return p.plan(ctx)
 }
@@ -69,6 +86,8 @@ func (p *Placement) plan(ctx context.Context) (*Placement, error) {
 	plan := p.planPull
 	if p.fromFile() {
 		plan = p.planLoad
+	} else if p.bundled != nil {
+		plan = p.planBundled
 	}
 	err := plan(ctx)
 	if err == nil && !p.Fetches && !p.Renames {
@@ -76,11 +95,18 @@ func (p *Placement) plan(ctx context.Context) (*Placement, error) {
 		usable, err = p.Runtime.usable(ctx, p.target(), *p.Old)
 		p.New, p.Unpacks = p.Old, !usable
 	}
+	if err == nil {
+		err = p.verify(ctx)
+	}
 	if err == nil && p.Alias != nil {
 		err = p.planAlias(ctx)
 	}
-	if err == nil && !p.Pending() && !p.request.DryRun {
-		err = p.remember(ctx, *p.Old)
+	if err == nil && p.wantsPin != nil {
+		err = p.planPin(ctx)
+	}
+	// Another image of the bundle may yet be refused.
+	if err == nil && !p.Pending() && !p.request.DryRun && p.bundled == nil {
+		err = p.Remember(ctx)
 	}
 	if err != nil {
 		return nil, p.failure(err)
@@ -88,9 +114,12 @@ func (p *Placement) plan(ctx context.Context) (*Placement, error) {
 	return p, nil
 }
 
+// Remember tells the tag table of a placement that has nothing to apply.
+func (p *Placement) Remember(ctx context.Context) error { return p.remember(ctx, *p.Old) }
+
 // Pending reports whether Apply has anything to do.
 func (p *Placement) Pending() bool {
-	return p.Fetches || p.Renames || p.Unpacks || p.Alias != nil && p.Alias.Pending
+	return p.Fetches || p.Renames || p.Unpacks || p.Pin != nil || p.Alias != nil && p.Alias.Pending
 }
 
 func (p *Placement) planPull(ctx context.Context) error {
@@ -157,7 +186,7 @@ func (p *Placement) planLoad(ctx context.Context) error {
 		return err
 	}
 	defer from.close()
-	p.Name = from.name
+	p.Name, p.inFile = from.name, &image.Found{Identity: from.Identity, Names: append(from.names, from.name)}
 	if err := p.findOld(ctx); err != nil {
 		return err
 	}
@@ -194,6 +223,8 @@ func (p *Placement) asReported(held image.Identity) image.Identity {
 	switch {
 	case p.fromFile():
 		held.Digest = held.ID
+	case p.bundled != nil && p.Runtime.Name() == image.ViaDocker && held.Is(p.bundled.Identity):
+		held.Digest = p.bundled.Digest
 	case p.known() != nil && held.Same(*p.known()):
 		held.Digest = p.known().Digest
 	case p.Fetches && p.registered != nil && held.Same(*p.registered):
@@ -230,6 +261,9 @@ func (p *Placement) apply(ctx context.Context) (held image.Identity, err error) 
 		return image.Identity{}, err
 	}
 	reported := p.asReported(held)
+	if err := p.checkSigned(held); err != nil {
+		return reported, err
+	}
 	if err := p.checkPulled(ctx, held); err != nil {
 		return reported, err
 	}
@@ -241,14 +275,17 @@ func (p *Placement) apply(ctx context.Context) (held image.Identity, err error) 
 			return reported, err
 		}
 	}
-	return reported, p.remember(ctx, held)
+	if err := p.remember(ctx, held); err != nil || p.wantsPin == nil {
+		return reported, err
+	}
+	return reported, p.applyPin(ctx)
 }
 
 func (p *Placement) checkPulled(ctx context.Context, held image.Identity) error {
 	if p.New == nil || p.fromFile() || held.Same(*p.New) {
 		return nil
 	}
-	if !p.Fetches || p.remote.Digest != "" {
+	if !p.Fetches || p.remote.Digest != "" || p.bundled != nil {
 		return fmt.Errorf("it holds %s as %s, want %s; another program may be changing that name", held.Digest, p.Name, p.New.Digest)
 	}
 	// The tag may have moved since the plan; otherwise a stale mirror is to blame.

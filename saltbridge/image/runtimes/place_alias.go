@@ -16,6 +16,9 @@ type Alias struct {
 	Pending bool
 	// Changed is true once Apply has made it do so.
 	Changed bool
+
+	// moves makes the name mean the image in the tag table too.
+	moves bool
 }
 
 func (p *Placement) planAlias(ctx context.Context) (err error) {
@@ -34,6 +37,19 @@ func (p *Placement) planAlias(ctx context.Context) (err error) {
 	usable, err := p.Runtime.usable(ctx, p.queryFor(alias.Name), *alias.Old)
 	alias.Pending = !usable
 	return err
+}
+
+func (p *Placement) rememberAlias(ctx context.Context, held image.Identity, from image.Via) error {
+	table, err := p.set.options.Store()
+	if err != nil {
+		return err
+	}
+	request := image.Request{Query: p.queryFor(p.Alias.Name), Pull: image.PullAlways}
+	choice, err := table.Choose(ctx, request, from, nil)
+	if err != nil {
+		return err
+	}
+	return choice.Remember(ctx, held, from, true)
 }
 
 func (p *Placement) applyAlias(ctx context.Context, held image.Identity) error {

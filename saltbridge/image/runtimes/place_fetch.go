@@ -13,7 +13,7 @@ func (p *Placement) fetch(ctx context.Context) error {
 	switch {
 	case p.Unknown != nil:
 		return p.pullAfter(ctx, p.Unknown)
-	case p.fromFile(), p.sibling != nil, p.request.Via == image.ViaRegistry && p.Name.Digest == "":
+	case p.fromFile(), p.bundled != nil, p.sibling != nil, p.request.Via == image.ViaRegistry && p.Name.Digest == "":
 		return p.copy(ctx)
 	case p.Runtime.Name() == image.ViaDocker:
 		// Docker learns a digest only by pulling for itself.
@@ -77,6 +77,9 @@ func (p *Placement) copy(ctx context.Context) error {
 		return err
 	}
 	defer from.close()
+	if err := p.checkSigned(from.Identity); err != nil {
+		return err
+	}
 	if err := from.loadInto(ctx, p.Runtime, p.target()); err != nil {
 		return err
 	}
@@ -91,6 +94,8 @@ func (p *Placement) openOrigin(ctx context.Context) (*origin, error) {
 	switch {
 	case p.fromFile():
 		return fileOrigin(ctx, p.request.Query)
+	case p.bundled != nil:
+		return p.bundled, nil
 	case p.sibling != nil:
 		return p.sibling.origin(ctx, p.request.Query, *p.New)
 	}

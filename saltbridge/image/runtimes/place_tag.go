@@ -35,16 +35,25 @@ func (p *Placement) known() *image.Identity {
 
 // remember makes the tag mean the held image for all later calls.
 func (p *Placement) remember(ctx context.Context, held image.Identity) error {
-	if p.choice == nil {
-		return nil
-	}
-	from := p.Runtime.Name()
-	if p.registered != nil && p.registered.Same(held) {
-		held, from = *p.registered, image.ViaRegistry
-	}
 	// The runtime has changed by now, so the table must follow even past the deadline.
 	ctx, cancel := wait.Outlast(ctx, cleanupTimeout)
 	defer cancel()
+	from := p.Runtime.Name()
+	if p.Alias != nil && p.Alias.moves {
+		if err := p.rememberAlias(ctx, held, from); err != nil {
+			return err
+		}
+	}
+	switch {
+	case p.bundled != nil && p.choice == nil:
+		return p.rememberBundled(ctx)
+	case p.choice == nil:
+		return nil
+	case p.bundled != nil:
+		held = p.bundled.Identity
+	case p.registered != nil && p.registered.Same(held):
+		held, from = *p.registered, image.ViaRegistry
+	}
 	return p.choice.Remember(ctx, held, from, p.ownsName || !p.choice.Foreign)
 }
 

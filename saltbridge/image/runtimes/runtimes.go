@@ -58,6 +58,10 @@ type Runtime interface {
 	pullItself(ctx context.Context, query image.Query) error
 	// load copies an image into the runtime, under the query's name.
 	load(ctx context.Context, query image.Query, from *origin) error
+	// planRemoval returns nil if the runtime lacks the name.
+	planRemoval(ctx context.Context, name image.Reference) (*Removal, error)
+	// removeName deletes the image too, if that was its last name.
+	removeName(ctx context.Context, name string) error
 }
 
 // Set is this host's runtimes. Connections are made on first use and kept.
@@ -84,6 +88,9 @@ func (s *Set) Sources() image.Sources {
 	return image.Sources{Registry: s.options.Registry, Docker: puller{s.Docker, s}, Containerd: puller{s.Containerd, s}}
 }
 
+// Registry is the source that the set downloads from.
+func (s *Set) Registry() *registry.Source { return s.options.Registry }
+
 // puller is a runtime as the image store wants it.
 type puller struct {
 	Runtime
@@ -94,7 +101,7 @@ func (p puller) Pull(ctx context.Context, query image.Query) error {
 	if _, err := p.set.Choose(ctx, p.Name()); err != nil {
 		return err
 	}
-	return p.set.newPlacement(p.Runtime, image.Request{Query: query}).pullOrCopy(ctx)
+	return p.set.newPlacement(p.Runtime, image.Request{Query: query}).pullVerified(ctx)
 }
 
 func (s *Set) siblingOf(runtime Runtime) Runtime {

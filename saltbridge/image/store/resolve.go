@@ -27,6 +27,9 @@ func (s *Store) Resolve(ctx context.Context, request image.Request) (*Image, err
 	} else {
 		entry, err = s.resolveFile(ctx, request)
 	}
+	if err == nil {
+		entry.Identity, err = s.verified(ctx, request, entry)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot resolve %s: %w", request.Reference, err)
 	}

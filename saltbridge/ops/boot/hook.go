@@ -44,6 +44,7 @@ type hookArgs struct {
 	RequiredBy  unitsArg             `arg:"required_by" help:"Units that must not start unless it succeeded."`
 	RunTimeout  time.Duration        `arg:"run_timeout" default:"5m" help:"How long one run may take, at boot too."`
 	Registries  pulling.PillarLogins `arg:"registries" json:"-" help:"Logins by registry, for a container's image. Salt fills this in from the pillar docker-registries."`
+	pulling.VerifyArgs
 
 	// containerLogins is taken out of Container, which is stored.
 	containerLogins map[string]any
@@ -61,6 +62,8 @@ func (a *hookArgs) Validate() error {
 		return errors.New("want exactly one of command, container and manifest")
 	case a.Container != nil && a.Environment != nil:
 		return errors.New("a container's environment belongs inside container")
+	case a.Verify != nil && (a.Container == nil || a.Container["verify"] != nil):
+		return errors.New("verify is for a container's image; give it once, beside container or inside it")
 	case a.RunTimeout < time.Millisecond:
 		return errors.New("argument \"run_timeout\": must be more than zero")
 	}
@@ -144,6 +147,9 @@ func (f *Family) planInstallHook(ctx context.Context, call *op.Call, args *hookA
 	if args.Container != nil {
 		container, err := f.runContainerIn(&spec, args)
 		if err != nil {
+			return nil, err
+		}
+		if err := f.checkSignature(ctx, call, container); err != nil {
 			return nil, err
 		}
 		job.beforeRun = func(ctx context.Context) error {

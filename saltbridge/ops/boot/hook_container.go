@@ -50,6 +50,13 @@ func withoutLogins(container op.Document) (rest op.Document, logins map[string]a
 func storedContainer(args *hookArgs) map[string]any {
 	stored := map[string]any{"name": strings.TrimSuffix(args.Name, ".service")}
 	maps.Copy(stored, args.Container)
+	if args.Verify != nil {
+		var keys []any
+		for _, key := range args.Verify.Key {
+			keys = append(keys, key)
+		}
+		stored["verify"] = map[string]any{"key": keys}
+	}
 	return stored
 }
 
@@ -57,6 +64,14 @@ func storedContainer(args *hookArgs) map[string]any {
 // It returns the container's arguments, with the logins that the hook lacks.
 func (f *Family) runContainerIn(spec *hook.Hook, args *hookArgs) (*running.RunArgs, error) {
 	stored := storedContainer(args)
+	// Only a policy has a use for the rewrites, and a change to them would run the hook again.
+	if len(f.Images.Config.Verify) > 0 && len(args.Rewrites) > 0 {
+		rewrites := map[string]any{}
+		for origin, mirror := range args.Rewrites {
+			rewrites[origin] = mirror
+		}
+		stored["rewrites"] = rewrites
+	}
 	if stored["timeout"] != nil {
 		return nil, op.Errorf(op.BadArgument, "argument \"container\": its timeout is the hook's run_timeout")
 	}
@@ -95,6 +110,16 @@ func (f *Family) passOnWatch(call *op.Call, args *hookArgs) error {
 	}
 	// The hook's run belongs to no state, so its trigger names none.
 	return request.NoteTrigger(&op.Call{JobID: call.JobID, Triggered: call.Triggered})
+}
+
+// checkSignature keeps a hook from being installed, or from counting as done,
+// with an image that its own run would refuse.
+func (f *Family) checkSignature(ctx context.Context, call *op.Call, container *running.RunArgs) error {
+	request, err := f.Images.Request(call, &container.PullArgs, container.Via, container.Image)
+	if err == nil && request.Verify != nil {
+		_, err = f.Images.Place(ctx, call, &container.PlaceArgs, container.Image)
+	}
+	return codedBy(f.RunContainer, err)
 }
 
 // pullWithLogin puts the image in its runtime, if the hook's own run would

@@ -14,7 +14,13 @@ import (
 type pullArgs struct {
 	Name  string `arg:"name,required,image" help:"The image: NAME[:TAG][@DIGEST], oci:PATH[:TAG] or docker-archive:PATH[:NAME:TAG]."`
 	Alias string `arg:"alias" help:"A second NAME:TAG or NAME@DIGEST for the image in the runtime. When saltbridge:rewrite changes the name, Salt puts the original here."`
+	PinArgs
 	pulling.PlaceArgs
+}
+
+// PinArgs is embedded by operations that put images where the kubelet finds them.
+type PinArgs struct {
+	Pin *bool `arg:"pin" help:"With true, the kubelet's garbage collection leaves the image alone, which needs containerd 1.7.10 or later; false ends that. When unset: the pin stays as it is."`
 }
 
 // alias returns nil when none is given.
@@ -51,29 +57,37 @@ func (f *Family) pullOperations() []*op.Operation {
   saltbridge.image_present:
     - pull: always`,
 		},
-		Locks: func(args *pullArgs) []string {
-			ref, _ := image.ParseReference(args.Name) // Plan reports the error.
-			return []string{"image:" + ref.Canonical().String()}
-		},
-		Plan: f.planPresent,
+		Locks: func(args *pullArgs) []string { return imageLocks(args.Name) },
+		Plan:  f.planPresent,
 	})}
 }
 
 func (f *Family) planPresent(ctx context.Context, call *op.Call, args *pullArgs) (*op.Plan, error) {
-	query, err := args.Query(call, args.Name)
+	source, err := image.ParseReference(args.Name)
 	if err != nil {
 		return nil, err
 	}
-	alias, err := args.alias(query.Reference)
+	alias, err := args.alias(source)
 	if err != nil {
 		return nil, err
 	}
-	runtime, err := f.Images.RuntimeForKubelet(ctx, &args.PlaceArgs)
+	var aliases []image.Reference
+	if alias != nil {
+		aliases = append(aliases, *alias)
+	}
+	request, err := f.Images.Request(call, &args.PullArgs, args.Via, args.Name, aliases...)
 	if err != nil {
 		return nil, err
 	}
-	request := image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via)}
-	placement, err := f.Images.Runtimes().PlanPresent(ctx, runtime, request, alias)
+	return f.planPlacement(ctx, &args.PlaceArgs, request, runtimes.Extras{Alias: alias, Pin: args.Pin})
+}
+
+func (f *Family) planPlacement(ctx context.Context, args *pulling.PlaceArgs, request image.Request, extras runtimes.Extras) (*op.Plan, error) {
+	runtime, err := f.Images.RuntimeForKubelet(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	placement, err := f.Images.Runtimes().PlanPresent(ctx, runtime, request, extras)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +96,7 @@ func (f *Family) planPresent(ctx context.Context, call *op.Call, args *pullArgs)
 
 func placementPlan(placement *runtimes.Placement) *op.Plan {
 	alias := placement.Alias
-	plan := &op.Plan{Result: pullResult(placement, placement.New, alias != nil && alias.Pending, "would be")}
+	plan := &op.Plan{Result: pullResult(placement, placement.New, alias != nil && alias.Pending, placement.Pin != nil, "would be")}
 	plan.AtRisk = plan.Changes
 	if placement.New == nil {
 		plan.Comment += fmt.Sprintf(" Its digest is not known until then: %v.", placement.Unknown)
@@ -95,7 +109,8 @@ func placementPlan(placement *runtimes.Placement) *op.Plan {
 		if held.ID == "" {
 			return op.Result{}, err
 		}
-		return pullResult(placement, &held, alias != nil && alias.Changed, "was"), err
+		pinned := placement.Pin != nil && placement.Pin.Done
+		return pullResult(placement, &held, alias != nil && alias.Changed, pinned, "was"), err
 	}
 	return plan
 }
@@ -104,11 +119,12 @@ type pullChanges struct {
 	Digest   op.Change `json:"digest"`
 	Runnable op.Change `json:"runnable"`
 	Alias    op.Change `json:"alias"`
+	Pinned   op.Change `json:"pinned"`
 }
 
 // pullResult words the step from the placement's old image to held, which is
 // nil when it cannot be predicted.
-func pullResult(p *runtimes.Placement, held *image.Identity, aliased bool, tense string) op.Result {
+func pullResult(p *runtimes.Placement, held *image.Identity, aliased, pinned bool, tense string) op.Result {
 	runtime := p.Runtime.Name()
 	result := op.Result{Data: map[string]any{"image": p.Name.String(), "runtime": runtime}}
 	var changes pullChanges
@@ -123,7 +139,7 @@ func pullResult(p *runtimes.Placement, held *image.Identity, aliased bool, tense
 	case p.Unpacks:
 		changes.Runnable = op.Change{Old: false, New: true}
 		result.Comment = fmt.Sprintf("%s %s unpacked in %s.", p.Name, tense, runtime)
-	case held != nil && p.Old != nil && held.Same(*p.Old):
+	case held != nil && p.Old != nil && held.Same(*p.Old) && !p.ChangesDigest():
 		result.Comment = fmt.Sprintf("%s is already in %s.", p.Name, runtime)
 	case p.Renames:
 		changes.Digest = change
@@ -141,6 +157,10 @@ func pullResult(p *runtimes.Placement, held *image.Identity, aliased bool, tense
 			changes.Alias.Old = p.Alias.Old.Digest
 		}
 		result.Comment += fmt.Sprintf(" It %s named %s too.", tense, p.Alias.Name)
+	}
+	if pinned {
+		changes.Pinned = op.Change{Old: !p.Pin.To, New: p.Pin.To}
+		result.Comment += fmt.Sprintf(" It %s %s.", tense, map[bool]string{true: "pinned", false: "unpinned"}[p.Pin.To])
 	}
 	result.Changes = op.ChangesOf(changes)
 	return result

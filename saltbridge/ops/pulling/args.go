@@ -2,18 +2,22 @@ package pulling
 
 import (
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/runtimes"
 	"saltbridge/saltbridge/op"
 )
 
 // Codes is Info.Codes for operations that read an image.
 var Codes = map[error]op.Code{
-	image.ErrInvalid:     op.BadArgument,
-	image.ErrNotFound:    op.NotFound,
-	image.ErrNoPath:      op.NotFound,
-	image.ErrDenied:      op.Denied,
-	image.ErrUnavailable: op.Unavailable,
-	image.ErrCorrupt:     op.Corrupt,
-	image.ErrLimit:       op.LimitExceeded,
+	image.ErrInvalid:      op.BadArgument,
+	image.ErrNotFound:     op.NotFound,
+	image.ErrNoPath:       op.NotFound,
+	image.ErrDenied:       op.Denied,
+	image.ErrUnavailable:  op.Unavailable,
+	image.ErrCorrupt:      op.Corrupt,
+	image.ErrSignature:    op.Refused,
+	runtimes.ErrCannotPin: op.Refused,
+	runtimes.ErrInUse:     op.Conflict,
+	image.ErrLimit:        op.LimitExceeded,
 }
 
 // PullArgs is what all operations on an image share.
@@ -21,6 +25,7 @@ type PullArgs struct {
 	Pull     string `arg:"pull" default:"missing" enum:"missing=IfNotPresent|always|never" help:"When to ask the network: for an image never seen before, on every call, or never."`
 	Platform string `arg:"platform" help:"The image's platform, as in linux/arm64. When unset: this host's."`
 	AuthArgs
+	VerifyArgs
 }
 
 // ImageArgs is embedded by operations that read files from an image.
@@ -48,12 +53,17 @@ func (a *PlaceArgs) namedRuntime() (image.Via, error) {
 	return via, nil
 }
 
-// Query is what a source is asked about the reference.
+// Query is what a source is asked about the reference. It checks no signature,
+// so an image that is to be used needs Images.Request.
 func (a *PullArgs) Query(call *op.Call, reference string) (image.Query, error) {
 	ref, err := image.ParseReference(reference)
 	if err != nil {
 		return image.Query{}, err
 	}
+	return a.queryFor(call, ref)
+}
+
+func (a *PullArgs) queryFor(call *op.Call, ref image.Reference) (image.Query, error) {
 	platform, err := image.ParsePlatform(a.Platform)
 	if err != nil {
 		return image.Query{}, err

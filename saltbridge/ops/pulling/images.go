@@ -9,6 +9,7 @@ import (
 	"saltbridge/saltbridge/config"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/runtimes"
+	"saltbridge/saltbridge/image/signature"
 	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/op"
 )
@@ -25,6 +26,9 @@ type Images struct {
 
 	runtimesOnce sync.Once
 	runtimes     *runtimes.Set
+
+	signaturesOnce sync.Once
+	signatures     *signature.Store
 }
 
 // Runtimes returns this host's Docker and containerd, without contacting them.
@@ -46,7 +50,7 @@ func (i *Images) Runtimes() *runtimes.Set {
 
 // Resolve says which image the reference means under these arguments.
 func (i *Images) Resolve(ctx context.Context, call *op.Call, args *ImageArgs, reference string) (*store.Image, error) {
-	query, err := args.Query(call, reference)
+	request, err := i.Request(call, &args.PullArgs, args.Via, reference)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +58,7 @@ func (i *Images) Resolve(ctx context.Context, call *op.Call, args *ImageArgs, re
 	if err != nil {
 		return nil, err
 	}
-	return opened.Resolve(ctx, image.Request{Query: query, Pull: image.Pull(args.Pull), Via: image.Via(args.Via)})
+	return opened.Resolve(ctx, request)
 }
 
 // Dir is the store's folder.

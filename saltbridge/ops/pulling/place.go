@@ -41,7 +41,7 @@ func (i *Images) RuntimeForKubelet(ctx context.Context, args *PlaceArgs) (runtim
 
 // Place plans to get the image into its runtime, as a container with these arguments would.
 func (i *Images) Place(ctx context.Context, call *op.Call, args *PlaceArgs, reference string) (*runtimes.Placement, error) {
-	query, err := args.Query(call, reference)
+	request, err := i.Request(call, &args.PullArgs, args.Via, reference)
 	if err != nil {
 		return nil, err
 	}
@@ -49,5 +49,5 @@ func (i *Images) Place(ctx context.Context, call *op.Call, args *PlaceArgs, refe
 	if err != nil {
 		return nil, err
 	}
-	return i.Runtimes().Plan(ctx, runtime, query, image.Pull(args.Pull), image.Via(args.Via))
+	return i.Runtimes().Plan(ctx, runtime, request)
 }

@@ -65,7 +65,7 @@ func WorkOf(args any) map[string]any {
 	work := op.Canonical(args)
 	for _, name := range []string{
 		"name", "once", "once_key", "once_scope", "image", "repository", "pull", "platform", "via", "runtime",
-		"kubeconfig", "context", "stop_signal", "stop_timeout", "log_limit",
+		"kubeconfig", "context", "stop_signal", "stop_timeout", "log_limit", "verify",
 	} {
 		delete(work, name)
 	}

@@ -66,7 +66,7 @@ type Launch struct {
 
 // Check only inspects.
 func (r *Runner) Check(ctx context.Context, call *op.Call, order Order) (*Launch, error) {
-	query, err := order.Place.Query(call, order.Image)
+	request, err := r.Images.Request(call, &order.Place.PullArgs, order.Place.Via, order.Image)
 	if err != nil {
 		return nil, err
 	}
@@ -74,14 +74,14 @@ func (r *Runner) Check(ctx context.Context, call *op.Call, order Order) (*Launch
 	if err != nil {
 		return nil, err
 	}
-	launch := &Launch{Order: order, Runner: r, platform: image.FormatPlatform(query.Platform)}
+	launch := &Launch{Order: order, Runner: r, platform: image.FormatPlatform(request.Platform)}
 	if launch.engine, err = container.Connect(ctx, r.Images.Runtimes(), runtime.Name()); err != nil {
 		return nil, err
 	}
 	if err := launch.engine.Check(&order.Spec); err != nil {
 		return nil, err
 	}
-	launch.Placement, err = r.Images.Runtimes().Plan(ctx, runtime, query, image.Pull(order.Place.Pull), image.Via(order.Place.Via))
+	launch.Placement, err = r.Images.Runtimes().Plan(ctx, runtime, request)
 	return launch, err
 }
 
@@ -101,6 +101,9 @@ func (l *Launch) Run(ctx context.Context, call *op.Call, held image.Identity, on
 	}
 	spec := l.Spec
 	spec.Image, spec.Platform = facts.Image, l.platform
+	if l.Placement.Signed != nil {
+		spec.ImageID = held.ID.String()
+	}
 	if facts.Runtime == image.ViaDocker {
 		spec.Image = held.ID.String()
 	}

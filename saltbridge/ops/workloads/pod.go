@@ -58,6 +58,9 @@ func (f *Family) planPod(ctx context.Context, call *op.Call, args *podArgs) (*op
 	if err != nil {
 		return nil, &op.Error{Code: op.BadArgument, Err: err}
 	}
+	if err := f.pinSignedImages(ctx, call, args, &manifest.Spec); err != nil {
+		return nil, err
+	}
 	input, warnings, err := args.ReadSecrets(call, args.Environment)
 	if err != nil {
 		return nil, err

@@ -36,6 +36,7 @@ type podArgs struct {
 	SuccessRetcodes []int                 `arg:"success_retcodes" default:"0" help:"The exit codes of the first container that count as success."`
 	WaitFor         []string              `arg:"wait_for" help:"Other containers of the override that are part of the job, and must exit with 0. Any that is not named is stopped if it still runs 10 s after the job."`
 	LogLimit        config.Size           `arg:"log_limit" help:"The most that is saved of the log; beyond it the middle is dropped. When unset: 256m."`
+	pulling.VerifyArgs
 	arg.SecretArgs
 	running.OnceArgs
 	OnceScope string `arg:"once_scope" default:"cluster" enum:"cluster|node" help:"With once, whether the pod runs once for the cluster, or once for each minion that applies it."`

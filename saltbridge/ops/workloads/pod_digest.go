@@ -7,9 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"saltbridge/saltbridge/image"
-	"saltbridge/saltbridge/image/keychain"
 	"saltbridge/saltbridge/once"
-	"saltbridge/saltbridge/ops/pulling"
 )
 
 // imageDigests returns what the pod's tags mean. That is the node's to say, so
@@ -18,10 +16,7 @@ func (r podRequest) imageDigests(ctx context.Context, source image.Source) (dige
 	if r.manifest.Spec.Containers[0].ImagePullPolicy != corev1.PullAlways {
 		return nil, nil
 	}
-	pull := pulling.PullArgs{AuthArgs: pulling.AuthArgs{Registries: pulling.PillarLogins{}}}
-	for host, login := range r.args.logins() {
-		pull.Registries[keychain.HostOf(host)] = login
-	}
+	pull := r.args.pullArgs()
 	images := []string{r.args.Image}
 	for _, tool := range r.args.Tools {
 		images = append(images, tool.Image)

@@ -1,0 +1,63 @@
+package runtimes
+
+import (
+	"context"
+	"errors"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/layout"
+)
+
+// Export opens an image for a bundle, from the nearest place that the request
+// allows. A place that has it under its digest comes before one that has lost that.
+func (s *Set) Export(ctx context.Context, request image.Request, wanted image.Identity) (*layout.Portable, error) {
+	request.TempDir = s.options.TempDir
+	pinned := request.Query
+	pinned.Reference = request.Reference.Pinned(wanted.Digest)
+	if request.Reference.Transport != image.Named {
+		return layout.OpenPortable(ctx, pinned)
+	}
+	allows := func(via image.Via) bool { return request.Via == image.ViaAuto || request.Via == via }
+	if allows(image.ViaContainerd) {
+		if from, err := s.Containerd.origin(ctx, request.Query, wanted); err == nil && from.Digest == wanted.Digest {
+			return from.portable(), nil
+		}
+	}
+	failure := image.Errorf(image.ErrNotHeld, "no runtime holds its layers, and pull or via rules the registry out")
+	if allows(image.ViaRegistry) && request.Pull != image.PullNever && wanted.HasDigest() {
+		repository, err := s.options.Registry.Repository(pinned)
+		if err != nil {
+			return nil, err
+		}
+		if _, _, failure = repository.Root(ctx); failure == nil {
+			return &layout.Portable{
+				Root: wanted.Digest, Fetch: repository.Fetch, OpenLayer: repository.OpenCheckedLayer, Close: repository.Close,
+			}, nil
+		}
+		failure = errors.Join(failure, repository.Close())
+	}
+	for _, runtime := range []Runtime{s.Containerd, s.Docker} {
+		if !allows(runtime.Name()) {
+			continue
+		}
+		if from, err := runtime.origin(ctx, request.Query, wanted); err == nil {
+			return from.portable(), nil
+		}
+	}
+	return nil, failure
+}
+
+func (o *origin) portable() *layout.Portable {
+	return &layout.Portable{
+		Root: o.Digest, OpenLayer: o.openLayer,
+		Fetch: func(_ context.Context, descriptor ocispec.Descriptor, _ bool) ([]byte, error) {
+			return o.documents[descriptor.Digest], nil
+		},
+		Close: func() error {
+			o.close()
+			return nil
+		},
+	}
+}
