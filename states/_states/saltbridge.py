@@ -146,6 +146,8 @@ def manifests_applied(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
@@ -227,6 +229,18 @@ def manifests_applied(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         Where the image is read. With auto, what is already on this host comes before the
         registry.
@@ -261,6 +275,8 @@ def manifests_applied(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -1395,6 +1411,8 @@ def extracted(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
@@ -1478,6 +1496,18 @@ def extracted(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         Where the image is read. With auto, what is already on this host comes before the
         registry.
@@ -1512,6 +1542,8 @@ def extracted(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -1532,6 +1564,8 @@ def hook_installed(
     required_by: Any = None,
     run_timeout: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
@@ -1588,6 +1622,18 @@ def hook_installed(
         Logins by registry, for a container's image. Salt fills this in from the pillar
         docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     timeout (duration, default 10m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1615,6 +1661,8 @@ def hook_installed(
         "required_by": required_by,
         "run_timeout": run_timeout,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "timeout": timeout,
     }
     return _apply("install_hook", ["container.image"], declared, kwargs)
@@ -1635,6 +1683,8 @@ def tools_installed(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     runtime: Any = None,
     timeout: Any = None,
@@ -1730,6 +1780,18 @@ def tools_installed(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         Where the image is read. With auto, what is already on this host comes before the
         registry.
@@ -1768,6 +1830,8 @@ def tools_installed(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "runtime": runtime,
         "timeout": timeout,
@@ -1775,14 +1839,88 @@ def tools_installed(
     return _apply("install_tools", ["tools.image", "image"], declared, kwargs)
 
 
+def images_loaded(
+    name: Any = None,
+    platform: Any = None,
+    pin: Any = None,
+    runtime: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Load every image of a bundle into Docker or containerd, under its own names.
+
+    Later calls find those images, and their signatures, with no registry. If any image
+    lacks a signature that is demanded of it, none is loaded. The changes hold, by name,
+    what `pull` would report. An artifact cannot go into a runtime, and is listed in the
+    data as one to read from the bundle.
+
+    Arguments:
+
+    name (text, required)
+        The bundle's absolute path: what save_images, docker save, ctr images export or
+        Podman wrote, compressed or not, or an OCI layout.
+
+    platform (text)
+        The images' platform, as in linux/arm64. When unset: this host's.
+
+    pin (boolean)
+        With true, the kubelet's garbage collection leaves the image alone, which needs
+        containerd 1.7.10 or later; false ends that. When unset: the pin stays as it is.
+
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
+
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
+    timeout (duration, default 1h)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        /srv/bundles/upgrade.tar:
+          saltbridge.images_loaded:
+            - pin: true
+    """
+    declared = {
+        "name": name,
+        "platform": platform,
+        "pin": pin,
+        "runtime": runtime,
+        "verify": verify,
+        "rewrites": rewrites,
+        "timeout": timeout,
+    }
+    return _apply("load_images", [], declared, kwargs)
+
+
 def image_present(
     name: Any = None,
     alias: Any = None,
+    pin: Any = None,
     runtime: Any = None,
     pull: Any = None,
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
@@ -1803,6 +1941,10 @@ def image_present(
     alias (text)
         A second NAME:TAG or NAME@DIGEST for the image in the runtime. When
         saltbridge:rewrite changes the name, Salt puts the original here.
+
+    pin (boolean)
+        With true, the kubelet's garbage collection leaves the image alone, which needs
+        containerd 1.7.10 or later; false ends that. When unset: the pin stays as it is.
 
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
@@ -1835,6 +1977,18 @@ def image_present(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
         cannot. With docker or containerd, that is the runtime, and an image that someone
@@ -1854,11 +2008,14 @@ def image_present(
     declared = {
         "name": name,
         "alias": alias,
+        "pin": pin,
         "runtime": runtime,
         "pull": pull,
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -1900,6 +2057,47 @@ def hook_absent(
         "timeout": timeout,
     }
     return _apply("remove_hook", [], declared, kwargs)
+
+
+def image_absent(
+    name: Any = None,
+    runtime: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Remove an image from Docker or containerd, unless it is in use.
+
+    It fails with `conflict` while any container of the image exists, running or stopped. An
+    image that has other tags only loses this one. A pin goes with its name.
+
+    Arguments:
+
+    name (text, required)
+        The image's NAME:TAG in the runtime, or NAME@DIGEST for all its tags under that
+        name.
+
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        registry.example.com/app:1:
+          saltbridge.image_absent: []
+    """
+    declared = {
+        "name": name,
+        "runtime": runtime,
+        "timeout": timeout,
+    }
+    return _apply("remove_image", [], declared, kwargs)
 
 
 def redirect_absent(
@@ -2004,6 +2202,8 @@ def conformance_passed(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
@@ -2092,6 +2292,18 @@ def conformance_passed(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
         cannot. With docker or containerd, that is the runtime, and an image that someone
@@ -2129,6 +2341,8 @@ def conformance_passed(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -2188,6 +2402,8 @@ def container_completed(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
@@ -2386,6 +2602,18 @@ def container_completed(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
         cannot. With docker or containerd, that is the runtime, and an image that someone
@@ -2459,6 +2687,8 @@ def container_completed(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -2481,6 +2711,8 @@ def pod_completed(
     success_retcodes: Any = None,
     wait_for: Any = None,
     log_limit: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     secret_environment: Any = None,
     env_file: Any = None,
     stdin: Any = None,
@@ -2579,6 +2811,18 @@ def pod_completed(
         The most that is saved of the log; beyond it the middle is dropped. When unset:
         256m.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     secret_environment (map of text, list of KEY=value, or env file's text)
         Variables whose values are masked in the result and the saved log.
 
@@ -2640,6 +2884,8 @@ def pod_completed(
         "success_retcodes": success_retcodes,
         "wait_for": wait_for,
         "log_limit": log_limit,
+        "verify": verify,
+        "rewrites": rewrites,
         "secret_environment": secret_environment,
         "env_file": env_file,
         "stdin": stdin,
@@ -2651,6 +2897,105 @@ def pod_completed(
         "timeout": timeout,
     }
     return _apply("run_pod", ["image", "tools.image"], declared, kwargs)
+
+
+def images_saved(
+    name: Any = None,
+    images: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
+    via: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Write images, with their signatures, into one bundle for a site that has no registry.
+
+    The bundle is a tar file of an OCI layout, with one platform of each image. It is
+    replaced all or nothing, and only if an image or signature differs or is damaged. `pull:
+    always` looks for moved tags and new signatures. The changes hold, by name, the old and
+    the new digest.
+
+    Arguments:
+
+    name (text, required)
+        The bundle's absolute path.
+
+    images (list of text, required)
+        The images and artifacts, each as NAME[:TAG][@DIGEST].
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
+    via (one of auto, registry, docker, containerd, default auto)
+        Where the image is read. With auto, what is already on this host comes before the
+        registry.
+
+    timeout (duration, default 1h)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        /srv/bundles/upgrade.tar:
+          saltbridge.images_saved:
+            - images:
+              - registry.example.com/app:2
+              - registry.example.com/tools:1
+    """
+    declared = {
+        "name": name,
+        "images": images,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
+        "via": via,
+        "timeout": timeout,
+    }
+    return _apply("save_images", ["images"], declared, kwargs)
 
 
 def etcd_snapshot(
@@ -2736,6 +3081,8 @@ def staged(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     **kwargs: Any,
@@ -2794,6 +3141,18 @@ def staged(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         Where the image is read. With auto, what is already on this host comes before the
         registry.
@@ -2818,10 +3177,115 @@ def staged(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
     return _apply("stage", ["files.image"], declared, kwargs)
+
+
+def image_tagged(
+    name: Any = None,
+    image: Any = None,
+    runtime: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
+    via: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Give an image in Docker or containerd another name.
+
+    The name is taken from any image that has it, and means this image to later calls on
+    this host. The image must have the signatures that the policy demands of both names.
+
+    Arguments:
+
+    name (text, required)
+        The new NAME:TAG.
+
+    image (text, required)
+        The image that gets it. It is pulled if the runtime lacks it.
+
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
+    via (one of auto, registry, docker, containerd, default auto)
+        With registry, saltbridge downloads the image for the runtime, and fails if it
+        cannot. With docker or containerd, that is the runtime, and an image that someone
+        has put under the tag there becomes what the tag means.
+
+    timeout (duration, default 30m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        registry.k8s.io/pause:3.10:
+          saltbridge.image_tagged:
+            - image: registry.example.com/pause:3.10
+    """
+    declared = {
+        "name": name,
+        "image": image,
+        "runtime": runtime,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
+        "via": via,
+        "timeout": timeout,
+    }
+    return _apply("tag_image", ["image"], declared, kwargs)
 
 
 def node_uncordoned(

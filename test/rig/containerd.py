@@ -1,10 +1,13 @@
 """A containerd with its own folders and socket."""
 
+import os
+
 from rig import images
-from rig.process import Server, needs, remove_cgroup, run
+from rig.process import TOOLS, Server, needs, remove_cgroup, run
 
 PAUSE_IMAGE = "registry.test/pause:1"
 CRI_NAMESPACE = "k8s.io"
+NEWEST = TOOLS / "containerd-2.4.2"
 
 
 def cri_settings(cni_folder):
@@ -28,15 +31,24 @@ def cni_network(subnet, leases):
 
 
 class Containerd(Server):
-    """Listens at `address`. With `cri`, it serves CRI too and holds PAUSE_IMAGE."""
+    """Listens at `address`. With `cri`, it serves CRI too and holds PAUSE_IMAGE.
 
-    def __init__(self, netns, *, cri=True):
-        self.netns, self.cri = netns, cri
+    It is the system's, or with `newest` the one that `make tools` builds.
+    """
+
+    def __init__(self, netns, *, cri=True, newest=False):
+        self.netns, self.cri, self.newest = netns, cri, newest
 
     def _start(self):
         program = needs("containerd", "apt-get install containerd runc containernetworking-plugins")
+        env = dict(os.environ)
         self.address = str(self.folder / "containerd.sock")
         disabled = ["io.containerd.internal.v1.opt", *([] if self.cri else ["io.containerd.grpc.v1.cri"])]
+        if self.newest:
+            program = needs(NEWEST / "containerd", "run `make tools`")
+            env["PATH"] = f"{NEWEST}:{env['PATH']}"
+            # NRI would listen outside the test's folder.
+            disabled.append("io.containerd.nri.v1.nri")
         config = self.folder / "config.toml"
         config.write_text(
             f'version = 2\nroot = "{self.folder}/root"\nstate = "{self.folder}/state"\n'
@@ -45,7 +57,7 @@ class Containerd(Server):
         )
         (self.folder / "cni").mkdir()
         (self.folder / "cni/pods.conflist").write_text(cni_network("203.0.113.0/24", self.folder / "leases"))
-        self.process = self.spawn("containerd", self.netns.command([program, "--config", config]))
+        self.process = self.spawn("containerd", self.netns.command([program, "--config", config]), env=env)
         self._wait()
         self.cleanup.callback(self._end_tasks)
         if self.cri:

@@ -2,8 +2,7 @@
 
 import os
 
-from rig.process import TOOLS
-from rig.process import missing
+from rig.process import TOOLS, needs
 
 
 class Signer:
@@ -16,9 +15,7 @@ class Signer:
         self.cosign("generate-key-pair")
 
     def cosign(self, *words):
-        program = TOOLS / "cosign-3/bin/cosign"
-        if not program.exists():
-            missing("cosign", "install micromamba, and run make tools")
+        program = needs(TOOLS / "cosign-3/bin/cosign", "install micromamba, and run `make tools`")
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "COSIGN_PASSWORD": ""}
         return self.netns.run([program, *words], cwd=self.folder, env=env).stdout
 

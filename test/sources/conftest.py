@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from rig.cosign import Signer
 from rig.daemon import Daemon
 from rig.netns import Namespace
 from rig.process import needs, scratch
@@ -42,6 +43,16 @@ def cut_off(make_daemon):
     """A daemon that reaches the runtimes, but none of the registries that they reach."""
     with Namespace() as empty:
         yield make_daemon(empty.prefix)
+
+
+@pytest.fixture(scope="session")
+def ours(netns, tmp_path_factory):
+    return Signer(netns, tmp_path_factory.mktemp("ours"))
+
+
+@pytest.fixture(scope="session")
+def theirs(netns, tmp_path_factory):
+    return Signer(netns, tmp_path_factory.mktemp("theirs"))
 
 
 @pytest.fixture(params=["docker", "containerd"])

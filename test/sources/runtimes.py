@@ -13,7 +13,7 @@ def tool(content=None, **config):
     return images.Image([images.file("tool", content or unique("tool"))], **config)
 
 
-def cri_image_id(containerd, reference):
+def cri_image_status(containerd, reference):
     """Calls ImageStatus as the kubelet does, in gRPC written out for curl."""
 
     def first_field(data):
@@ -28,8 +28,17 @@ def cri_image_id(containerd, reference):
     ]
     answer = run(command, input=struct.pack(">BI", 0, len(message)) + message, text=False).stdout
     assert answer, "CRI refused the request"
-    found = re.search(rb"sha256:[0-9a-f]{64}", answer)
+    return answer
+
+
+def cri_image_id(containerd, reference):
+    found = re.search(rb"sha256:[0-9a-f]{64}", cri_image_status(containerd, reference))
     return found and found[0].decode()
+
+
+def cri_says_pinned(containerd, reference):
+    """`pinned` is the image's last field, number 8, and is left out when it is false."""
+    return cri_image_status(containerd, reference).endswith(b"\x40\x01")
 
 
 def image_id(runtime, docker, containerd, reference):

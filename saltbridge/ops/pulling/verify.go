@@ -16,7 +16,8 @@ import (
 
 // VerifyArgs say who must have signed an image.
 type VerifyArgs struct {
-	Verify *config.Verify `arg:"verify" help:"Use only an image that cosign has signed with this key. The daemon's policy applies as well."`
+	// Verbatim, so that a template that yields empty text does not switch the check off.
+	Verify *config.Verify `arg:"verify,verbatim" help:"Use only an image that cosign has signed with this key. The daemon's policy applies as well."`
 	RewriteArgs
 }
 
