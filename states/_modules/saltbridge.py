@@ -127,6 +127,8 @@ def apply_manifests(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     test: Any = None,
@@ -210,6 +212,18 @@ def apply_manifests(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         Where the image is read. With auto, what is already on this host comes before the
         registry.
@@ -247,6 +261,8 @@ def apply_manifests(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -1639,6 +1655,8 @@ def extract(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     test: Any = None,
@@ -1724,6 +1742,18 @@ def extract(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         Where the image is read. With auto, what is already on this host comes before the
         registry.
@@ -1760,6 +1790,8 @@ def extract(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -1842,6 +1874,8 @@ def install_hook(
     required_by: Any = None,
     run_timeout: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -1900,6 +1934,18 @@ def install_hook(
         Logins by registry, for a container's image. Salt fills this in from the pillar
         docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     timeout (duration, default 10m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1929,6 +1975,8 @@ def install_hook(
         "required_by": required_by,
         "run_timeout": run_timeout,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "timeout": timeout,
     }
     return _call("install_hook", ["container.image"], declared, dict(kwargs, test=test, bg=bg))
@@ -1949,6 +1997,8 @@ def install_tools(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     runtime: Any = None,
     timeout: Any = None,
@@ -2046,6 +2096,18 @@ def install_tools(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         Where the image is read. With auto, what is already on this host comes before the
         registry.
@@ -2085,6 +2147,8 @@ def install_tools(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "runtime": runtime,
         "timeout": timeout,
@@ -2355,6 +2419,83 @@ def list_once(
     return _call("list_once", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def load_images(
+    name: Any = None,
+    platform: Any = None,
+    pin: Any = None,
+    runtime: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Load every image of a bundle into Docker or containerd, under its own names.
+
+    Later calls find those images, and their signatures, with no registry. If any image
+    lacks a signature that is demanded of it, none is loaded. The changes hold, by name,
+    what `pull` would report. An artifact cannot go into a runtime, and is listed in the
+    data as one to read from the bundle.
+
+    Arguments:
+
+    name (text, required)
+        The bundle's absolute path: what save_images, docker save, ctr images export or
+        Podman wrote, compressed or not, or an OCI layout.
+
+    platform (text)
+        The images' platform, as in linux/arm64. When unset: this host's.
+
+    pin (boolean)
+        With true, the kubelet's garbage collection leaves the image alone, which needs
+        containerd 1.7.10 or later; false ends that. When unset: the pin stays as it is.
+
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
+
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
+    timeout (duration, default 1h)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.load_images /srv/bundles/upgrade.tar runtime=containerd
+    """
+    declared = {
+        "name": name,
+        "platform": platform,
+        "pin": pin,
+        "runtime": runtime,
+        "verify": verify,
+        "rewrites": rewrites,
+        "timeout": timeout,
+    }
+    return _call("load_images", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def logs(
     name: Any = None,
     tail: Any = None,
@@ -2549,11 +2690,14 @@ def prune(
 def pull(
     name: Any = None,
     alias: Any = None,
+    pin: Any = None,
     runtime: Any = None,
     pull: Any = None,
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     test: Any = None,
@@ -2576,6 +2720,10 @@ def pull(
     alias (text)
         A second NAME:TAG or NAME@DIGEST for the image in the runtime. When
         saltbridge:rewrite changes the name, Salt puts the original here.
+
+    pin (boolean)
+        With true, the kubelet's garbage collection leaves the image alone, which needs
+        containerd 1.7.10 or later; false ends that. When unset: the pin stays as it is.
 
     runtime (one of auto, docker, containerd, default auto)
         The container runtime. With auto: the daemon's setting, else containerd if it runs
@@ -2608,6 +2756,18 @@ def pull(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
         cannot. With docker or containerd, that is the runtime, and an image that someone
@@ -2631,11 +2791,14 @@ def pull(
     declared = {
         "name": name,
         "alias": alias,
+        "pin": pin,
         "runtime": runtime,
         "pull": pull,
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -2797,6 +2960,54 @@ def remove_hook(
         "timeout": timeout,
     }
     return _call("remove_hook", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def remove_image(
+    name: Any = None,
+    runtime: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Remove an image from Docker or containerd, unless it is in use.
+
+    It fails with `conflict` while any container of the image exists, running or stopped. An
+    image that has other tags only loses this one. A pin goes with its name.
+
+    Arguments:
+
+    name (text, required)
+        The image's NAME:TAG in the runtime, or NAME@DIGEST for all its tags under that
+        name.
+
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.remove_image registry.example.com/app:1
+    """
+    declared = {
+        "name": name,
+        "runtime": runtime,
+        "timeout": timeout,
+    }
+    return _call("remove_image", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def remove_redirect(
@@ -3174,6 +3385,8 @@ def run_conformance(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     test: Any = None,
@@ -3264,6 +3477,18 @@ def run_conformance(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
         cannot. With docker or containerd, that is the runtime, and an image that someone
@@ -3303,6 +3528,8 @@ def run_conformance(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -3362,6 +3589,8 @@ def run_container(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     test: Any = None,
@@ -3562,6 +3791,18 @@ def run_container(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         With registry, saltbridge downloads the image for the runtime, and fails if it
         cannot. With docker or containerd, that is the runtime, and an image that someone
@@ -3635,6 +3876,8 @@ def run_container(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
@@ -3697,6 +3940,8 @@ def run_pod(
     success_retcodes: Any = None,
     wait_for: Any = None,
     log_limit: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     secret_environment: Any = None,
     env_file: Any = None,
     stdin: Any = None,
@@ -3797,6 +4042,18 @@ def run_pod(
         The most that is saved of the log; beyond it the middle is dropped. When unset:
         256m.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     secret_environment (map of text, list of KEY=value, or env file's text)
         Variables whose values are masked in the result and the saved log.
 
@@ -3856,6 +4113,8 @@ def run_pod(
         "success_retcodes": success_retcodes,
         "wait_for": wait_for,
         "log_limit": log_limit,
+        "verify": verify,
+        "rewrites": rewrites,
         "secret_environment": secret_environment,
         "env_file": env_file,
         "stdin": stdin,
@@ -3867,6 +4126,109 @@ def run_pod(
         "timeout": timeout,
     }
     return _call("run_pod", ["image", "tools.image"], declared, dict(kwargs, test=test, bg=bg))
+
+
+def save_images(
+    name: Any = None,
+    images: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
+    via: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Write images, with their signatures, into one bundle for a site that has no registry.
+
+    The bundle is a tar file of an OCI layout, with one platform of each image. It is
+    replaced all or nothing, and only if an image or signature differs or is damaged. `pull:
+    always` looks for moved tags and new signatures. The changes hold, by name, the old and
+    the new digest.
+
+    Arguments:
+
+    name (text, required)
+        The bundle's absolute path.
+
+    images (list of text, required)
+        The images and artifacts, each as NAME[:TAG][@DIGEST].
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
+    via (one of auto, registry, docker, containerd, default auto)
+        Where the image is read. With auto, what is already on this host comes before the
+        registry.
+
+    timeout (duration, default 1h)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.save_images /srv/bundles/upgrade.tar images='[registry.example.com/app:2, registry.example.com/tools:1]'
+    """
+    declared = {
+        "name": name,
+        "images": images,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
+        "via": via,
+        "timeout": timeout,
+    }
+    return _call("save_images", ["images"], declared, dict(kwargs, test=test, bg=bg))
 
 
 def snapshot_etcd(
@@ -3957,6 +4319,8 @@ def stage(
     platform: Any = None,
     auth: Any = None,
     registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
     via: Any = None,
     timeout: Any = None,
     test: Any = None,
@@ -4017,6 +4381,18 @@ def stage(
     registries (map from registry to {username, password})
         Logins by registry. Salt fills this in from the pillar docker-registries.
 
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
     via (one of auto, registry, docker, containerd, default auto)
         Where the image is read. With auto, what is already on this host comes before the
         registry.
@@ -4043,10 +4419,121 @@ def stage(
         "platform": platform,
         "auth": auth,
         "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
         "via": via,
         "timeout": timeout,
     }
     return _call("stage", ["files.image"], declared, dict(kwargs, test=test, bg=bg))
+
+
+def tag_image(
+    name: Any = None,
+    image: Any = None,
+    runtime: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
+    via: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Give an image in Docker or containerd another name.
+
+    The name is taken from any image that has it, and means this image to later calls on
+    this host. The image must have the signatures that the policy demands of both names.
+
+    Arguments:
+
+    name (text, required)
+        The new NAME:TAG.
+
+    image (text, required)
+        The image that gets it. It is pulled if the runtime lacks it.
+
+    runtime (one of auto, docker, containerd, default auto)
+        The container runtime. With auto: the daemon's setting, else containerd if it runs
+        pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
+        after the daemon's setting.
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
+    via (one of auto, registry, docker, containerd, default auto)
+        With registry, saltbridge downloads the image for the runtime, and fails if it
+        cannot. With docker or containerd, that is the runtime, and an image that someone
+        has put under the tag there becomes what the tag means.
+
+    timeout (duration, default 30m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.tag_image registry.k8s.io/pause:3.10 image=registry.example.com/pause:3.10
+    """
+    declared = {
+        "name": name,
+        "image": image,
+        "runtime": runtime,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
+        "via": via,
+        "timeout": timeout,
+    }
+    return _call("tag_image", ["image"], declared, dict(kwargs, test=test, bg=bg))
 
 
 def uncordon(
