@@ -83,6 +83,8 @@ lint: build $(TOOLS)/bin/golangci-lint $(TOOLS)/python/installed ## Lint, check 
 	$(VENV)/mypy states/_modules demo
 	$(VENV)/mypy states/_states
 	$(VENV)/mypy states/_runners
+	$(VENV)/mypy states/_beacons
+	$(VENV)/mypy states/_grains
 
 tools: $(addprefix $(TOOLS)/,python/installed salt-3008/installed salt-3006/installed bin/nfpm release/saltbridge $(ETCD) $(CONTAINERD)) ## Fetch what the tests run into .tools
 	@test "$$(id -u)" != 0 || test/tools/kubernetes.sh $(TOOLS)

@@ -188,12 +188,11 @@ class _Look(threading.Thread):
         return reply
 
     def need(self, key: str, function: str, **args: Any) -> dict[str, Any]:
-        """Return the data of an answer that has the key."""
+        """Return an answer whose data has the key."""
         reply = self.ask(function, **args)
-        data: dict[str, Any] = reply["data"]
-        if key not in data:
+        if key not in reply["data"]:
             raise _CheckError(reply["comment"])
-        return data
+        return reply
 
     def send(self, tag: str, **data: Any) -> None:
         self.events.append({"tag": tag, **data})
@@ -212,7 +211,7 @@ class _Look(threading.Thread):
         # It moves in steps, so that the file is not written at each look.
         this_look = last_look if 0 <= now - last_look < _OVERLAP_SECONDS else now
         since = _timestamp(min(last_look, now) - _OVERLAP_SECONDS)
-        listed = self.need("jobs", "jobs", since=since, limit=_MOST_JOBS)["jobs"]
+        listed = self.need("jobs", "jobs", since=since, limit=_MOST_JOBS)["data"]["jobs"]
         ended = {f"{job['id']} {job['finished']}": job for job in reversed(listed) if "finished" in job}
         seen = set(self.known.get("jobs", ()))
         for job in (job for key, job in ended.items() if key not in seen):
@@ -235,7 +234,11 @@ class _Look(threading.Thread):
         }
 
     def drifted(self) -> dict[str, Any]:
-        files = self.need("files", "inventory", drifted=True)["files"]
+        reply = self.need("files", "inventory", drifted=True)
+        files = reply["data"]["files"]
+        # Files whose receipts cannot be read must not pass for sound.
+        if not files and reply.get("warnings"):
+            raise _CheckError(reply["warnings"][0])
         return {
             path: {"drift": file["drift"], "owners": file["owners"] or []} for path, file in files.items()
         }
@@ -261,7 +264,8 @@ class _Look(threading.Thread):
             paths = list(_usual_certificates())
         faults, expired = [], set()
         if paths:
-            data = self.need("faults", "check_certificates", also=paths, min_days=self.settings["min_days"])
+            days = self.settings["min_days"]
+            data = self.need("faults", "check_certificates", also=paths, min_days=days)["data"]
             faults = data["faults"]
             now = _timestamp(time.time())
             expired = {each["where"] for each in data["certificates"] if each["not_after"] < now}

@@ -104,6 +104,10 @@ def test_each_change_is_sent_once(beacon, daemon, short_tmp):
     assert list(beacon.look(certificates=[f"{short_tmp}/missing"])) == ["error/certificates"]
     assert beacon.look(certificates=[f"{short_tmp}/missing"]) == {}
 
+    [receipts] = daemon.state_dir.glob("install/receipts/*")
+    receipts.write_text("{")
+    assert list(beacon.look()) == ["error/drift"]
+
     with frozen(daemon):
         assert beacon.begin(certificates=False)
     assert beacon.events() == {}

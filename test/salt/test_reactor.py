@@ -79,6 +79,7 @@ def test_a_reactor_repairs_drift_and_the_table_shows_the_rest(lan, short_tmp, se
             lines = [line.split("\t") for line in bus.output().splitlines() if "\t" in line]
             return [json.loads(data) for name, data in lines if name == f"salt/beacon/web1/saltbridge/{tag}"]
 
+        master.salt("web1", "saltutil.sync_all")
         master.salt("web1", "state.apply")
         assert tool.read_text() == "text"
         tool.write_text("edited")
@@ -89,7 +90,7 @@ def test_a_reactor_repairs_drift_and_the_table_shows_the_rest(lan, short_tmp, se
         assert len(set(jids)) == 2 and all(re.fullmatch(r"\d{20}", jid) for jid in jids)
 
         call = ["saltbridge.extract", tool, f"image={image}", "source=/missing", "bg=True"]
-        done = run(master.command("salt", "-G", "saltbridge_runtime:docker", "--show-jid", *call))
+        done = run(master.command("salt", "-G", "saltbridge_runtime:docker", "--show-jid", "-t", "60", *call))
         [event] = wait_until(lambda: sent("job/failed"), "the event of the job's end")
         assert f"jid: {event['jid']}" in done.stdout and event["job"] in done.stdout
 
