@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"saltbridge/saltbridge/kube/apiserver"
 	"saltbridge/saltbridge/service"
 	"saltbridge/saltbridge/systemd"
 )
@@ -37,6 +38,8 @@ type Guard struct {
 	DryRun, MayBeInstalled bool
 	// ServerVersion asks the API server.
 	ServerVersion func(context.Context) (string, error)
+	// Servers asks each API server that the kubelet may reach.
+	Servers func(context.Context) ([]apiserver.Status, error)
 }
 
 // Check may add warnings to needs, and in a dry run a reason to restart.
@@ -67,8 +70,31 @@ func (g Guard) Check(ctx context.Context, needs *service.Needs) error {
 	case err != nil:
 		needs.Warn("the version skew was not checked: %v", err)
 	default:
-		if err := CheckSkew(version, server); err != nil {
+		err := CheckSkew(version, server)
+		if err == nil && (mayBeNew || !status.Running()) {
+			err = g.checkEveryServer(ctx, needs, version)
+		}
+		if err != nil {
 			return fmt.Errorf("cannot start %s anew: %w; if the API server moves with it, set api_server_moves", status.Unit, err)
+		}
+	}
+	return nil
+}
+
+// checkEveryServer looks behind a load balancer. A server that is down must not keep a kubelet down too.
+func (g Guard) checkEveryServer(ctx context.Context, needs *service.Needs, version string) error {
+	servers, err := g.Servers(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = errors.New("the others were not listed in time")
+	}
+	if err != nil {
+		needs.Warn("the version skew was checked against one API server only: %v", err)
+	}
+	for _, server := range servers {
+		if server.Version == "" {
+			needs.Warn("the version skew was not checked against the API server %s, which %s", server, server.Fault)
+		} else if err := CheckSkew(version, server.Version); err != nil {
+			return fmt.Errorf("%w, at %s", err, server)
 		}
 	}
 	return nil
@@ -110,9 +136,13 @@ func (g Guard) versionOnDisk(ctx context.Context, status systemd.Status) (string
 			return "", errWrapped
 		}
 	}
+	return command.version(ctx)
+}
+
+func (c Command) version(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, versionTimeout, fmt.Errorf("it gave no answer within %v", versionTimeout))
 	defer cancel()
-	words := command.VersionCommand()
+	words := c.VersionCommand()
 	output, err := service.Output(ctx, words[0], words[1:]...)
 	if err != nil {
 		return "", fmt.Errorf("%s: %s", strings.Join(words, " "), strings.TrimSpace(err.Error()+"\n"+output))

@@ -921,6 +921,11 @@ def node_drained(
     pod_selector: Any = None,
     disable_eviction: Any = None,
     skip_wait_for_delete_timeout: Any = None,
+    leave_load_balancers: Any = None,
+    load_balancer_delay: Any = None,
+    keep_from_autoscaler: Any = None,
+    wait_for_volumes: Any = None,
+    note_workloads: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
@@ -974,6 +979,24 @@ def node_drained(
         Stop waiting for a pod this long after its grace period has run out, as on a dead
         node.
 
+    leave_load_balancers (boolean)
+        First give the node the label that takes it out of external load balancers, until
+        uncordon.
+
+    load_balancer_delay (duration)
+        How long to wait between that label and the cordon. Kubernetes does not say when a
+        balancer has followed.
+
+    keep_from_autoscaler (boolean)
+        Keep the cluster autoscaler and Karpenter from removing the empty node, until
+        uncordon.
+
+    wait_for_volumes (boolean)
+        Also wait until the evicted pods' persistent volumes are detached.
+
+    note_workloads (boolean)
+        Note on the node which workloads lose pods, for wait_evicted.
+
     timeout (duration, default 10m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1000,6 +1023,11 @@ def node_drained(
         "pod_selector": pod_selector,
         "disable_eviction": disable_eviction,
         "skip_wait_for_delete_timeout": skip_wait_for_delete_timeout,
+        "leave_load_balancers": leave_load_balancers,
+        "load_balancer_delay": load_balancer_delay,
+        "keep_from_autoscaler": keep_from_autoscaler,
+        "wait_for_volumes": wait_for_volumes,
+        "note_workloads": note_workloads,
         "timeout": timeout,
     }
     return _apply("drain", [], declared, kwargs)
@@ -1028,7 +1056,7 @@ def kubelet_ready(
     This is `service_ready`, and also: the kubelet's health endpoint answers, and the API
     server has a Ready heartbeat from this very process, at `version` if that is given. An
     API server that is restarting is waited out. A kubelet that would break the version-skew
-    policy is not started.
+    policy with any API server that it can reach is not started.
 
     It is also restarted when its kubeconfig or a certificate authority has changed, but not
     for its own rotation.
@@ -3304,6 +3332,9 @@ def node_uncordoned(
     Anyone else's cordon stays unless forced. The function then fails, since the
     node takes no pods. The state, which asks that its owner has no cordon there,
     succeeds with a warning, so that an upgrade leaves such a node as it found it.
+
+    In any case it takes back the labels, annotations and taints that a drain or
+    avoid_nodes has set on the node for this owner.
 
     Arguments:
 

@@ -1,10 +1,14 @@
 import datetime
+import http.server
 import json
+import ssl
+import threading
+from pathlib import Path
 
 import pytest
 
 from rig.contract import check_contract
-from rig.kubernetes import NEW, OLD
+from rig.kubernetes import NEW, OLD, program
 from rig.node import KUBECONFIG, KUBELET_CERTIFICATE, KUBELET_SETTINGS
 
 SETTINGS = "/etc/kubernetes/kubelet.yaml"
@@ -202,3 +206,59 @@ def test_waits_out_the_api_server_and_a_crash_of_the_daemon(host, client, cluste
     result = pending.result()
     assert result.result is True, result
     assert result.data["invocation"] == restarted == invocation(host)
+
+
+def test_the_skew_is_checked_against_every_api_server(host, client, cluster, kubelet, lan):
+    """The second server is a stand-in that only knows its version, under the cluster's own authority."""
+
+    class OldServer(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"gitVersion": "v1.33.4"}')
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*cluster.authority.issue("old-apiserver", [lan.address]))
+    with lan.entered():
+        server = http.server.HTTPServer((lan.address, 0), OldServer)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    ports = cluster.port, server.server_port
+    subsets = [{"addresses": [{"ip": lan.address}], "ports": [{"port": port}]} for port in ports]
+    endpoints = "/api/v1/namespaces/default/endpoints"
+    cluster.api(endpoints, "POST", {"metadata": {"name": "kubernetes"}, "subsets": subsets})
+    try:
+        before = invocation(host)
+        pretend(host, "v1.34.9")
+        refused = client.call("ensure_kubelet", "kubelet")
+        assert (refused.code, invocation(host)) == ("refused", before)
+        assert f"API server, v1.33.4, at https://{lan.address}:{server.server_port}" in refused.comment
+    finally:
+        server.shutdown()
+        server.server_close()
+        dry_run = client.call("ensure_kubelet", "kubelet", test=True)
+        cluster.api(f"{endpoints}/kubernetes", "DELETE")
+    assert dry_run.result is None and "was not checked against the API server" in dry_run.warnings[0]
+
+
+def test_flags_that_the_new_kubelet_lacks_are_named(host, client, cluster):
+    """Kubelet 1.33 plays the new one, beside a stand-in that runs with flags that it never had."""
+    host.write("/opt/new/kubelet", Path(program("kubelet", OLD)), 0o755)
+    client.ok("ensure_kubelet", "kubelet", stable_for=0)
+    assert client.ok("check_kubelet_flags", binary="/opt/new/kubelet").data["unknown"] == []
+
+    host.sh("mkdir -p /opt/old && cp /bin/dash /opt/old/kubelet")
+    flags = "--node_ip=192.0.2.1 --version --network-plugin=PLANTED --container-runtime remote"
+    host.sh(f"systemd-run --unit=old --service-type=exec /opt/old/kubelet -c 'sleep 600; true' {flags}")
+    try:
+        refused = client.call("check_kubelet_flags", "old", binary="/opt/new/kubelet")
+        assert (refused.code, refused.data["unknown"]) == (
+            "refused",
+            ["--container-runtime", "--network-plugin"],
+        )
+        assert "PLANTED" not in str(refused)
+        client.ok("check_kubelet_flags", "old", binary="/opt/new/kubelet", ignore=refused.data["unknown"])
+        assert client.call("check_kubelet_flags", "old", binary="/opt/absent").code == "refused"
+        assert client.call("check_kubelet_flags", "mistyped", binary="/opt/new/kubelet").code == "not_found"
+    finally:
+        host.sh("systemctl stop old")

@@ -43,6 +43,8 @@ type DrainSurvey struct {
 	Terminating []string
 	// Staying gives the reason for each pod that is left on the node.
 	Staying map[string]string
+
+	evicted []*corev1.Pod
 }
 
 // verdict is what a drain does with a pod: it removes it, unless one is set.
@@ -156,24 +158,11 @@ func (r refusals) err() error {
 }
 
 // SurveyDrain says what a drain would do, and changes nothing.
-func SurveyDrain(ctx context.Context, c *kube.Client, node string, options DrainOptions) (DrainSurvey, error) {
-	survey, refused := DrainSurvey{Staying: map[string]string{}}, refusals{}
-	err := kube.Await(ctx, c, c.API.Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (bool, error) {
-		for _, pod := range pods {
-			orphaned, err := isOrphaned(ctx, c, pod)
-			if err != nil {
-				return false, err
-			}
-			switch verdict := options.judge(pod, orphaned); {
-			case verdict.refusal != "":
-				refused[verdict.refusal] = append(refused[verdict.refusal], kube.KeyOf(pod))
-			case verdict.stays != "":
-				survey.Staying[kube.KeyOf(pod)] = verdict.stays
-			case !options.needsEviction(pod):
-				survey.Terminating = append(survey.Terminating, kube.KeyOf(pod))
-			default:
-				survey.Evict = append(survey.Evict, kube.KeyOf(pod))
-			}
+func SurveyDrain(ctx context.Context, c *kube.Client, node string, options DrainOptions) (survey DrainSurvey, err error) {
+	err = kube.Await(ctx, c, c.API.Pods(metav1.NamespaceAll), options.podsOn(node), func(pods []*corev1.Pod) (done bool, err error) {
+		var refused refusals
+		if survey, refused, err = options.sort(ctx, c, pods, orphanage{}); err != nil {
+			return false, err
 		}
 		return true, refused.err()
 	})
@@ -181,4 +170,32 @@ func SurveyDrain(ctx context.Context, c *kube.Client, node string, options Drain
 		return survey, fmt.Errorf("cannot drain node %s: %w", node, err)
 	}
 	return survey, nil
+}
+
+// orphanage remembers for each DaemonSet, by namespace and name, whether it is gone.
+type orphanage map[[2]string]bool
+
+func (o DrainOptions) sort(ctx context.Context, c *kube.Client, pods []*corev1.Pod, orphans orphanage) (DrainSurvey, refusals, error) {
+	survey, refused := DrainSurvey{Staying: map[string]string{}}, refusals{}
+	for _, pod := range pods {
+		daemonSet := [2]string{pod.Namespace, daemonSetOf(pod)}
+		if _, known := orphans[daemonSet]; !known {
+			orphaned, err := isOrphaned(ctx, c, pod)
+			if err != nil {
+				return survey, nil, err
+			}
+			orphans[daemonSet] = orphaned
+		}
+		switch verdict := o.judge(pod, orphans[daemonSet]); {
+		case verdict.refusal != "":
+			refused[verdict.refusal] = append(refused[verdict.refusal], kube.KeyOf(pod))
+		case verdict.stays != "":
+			survey.Staying[kube.KeyOf(pod)] = verdict.stays
+		case !o.needsEviction(pod):
+			survey.Terminating = append(survey.Terminating, kube.KeyOf(pod))
+		default:
+			survey.Evict, survey.evicted = append(survey.Evict, kube.KeyOf(pod)), append(survey.evicted, pod)
+		}
+	}
+	return survey, refused, nil
 }

@@ -1,4 +1,4 @@
-// Package node reads, cordons and drains Kubernetes nodes.
+// Package node reads, marks, cordons and drains Kubernetes nodes.
 package node
 
 import (
@@ -39,6 +39,7 @@ type Node struct {
 	// CordonOwner is empty unless saltbridge set the present cordon.
 	CordonOwner string
 
+	object          *corev1.Node
 	resourceVersion string
 	// tracked is true when the server records who sets each field.
 	tracked bool
@@ -80,6 +81,7 @@ func summarize(object *corev1.Node) Node {
 		Ready: slices.ContainsFunc(object.Status.Conditions, func(condition corev1.NodeCondition) bool {
 			return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
 		}),
+		object:          object,
 		resourceVersion: object.ResourceVersion,
 		tracked:         len(object.ManagedFields) > 0,
 	}

@@ -31,6 +31,15 @@ func (a *API) ConfigMaps(namespace string) *gentype.ClientWithList[*corev1.Confi
 	return client[corev1.ConfigMap, corev1.ConfigMapList](a, corev1.SchemeGroupVersion, "configmaps", namespace)
 }
 
+func (a *API) PersistentVolumeClaims(namespace string) *gentype.ClientWithList[*corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaimList] {
+	return client[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](a, corev1.SchemeGroupVersion, "persistentvolumeclaims", namespace)
+}
+
+//nolint:staticcheck // A kubelet may read these, and not the EndpointSlices that replace them.
+func (a *API) Endpoints(namespace string) *gentype.ClientWithList[*corev1.Endpoints, *corev1.EndpointsList] {
+	return client[corev1.Endpoints, corev1.EndpointsList](a, corev1.SchemeGroupVersion, "endpoints", namespace)
+}
+
 func (a *API) Events(namespace string) *gentype.ClientWithList[*corev1.Event, *corev1.EventList] {
 	return client[corev1.Event, corev1.EventList](a, corev1.SchemeGroupVersion, "events", namespace)
 }

@@ -13,6 +13,11 @@ import (
 
 type drainArgs struct {
 	CordonArgs
+	DrainSwitches
+}
+
+// DrainSwitches says how to drain.
+type DrainSwitches struct {
 	Force              bool             `arg:"force" help:"Also evict pods that no controller would replace."`
 	IgnoreDaemonSets   bool             `arg:"ignore_daemonsets" help:"Leave the pods of DaemonSets on the node, instead of refusing to drain it."`
 	DeleteEmptyDirData bool             `arg:"delete_emptydir_data" help:"Also evict pods with emptyDir volumes, whose data is lost."`
@@ -20,6 +25,11 @@ type drainArgs struct {
 	PodSelector        kubeapi.Selector `arg:"pod_selector" help:"Drain only the pods that match."`
 	DisableEviction    bool             `arg:"disable_eviction" help:"Delete pods instead of evicting them, which bypasses disruption budgets."`
 	SkipWaitForDelete  time.Duration    `arg:"skip_wait_for_delete_timeout" help:"Stop waiting for a pod this long after its grace period has run out, as on a dead node."`
+	LeaveLoadBalancers bool             `arg:"leave_load_balancers" help:"First give the node the label that takes it out of external load balancers, until uncordon."`
+	LoadBalancerDelay  time.Duration    `arg:"load_balancer_delay" help:"How long to wait between that label and the cordon. Kubernetes does not say when a balancer has followed."`
+	KeepFromAutoscaler bool             `arg:"keep_from_autoscaler" help:"Keep the cluster autoscaler and Karpenter from removing the empty node, until uncordon."`
+	WaitForVolumes     bool             `arg:"wait_for_volumes" help:"Also wait until the evicted pods' persistent volumes are detached."`
+	NoteWorkloads      bool             `arg:"note_workloads" help:"Note on the node which workloads lose pods, for wait_evicted."`
 }
 
 // drainGrace is a duration, or kubectl's -1 for none.
@@ -63,12 +73,22 @@ pods that would be evicted.`,
 	})
 }
 
-func (a *drainArgs) options() node.DrainOptions {
+func (a *DrainSwitches) options() node.DrainOptions {
 	return node.DrainOptions{
 		Force: a.Force, IgnoreDaemonSets: a.IgnoreDaemonSets, DeleteEmptyDirData: a.DeleteEmptyDirData,
 		DisableEviction: a.DisableEviction, PodSelector: string(a.PodSelector),
 		GracePeriod: a.GracePeriod.Period, SkipWaitForDelete: a.SkipWaitForDelete,
 	}
+}
+
+func (a *drainArgs) marks() (edits []node.Edit) {
+	if a.LeaveLoadBalancers {
+		edits = append(edits, node.LeaveLoadBalancers(a.Owner))
+	}
+	if a.KeepFromAutoscaler {
+		edits = append(edits, node.KeepFromAutoscalers(a.Owner))
+	}
+	return edits
 }
 
 func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) (*op.Plan, error) {
@@ -80,17 +100,28 @@ func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) 
 		return nil, err
 	}
 	survey, err := node.SurveyDrain(ctx, client, current.Name, args.options())
-	planned := report{node: current}
+	planned := report{node: current, notesWorkloads: args.NoteWorkloads}
+	var marks node.Difference
+	if err == nil {
+		marks, err = current.Preview(args.marks()...)
+	}
 	if err != nil {
 		return &op.Plan{Result: planned.result()}, stillCordoned(kubeapi.Error(err), current, args.Owner, args.KubeArgs)
 	}
 	planned.changes.Evicted, planned.staying = survey.Evict, survey.Staying
+	planned.changes.add(marks)
 	if !current.Cordoned {
 		planned.changes.Unschedulable = cordoned
 	}
 	plan := &op.Plan{Result: planned.result()}
-	if current.Cordoned && len(survey.Evict)+len(survey.Terminating) == 0 {
+	if current.Cordoned && len(survey.Evict)+len(survey.Terminating) == 0 && marks.Empty() {
 		plan.Comment += " It has no pods to evict."
+		if args.WaitForVolumes && !call.Test {
+			err = node.AwaitDetached(ctx, client, current.Name, func(what string) { call.Progressf("waiting for %s", what) })
+		}
+		if err != nil {
+			return plan, stillCordoned(kubeapi.Error(err), current, args.Owner, args.KubeArgs)
+		}
 		return plan, nil
 	}
 	plan.Comment = fmt.Sprintf("Node %s would be drained: %d to evict, %d already terminating.",
@@ -98,15 +129,19 @@ func (f *Family) planDrain(ctx context.Context, call *op.Call, args *drainArgs) 
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		facts := drainFacts{
 			Target: client.Target, Node: current.Name, Owner: args.Owner, Options: args.options(),
-			Cordons: !current.Cordoned, Evict: survey.Evict,
+			Cordons: !current.Cordoned, Evict: survey.Evict, WaitForVolumes: args.WaitForVolumes,
 		}
 		facts.Deadline, _ = ctx.Deadline()
 		if err := call.Record(facts); err != nil {
 			return report{node: current}.result(), stillCordoned(err, current, args.Owner, args.KubeArgs)
 		}
 		job := &drainJob{drainFacts: facts, call: call, client: client, cluster: args.KubeArgs}
-		var err error
-		if job.report, err = cordon(ctx, client, current, args.Owner); err == nil {
+		job.report = report{node: current, notesWorkloads: args.NoteWorkloads}
+		err := job.mark(ctx, args, survey)
+		if err == nil {
+			err = job.report.cordon(ctx, client, args.Owner)
+		}
+		if err == nil {
 			err = job.evict(ctx)
 		}
 		return job.conclude(ctx, err)

@@ -31,6 +31,14 @@ func (j *drainJob) explainCordon(ctx context.Context, failure error) error {
 	}
 	j.report.node = current
 	j.noteOwnCordon()
+	if !current.Cordoned && len(j.report.changes.Marks) > 0 {
+		// A node that is in service must not stay out of its load balancers.
+		if err := j.report.edit(ctx, j.client, node.Unmark(j.Owner, false)); err != nil {
+			return fmt.Errorf("%w. Node %s keeps this drain's labels and annotations; to undo that, run `%s`",
+				failure, j.Node, uncordonCommand(j.Node, j.Owner, j.cluster))
+		}
+		j.report.changes.Marks = nil
+	}
 	return stillCordoned(failure, current, j.Owner, j.cluster)
 }
 

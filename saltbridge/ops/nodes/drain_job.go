@@ -8,10 +8,13 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/kube/node"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
+	"saltbridge/saltbridge/wait"
 )
 
 // drainFacts lets Recover finish a drain, and report all that it changed.
@@ -24,6 +27,8 @@ type drainFacts struct {
 	Cordons  bool      `json:"cordons"`
 	Evict    []string  `json:"evict"`
 	Deadline time.Time `json:"deadline"`
+
+	WaitForVolumes bool `json:"wait_for_volumes,omitempty"`
 }
 
 // drainJob is a drain in progress.
@@ -34,6 +39,30 @@ type drainJob struct {
 	// cluster is as the operator is to name it, to undo the cordon.
 	cluster kubeapi.KubeArgs
 	report  report
+}
+
+// mark does what comes before the cordon.
+func (j *drainJob) mark(ctx context.Context, args *drainArgs, survey node.DrainSurvey) error {
+	edits := args.marks()
+	if args.NoteWorkloads {
+		workloads, err := survey.Workloads(ctx, j.client)
+		if err != nil {
+			return kubeapi.Error(err)
+		}
+		edits = append(edits, node.NoteEvicted(workloads))
+	}
+	if err := j.report.edit(ctx, j.client, edits...); err != nil {
+		return err
+	}
+	// The label may be that of an attempt which ended during this very delay.
+	_, justLeft := j.report.changes.Marks[corev1.LabelNodeExcludeBalancers]
+	if args.LeaveLoadBalancers && args.LoadBalancerDelay > 0 && (justLeft || j.Cordons) {
+		j.call.Progressf("giving the load balancers %v to drop the node", args.LoadBalancerDelay)
+		if !wait.Pause(ctx, args.LoadBalancerDelay) {
+			return kube.EndedWhile(ctx.Err(), "load_balancer_delay had not passed")
+		}
+	}
+	return nil
 }
 
 // evict empties the cordoned node.
@@ -47,6 +76,9 @@ func (j *drainJob) evict(ctx context.Context) error {
 	evicted := slices.Concat(j.report.changes.Evicted, drained.Evicted)
 	slices.Sort(evicted)
 	j.report.changes.Evicted, j.report.staying = slices.Compact(evicted), drained.Staying
+	if err == nil && j.WaitForVolumes {
+		err = node.AwaitDetached(ctx, j.client, j.Node, func(what string) { j.call.Progressf("waiting for %s", what) })
+	}
 	return kubeapi.Error(err)
 }
 
@@ -74,6 +106,9 @@ func (f *Family) recoverDrain(ctx context.Context, call *op.Call, recorded op.Fa
 	case err != nil:
 		return op.Result{}, facts.mayStillBeCordoned(err, cluster)
 	case !current.Cordoned:
+		if _, _, err := node.Change(ctx, client, current, node.Unmark(facts.Owner, false)); err != nil {
+			return op.Result{}, kubeapi.Error(err)
+		}
 		return op.Result{}, op.ErrUndone
 	}
 	job := &drainJob{drainFacts: facts, call: call, client: client, cluster: cluster, report: report{node: current}}

@@ -13,5 +13,6 @@ type Family struct {
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return f.nodeOperations()
+	return append(f.nodeOperations(),
+		f.waitEvictedOperation(), f.surveyOperation(), f.rehearseOperation(), f.avoidOperation(), f.checkServersOperation())
 }

@@ -92,7 +92,10 @@ keeps its owner.`,
 
 Anyone else's cordon stays unless forced. The function then fails, since the
 node takes no pods. The state, which asks that its owner has no cordon there,
-succeeds with a warning, so that an upgrade leaves such a node as it found it.`,
+succeeds with a warning, so that an upgrade leaves such a node as it found it.
+
+In any case it takes back the labels, annotations and taints that a drain or
+avoid_nodes has set on the node for this owner.`,
 				Example:      "worker-1 owner=disk-swap",
 				StateExample: "worker-1:\n  saltbridge.node_uncordoned:\n    - owner: disk-swap\n",
 			},
@@ -134,18 +137,27 @@ func (f *Family) planNodeStatus(ctx context.Context, call *op.Call, args *NodeAr
 	return &op.Plan{Result: result}, nil
 }
 
+func (f *Family) listNodes(ctx context.Context, call *op.Call, args kubeapi.KubeArgs) (*kube.Client, map[string]node.Node, error) {
+	client, err := f.Cluster.Client(call, args)
+	if err != nil {
+		return nil, nil, err
+	}
+	nodes, err := node.List(ctx, client)
+	byName := map[string]node.Node{}
+	for _, current := range nodes {
+		byName[current.Name] = current
+	}
+	return client, byName, kubeapi.Error(err)
+}
+
 func (f *Family) planListNodes(ctx context.Context, call *op.Call, args *kubeapi.KubeArgs) (*op.Plan, error) {
-	client, err := f.Cluster.Client(call, *args)
+	_, nodes, err := f.listNodes(ctx, call, *args)
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := node.List(ctx, client)
-	if err != nil {
-		return nil, kubeapi.Error(err)
-	}
 	byName := map[string]any{}
-	for _, current := range nodes {
-		byName[current.Name] = nodeData(current)
+	for name, current := range nodes {
+		byName[name] = nodeData(current)
 	}
 	comment := fmt.Sprintf("Nodes in the cluster: %d.", len(nodes))
 	return &op.Plan{Result: op.Result{Comment: comment, Data: map[string]any{"nodes": byName}}}, nil

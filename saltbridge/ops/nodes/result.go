@@ -13,6 +13,18 @@ import (
 type changes struct {
 	Unschedulable op.Change `json:"unschedulable"`
 	Evicted       []string  `json:"evicted"`
+	// Marks has the new value of each label and annotation, or nil for one that is removed.
+	Marks     map[string]any `json:"marks"`
+	Untainted bool           `json:"untainted"`
+}
+
+// add leaves out saltbridge's own records.
+func (c *changes) add(difference node.Difference) {
+	c.Marks = neverNil(c.Marks)
+	maps.Copy(c.Marks, difference.Labels)
+	maps.Copy(c.Marks, difference.Annotations)
+	maps.DeleteFunc(c.Marks, func(key string, _ any) bool { return node.IsNote(key) })
+	c.Untainted = difference.Taints != nil
 }
 
 var (
@@ -27,6 +39,8 @@ type report struct {
 	changes changes
 	// staying gives the reason for each pod that a drain leaves on the node.
 	staying map[string]string
+	// notesWorkloads has the data list them even if there are none.
+	notesWorkloads bool
 }
 
 func (r report) result() op.Result {
@@ -37,6 +51,10 @@ func (r report) result() op.Result {
 	result.Comment, result.Data = fmt.Sprintf("Node %s is not cordoned.", r.node.Name), nodeData(r.node)
 	if r.node.Cordoned {
 		result.Comment = fmt.Sprintf("Node %s is cordoned %s.", r.node.Name, cordonOwnership(r.node))
+	}
+	// wait_evicted reports a note that cannot be read.
+	if noted, _ := r.node.Evicted(); len(noted) > 0 || r.notesWorkloads {
+		result.Data["workloads"] = workloadNames(noted)
 	}
 	if r.staying != nil {
 		result.Data["staying"] = r.staying

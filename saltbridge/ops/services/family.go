@@ -17,5 +17,5 @@ type Family struct {
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return slices.Concat(f.serviceOperations(), f.kubeletOperations())
+	return append(slices.Concat(f.serviceOperations(), f.kubeletOperations()), flagsOperation())
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/kube"
+	"saltbridge/saltbridge/kube/apiserver"
 	"saltbridge/saltbridge/kubelet"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/kubeapi"
@@ -74,7 +75,7 @@ func (f *Family) kubeletOperations() []*op.Operation {
 			Help: "Start the kubelet, and wait until the cluster has heard from it.\n\n" +
 				"This is `service_ready`, and also: the kubelet's health endpoint answers, and the API server has a " +
 				"Ready heartbeat from this very process, at `version` if that is given. An API server that is " +
-				"restarting is waited out. A kubelet that would break the version-skew policy is not started.\n\n" +
+				"restarting is waited out. A kubelet that would break the version-skew policy with any API server that it can reach is not started.\n\n" +
 				"It is also restarted when its kubeconfig or a certificate authority has changed, but not for its own rotation.\n\n" +
 				"Without a `kubeconfig` here or in the daemon's configuration, the kubelet's own is used.",
 			Example: "kubelet version=v1.34.3",
@@ -120,6 +121,9 @@ func (j *job) guardKubelet(ctx context.Context, needs *service.Needs) error {
 			}
 			version, err := client.ServerVersion(ctx)
 			return version, kubeapi.Error(err)
+		},
+		Servers: func(ctx context.Context) ([]apiserver.Status, error) {
+			return kubelet.CommandOf(needs.Status).ReachableServers(ctx, client)
 		},
 	}.Check(ctx, needs)
 }
