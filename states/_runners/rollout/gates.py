@@ -69,6 +69,9 @@ class Gates:
         policy, ask = self._policy, self._cluster.ask
         try:
             self._seen = seen = self._look(progress)
+            # A node that has gone out since the last look is a candidate whose budgets are not yet known.
+            if any(member.name not in seen.pods for member in schedule.pending_and_out(progress, seen)):
+                self._seen = seen = self._look(progress)
         except GateError as error:
             return schedule.decide(progress, policy, Observed(error=str(error)), now)
         blocked = {name: why for name, (why, at) in self._objections.items() if now - at < _OBJECTION_LASTS}
@@ -95,7 +98,7 @@ class Gates:
 
     def _look(self, progress: Progress, every_control: bool = False) -> Observed:
         policy = self._policy
-        members = [*progress.running.values()]
+        members = [*progress.running.values(), *schedule.pending_and_out(progress, self._seen)]
         members += schedule.next_in_line(progress, policy, {*self._seen.blocked, *self._objections})
         needs_quorum = every_control or bool(progress.control_queue)
         names = {member.name for member in members + progress.controls}

@@ -159,6 +159,13 @@ def next_in_line(progress: Progress, policy: Policy, blocked: Container[str]) ->
                 return
 
 
+def pending_and_out(progress: Progress, seen: Observed) -> list[Member]:
+    """List the control nodes first, and then those that were interrupted."""
+    out = [progress.by_name[name] for name in seen.out if name in progress.by_name]
+    pending = [member for member in out if member.state == "pending"]
+    return sorted(pending, key=lambda member: (member.role != CONTROL, member.started is None))
+
+
 def tolerated(progress: Progress, policy: Policy) -> set[str]:
     """Return what tolerate names, with nodes by their names in Kubernetes."""
     members = progress.members
@@ -203,9 +210,8 @@ class _Round:
         """Nodes that are out come first, since they take nothing more from the cluster."""
         progress, seen = self.progress, self.seen
         may_pass_control = not (self.policy.control_leads and progress.control_queue)
-        out = [progress.by_name[name] for name in seen.out if name in progress.by_name]
-        for member in sorted(out, key=lambda member: (member.role != CONTROL, member.started is None)):
-            if member.state == "pending" and (member.role == CONTROL or may_pass_control):
+        for member in pending_and_out(progress, seen):
+            if member.name in seen.pods and (member.role == CONTROL or may_pass_control):
                 yield member
         for member in next_in_line(progress, self.policy, seen.blocked):
             if member.name in seen.missing:

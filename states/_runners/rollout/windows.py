@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -39,16 +40,14 @@ class Window:
         return clock < self.end and (day - 1) % 7 in self.days
 
     def next_opening(self, now: float) -> float:
-        return next(
-            moment for moment in self._possible_openings(now) if moment > now and self.is_open(moment)
-        )
+        return min(moment for moment in self._possible_openings(now) if moment > now and self.is_open(moment))
 
     def _possible_openings(self, now: float) -> Iterator[float]:
         today = datetime.fromtimestamp(now, self.zone).replace(hour=0, minute=0, second=0, microsecond=0)
-        for day in range(_DAYS_AHEAD):
-            start = today + timedelta(days=day, seconds=self.start)
-            # The two differ where the clock skips or repeats that time.
-            early, late = sorted(int(start.replace(fold=fold).timestamp()) for fold in (0, 1))
+        for day, clock in itertools.product(range(_DAYS_AHEAD), (self.start, self.end)):
+            edge = today + timedelta(days=day, seconds=clock)
+            # The two differ where the clock skips or repeats that time, which can reopen a window.
+            early, late = sorted(int(edge.replace(fold=fold).timestamp()) for fold in (0, 1))
             yield from range(early, late + 1, 60)
 
 
