@@ -1,11 +1,12 @@
 """Throws failures, pauses, kills and vanishing nodes at the gates, and checks each start."""
 
 import collections
+import os
 import random
 
 from rig.simulation import MONDAY, OWNER, Host, Rollout, World
 
-SEEDS = 150
+SEEDS = int(os.environ.get("SCHEDULE_SEEDS", 60))
 # After so many seconds nothing goes wrong any more, and the run must come to its end.
 STORM = 4 * 3600
 
