@@ -269,6 +269,63 @@ def apply_manifests(
     return _call("apply_manifests", ["image"], declared, dict(kwargs, test=test, bg=bg))
 
 
+def avoid_nodes(
+    nodes: Any = None,
+    owner: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Have the scheduler prefer other nodes to these.
+
+    Name the nodes that are yet to be drained, so that an evicted pod moves only once.
+    Exactly these get the taint `saltbridge/pending=OWNER:PreferNoSchedule`, which evicts
+    nothing and keeps no pod from running. `uncordon` by the same owner removes it from its
+    node. A node that the cluster lacks gives a warning.
+
+    Arguments:
+
+    nodes (list of text)
+        The nodes to avoid. When unset or empty: none, which removes the owner's taints.
+
+    owner (text, default saltbridge)
+        In whose name the taints are set and removed.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.avoid_nodes nodes=[worker-2,worker-3] owner=kernel
+    """
+    declared = {
+        "nodes": nodes,
+        "owner": owner,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _call("avoid_nodes", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def calico_abort_migration(
     name: Any = None,
     config: Any = None,
@@ -792,6 +849,81 @@ def cancel(
     return _call("cancel", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def check_api_servers(
+    upgrade_to: Any = None,
+    ignore_apis: Any = None,
+    kubelet_version: Any = None,
+    tolerate: Any = None,
+    api_servers: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Ask every API server for its version, and check an upgrade against them all.
+
+    It fails if a server does not answer. The data has `servers`, the `oldest` and `newest`
+    version, and `removed_apis`.
+
+    Each server counts the deprecated APIs that it was asked for since it started, but not
+    by whom. Its audit log has the callers, under the annotation `k8s.io/removed-release`.
+
+    Arguments:
+
+    upgrade_to (text)
+        Fail if a server was asked for an API that this version removes, as in '1.34'.
+
+    ignore_apis (list of text)
+        Such APIs whose callers are dealt with, as in batch/v1beta1/cronjobs or
+        batch/v1beta1.
+
+    kubelet_version (text)
+        Fail if the version-skew policy forbids this kubelet with any server.
+
+    tolerate (list of text)
+        Nodes, or URLs, whose servers are known to be down.
+
+    api_servers (list of text)
+        URLs of more API servers. Name those that do not run as kubeadm's pods, since a
+        cluster forgets one that has stopped.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 2m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.check_api_servers upgrade_to=v1.34.3
+    """
+    declared = {
+        "upgrade_to": upgrade_to,
+        "ignore_apis": ignore_apis,
+        "kubelet_version": kubelet_version,
+        "tolerate": tolerate,
+        "api_servers": api_servers,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _call("check_api_servers", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def check_certificates(
     name: Any = None,
     also: Any = None,
@@ -859,6 +991,57 @@ def check_certificates(
         "timeout": timeout,
     }
     return _call("check_certificates", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def check_kubelet_flags(
+    name: Any = None,
+    binary: Any = None,
+    ignore: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check that a new kubelet has every flag that the running one was given.
+
+    A kubelet exits on a flag that it does not know. This asks the new program, without
+    starting it, and fails with the flags' names, which the data has under `unknown`. The
+    kubelet's configuration file is not checked.
+
+    Arguments:
+
+    name (text, default kubelet)
+        The kubelet's unit.
+
+    binary (text, required)
+        The new kubelet, wherever it was staged or unpacked.
+
+    ignore (list of text)
+        Flags that will be gone by the time that it starts.
+
+    timeout (duration, default 2m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.check_kubelet_flags binary=/opt/kubernetes-1.35/kubelet
+    """
+    declared = {
+        "name": name,
+        "binary": binary,
+        "ignore": ignore,
+        "timeout": timeout,
+    }
+    return _call("check_kubelet_flags", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def cluster_health(
@@ -1145,6 +1328,11 @@ def drain(
     pod_selector: Any = None,
     disable_eviction: Any = None,
     skip_wait_for_delete_timeout: Any = None,
+    leave_load_balancers: Any = None,
+    load_balancer_delay: Any = None,
+    keep_from_autoscaler: Any = None,
+    wait_for_volumes: Any = None,
+    note_workloads: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
@@ -1200,6 +1388,24 @@ def drain(
         Stop waiting for a pod this long after its grace period has run out, as on a dead
         node.
 
+    leave_load_balancers (boolean)
+        First give the node the label that takes it out of external load balancers, until
+        uncordon.
+
+    load_balancer_delay (duration)
+        How long to wait between that label and the cordon. Kubernetes does not say when a
+        balancer has followed.
+
+    keep_from_autoscaler (boolean)
+        Keep the cluster autoscaler and Karpenter from removing the empty node, until
+        uncordon.
+
+    wait_for_volumes (boolean)
+        Also wait until the evicted pods' persistent volumes are detached.
+
+    note_workloads (boolean)
+        Note on the node which workloads lose pods, for wait_evicted.
+
     timeout (duration, default 10m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1228,6 +1434,11 @@ def drain(
         "pod_selector": pod_selector,
         "disable_eviction": disable_eviction,
         "skip_wait_for_delete_timeout": skip_wait_for_delete_timeout,
+        "leave_load_balancers": leave_load_balancers,
+        "load_balancer_delay": load_balancer_delay,
+        "keep_from_autoscaler": keep_from_autoscaler,
+        "wait_for_volumes": wait_for_volumes,
+        "note_workloads": note_workloads,
         "timeout": timeout,
     }
     return _call("drain", [], declared, dict(kwargs, test=test, bg=bg))
@@ -1258,7 +1469,7 @@ def ensure_kubelet(
     This is `service_ready`, and also: the kubelet's health endpoint answers, and the API
     server has a Ready heartbeat from this very process, at `version` if that is given. An
     API server that is restarting is waited out. A kubelet that would break the version-skew
-    policy is not started.
+    policy with any API server that it can reach is not started.
 
     It is also restarted when its kubeconfig or a certificate authority has changed, but not
     for its own rotation.
@@ -2918,6 +3129,122 @@ def reboot_needed(
     return _call("reboot_needed", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def rehearse_drains(
+    nodes: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    force: Any = None,
+    ignore_daemonsets: Any = None,
+    delete_emptydir_data: Any = None,
+    grace_period: Any = None,
+    pod_selector: Any = None,
+    disable_eviction: Any = None,
+    skip_wait_for_delete_timeout: Any = None,
+    leave_load_balancers: Any = None,
+    load_balancer_delay: Any = None,
+    keep_from_autoscaler: Any = None,
+    wait_for_volumes: Any = None,
+    note_workloads: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check that many nodes could be drained, and change nothing.
+
+    It takes the switches of `drain`, lists the pods once, and fails with every node and pod
+    that needs a switch which is not set. The data's `nodes` gives for each the pods to
+    `evict`, and the `refusal` or null. Disruption budgets are not tried.
+
+    Arguments:
+
+    nodes (list of text)
+        The nodes. When unset: all.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    force (boolean)
+        Also evict pods that no controller would replace.
+
+    ignore_daemonsets (boolean)
+        Leave the pods of DaemonSets on the node, instead of refusing to drain it.
+
+    delete_emptydir_data (boolean)
+        Also evict pods with emptyDir volumes, whose data is lost.
+
+    grace_period (duration)
+        How long each pod gets to stop. When unset or -1: the pod's own period. With 0 a pod
+        counts as gone at once, while it may still run.
+
+    pod_selector (label selector, or map of labels)
+        Drain only the pods that match.
+
+    disable_eviction (boolean)
+        Delete pods instead of evicting them, which bypasses disruption budgets.
+
+    skip_wait_for_delete_timeout (duration)
+        Stop waiting for a pod this long after its grace period has run out, as on a dead
+        node.
+
+    leave_load_balancers (boolean)
+        First give the node the label that takes it out of external load balancers, until
+        uncordon.
+
+    load_balancer_delay (duration)
+        How long to wait between that label and the cordon. Kubernetes does not say when a
+        balancer has followed.
+
+    keep_from_autoscaler (boolean)
+        Keep the cluster autoscaler and Karpenter from removing the empty node, until
+        uncordon.
+
+    wait_for_volumes (boolean)
+        Also wait until the evicted pods' persistent volumes are detached.
+
+    note_workloads (boolean)
+        Note on the node which workloads lose pods, for wait_evicted.
+
+    timeout (duration, default 2m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.rehearse_drains nodes=[worker-1,worker-2] ignore_daemonsets=true
+    """
+    declared = {
+        "nodes": nodes,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "force": force,
+        "ignore_daemonsets": ignore_daemonsets,
+        "delete_emptydir_data": delete_emptydir_data,
+        "grace_period": grace_period,
+        "pod_selector": pod_selector,
+        "disable_eviction": disable_eviction,
+        "skip_wait_for_delete_timeout": skip_wait_for_delete_timeout,
+        "leave_load_balancers": leave_load_balancers,
+        "load_balancer_delay": load_balancer_delay,
+        "keep_from_autoscaler": keep_from_autoscaler,
+        "wait_for_volumes": wait_for_volumes,
+        "note_workloads": note_workloads,
+        "timeout": timeout,
+    }
+    return _call("rehearse_drains", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def remove_hook(
     name: Any = None,
     force: Any = None,
@@ -4427,6 +4754,105 @@ def stage(
     return _call("stage", ["files.image"], declared, dict(kwargs, test=test, bg=bg))
 
 
+def survey_nodes(
+    nodes: Any = None,
+    selector: Any = None,
+    metadata: Any = None,
+    budgets: Any = None,
+    blocking_pods: Any = None,
+    blocking_annotations: Any = None,
+    probe_api: Any = None,
+    api_servers: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Report what decides which nodes can be taken out of service.
+
+    It makes the same few requests whatever the number of nodes. In the data, `nodes` has
+    what `list_nodes` says of each chosen node, with its `addresses`, `labels` and
+    `annotations`, and under `budgets` how many of its pods each disruption budget covers.
+    `budgets` gives for each of those how many evictions are `allowed`, and whether it is
+    `whole`. `missing` lists the named nodes that the cluster lacks.
+
+    The rest covers the whole cluster: `total`; `out`, the nodes that are cordoned or not
+    ready; `blocked`, with the reasons; and `api_servers`. When no nodes are named,
+    `cluster` is the UID of the namespace kube-system.
+
+    Arguments:
+
+    nodes (list of text)
+        The nodes to describe. When unset: all.
+
+    selector (label selector, or map of labels)
+        Describe only those whose labels match.
+
+    metadata (boolean, default true)
+        Give each node's labels and annotations.
+
+    budgets (boolean, default true)
+        Count each node's pods by disruption budget.
+
+    blocking_pods (list of map)
+        A node that runs such a pod is blocked.
+
+    blocking_pods[].selector (label selector, or map of labels, required)
+        The pods' labels.
+
+    blocking_pods[].namespace (text)
+        Their namespace. When unset: any.
+
+    blocking_annotations (list of text)
+        A node with such an annotation is blocked. Give KEY, or KEY=VALUE.
+
+    probe_api (boolean)
+        Ask every API server whether it is ready.
+
+    api_servers (list of text)
+        URLs of more API servers. Name those that do not run as kubeadm's pods, since a
+        cluster forgets one that has stopped.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 30s)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.survey_nodes selector=pool=gpu blocking_annotations=example.com/hold
+    """
+    declared = {
+        "nodes": nodes,
+        "selector": selector,
+        "metadata": metadata,
+        "budgets": budgets,
+        "blocking_pods": blocking_pods,
+        "blocking_annotations": blocking_annotations,
+        "probe_api": probe_api,
+        "api_servers": api_servers,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _call("survey_nodes", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def tag_image(
     name: Any = None,
     image: Any = None,
@@ -4555,6 +4981,9 @@ def uncordon(
     node takes no pods. The state, which asks that its owner has no cordon there,
     succeeds with a warning, so that an upgrade leaves such a node as it found it.
 
+    In any case it takes back the labels, annotations and taints that a drain or
+    avoid_nodes has set on the node for this owner.
+
     Arguments:
 
     name (text)
@@ -4640,6 +5069,68 @@ def wait(
         "timeout": timeout,
     }
     return _call("wait", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def wait_evicted(
+    name: Any = None,
+    node: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    tolerate: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Wait until the workloads that a drain took pods from are available again.
+
+    A drain with `note_workloads` notes its Deployments, StatefulSets and ReplicaSets on the
+    node. Each must have as many pods available as before the drain, or as it wants if that
+    is fewer. Call this after `uncordon`, since a pod may need that very node. Once all are
+    back, the note is removed.
+
+    Arguments:
+
+    name (text)
+        The node's name.
+
+    node (text)
+        The node's name, where it differs from name, as when name is the minion's id.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    tolerate (list of text)
+        Workloads not to wait for, as in shop, apps/shop or apps/deployment/shop.
+
+    timeout (duration, default 10m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.wait_evicted worker-1 timeout=15m
+    """
+    declared = {
+        "name": name,
+        "node": node,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "tolerate": tolerate,
+        "timeout": timeout,
+    }
+    return _call("wait_evicted", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def wait_rollout(
