@@ -43,6 +43,9 @@ var tables = map[string]table{
 	"disk_usage": {key: "kinds", byName: "KIND", closing: true, columns: []column{
 		{"SIZE", size("bytes")}, {"FILES", name("files")}, {"PRUNABLE", size("prunable_bytes")},
 	}},
+	"list_files": {key: "files", columns: []column{
+		{"PATH", name("path")}, {"TYPE", name("type")}, {"MODE", name("mode")}, {"SIZE", size("size")}, {"TARGET", name("target")},
+	}},
 	"list_nodes": {key: "nodes", byName: "NODE", columns: []column{
 		{"STATUS", nodeStatus}, {"KUBELET", name("kubelet_version")}, {"CORDON OWNER", name("cordon_owner")},
 	}},

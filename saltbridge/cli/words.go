@@ -74,6 +74,9 @@ func withAbsolutePaths(field op.Field, value any) any {
 		if field.Path && !field.Inside {
 			return absolute(value)
 		}
+		if _, err := os.Stat(value); field.Location && err == nil {
+			return absolute(value)
+		}
 		if scheme, path, _ := strings.Cut(value, ":"); field.Image && (scheme == "oci" || scheme == "oci-archive" || scheme == "docker-archive") {
 			return scheme + ":" + absolute(path)
 		}

@@ -19,6 +19,7 @@ import (
 //	                         inside    that path is in a container, not on the host
 //	                         image     an image reference, subject to pillar rewrites;
 //	                                   for a Document, its key "image" is one
+//	                         location  may be a path, which the command line makes absolute
 //	                         verbatim  stray spaces are kept, and it may be empty text
 //	help:"One sentence."   what it means
 //	default:"missing"      its default, as one would type it
@@ -40,6 +41,7 @@ type Field struct {
 	Path     bool
 	Inside   bool
 	Image    bool
+	Location bool
 	Verbatim bool
 
 	goType    reflect.Type
@@ -156,7 +158,7 @@ func newField(member reflect.StructField, tag string) Field {
 	}
 	options := map[string]*bool{
 		"required": &field.Required, "secret": &field.Secret, "path": &field.Path,
-		"inside": &field.Inside, "image": &field.Image, "verbatim": &field.Verbatim,
+		"inside": &field.Inside, "image": &field.Image, "location": &field.Location, "verbatim": &field.Verbatim,
 	}
 	for _, word := range words[1:] {
 		option, ok := options[word]

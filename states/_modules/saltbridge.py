@@ -1869,13 +1869,17 @@ def extract(
     verify: Any = None,
     rewrites: Any = None,
     via: Any = None,
+    archive: Any = None,
+    archive_hash: Any = None,
+    strip_components: Any = None,
+    unpack: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Install a file, or a directory's contents, from a container image.
+    Install a file, or a directory's contents, from a container image or an archive.
 
     It returns once every file is verified, synced and in place with its mode and
     owner; after a failure the destination is as it was. No container is started.
@@ -1891,11 +1895,13 @@ def extract(
         contents. With a slash at its end it is always a directory, and one file keeps its
         name there.
 
-    image (text, required)
-        The image: a name, oci:PATH[:TAG] or docker-archive:PATH.
+    image (text)
+        The image or OCI artifact: a name, oci:PATH[:TAG], oci-archive:PATH[:TAG] or
+        docker-archive:PATH. Give this or archive.
 
-    source (list of text, required)
-        The file or directory in the image. Of several, the first that exists is taken.
+    source (list of text)
+        The file or directory in the image or archive. Of several, the first that exists is
+        taken. An image needs it. When unset: all of the archive.
 
     include (list of text)
         Of a directory, take only what these globs match.
@@ -1969,6 +1975,21 @@ def extract(
         Where the image is read. With auto, what is already on this host comes before the
         registry.
 
+    archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
+
     timeout (duration, default 15m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -2004,6 +2025,10 @@ def extract(
         "verify": verify,
         "rewrites": rewrites,
         "via": via,
+        "archive": archive,
+        "archive_hash": archive_hash,
+        "strip_components": strip_components,
+        "unpack": unpack,
         "timeout": timeout,
     }
     return _call("extract", ["image"], declared, dict(kwargs, test=test, bg=bg))
@@ -2212,13 +2237,17 @@ def install_tools(
     rewrites: Any = None,
     via: Any = None,
     runtime: Any = None,
+    archive: Any = None,
+    archive_hash: Any = None,
+    strip_components: Any = None,
+    unpack: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Fill one directory with files from several images, all or nothing.
+    Fill one directory with files from several images and archives, all or nothing.
 
     The tools are fetched in parallel and installed as one change, with the
     guarantees of extract. One rollback of the directory takes them all back. A
@@ -2238,10 +2267,12 @@ def install_tools(
         The file's name in the directory.
 
     tools[].image (text)
-        The tool's image. When unset: the state's.
+        The tool's image. When it has neither this nor archive: the state's image or
+        archive.
 
     tools[].source (list of text)
-        The file in the image. Of several, the first that exists is taken.
+        The file in the image or archive. Of several, the first that exists is taken. An
+        archive that is one plain file needs none.
 
     tools[].command (text or list of text)
         In place of source: a command that is run in the image, without its entry point. All
@@ -2252,6 +2283,21 @@ def install_tools(
 
     tools[].source_hash (text)
         The SHA-256 that the file must have.
+
+    tools[].archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    tools[].archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    tools[].strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    tools[].unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
 
     image (text)
         The image of each tool that names none.
@@ -2328,6 +2374,21 @@ def install_tools(
         pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
         after the daemon's setting.
 
+    archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
+
     timeout (duration, default 15m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -2362,6 +2423,10 @@ def install_tools(
         "rewrites": rewrites,
         "via": via,
         "runtime": runtime,
+        "archive": archive,
+        "archive_hash": archive_hash,
+        "strip_components": strip_components,
+        "unpack": unpack,
         "timeout": timeout,
     }
     return _call("install_tools", ["tools.image", "image"], declared, dict(kwargs, test=test, bg=bg))
@@ -2526,6 +2591,147 @@ def jobs(
         "timeout": timeout,
     }
     return _call("jobs", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def list_files(
+    name: Any = None,
+    image: Any = None,
+    source: Any = None,
+    include: Any = None,
+    exclude: Any = None,
+    archive: Any = None,
+    archive_hash: Any = None,
+    strip_components: Any = None,
+    unpack: Any = None,
+    pull: Any = None,
+    platform: Any = None,
+    auth: Any = None,
+    registries: Any = None,
+    verify: Any = None,
+    rewrites: Any = None,
+    via: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    List what an image, an artifact or an archive holds, to find the source for an extract.
+
+    The data's `files` gives each path with its type (file, dir, symlink or special), mode
+    and size, and a link's target. It has the first 10,000, and `total` counts them all.
+    What is downloaded stays in the cache.
+
+    Arguments:
+
+    name (text)
+        The image.
+
+    image (text)
+        The same as name, so that the arguments of an extract can be copied.
+
+    source (list of text, default /)
+        List only this file, or what lies below this directory; of several, the first that
+        exists.
+
+    include (list of text)
+        List only what these globs match.
+
+    exclude (list of text)
+        Leave out what these globs match.
+
+    archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
+
+    pull (one of missing, always, never, default missing)
+        When to ask the network: for an image never seen before, on every call, or never.
+
+    platform (text)
+        The image's platform, as in linux/arm64. When unset: this host's.
+
+    auth (map)
+        The login for the image's registry. When unset: the pillar docker-registries,
+        Docker's config.json, then the kubelet's logins.
+
+    auth.username (text)
+        The user's name.
+
+    auth.password (text)
+        The password or access token.
+
+    auth.identity_token (text)
+        An OAuth refresh token, in place of the password.
+
+    auth.registry (text)
+        Use the login for this HOST[:PORT][/PATH] alone. When unset: for the registry of
+        each image in the call.
+
+    registries (map from registry to {username, password})
+        Logins by registry. Salt fills this in from the pillar docker-registries.
+
+    verify (map)
+        Use only an image that cosign has signed with this key. The daemon's policy applies
+        as well.
+
+    verify.key (list of text, required)
+        A file of cosign's public keys on this host, or a list of files. A signature by any
+        one of the keys will do.
+
+    rewrites (map of text)
+        Mirrors by prefix, so that an image in one keeps its origin's signature policy. Salt
+        fills this in from saltbridge:rewrite.
+
+    via (one of auto, registry, docker, containerd, default auto)
+        Where the image is read. With auto, what is already on this host comes before the
+        registry.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.list_files registry.example/calico/ctl:v3.30.3 source=/usr/bin
+    """
+    declared = {
+        "name": name,
+        "image": image,
+        "source": source,
+        "include": include,
+        "exclude": exclude,
+        "archive": archive,
+        "archive_hash": archive_hash,
+        "strip_components": strip_components,
+        "unpack": unpack,
+        "pull": pull,
+        "platform": platform,
+        "auth": auth,
+        "registries": registries,
+        "verify": verify,
+        "rewrites": rewrites,
+        "via": via,
+        "timeout": timeout,
+    }
+    return _call("list_files", ["name", "image"], declared, dict(kwargs, test=test, bg=bg))
 
 
 def list_nodes(
@@ -4655,12 +4861,13 @@ def stage(
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Fetch files from images into the cache, touching no destination.
+    Fetch files from images and archives into the cache, touching no destination.
 
-    A later `extract` of the same image and source is a local copy, and works with the
-    registry gone. A layout or archive must stay, unless the `extract` names the pinned
-    reference. The data gives each image's digest, and a reference pinned to it, in a dry
-    run too.
+    A later `extract` of the same image or archive, and source, is a local copy, and works
+    with the server gone. A local file must stay, unless the `extract` names the pinned
+    reference or the `archive_hash`. The data gives each image's digest, and a reference
+    pinned to it, in a dry run too. It is also a change when a tag comes to mean an image
+    whose files were staged already.
 
     Arguments:
 
@@ -4670,17 +4877,33 @@ def stage(
     files (list of map, required)
         What to fetch. Give each as the later extract will.
 
-    files[].image (text, required)
+    files[].image (text)
         The image.
 
-    files[].source (list of text, required)
-        A file or directory in the image; of several, the first that exists.
+    files[].source (list of text)
+        A file or directory in the image or archive; of several, the first that exists. An
+        image needs it. When unset: all of the archive.
 
     files[].include (list of text)
         For a directory: take only what matches one of these globs.
 
     files[].exclude (list of text)
         For a directory: leave out what matches one of these globs.
+
+    files[].archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    files[].archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    files[].strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    files[].unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.

@@ -24,6 +24,7 @@ _LEAST_PATIENCE = 15
 _SECONDS_BETWEEN_EVENTS = 2
 _RUN = "saltbridge.run"
 _DAEMON_NAMES = frozenset({"saltbridge", "saltbridge.service", "saltbridge.socket"})
+_TAKE_ARCHIVES = frozenset({"extract", "install_tools", "list_files", "stage"})
 # What Salt passes to a state beside salt.state.STATE_INTERNAL_KEYWORDS.
 _MORE_SALT_KEYS = frozenset({"aggregate", "names", "prerequired", "sfun"})
 # state.single passes its own options on to the state.
@@ -158,6 +159,8 @@ def _send(
     args, warnings = __salt__["saltbridge_settings.arguments"](fun, images, declared, extra)
     if "template" in declared:
         args = __salt__["saltbridge_sources.fetched"](args, low or {})
+    if fun in _TAKE_ARCHIVES and "salt://" in repr(args):
+        args = __salt__["saltbridge_sources.cached"](args, low or {})
     job = f"job-{uuid.uuid4().hex[:20]}"
     reply = __salt__["saltbridge_client.call"](
         socket(),

@@ -7,6 +7,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 if TYPE_CHECKING:
     __salt__: dict[str, Any] = {}
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 _SCHEME = "salt://"
 _EXTENSIONS = (".yaml", ".yml", ".json")
 _TEMPLATE_EXTENSIONS = (".j2", ".jinja")
+_LOCATIONS = ("archive", "archive_hash")
+# The arguments whose entries may have locations.
+_LISTS = ("files", "tools")
 
 
 class _MissingError(ValueError):
@@ -34,8 +38,7 @@ def fetched(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
         salt '*' saltbridge.apply_manifests  # which calls this
     """
     args = dict(args)
-    named_env = args.pop("saltenv", None) or low.get("saltenv")
-    saltenv = str(named_env or low.get("__env__") or __opts__.get("saltenv") or "base")
+    saltenv = _environment(args.pop("saltenv", None), low)
     template = args.pop("template", None)
     variables = args.pop("defaults", None) or {}
     if not isinstance(variables, Mapping):
@@ -63,6 +66,45 @@ def fetched(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
                 text = _rendered(url, text, str(template), {"source": url, **variables}, env)
             args["source"].append({"file": url, "text": text})
     return args
+
+
+def cached(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
+    """
+    Return the arguments with the minion's copy named beside each ``salt://`` archive and checksum file.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.extract  # which calls this
+    """
+    args = dict(args)
+    saltenv = _environment(args.pop("saltenv", None), low)
+    copies: dict[str, str] = {}
+
+    def with_copy(source: str) -> str:
+        if source not in copies:
+            url, _, named_env = source.strip().partition("?saltenv=")
+            path = __salt__["cp.cache_file"](url, named_env or saltenv)
+            if not path:
+                raise _MissingError(f"the environment {named_env or saltenv} has no file {url}")
+            copies[source] = f"{url}?copy={quote(path)}"
+        return copies[source]
+
+    def located(entry: Any) -> Any:
+        if isinstance(entry, (list, tuple)):
+            return [located(item) for item in entry]
+        if not isinstance(entry, Mapping):
+            return entry
+        served = {key: with_copy(entry[key]) for key in _LOCATIONS if _is_served(entry.get(key))}
+        inner = {key: located(entry[key]) for key in _LISTS if key in entry}
+        return {**entry, **served, **inner}
+
+    return dict(located(args))
+
+
+def _environment(named: object, low: dict[str, Any]) -> str:
+    return str(named or low.get("saltenv") or low.get("__env__") or __opts__.get("saltenv") or "base")
 
 
 def _is_served(source: object) -> bool:

@@ -1442,11 +1442,15 @@ def extracted(
     verify: Any = None,
     rewrites: Any = None,
     via: Any = None,
+    archive: Any = None,
+    archive_hash: Any = None,
+    strip_components: Any = None,
+    unpack: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Install a file, or a directory's contents, from a container image.
+    Install a file, or a directory's contents, from a container image or an archive.
 
     It returns once every file is verified, synced and in place with its mode and
     owner; after a failure the destination is as it was. No container is started.
@@ -1462,11 +1466,13 @@ def extracted(
         contents. With a slash at its end it is always a directory, and one file keeps its
         name there.
 
-    image (text, required)
-        The image: a name, oci:PATH[:TAG] or docker-archive:PATH.
+    image (text)
+        The image or OCI artifact: a name, oci:PATH[:TAG], oci-archive:PATH[:TAG] or
+        docker-archive:PATH. Give this or archive.
 
-    source (list of text, required)
-        The file or directory in the image. Of several, the first that exists is taken.
+    source (list of text)
+        The file or directory in the image or archive. Of several, the first that exists is
+        taken. An image needs it. When unset: all of the archive.
 
     include (list of text)
         Of a directory, take only what these globs match.
@@ -1540,6 +1546,21 @@ def extracted(
         Where the image is read. With auto, what is already on this host comes before the
         registry.
 
+    archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
+
     timeout (duration, default 15m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1573,6 +1594,10 @@ def extracted(
         "verify": verify,
         "rewrites": rewrites,
         "via": via,
+        "archive": archive,
+        "archive_hash": archive_hash,
+        "strip_components": strip_components,
+        "unpack": unpack,
         "timeout": timeout,
     }
     return _apply("extract", ["image"], declared, kwargs)
@@ -1715,11 +1740,15 @@ def tools_installed(
     rewrites: Any = None,
     via: Any = None,
     runtime: Any = None,
+    archive: Any = None,
+    archive_hash: Any = None,
+    strip_components: Any = None,
+    unpack: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Fill one directory with files from several images, all or nothing.
+    Fill one directory with files from several images and archives, all or nothing.
 
     The tools are fetched in parallel and installed as one change, with the
     guarantees of extract. One rollback of the directory takes them all back. A
@@ -1739,10 +1768,12 @@ def tools_installed(
         The file's name in the directory.
 
     tools[].image (text)
-        The tool's image. When unset: the state's.
+        The tool's image. When it has neither this nor archive: the state's image or
+        archive.
 
     tools[].source (list of text)
-        The file in the image. Of several, the first that exists is taken.
+        The file in the image or archive. Of several, the first that exists is taken. An
+        archive that is one plain file needs none.
 
     tools[].command (text or list of text)
         In place of source: a command that is run in the image, without its entry point. All
@@ -1753,6 +1784,21 @@ def tools_installed(
 
     tools[].source_hash (text)
         The SHA-256 that the file must have.
+
+    tools[].archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    tools[].archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    tools[].strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    tools[].unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
 
     image (text)
         The image of each tool that names none.
@@ -1829,6 +1875,21 @@ def tools_installed(
         pods, else Docker if it answers, else containerd. For pull, the kubelet's comes
         after the daemon's setting.
 
+    archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
+
     timeout (duration, default 15m)
         How long the whole call may take, in seconds or as in `5m`.
 
@@ -1862,6 +1923,10 @@ def tools_installed(
         "rewrites": rewrites,
         "via": via,
         "runtime": runtime,
+        "archive": archive,
+        "archive_hash": archive_hash,
+        "strip_components": strip_components,
+        "unpack": unpack,
         "timeout": timeout,
     }
     return _apply("install_tools", ["tools.image", "image"], declared, kwargs)
@@ -3116,12 +3181,13 @@ def staged(
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Fetch files from images into the cache, touching no destination.
+    Fetch files from images and archives into the cache, touching no destination.
 
-    A later `extract` of the same image and source is a local copy, and works with the
-    registry gone. A layout or archive must stay, unless the `extract` names the pinned
-    reference. The data gives each image's digest, and a reference pinned to it, in a dry
-    run too.
+    A later `extract` of the same image or archive, and source, is a local copy, and works
+    with the server gone. A local file must stay, unless the `extract` names the pinned
+    reference or the `archive_hash`. The data gives each image's digest, and a reference
+    pinned to it, in a dry run too. It is also a change when a tag comes to mean an image
+    whose files were staged already.
 
     Arguments:
 
@@ -3131,17 +3197,33 @@ def staged(
     files (list of map, required)
         What to fetch. Give each as the later extract will.
 
-    files[].image (text, required)
+    files[].image (text)
         The image.
 
-    files[].source (list of text, required)
-        A file or directory in the image; of several, the first that exists.
+    files[].source (list of text)
+        A file or directory in the image or archive; of several, the first that exists. An
+        image needs it. When unset: all of the archive.
 
     files[].include (list of text)
         For a directory: take only what matches one of these globs.
 
     files[].exclude (list of text)
         For a directory: leave out what matches one of these globs.
+
+    files[].archive (text)
+        In place of image: a tar file, a zip file or one plain file, compressed or not. It
+        is a path, or a URL with https://, http:// or, under Salt, salt://.
+
+    files[].archive_hash (text)
+        The archive's SHA-256, SHA-384 or SHA-512, or the path or URL of a checksum file
+        that has it. An archive at an HTTP or HTTPS URL needs it.
+
+    files[].strip_components (integer)
+        How many leading components each path in the archive loses, as with tar. The
+        argument source names what is left.
+
+    files[].unpack (boolean, default true)
+        With false, the archive is taken as one plain file, whatever it holds.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.

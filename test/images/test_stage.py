@@ -145,3 +145,16 @@ def test_what_was_just_confirmed_goes_last(short_tmp, shelf):
             bool(daemon.ok("stage", files=files, test=True).changes) for files in (first, second, third)
         ]
         assert evicted == [False, True, False]
+
+
+def test_moving_a_tag_to_what_is_staged_already_is_a_change(daemon, shelf):
+    old, new = Image([file("v", "old")]), Image([file("v", "new")])
+    for tag, image in {"stable": old, "2": new}.items():
+        daemon.ok("stage", files={"image": shelf.push(tag, image), "source": "/v"})
+    files = {"image": shelf.push("stable", new), "source": "/v"}
+
+    def meaning():
+        return daemon.ok("stage", files=files, test=True).data["files"][0]["digest"]
+
+    made = check_contract(daemon, "stage", "upgrade", meaning, files=files, pull="always")
+    assert made.changes == {files["image"]: {"old": old.digest, "new": new.digest}}

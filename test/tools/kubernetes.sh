@@ -25,3 +25,6 @@ fetch kubernetes-1.33 kubernetes-server=1.33.4 kubernetes-node=1.33.4
 fetch cosign-3 cosign=3.0
 fetch coredns coredns=1.8.4
 fetch kubectl-1.33 kubernetes-client=1.33.4
+fetch oras oras=1.2.3
+# It is large, and only the tests marked full use it.
+case ${PYTEST_ADDOPTS:-} in *--full*) fetch podman-5 podman=5.8 ;; esac

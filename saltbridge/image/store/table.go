@@ -13,6 +13,7 @@ import (
 	"saltbridge/saltbridge/image/cache"
 
 	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
 // tableEntry says what a reference means on this host, for one platform.
@@ -38,7 +39,12 @@ func (s *Store) tablePath(ref image.Reference, platform image.Platform) string {
 // lookUp returns nil for a reference that was never seen, and ErrCorrupt for a
 // damaged entry.
 func (s *Store) lookUp(ref image.Reference, platform image.Platform) (*tableEntry, error) {
-	return readEntry(s.tablePath(ref, platform))
+	entry, err := readEntry(s.tablePath(ref, platform))
+	// The first release entered an artifact as an image, without its files' names.
+	if entry != nil && entry.ID == ocispec.DescriptorEmptyJSON.Digest {
+		return nil, nil
+	}
+	return entry, err
 }
 
 func readEntry(path string) (*tableEntry, error) {

@@ -27,11 +27,16 @@ const parallelTools = 8
 
 type hostTool struct {
 	Name       string                `arg:"name,required" help:"The file's name in the directory."`
-	Image      string                `arg:"image,image" help:"The tool's image. When unset: the state's."`
-	Source     []string              `arg:"source" help:"The file in the image. Of several, the first that exists is taken."`
+	Image      string                `arg:"image,image" help:"The tool's image. When it has neither this nor archive: the state's image or archive."`
+	Source     []string              `arg:"source" help:"The file in the image or archive. Of several, the first that exists is taken. An archive that is one plain file needs none."`
 	Command    arg.Command           `arg:"command" help:"In place of source: a command that is run in the image, without its entry point. All that it writes in tools_mount is installed."`
 	Mode       *op.Mode              `arg:"mode" help:"The file's mode. When unset: the state's."`
 	SourceHash installing.SourceHash `arg:"source_hash" help:"The SHA-256 that the file must have."`
+	pulling.ArchiveArgs
+}
+
+func (t *hostTool) origin() pulling.Origin {
+	return pulling.Origin{Image: t.Image, ArchiveArgs: t.ArchiveArgs}
 }
 
 func (t *hostTool) Validate() error {
@@ -42,7 +47,7 @@ func (t *hostTool) Validate() error {
 		t.Command = nil
 	}
 	switch {
-	case (len(t.Source) == 0) == (t.Command == nil):
+	case len(t.Source) > 0 && t.Command != nil:
 		return errors.New("want either a source or a command")
 	case t.Command != nil && t.SourceHash != "":
 		return errors.New("source_hash needs a source")
@@ -50,7 +55,29 @@ func (t *hostTool) Validate() error {
 	return nil
 }
 
-func (t *hostTool) selection() image.Selection { return image.Selection{Sources: t.Source} }
+func (t *hostTool) selection() image.Selection { return t.origin().Selection(t.Source, nil, nil) }
+
+// inherit gives the tool the state's image or archive, unless it has its own.
+func (t *hostTool) inherit(state pulling.Origin) (err error) {
+	if t.Image == "" && t.Archive == "" {
+		if t.ArchiveHash != "" || t.StripComponents != 0 || !t.Unpack {
+			return errors.New("give archive_hash, strip_components and unpack beside their archive")
+		}
+		t.Image, t.ArchiveArgs = state.Image, state.ArchiveArgs
+	}
+	switch {
+	case t.Image == "" && t.Archive == "":
+		return errors.New("it names no image, and neither does the state; give image or archive")
+	case t.Archive != "" && t.Command != nil:
+		return errors.New("a command needs an image, not an archive")
+	case t.Archive == "" && len(t.Source) == 0 && t.Command == nil:
+		return errors.New("want either a source or a command")
+	}
+	if err = t.origin().Check(); err == nil && t.Image != "" {
+		t.Image, err = sameSpelling(t.Image)
+	}
+	return err
+}
 
 type installToolsArgs struct {
 	Name       installing.Destination `arg:"name,required,path" help:"The directory to fill."`
@@ -60,19 +87,21 @@ type installToolsArgs struct {
 	installing.Args
 	pulling.ImageArgs
 	pulling.RuntimeArgs
+	pulling.ArchiveArgs
 }
 
 // Validate leaves each tool once, with its defaults filled in.
 func (a *installToolsArgs) Validate() (err error) {
+	state := pulling.Origin{Image: a.Image, ArchiveArgs: a.ArchiveArgs}
+	if unset := (pulling.Origin{ArchiveArgs: pulling.ArchiveArgs{Unpack: true}}); state != unset {
+		if err := state.Check(); err != nil {
+			return err
+		}
+	}
 	for i := range a.Tools {
 		tool := &a.Tools[i]
 		tool.Mode = cmp.Or(tool.Mode, a.Mode)
-		if tool.Image = cmp.Or(tool.Image, a.Image); tool.Image == "" {
-			err = errors.New("it names no image, and neither does the state")
-		} else {
-			tool.Image, err = sameSpelling(tool.Image)
-		}
-		if err != nil {
+		if err := tool.inherit(state); err != nil {
 			return fmt.Errorf("the tool %q: %w", tool.Name, err)
 		}
 	}
@@ -85,7 +114,7 @@ func (f *Family) toolOperations() []*op.Operation {
 		Info: op.Info{
 			Function: "install_tools", State: "tools_installed", Kind: op.State, Timeout: 15 * time.Minute,
 			Codes: running.Codes, Redelivers: true,
-			Help: `Fill one directory with files from several images, all or nothing.
+			Help: `Fill one directory with files from several images and archives, all or nothing.
 
 The tools are fetched in parallel and installed as one change, with the
 guarantees of extract. One rollback of the directory takes them all back. A
@@ -161,16 +190,16 @@ func (f *Family) gatherTools(
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTools)
 	// An image is resolved once, so that its tools cannot come from two versions.
-	images := map[string]func() (*store.Image, error){}
+	images := map[pulling.Origin]func() (*store.Image, error){}
 	for _, tool := range args.Tools {
-		images[tool.Image] = sync.OnceValues(func() (*store.Image, error) {
-			return f.resolveToolImage(ctx, call, args, tool.Image)
+		images[tool.origin()] = sync.OnceValues(func() (*store.Image, error) {
+			return f.resolveToolImage(ctx, call, args, tool.origin())
 		})
 	}
 	sets := make(installing.Sets, len(args.Tools))
 	for i, tool := range args.Tools {
 		group.Go(func() error {
-			from, err := images[tool.Image]()
+			from, err := images[tool.origin()]()
 			if err == nil {
 				sets[i], err = tool.files(ctx, from, style)
 			}
@@ -187,13 +216,15 @@ func (f *Family) gatherTools(
 	return sets, nil
 }
 
-func (f *Family) resolveToolImage(ctx context.Context, call *op.Call, args *installToolsArgs, reference string) (*store.Image, error) {
-	from, err := f.Images.Resolve(ctx, call, &args.ImageArgs, reference)
+func (f *Family) resolveToolImage(
+	ctx context.Context, call *op.Call, args *installToolsArgs, origin pulling.Origin,
+) (*store.Image, error) {
+	from, err := f.Images.ResolveOrigin(ctx, call, &args.ImageArgs, origin)
 	if err != nil {
 		return nil, err
 	}
 	for _, tool := range args.Tools {
-		if tool.Image == reference {
+		if tool.origin() == origin {
 			from.Expect(tool.selection())
 		}
 	}
@@ -213,7 +244,7 @@ func (t *hostTool) files(ctx context.Context, from *store.Image, style installin
 	if set.Entries[0].Kind != install.File {
 		set.Release()
 		return nil, op.Errorf(op.BadArgument, "%s is a directory in %s; "+
-			"a tool is one file, and extract installs directories", set.Origin.Source, t.Image)
+			"a tool is one file, and extract installs directories", set.Origin.Source, t.origin())
 	}
 	set.Entries[0].Path = t.Name
 	return set, nil

@@ -2,9 +2,7 @@ package images
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,19 +23,27 @@ type stageArgs struct {
 }
 
 type stagedFile struct {
-	Image   string           `arg:"image,required,image" help:"The image."`
-	Source  []string         `arg:"source,required" help:"A file or directory in the image; of several, the first that exists."`
+	Image   string           `arg:"image,image" help:"The image."`
+	Source  []string         `arg:"source" help:"A file or directory in the image or archive; of several, the first that exists. An image needs it. When unset: all of the archive."`
 	Include pulling.GlobList `arg:"include" help:"For a directory: take only what matches one of these globs."`
 	Exclude pulling.GlobList `arg:"exclude" help:"For a directory: leave out what matches one of these globs."`
+	pulling.ArchiveArgs
+}
+
+func (f stagedFile) origin() pulling.Origin {
+	return pulling.Origin{Image: f.Image, ArchiveArgs: f.ArchiveArgs}
 }
 
 func (f stagedFile) selection() image.Selection {
-	return pulling.SelectionOf(f.Source, f.Include, f.Exclude)
+	return f.origin().Selection(f.Source, f.Include, f.Exclude)
 }
 
 // Validate refuses a mistake in any entry before the first download.
 func (f *stagedFile) Validate() error {
-	if _, err := image.ParseReference(f.Image); err != nil {
+	if err := f.origin().CheckWith(f.Source); err != nil {
+		return err
+	}
+	if _, err := image.ParseReference(f.Image); err != nil && f.Image != "" {
 		return err
 	}
 	return f.selection().Validate()
@@ -49,10 +55,11 @@ func (f *Family) stageOperations() []*op.Operation {
 			Function: "stage",
 			State:    "staged",
 			Kind:     op.State,
-			Help: "Fetch files from images into the cache, touching no destination.\n\n" +
-				"A later `extract` of the same image and source is a local copy, and works with the registry gone. " +
-				"A layout or archive must stay, unless the `extract` names the pinned reference. " +
-				"The data gives each image's digest, and a reference pinned to it, in a dry run too.",
+			Help: "Fetch files from images and archives into the cache, touching no destination.\n\n" +
+				"A later `extract` of the same image or archive, and source, is a local copy, and works with the server gone. " +
+				"A local file must stay, unless the `extract` names the pinned reference or the `archive_hash`. " +
+				"The data gives each image's digest, and a reference pinned to it, in a dry run too. " +
+				"It is also a change when a tag comes to mean an image whose files were staged already.",
 			Example: `upgrade files='[{image: "registry.example/calico/ctl:v3.30.3", source: /usr/bin/calicoctl}]'`,
 			StateExample: `upgrade:
   saltbridge.staged:
@@ -69,7 +76,7 @@ func (f *Family) stageOperations() []*op.Operation {
 // staging is one call's files. Its trees keep them in the cache.
 type staging struct {
 	files  []stagedFile
-	images map[string]*store.Image
+	images map[pulling.Origin]*store.Image
 	trees  []*store.Tree
 }
 
@@ -78,14 +85,14 @@ func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) 
 	if err != nil {
 		return nil, err
 	}
-	s := &staging{files: args.Files, images: map[string]*store.Image{}, trees: make([]*store.Tree, len(args.Files))}
-	if err = s.resolve(ctx, func(ctx context.Context, reference string) (*store.Image, error) {
-		return f.Images.Resolve(ctx, call, &args.ImageArgs, reference)
+	s := &staging{files: args.Files, images: map[pulling.Origin]*store.Image{}, trees: make([]*store.Tree, len(args.Files))}
+	if err = s.resolve(ctx, func(ctx context.Context, origin pulling.Origin) (*store.Image, error) {
+		return f.Images.ResolveOrigin(ctx, call, &args.ImageArgs, origin)
 	}); err != nil {
 		return nil, err
 	}
 	err = stageEach(ctx, len(s.files), func(ctx context.Context, i int) (err error) {
-		s.trees[i], err = pulling.SelectTree(ctx, s.images[s.files[i].Image], s.files[i].selection(), "")
+		s.trees[i], err = pulling.SelectTree(ctx, s.images[s.files[i].origin()], s.files[i].selection(), "")
 		return err
 	})
 	if err == nil {
@@ -96,15 +103,13 @@ func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) 
 		return nil, err
 	}
 
-	plan := &op.Plan{Result: s.describe(), Release: s.release}
-	if len(plan.Changes) == 0 {
-		plan.Comment = fmt.Sprintf("All %d sources are already staged.", len(s.files))
-		plan.Apply = func(ctx context.Context) (op.Result, error) { return plan.Result, s.confirm(ctx, cache) }
+	done, changes := s.describe()
+	plan := &op.Plan{Result: done, Release: s.release}
+	plan.Comment, done.Comment = changes.comment(len(s.files), false), changes.comment(len(s.files), true)
+	if len(changes.sources) == 0 {
+		plan.Apply = func(ctx context.Context) (op.Result, error) { return done, s.confirm(ctx, cache) }
 		return plan, nil
 	}
-	done := plan.Result
-	done.Comment = fmt.Sprintf("Staged %d of %d sources.", len(plan.Changes), len(s.files))
-	plan.Comment = fmt.Sprintf("Would stage %d of %d sources.", len(plan.Changes), len(s.files))
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		if err := stageEach(ctx, len(s.trees), func(ctx context.Context, i int) error { return s.trees[i].Fetch(ctx) }); err != nil {
 			return op.Result{Data: done.Data}, err
@@ -125,25 +130,25 @@ func stageEach(ctx context.Context, count int, work func(ctx context.Context, i 
 
 // resolve looks each image up once, so that its files belong together even if
 // the tag moves meanwhile.
-func (s *staging) resolve(ctx context.Context, resolve func(context.Context, string) (*store.Image, error)) error {
-	var references []string
+func (s *staging) resolve(ctx context.Context, resolve func(context.Context, pulling.Origin) (*store.Image, error)) error {
+	var origins []pulling.Origin
 	for _, file := range s.files {
-		if !slices.Contains(references, file.Image) {
-			references = append(references, file.Image)
+		if !slices.Contains(origins, file.origin()) {
+			origins = append(origins, file.origin())
 		}
 	}
-	images := make([]*store.Image, len(references))
-	if err := stageEach(ctx, len(references), func(ctx context.Context, i int) (err error) {
-		images[i], err = resolve(ctx, references[i])
+	images := make([]*store.Image, len(origins))
+	if err := stageEach(ctx, len(origins), func(ctx context.Context, i int) (err error) {
+		images[i], err = resolve(ctx, origins[i])
 		return err
 	}); err != nil {
 		return err
 	}
-	for i, reference := range references {
-		s.images[reference] = images[i]
+	for i, origin := range origins {
+		s.images[origin] = images[i]
 	}
 	for _, file := range s.files {
-		s.images[file.Image].Expect(file.selection())
+		s.images[file.origin()].Expect(file.selection())
 	}
 	return nil
 }
@@ -174,39 +179,6 @@ func (s *staging) checkFits(limit int64) error {
 		return op.Errorf(op.LimitExceeded, "cannot stage %d bytes in a cache of %d; raise cache_size", total, limit)
 	}
 	return nil
-}
-
-func (s *staging) describe() op.Result {
-	result := op.Result{Changes: map[string]any{}}
-	images := map[string]any{}
-	for reference, resolved := range s.images {
-		images[reference] = map[string]any{"digest": resolved.Digest, "pinned": resolved.Pinned().String()}
-	}
-	var files []map[string]any
-	for i, tree := range s.trees {
-		file := s.files[i]
-		count, bytes := tree.Totals()
-		summary := map[string]any{"image": file.Image, "digest": s.images[file.Image].Digest, "source": tree.Source, "files": count,
-			"bytes": bytes}
-		if !tree.IsDir() {
-			summary["sha256"] = tree.Entries[0].SHA256
-		}
-		files = append(files, summary)
-		result.Warnings = append(result.Warnings, tree.Warnings...)
-		if !tree.Staged() {
-			result.Changes[file.label(tree.Source)] = op.Change{New: summary}
-		}
-	}
-	result.Data = map[string]any{"images": images, "files": files}
-	return result
-}
-
-func (f stagedFile) label(source string) string {
-	words := append([]string{f.Image, source}, f.Include...)
-	for _, glob := range f.Exclude {
-		words = append(words, "!"+glob)
-	}
-	return strings.Join(words, " ")
 }
 
 func (s *staging) release() {

@@ -68,15 +68,18 @@ func (a *PullArgs) queryFor(call *op.Call, ref image.Reference) (image.Query, er
 	if err != nil {
 		return image.Query{}, err
 	}
-	progress := func(p image.Progress) {
+	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progressOf(call), Warn: call.Warn,
+		DryRun: call.Test}, nil
+}
+
+func progressOf(call *op.Call) func(image.Progress) {
+	return func(p image.Progress) {
 		report := op.Progress{Message: p.Message, Done: p.Done, Total: p.Total}
 		if p.Done > 0 || p.Total > 0 {
 			report.Unit = "bytes"
 		}
 		call.Progress(report)
 	}
-	return image.Query{Reference: ref, Platform: platform, Auth: a.imageAuth(), Progress: progress, Warn: call.Warn,
-		DryRun: call.Test}, nil
 }
 
 // RuntimeArgs is embedded by operations that work in Docker or containerd.
