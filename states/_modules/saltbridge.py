@@ -993,6 +993,122 @@ def check_certificates(
     return _call("check_certificates", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def check_drains(
+    nodes: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    force: Any = None,
+    ignore_daemonsets: Any = None,
+    delete_emptydir_data: Any = None,
+    grace_period: Any = None,
+    pod_selector: Any = None,
+    disable_eviction: Any = None,
+    skip_wait_for_delete_timeout: Any = None,
+    leave_load_balancers: Any = None,
+    load_balancer_delay: Any = None,
+    keep_from_autoscaler: Any = None,
+    wait_for_volumes: Any = None,
+    note_workloads: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check that many nodes could be drained, and change nothing.
+
+    It takes the switches of `drain`, lists the pods once, and fails with every node and pod
+    that needs a switch which is not set. The data's `nodes` gives for each the pods to
+    `evict`, and the `refusal` or null. Disruption budgets are not tried.
+
+    Arguments:
+
+    nodes (list of text)
+        The nodes. When unset: all.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    force (boolean)
+        Also evict pods that no controller would replace.
+
+    ignore_daemonsets (boolean)
+        Leave the pods of DaemonSets on the node, instead of refusing to drain it.
+
+    delete_emptydir_data (boolean)
+        Also evict pods with emptyDir volumes, whose data is lost.
+
+    grace_period (duration)
+        How long each pod gets to stop. When unset or -1: the pod's own period. With 0 a pod
+        counts as gone at once, while it may still run.
+
+    pod_selector (label selector, or map of labels)
+        Drain only the pods that match.
+
+    disable_eviction (boolean)
+        Delete pods instead of evicting them, which bypasses disruption budgets.
+
+    skip_wait_for_delete_timeout (duration)
+        Stop waiting for a pod this long after its grace period has run out, as on a dead
+        node.
+
+    leave_load_balancers (boolean)
+        First give the node the label that takes it out of external load balancers, until
+        uncordon.
+
+    load_balancer_delay (duration)
+        How long to wait between that label and the cordon. Kubernetes does not say when a
+        balancer has followed.
+
+    keep_from_autoscaler (boolean)
+        Keep the cluster autoscaler and Karpenter from removing the empty node, until
+        uncordon.
+
+    wait_for_volumes (boolean)
+        Also wait until the evicted pods' persistent volumes are detached.
+
+    note_workloads (boolean)
+        Note on the node which workloads lose pods, for wait_evicted.
+
+    timeout (duration, default 2m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.check_drains nodes=[worker-1,worker-2] ignore_daemonsets=true
+    """
+    declared = {
+        "nodes": nodes,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "force": force,
+        "ignore_daemonsets": ignore_daemonsets,
+        "delete_emptydir_data": delete_emptydir_data,
+        "grace_period": grace_period,
+        "pod_selector": pod_selector,
+        "disable_eviction": disable_eviction,
+        "skip_wait_for_delete_timeout": skip_wait_for_delete_timeout,
+        "leave_load_balancers": leave_load_balancers,
+        "load_balancer_delay": load_balancer_delay,
+        "keep_from_autoscaler": keep_from_autoscaler,
+        "wait_for_volumes": wait_for_volumes,
+        "note_workloads": note_workloads,
+        "timeout": timeout,
+    }
+    return _call("check_drains", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def check_kubelet_flags(
     name: Any = None,
     binary: Any = None,
@@ -3333,122 +3449,6 @@ def reboot_needed(
         "timeout": timeout,
     }
     return _call("reboot_needed", [], declared, dict(kwargs, test=test, bg=bg))
-
-
-def rehearse_drains(
-    nodes: Any = None,
-    kubeconfig: Any = None,
-    context: Any = None,
-    force: Any = None,
-    ignore_daemonsets: Any = None,
-    delete_emptydir_data: Any = None,
-    grace_period: Any = None,
-    pod_selector: Any = None,
-    disable_eviction: Any = None,
-    skip_wait_for_delete_timeout: Any = None,
-    leave_load_balancers: Any = None,
-    load_balancer_delay: Any = None,
-    keep_from_autoscaler: Any = None,
-    wait_for_volumes: Any = None,
-    note_workloads: Any = None,
-    timeout: Any = None,
-    test: Any = None,
-    bg: Any = None,
-    **kwargs: Any,
-) -> dict[str, Any]:
-    """
-    Check that many nodes could be drained, and change nothing.
-
-    It takes the switches of `drain`, lists the pods once, and fails with every node and pod
-    that needs a switch which is not set. The data's `nodes` gives for each the pods to
-    `evict`, and the `refusal` or null. Disruption budgets are not tried.
-
-    Arguments:
-
-    nodes (list of text)
-        The nodes. When unset: all.
-
-    kubeconfig (text)
-        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
-
-    context (text)
-        The kubeconfig's context. When unset: its current one.
-
-    force (boolean)
-        Also evict pods that no controller would replace.
-
-    ignore_daemonsets (boolean)
-        Leave the pods of DaemonSets on the node, instead of refusing to drain it.
-
-    delete_emptydir_data (boolean)
-        Also evict pods with emptyDir volumes, whose data is lost.
-
-    grace_period (duration)
-        How long each pod gets to stop. When unset or -1: the pod's own period. With 0 a pod
-        counts as gone at once, while it may still run.
-
-    pod_selector (label selector, or map of labels)
-        Drain only the pods that match.
-
-    disable_eviction (boolean)
-        Delete pods instead of evicting them, which bypasses disruption budgets.
-
-    skip_wait_for_delete_timeout (duration)
-        Stop waiting for a pod this long after its grace period has run out, as on a dead
-        node.
-
-    leave_load_balancers (boolean)
-        First give the node the label that takes it out of external load balancers, until
-        uncordon.
-
-    load_balancer_delay (duration)
-        How long to wait between that label and the cordon. Kubernetes does not say when a
-        balancer has followed.
-
-    keep_from_autoscaler (boolean)
-        Keep the cluster autoscaler and Karpenter from removing the empty node, until
-        uncordon.
-
-    wait_for_volumes (boolean)
-        Also wait until the evicted pods' persistent volumes are detached.
-
-    note_workloads (boolean)
-        Note on the node which workloads lose pods, for wait_evicted.
-
-    timeout (duration, default 2m)
-        How long the whole call may take, in seconds or as in `5m`.
-
-    test (boolean)
-        Predict the changes, and make none.
-
-    bg (boolean)
-        Return the job's id, and do not wait.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt '*' saltbridge.rehearse_drains nodes=[worker-1,worker-2] ignore_daemonsets=true
-    """
-    declared = {
-        "nodes": nodes,
-        "kubeconfig": kubeconfig,
-        "context": context,
-        "force": force,
-        "ignore_daemonsets": ignore_daemonsets,
-        "delete_emptydir_data": delete_emptydir_data,
-        "grace_period": grace_period,
-        "pod_selector": pod_selector,
-        "disable_eviction": disable_eviction,
-        "skip_wait_for_delete_timeout": skip_wait_for_delete_timeout,
-        "leave_load_balancers": leave_load_balancers,
-        "load_balancer_delay": load_balancer_delay,
-        "keep_from_autoscaler": keep_from_autoscaler,
-        "wait_for_volumes": wait_for_volumes,
-        "note_workloads": note_workloads,
-        "timeout": timeout,
-    }
-    return _call("rehearse_drains", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def remove_hook(

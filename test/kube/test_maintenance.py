@@ -209,18 +209,18 @@ def test_a_survey_has_all_that_the_scheduler_observes(bare):
     assert chosen["cluster"] == bare.server.api("/api/v1/namespaces/kube-system")["metadata"]["uid"]
 
 
-def test_a_rehearsal_names_every_node_that_cannot_be_drained(bare):
+def test_one_check_names_every_node_that_cannot_be_drained(bare):
     plain, first, second = (bare.bare_node() for _ in range(3))
     web = bare.place_pod("web", plain)
     bare.place_pod("one", first, None)
     bare.place_pod("two", second, None)
-    refused = bare.daemon.call("rehearse_drains", nodes=[plain, first, second])
+    refused = bare.daemon.call("check_drains", nodes=[plain, first, second])
     assert refused.code == "refused" and refused.data["nodes"][plain] == {"evict": [web], "refusal": None}
     assert re.search(f"node {first}: .*/one", refused.comment) and re.search(
         f"node {second}: .*/two", refused.comment
     )
-    bare.daemon.ok("rehearse_drains", nodes=[plain, first, second], force=True)
-    assert bare.daemon.call("rehearse_drains", nodes="gone").code == "not_found"
+    bare.daemon.ok("check_drains", nodes=[plain, first, second], force=True)
+    assert bare.daemon.call("check_drains", nodes="gone").code == "not_found"
     assert not bare.terminating() and not cordoned(bare.server, plain)
 
 
@@ -252,7 +252,7 @@ def test_requests_do_not_grow_with_the_nodes(bare):
             bare.place_pod(node, node, metadata={"ownerReferences": [owner]})
         before = served()
         bare.daemon.ok("survey_nodes", blocking_pods={"selector": "app=x"})
-        bare.daemon.ok("rehearse_drains", ignore_daemonsets=True)
+        bare.daemon.ok("check_drains", ignore_daemonsets=True)
         return served() - before
 
     bare.workload("DaemonSet", "agent")

@@ -122,25 +122,25 @@ func stateOf(budget *policyv1.PodDisruptionBudget) Budget {
 	return Budget{Allowed: status.DisruptionsAllowed, Whole: status.CurrentHealthy >= status.ExpectedPods}
 }
 
-// Rehearsal is what the drain of one node would do. Refusal is nil if it would begin.
-type Rehearsal struct {
+// DrainCheck is what the drain of one node would do. Refusal is nil if it would begin.
+type DrainCheck struct {
 	DrainSurvey
 	Refusal error
 }
 
-// RehearseDrains is SurveyDrain for many nodes.
-func RehearseDrains(ctx context.Context, c *kube.Client, nodes []string, options DrainOptions) (map[string]Rehearsal, error) {
+// CheckDrains is SurveyDrain for many nodes.
+func CheckDrains(ctx context.Context, c *kube.Client, nodes []string, options DrainOptions) (map[string]DrainCheck, error) {
 	pods, err := PodsByNode(ctx, c, metav1.NamespaceAll, options.PodSelector)
 	if err != nil {
 		return nil, err
 	}
-	rehearsals, orphans := map[string]Rehearsal{}, orphanage{}
+	checks, orphans := map[string]DrainCheck{}, orphanage{}
 	for _, node := range nodes {
 		survey, refused, err := options.sort(ctx, c, pods[node], orphans)
 		if err != nil {
 			return nil, err
 		}
-		rehearsals[node] = Rehearsal{survey, refused.err()}
+		checks[node] = DrainCheck{survey, refused.err()}
 	}
-	return rehearsals, nil
+	return checks, nil
 }

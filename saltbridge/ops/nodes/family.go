@@ -14,5 +14,5 @@ type Family struct {
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
 	return append(f.nodeOperations(),
-		f.waitEvictedOperation(), f.surveyOperation(), f.rehearseOperation(), f.avoidOperation(), f.checkServersOperation())
+		f.waitEvictedOperation(), f.surveyOperation(), f.checkDrainsOperation(), f.avoidOperation(), f.checkServersOperation())
 }

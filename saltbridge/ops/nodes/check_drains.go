@@ -11,26 +11,26 @@ import (
 	"saltbridge/saltbridge/ops/kubeapi"
 )
 
-type rehearseArgs struct {
+type checkDrainsArgs struct {
 	Nodes []string `arg:"nodes" help:"The nodes. When unset: all."`
 	kubeapi.KubeArgs
 	DrainSwitches
 }
 
-func (f *Family) rehearseOperation() *op.Operation {
-	return op.Declare(op.Spec[rehearseArgs]{
+func (f *Family) checkDrainsOperation() *op.Operation {
+	return op.Declare(op.Spec[checkDrainsArgs]{
 		Info: op.Info{
-			Function: "rehearse_drains", Kind: op.Query, Timeout: 2 * time.Minute,
+			Function: "check_drains", Kind: op.Query, Timeout: 2 * time.Minute,
 			Help: "Check that many nodes could be drained, and change nothing.\n\n" +
 				"It takes the switches of `drain`, lists the pods once, and fails with every node and pod that needs a switch which is not set. " +
 				"The data's `nodes` gives for each the pods to `evict`, and the `refusal` or null. Disruption budgets are not tried.",
 			Example: "nodes=[worker-1,worker-2] ignore_daemonsets=true",
 		},
-		Plan: f.planRehearsal,
+		Plan: f.planCheckDrains,
 	})
 }
 
-func (f *Family) planRehearsal(ctx context.Context, call *op.Call, args *rehearseArgs) (*op.Plan, error) {
+func (f *Family) planCheckDrains(ctx context.Context, call *op.Call, args *checkDrainsArgs) (*op.Plan, error) {
 	client, all, err := f.listNodes(ctx, call, args.KubeArgs)
 	if err != nil {
 		return nil, err
@@ -40,18 +40,18 @@ func (f *Family) planRehearsal(ctx context.Context, call *op.Call, args *rehears
 	if len(missing) > 0 {
 		return nil, op.Errorf(op.NotFound, "%w: %s", node.ErrUnknown, strings.Join(missing, ", "))
 	}
-	rehearsals, err := node.RehearseDrains(ctx, client, names, args.options())
+	checks, err := node.CheckDrains(ctx, client, names, args.options())
 	if err != nil {
 		return nil, kubeapi.Error(err)
 	}
 	described := map[string]any{}
 	var refusals []string
 	for _, name := range names {
-		rehearsal := rehearsals[name]
-		data := map[string]any{"evict": append([]string{}, rehearsal.Evict...), "refusal": nil}
-		if rehearsal.Refusal != nil {
-			data["refusal"] = rehearsal.Refusal.Error()
-			refusals = append(refusals, fmt.Sprintf("cannot drain node %s: %v", name, rehearsal.Refusal))
+		checked := checks[name]
+		data := map[string]any{"evict": append([]string{}, checked.Evict...), "refusal": nil}
+		if checked.Refusal != nil {
+			data["refusal"] = checked.Refusal.Error()
+			refusals = append(refusals, fmt.Sprintf("cannot drain node %s: %v", name, checked.Refusal))
 		}
 		described[name] = data
 	}
