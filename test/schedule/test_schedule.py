@@ -76,6 +76,12 @@ def test_tolerate_never_costs_the_quorum(faults, words):
     assert (rollout.run().state, rollout.started) == ("failed", [])
 
 
+def test_a_dead_member_may_be_mended_but_not_upgraded():
+    assert Rollout(cluster(3, ctl3={"etcd": False})).decide().start == ["ctl3"]
+    upgrade = Rollout(cluster(3, ctl3={"etcd": False}), control_leads=True)
+    assert (upgrade.run().state, upgrade.started) == ("failed", [])
+
+
 def test_downtime_is_announced_and_with_two_members_must_be_accepted():
     def notes(rollout):
         return " ".join(rollout.gates.notes(rollout.progress))

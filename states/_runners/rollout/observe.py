@@ -57,9 +57,10 @@ def _ailing(
     for pod, fault in _faults(health, "control_plane").items():
         if name := next((name for name in names if pod.endswith(f"-{name}")), None):
             reasons[name] = f"{pod} {fault}"
-    for what, peers in (("API server", servers), ("member of etcd", voters)):
-        reasons.update({peer.node: f"its {what} is down" for peer in peers if peer.node and not peer.up})
-    return {name: Outage(reason, curable=True) for name, reason in reasons.items()}
+    reasons.update({peer.node: "its API server is down" for peer in servers if peer.node and not peer.up})
+    out = {name: Outage(reason, curable=True) for name, reason in reasons.items()}
+    lost = Outage("its member of etcd is down", curable=True, lost_member=True)
+    return {**out, **{peer.node: lost for peer in voters if peer.node and not peer.up}}
 
 
 def _faults(health: Mapping[str, Any], check: str) -> Mapping[str, str]:

@@ -33,6 +33,8 @@ class Outage(NamedTuple):
     # It is broken, or a rollout has left it half way. Work on it may be the cure.
     curable: bool
     ready: bool = True
+    # It is Ready, and its member of etcd is down.
+    lost_member: bool = False
 
 
 class Budget(NamedTuple):
@@ -260,9 +262,14 @@ class _Round:
             others = [other.name for other in self.progress.controls if other.name in self.out]
             if others:
                 return f"control nodes go one at a time, and {self._describe(others)}"
-        if self.seen.unhealthy and not (outage and outage.curable):
+        if self.seen.unhealthy and not (outage and self._may_cure(member, outage)):
             return f"the cluster is not healthy: {self.seen.unhealthy}"
         return ""
+
+    def _may_cure(self, member: Member, outage: Outage) -> bool:
+        # An upgrade that has yet to touch the node is no cure for a dead member, and moves etcd for good.
+        upgrades_dead_member = self.policy.control_leads and outage.lost_member and member.started is None
+        return outage.curable and not upgrades_dead_member
 
     def _quorum(self, member: Member) -> str:
         if len(self.progress.controls) == 1:
