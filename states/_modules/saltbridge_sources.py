@@ -4,9 +4,11 @@ Fetches and renders ``salt://`` sources, which the daemon cannot reach. Formulas
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import logging
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 if TYPE_CHECKING:
@@ -15,16 +17,24 @@ if TYPE_CHECKING:
     __grains__: dict[str, Any] = {}
     __pillar__: dict[str, Any] = {}
 
+log = logging.getLogger(__name__)
+
 _SCHEME = "salt://"
 _EXTENSIONS = (".yaml", ".yml", ".json")
 _TEMPLATE_EXTENSIONS = (".j2", ".jinja")
 _LOCATIONS = ("archive", "archive_hash")
 # The arguments whose entries may have locations.
 _LISTS = ("files", "tools")
+_DEFAULT_LIST_CACHE_SECONDS = 20
+_MOST_FETCHES = 3
 
 
 class _MissingError(ValueError):
     code = "not_found"
+
+
+class _UnsettledError(ValueError):
+    code = "conflict"
 
 
 def fetched(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
@@ -55,17 +65,75 @@ def fetched(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
             raise ValueError('argument "template": only salt:// sources are rendered, and there is none')
         return args
 
-    args["source"] = []
+    for _ in range(_MOST_FETCHES):
+        args["source"], folders = _fetch(sources, saltenv, template, variables)
+        prunes = folders and __salt__["saltbridge_input.boolean"](args.get("prune"))
+        if not prunes or not _may_remove(args) or _are_whole(folders):
+            return args
+    raise _UnsettledError("files keep coming and going in the source's folder; call again when they rest")
+
+
+class _Folder(NamedTuple):
+    prefix: str
+    saltenv: str
+    are_templates: bool
+
+    def names(self) -> list[str]:
+        """List its manifests as the master does. The minion's cache keeps files that were deleted."""
+        return [
+            name
+            for name in sorted(__salt__["cp.list_master"](self.saltenv, self.prefix))
+            if name.startswith(self.prefix) and _is_manifest(name[len(self.prefix) :], self.are_templates)
+        ]
+
+
+def _fetch(
+    sources: Sequence[Any], saltenv: str, template: object, variables: Mapping[str, Any]
+) -> tuple[list[Any], dict[_Folder, list[str]]]:
+    """Return the sources as the daemon takes them, and the names that each folder had."""
+    texts, folders = [], {}
     for source in sources:
         if not _is_served(source):
-            args["source"].append(source)
+            texts.append(source)
             continue
-        for url, path, env in _files(source.strip(), saltenv, bool(template)):
-            text = _text(url, path)
+        url, _, env = source.strip().partition("?saltenv=")
+        env = env or saltenv
+        if not url.endswith("/") and (path := __salt__["cp.cache_file"](url, env)):
+            copies = {url: path}
+        else:
+            folder = _Folder(url[len(_SCHEME) :].strip("/") + "/", env, bool(template))
+            folders[folder] = folder.names()
+            copies = {_SCHEME + name: _copy(_SCHEME + name, env) for name in folders[folder]}
+        if not copies:
+            raise _MissingError(
+                f"the environment {env} has no file {url}, and no such folder with YAML or JSON files"
+            )
+        for file, path in copies.items():
+            text = _text(file, path)
             if template:
-                text = _rendered(url, text, str(template), {"source": url, **variables}, env)
-            args["source"].append({"file": url, "text": text})
-    return args
+                text = _rendered(file, text, str(template), {"source": file, **variables}, env)
+            texts.append({"file": file, "text": text})
+    return texts, folders
+
+
+def _may_remove(args: dict[str, Any]) -> bool:
+    rehearsal = __salt__["saltbridge.apply_manifests"](**args, test=True)
+    if rehearsal["result"] is False:
+        return bool(rehearsal.get("code") != "bad_argument")
+    return any(change["action"] in ("deleted", "released") for change in rehearsal["changes"].values())
+
+
+def _are_whole(folders: dict[_Folder, list[str]]) -> bool:
+    """
+    Say whether the folders' lists were as new as their files.
+
+    Salt serves a file's present text, but a cached list, which lacks a new file that objects have moved to.
+    A minion can neither clear that cache nor see its age, so it must outwait it.
+    """
+    seconds = float(__salt__["config.get"]("fileserver_list_cache_time", _DEFAULT_LIST_CACHE_SECONDS))
+    log.info("saltbridge waits %g s for Salt's list of files to be renewed, before it prunes", seconds)
+    time.sleep(seconds)
+    return all(folder.names() == names for folder, names in folders.items())
 
 
 def cached(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
@@ -111,26 +179,11 @@ def _is_served(source: object) -> bool:
     return isinstance(source, str) and source.strip().startswith(_SCHEME)
 
 
-def _files(source: str, saltenv: str, are_templates: bool) -> list[tuple[str, str, str]]:
-    """List the URL, the cached copy and the environment of a file, or of each manifest in a folder."""
-    url, _, named_env = source.partition("?saltenv=")
-    saltenv = named_env or saltenv
-    if not url.endswith("/") and (path := __salt__["cp.cache_file"](url, saltenv)):
-        return [(url, path, saltenv)]
-    # The master's list, not the minion's cache, which keeps files that were deleted.
-    folder = url[len(_SCHEME) :].strip("/") + "/"
-    files = []
-    for name in sorted(__salt__["cp.list_master"](saltenv, folder)):
-        if name.startswith(folder) and _is_manifest(name[len(folder) :], are_templates):
-            path = __salt__["cp.cache_file"](_SCHEME + name, saltenv)
-            if not path:
-                raise ValueError(f"cannot fetch {_SCHEME}{name} from the environment {saltenv}; try again")
-            files.append((_SCHEME + name, path, saltenv))
-    if not files:
-        raise _MissingError(
-            f"the environment {saltenv} has no file {url}, and no such folder with YAML or JSON files"
-        )
-    return files
+def _copy(url: str, saltenv: str) -> str:
+    path: str = __salt__["cp.cache_file"](url, saltenv)
+    if not path:
+        raise ValueError(f"cannot fetch {url} from the environment {saltenv}; try again")
+    return path
 
 
 def _is_manifest(relative: str, are_templates: bool) -> bool:

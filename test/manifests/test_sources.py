@@ -2,10 +2,11 @@
 
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from rig import images
 from rig.manifests import Widgets, config_map, deployment, namespace, stream, thing
-from rig.process import unique
+from rig.process import unique, wait_until
 from rig.salt import Minion
 
 PLANTED = "planted-7c1f9e"
@@ -52,6 +53,21 @@ def test_what_kubectl_get_prints_can_be_applied(site):
     saved = site.server.kubectl("get", "deployments,configmaps", "-oyaml", f"--namespace={site.namespace}")
     site.daemon.ok("delete_manifests", site.name)
     assert len(site.apply(source=saved).changes) == 2
+
+
+def test_any_text_arrives_as_it_is(site):
+    data = {"folded": "a\x85b\u2028c", "controls": "\x1b\x7f\x9d\uffff", "wide": "é\U0001f600"}
+    site.apply(config_map("a", **data))
+    assert site.space.get("ConfigMap", "a")["data"] == data
+
+
+def test_the_server_refuses_an_unknown_field_of_a_custom_kind(site):
+    widgets = Widgets()
+    site.apply(widgets.definition())
+    labelled = widgets.widget("w")
+    labelled["metadata"]["lables"] = {"a": "b"}
+    for field, bad in (".spec.sise", widgets.widget("w", sise=1)), (".metadata.lables", labelled):
+        assert f"{field}: field not declared in schema" in site.call(bad).comment
 
 
 def test_a_bad_document_is_refused_before_anything_is_applied(site, tmp_path):
@@ -112,6 +128,31 @@ def test_a_secrets_values_appear_nowhere(site, tmp_path):
     assert "data.password" in "".join(stored)
     assert PLANTED not in seen
     assert base64.b64encode(PLANTED[:12].encode()).decode() not in seen
+
+
+def test_objects_that_moved_to_a_new_file_are_not_pruned_for_salts_cached_list(site, audit, short_tmp):
+    minion = Minion(short_tmp / "minion", site.daemon.socket)
+    moved, stays, goes = map(config_map, ["moved", "stays", "goes"])
+    site.apply(moved, stays, goes)
+    (minion.files / "addon").mkdir()
+    (minion.files / "addon/main.yaml").write_text(stream(stays))
+    minion.configure(fileserver_list_cache_time=0)
+    minion.call("cp.list_master")
+    minion.configure(fileserver_list_cache_time=8)
+    (minion.files / "addon/new.yaml").write_text(stream(moved))
+
+    # However slowly Salt starts, its list is young until the first request arrives.
+    def asked():
+        (minion.folder / "root/var/cache/salt/minion/file_lists/roots/base.p").touch()
+        return len(audit.requests()) > before
+
+    words = [site.name, "source=salt://addon", f"namespace={site.namespace}", "prune=true"]
+    before = len(audit.requests())
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(minion.call, "saltbridge.apply_manifests", *words)
+        wait_until(lambda: asked() or call.done(), "the first request")
+    assert call.result()["changes"] == {site.key("goes"): {"action": "deleted"}}
+    assert site.config_maps() == {"moved", "stays"}
 
 
 def test_salt_fetches_and_renders(site, short_tmp, series):

@@ -2,9 +2,12 @@ package resource
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"path"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -95,6 +98,8 @@ func (c *Client) List(ctx context.Context, collection Ref, selector string) (map
 func (c *Client) Apply(ctx context.Context, ref Ref, object *Object, how Write) (result *Object, created bool, err error) {
 	apply := how.request(http.MethodPatch, ref, string(types.ApplyYAMLPatchType), object.Object)
 	apply.query["force"] = "true"
+	// An apply always refuses unknown fields. Strict would parse the body again, for repeated keys that a map cannot have.
+	apply.query["fieldValidation"] = metav1.FieldValidationIgnore
 	result = &Object{}
 	status, err := c.send(ctx, apply, &result.Object)
 	return result, status == http.StatusCreated, err
@@ -154,6 +159,7 @@ func (c *Client) send(ctx context.Context, r request, answer any) (status int, e
 		if body, err = json.Marshal(r.body); err != nil {
 			return 0, err
 		}
+		body = escapeForYAML(body)
 	}
 	err = c.cluster.Retry(ctx, func() error {
 		// Callers bound the requests in flight, which adapts to the server as a fixed rate does not.
@@ -173,4 +179,18 @@ func (c *Client) send(ctx context.Context, r request, answer any) (status int, e
 		err = errNotJSON
 	}
 	return status, err
+}
+
+// escapeForYAML makes JSON mean the same as YAML, which is how the server reads
+// an apply. YAML refuses these characters, or folds them as line breaks.
+func escapeForYAML(encoded []byte) []byte {
+	escaped := make([]byte, 0, len(encoded))
+	for _, r := range string(encoded) {
+		if unicode.IsControl(r) || r == 0xfffe || r == 0xffff {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	return escaped
 }
