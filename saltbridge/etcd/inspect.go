@@ -49,7 +49,7 @@ type Member struct {
 	InUse int64 `json:"db_size_in_use"`
 	Quota int64 `json:"db_quota"`
 
-	urls []string
+	clientURLs, peerURLs []string
 	// status is nil for a member that did not answer.
 	status *pb.StatusResponse
 }
@@ -151,8 +151,8 @@ func (t Target) probe(ctx context.Context, listed *pb.Member, endpoints []string
 	id := strconv.FormatUint(listed.ID, 16)
 	member := Member{
 		Name: cmp.Or(listed.Name, id), ID: id, Learner: listed.IsLearner,
-		Fault: "it was added, and has never started",
-		urls:  slices.Concat(listed.ClientURLs, listed.PeerURLs),
+		Fault:      "it was added, and has never started",
+		clientURLs: listed.ClientURLs, peerURLs: listed.PeerURLs,
 	}
 	for _, endpoint := range endpoints {
 		member.Endpoint = endpoint

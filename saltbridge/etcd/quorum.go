@@ -15,7 +15,7 @@ var ErrNoMember = errors.New("etcd has no such member")
 
 // Is reports whether the word is the member's name, its ID, or one of its URLs or hosts.
 func (m Member) Is(word string) bool {
-	return word == m.Name || word == m.ID || slices.ContainsFunc(m.urls, func(text string) bool {
+	return word == m.Name || word == m.ID || slices.ContainsFunc(slices.Concat(m.clientURLs, m.peerURLs), func(text string) bool {
 		address, err := url.Parse(text)
 		return err == nil && (word == text || word == address.Host || word == address.Hostname())
 	})

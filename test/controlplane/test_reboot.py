@@ -5,6 +5,7 @@ import json
 import pytest
 
 from rig.daemon import Client
+from rig.etcd import Etcd
 from rig.node import Node
 from rig.process import wait_until
 
@@ -37,6 +38,29 @@ def test_it_reboots_when_needed_and_the_next_daemon_settles_the_job(host):
     job = json.loads(host.path("/root/answer").read_text())["data"]["job"]
     done = outcome(host, job)
     assert (done["result"], done["changes"]) == (True, {"boot_id": {"old": before, "new": host.sh(BOOT_ID)}})
+
+
+def test_a_member_of_etcd_that_is_no_static_pod_counts_too(host, lan):
+    def rehearse(etcd, **args):
+        return Client(host.socket).call("reboot", test=True, endpoints=etcd.url, **args)
+
+    with Etcd(host.netns, host=host.address) as own:
+        assert (rehearse(own).code, "can spare no member" in rehearse(own).comment) == ("refused", True)
+        assert rehearse(own, allow_downtime=True).result is None
+    assert rehearse(own).result is None
+    with Etcd(lan, host=lan.address) as other:
+        assert rehearse(other).result is None
+
+
+def test_it_waits_while_another_node_has_its_turn(host):
+    client, before = Client(host.socket), host.sh(BOOT_ID)
+    with Etcd(host.netns, host=host.address) as etcd:
+        etcd.etcdctl("put", "/saltbridge/v1/member-turn", "etcd.yaml on another")
+        job = client.ok("reboot", endpoints=etcd.url, allow_downtime=True, max_delay=1).data["job"]
+        watcher = client.begin("wait", job)
+        watcher.wait_for_progress("it is the turn of etcd.yaml on another")
+        client.call("cancel", job)
+        assert (watcher.result().code, host.sh(BOOT_ID)) == ("canceled", before)
 
 
 def test_it_waits_for_its_caller_and_a_restart_of_the_daemon_is_no_reboot(host):

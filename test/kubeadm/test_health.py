@@ -19,11 +19,13 @@ def test_a_whole_cluster_passes_and_is_found_without_arguments(cluster):
 @pytest.mark.full
 def test_a_node_reboots_and_with_one_down_no_other_may(cluster):
     first, _, third = cluster.controls
-    client, before = Client(first.socket), third.sh("cat /proc/sys/kernel/random/boot_id")
-    third.sh("systemd-run sh -c 'saltbridge reboot --json >/root/answer'", check=False)
-    third.wait_for_reboot(before)
-    job = json.loads(third.path("/root/answer").read_text())["data"]["job"]
-    wait_until(lambda: third.run(["saltbridge", "wait", job], check=False).returncode == 0, "the job")
+    client, before = Client(first.socket), first.sh("cat /proc/sys/kernel/random/boot_id")
+    # The first node's manifest names no other member, and its own is down when its daemon starts.
+    first.sh("systemd-run sh -c 'saltbridge reboot --json >/root/answer'", check=False)
+    first.wait_for_reboot(before)
+    job = json.loads(first.path("/root/answer").read_text())["data"]["job"]
+    wait_until(lambda: first.run(["saltbridge", "wait", job], check=False).returncode == 0, "the job")
+    assert third.etcdctl("get", "/saltbridge/v1/member-turn").stdout == ""
     cluster.wait_until_whole()
 
     cluster.stop(third)

@@ -8,12 +8,23 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/etcd"
+	"saltbridge/saltbridge/kube"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/reboot"
+	"saltbridge/saltbridge/wait"
 )
 
-// rebootTurn is how long other nodes leave their members of etcd alone, by when this one's is seen to be down.
-const rebootTurn = 2 * time.Minute
+const (
+	// rebootTurn is how long other nodes leave their members of etcd alone, unless
+	// the next daemon ends it sooner. A member serves until late in a slow shutdown.
+	rebootTurn = 10 * time.Minute
+	// afterBoot is how long the network, or the only member, has to come up for that.
+	afterBoot = time.Minute
+	// afterFailure is how long ending the turn may hold up a failure's report.
+	afterFailure = 5 * time.Second
+)
+
+var turnPace = wait.Every(time.Second)
 
 type rebootArgs struct {
 	IfNeeded      bool          `arg:"if_needed" help:"Reboot only if reboot_needed says so."`
@@ -40,12 +51,15 @@ func rebootOperations() []*op.Operation {
 		op.Declare(op.Spec[rebootArgs]{
 			Info: op.Info{
 				Function: "reboot", Kind: op.Action, Timeout: 30 * time.Minute,
-				Codes: map[error]op.Code{reboot.ErrNoSystemd: op.Unavailable, etcd.ErrQuorum: op.Refused, etcd.ErrTurnTaken: op.Conflict},
+				Codes: map[error]op.Code{
+					reboot.ErrNoSystemd: op.Unavailable, etcd.ErrQuorum: op.Refused,
+					etcd.ErrInvalid: op.BadArgument,
+				},
 				Help: `Reboot this host in order, once the caller has its answer.
 
 Like a background call it returns the id of a job, and "wait" gives that job's
-outcome after the boot. The job succeeds only with a new boot id. On a control
-node it is refused unless etcd can spare the member.`,
+outcome after the boot. The job succeeds only with a new boot id. On a host that
+runs a member of etcd, it is refused unless the quorum can spare that member.`,
 				Example: "if_needed=true",
 			},
 			Locks:   func(*rebootArgs) []string { return []string{"reboot"} },
@@ -113,26 +127,36 @@ func (a *rebootArgs) apply(ctx context.Context, call *op.Call, bootID string) er
 	}
 	facts := rebootFacts{BootID: bootID, Begun: true}
 	var err error
-	if facts.Etcd, err = a.takeTurn(ctx); err == nil {
+	if facts.Etcd, err = a.takeTurn(ctx, call); err == nil {
 		err = call.Record(facts)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = beginReboot(ctx, call)
 	}
-	return beginReboot(ctx, call)
+	if !errors.Is(err, op.ErrNotStopped) && !op.ShuttingDown(ctx) {
+		endTurn(context.WithoutCancel(ctx), facts.Etcd, afterFailure)
+	}
+	return err
 }
 
 // checkEtcd returns the cluster if this host is a member whose turn must be taken.
 func (a *rebootArgs) checkEtcd(ctx context.Context) (etcd.Target, error) {
 	target, err := a.target()
-	if errors.Is(err, etcd.ErrNotConfigured) || err == nil && target.LocalMember == "" {
+	if errors.Is(err, etcd.ErrNotConfigured) {
 		return etcd.Target{}, nil
 	}
 	if err != nil {
 		return etcd.Target{}, err
 	}
 	cluster, err := target.Inspect(ctx)
-	if errors.Is(err, etcd.ErrUnreachable) && a.AllowDowntime {
+	if errors.Is(err, etcd.ErrInvalid) && len(a.Endpoints) > 0 {
+		return etcd.Target{}, err
+	}
+	if target.LocalMember == "" && err == nil {
+		target.LocalMember = cluster.OnThisHost(ctx)
+	}
+	isMember := target.LocalMember != "" || err != nil && target.ListensOnThisHost(ctx)
+	if !isMember || err != nil && a.AllowDowntime {
 		return etcd.Target{}, nil
 	}
 	if err != nil {
@@ -145,30 +169,45 @@ func (a *rebootArgs) checkEtcd(ctx context.Context) (etcd.Target, error) {
 	if err != nil || !cluster.HasQuorum() {
 		return etcd.Target{}, err
 	}
+	// After the boot, the others answer long before this one.
+	for _, member := range cluster.Members {
+		target.Endpoints = append(target.Endpoints, member.Endpoint)
+	}
 	return target, nil
 }
 
 // takeTurn looks again once no other node can decide to stop its member.
-func (a *rebootArgs) takeTurn(ctx context.Context) (etcd.Target, error) {
+func (a *rebootArgs) takeTurn(ctx context.Context, call *op.Call) (etcd.Target, error) {
 	target, err := a.checkEtcd(ctx)
 	if err != nil || target.LocalMember == "" {
 		return target, err
 	}
-	if err := target.TakeTurn(ctx, turnHolder(target), rebootTurn); err != nil && !errors.Is(err, etcd.ErrNoWrites) {
-		return target, fmt.Errorf("the host was not rebooted, since %w; try again when that has ended", err)
+	isTaken := func(err error) bool {
+		call.Progressf("%v", err)
+		return errors.Is(err, etcd.ErrTurnTaken)
 	}
-	if _, err = a.checkEtcd(ctx); err != nil {
-		endTurn(ctx, target)
+	err = turnPace.Retry(ctx, isTaken, func() error { return target.TakeTurn(ctx, turnHolder(target), rebootTurn) })
+	if err != nil && ctx.Err() != nil {
+		return target, kube.EndedWhile(ctx.Err(), fmt.Sprintf("the host was not rebooted, since %v", err))
 	}
+	if err != nil && !errors.Is(err, etcd.ErrNoWrites) {
+		return target, fmt.Errorf("the host was not rebooted, since %w; call reboot again", err)
+	}
+	_, err = a.checkEtcd(ctx)
 	return target, err
 }
 
 func turnHolder(target etcd.Target) string { return "the reboot of " + target.LocalMember }
 
-func endTurn(ctx context.Context, target etcd.Target) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+func endTurn(ctx context.Context, target etcd.Target, patience time.Duration) {
+	if target.LocalMember == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_ = target.EndTurn(ctx, turnHolder(target)) // It also runs out by itself.
+	mayPass := func(err error) bool { return !errors.Is(err, etcd.ErrNoWrites) }
+	// It also runs out by itself.
+	_ = turnPace.Retry(ctx, mayPass, func() error { return target.EndTurn(ctx, turnHolder(target)) })
 }
 
 // beginReboot returns when the daemon stops, which leaves the job to the next.
@@ -192,13 +231,13 @@ func recoverReboot(ctx context.Context, call *op.Call, recorded op.Facts) (op.Re
 	case err != nil:
 		return op.Result{}, err
 	case id != facts.BootID:
-		if facts.Etcd.LocalMember != "" {
-			endTurn(ctx, facts.Etcd)
-		}
+		endTurn(ctx, facts.Etcd, afterBoot)
 		changes := rebootChanges{op.Change{Old: facts.BootID, New: id}}
 		return op.Result{Comment: "The host has rebooted.", Changes: op.ChangesOf(changes), Data: map[string]any{"boot_id": id}}, nil
 	case facts.Begun && reboot.IsUnderWay(ctx):
 		<-ctx.Done()
+	default:
+		endTurn(ctx, facts.Etcd, afterFailure)
 	}
 	// Rebooting now, perhaps much later, would surprise everyone.
 	return op.Result{}, op.Errorf(op.Interrupted, "the daemon was restarted, and the host has not rebooted; call reboot again")
