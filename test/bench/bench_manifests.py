@@ -1,8 +1,10 @@
 """Applying 200 objects, at first and when converged, against `kubectl apply --server-side`."""
 
+import os
 import statistics
 import sys
 import time
+from pathlib import Path
 
 from rig.daemon import Daemon
 from rig.kubernetes import Kubernetes
@@ -32,19 +34,31 @@ def application(name):
     ]
 
 
+def cpu_seconds(*pids):
+    """That of the processes, and of the children that they have waited for."""
+    stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+    return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
+def clocks(server, daemon):
+    """The time, the CPU time of the API server and etcd, and that of the client."""
+    servers = cpu_seconds(server.process.pid, server.etcd.process.pid)
+    return time.monotonic(), servers, cpu_seconds(daemon.pid, os.getpid())
+
+
 def measure(server, daemon, source, *, ours):
     """Each side is a new process, and neither waits for readiness, which kubectl cannot."""
     seconds = {}
     with Space(server) as space:
         for run in TARGETS:
-            began = time.monotonic()
+            began = clocks(server, daemon)
             if ours:
                 words = [f"source={source}", f"namespace={space.name}", "wait=false"]
                 done = daemon.cli("apply_manifests", space.name, *words)
                 assert done.returncode == 0, done.stderr
             else:
                 server.kubectl("apply", "--server-side", f"--filename={source}", f"--namespace={space.name}")
-            seconds[run] = time.monotonic() - began
+            seconds[run] = [now - then for now, then in zip(clocks(server, daemon), began, strict=True)]
         assert len(space.list("Deployment")) == APPLICATIONS
     return seconds
 
@@ -64,12 +78,17 @@ def main():
             [measure(server, daemon, source, ours=ours) for ours in (True, False)] for _ in range(1 + ROUNDS)
         ][1:]
     print(f"Seconds for {len(objects)} objects, the median of {ROUNDS} rounds")
-    print(f"{'run':10} {'saltbridge':>10} {'kubectl':>8} {'ratio':>6} {'target':>6}")
+    print(f"{'run':10} {'client':10} {'elapsed':>8} {'server CPU':>11} {'client CPU':>11}")
     missed = False
     for run, target in TARGETS.items():
-        ours, theirs = (statistics.median(one[run] for one in side) for side in zip(*rounds, strict=True))
-        print(f"{run:10} {ours:10.3f} {theirs:8.3f} {theirs / ours:6.1f} {target:6}")
-        missed |= theirs / ours < target
+        elapsed = []
+        for client, side in zip(("saltbridge", "kubectl"), zip(*rounds, strict=True), strict=True):
+            seconds, servers, own = map(statistics.median, zip(*(one[run] for one in side), strict=True))
+            print(f"{run:10} {client:10} {seconds:8.3f} {servers:11.2f} {own:11.2f}")
+            elapsed.append(seconds)
+        ratio = elapsed[1] / elapsed[0]
+        print(f"{run:10} {'ratio':10} {ratio:8.1f}, for a target of {target}")
+        missed |= ratio < target
     return int(missed)
 
 
