@@ -1,5 +1,6 @@
 // Package calico holds what its sub-packages share: bird, datastore and health
-// inspect a node, and migration moves a cluster from Calico 2.6 to 3.
+// inspect a node, migration moves a cluster from Calico 2.6 to 3, and release
+// judges its later upgrades.
 package calico
 
 import (

@@ -112,13 +112,13 @@ def add_redirect(
 def apply_manifests(
     name: Any = None,
     source: Any = None,
+    template: Any = None,
+    defaults: Any = None,
     image: Any = None,
     namespace: Any = None,
     prune: Any = None,
     wait: Any = None,
     skip_wait: Any = None,
-    template: Any = None,
-    defaults: Any = None,
     allow_delete: Any = None,
     inventory_namespace: Any = None,
     kubeconfig: Any = None,
@@ -152,6 +152,12 @@ def apply_manifests(
         A file, a folder, a salt:// URL, or the manifests themselves, as text or data; or a
         list of those.
 
+    template (text)
+        Under Salt, the engine that renders the salt:// sources, as in jinja.
+
+    defaults (map, or YAML or JSON text)
+        Under Salt, the template's variables. A map in context adds to them.
+
     image (text)
         The image that the paths in source are in. When unset: they are on this host.
 
@@ -166,12 +172,6 @@ def apply_manifests(
 
     skip_wait (list of text)
         Objects whose readiness does not count, each as kind or kind/name.
-
-    template (text)
-        Under Salt, the engine that renders the salt:// sources, as in jinja.
-
-    defaults (map, or YAML or JSON text)
-        Under Salt, the template's variables. A map in context adds to them.
 
     allow_delete (list of namespaces, definitions, volumes)
         What may be deleted although data goes with it: namespaces, custom resource
@@ -246,13 +246,13 @@ def apply_manifests(
     declared = {
         "name": name,
         "source": source,
+        "template": template,
+        "defaults": defaults,
         "image": image,
         "namespace": namespace,
         "prune": prune,
         "wait": wait,
         "skip_wait": skip_wait,
-        "template": template,
-        "defaults": defaults,
         "allow_delete": allow_delete,
         "inventory_namespace": inventory_namespace,
         "kubeconfig": kubeconfig,
@@ -922,6 +922,78 @@ def check_api_servers(
         "timeout": timeout,
     }
     return _call("check_api_servers", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def check_calico_upgrade(
+    name: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    source: Any = None,
+    template: Any = None,
+    defaults: Any = None,
+    allow_unhealthy: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check that these manifests may take the cluster's Calico 3 to a version.
+
+    It refuses a step that Calico does not support, manifests of another version or
+    for another way of installing, and an upgrade that would begin while Calico is
+    unwell. The data has the method, manifest or operator, and the running versions.
+
+    Arguments:
+
+    name (text, required)
+        The version of Calico, as in v3.30.2.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    source (path, URL, text or map, or a list of those, required)
+        A file, a folder, a salt:// URL, or the manifests themselves, as text or data; or a
+        list of those.
+
+    template (text)
+        Under Salt, the engine that renders the salt:// sources, as in jinja.
+
+    defaults (map, or YAML or JSON text)
+        Under Salt, the template's variables. A map in context adds to them.
+
+    allow_unhealthy (boolean)
+        Let an upgrade begin although some of Calico's pods are down.
+
+    timeout (duration, default 2m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.check_calico_upgrade v3.30.2 source=/etc/kubernetes/addons/calico.yaml
+    """
+    declared = {
+        "name": name,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "source": source,
+        "template": template,
+        "defaults": defaults,
+        "allow_unhealthy": allow_unhealthy,
+        "timeout": timeout,
+    }
+    return _call("check_calico_upgrade", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def check_certificates(
@@ -3356,8 +3428,8 @@ def reboot(
     Reboot this host in order, once the caller has its answer.
 
     Like a background call it returns the id of a job, and "wait" gives that job's
-    outcome after the boot. The job succeeds only with a new boot id. On a control
-    node it is refused unless etcd can spare the member.
+    outcome after the boot. The job succeeds only with a new boot id. On a host that
+    runs a member of etcd, it is refused unless the quorum can spare that member.
 
     Arguments:
 
@@ -5292,6 +5364,56 @@ def wait(
         "timeout": timeout,
     }
     return _call("wait", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def wait_calico_upgrade(
+    name: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Wait until every node runs a version of Calico 3.
+
+    calico-node must have that version, each of Calico's workloads must have rolled
+    out, and an operator must report the version too. A dry run does not wait.
+
+    Arguments:
+
+    name (text, required)
+        The version of Calico, as in v3.30.2.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 30m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.wait_calico_upgrade v3.30.2
+    """
+    declared = {
+        "name": name,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _call("wait_calico_upgrade", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def wait_evicted(

@@ -131,13 +131,13 @@ def redirect_present(
 def manifests_applied(
     name: Any = None,
     source: Any = None,
+    template: Any = None,
+    defaults: Any = None,
     image: Any = None,
     namespace: Any = None,
     prune: Any = None,
     wait: Any = None,
     skip_wait: Any = None,
-    template: Any = None,
-    defaults: Any = None,
     allow_delete: Any = None,
     inventory_namespace: Any = None,
     kubeconfig: Any = None,
@@ -169,6 +169,12 @@ def manifests_applied(
         A file, a folder, a salt:// URL, or the manifests themselves, as text or data; or a
         list of those.
 
+    template (text)
+        Under Salt, the engine that renders the salt:// sources, as in jinja.
+
+    defaults (map, or YAML or JSON text)
+        Under Salt, the template's variables. A map in context adds to them.
+
     image (text)
         The image that the paths in source are in. When unset: they are on this host.
 
@@ -183,12 +189,6 @@ def manifests_applied(
 
     skip_wait (list of text)
         Objects whose readiness does not count, each as kind or kind/name.
-
-    template (text)
-        Under Salt, the engine that renders the salt:// sources, as in jinja.
-
-    defaults (map, or YAML or JSON text)
-        Under Salt, the template's variables. A map in context adds to them.
 
     allow_delete (list of namespaces, definitions, volumes)
         What may be deleted although data goes with it: namespaces, custom resource
@@ -260,13 +260,13 @@ def manifests_applied(
     declared = {
         "name": name,
         "source": source,
+        "template": template,
+        "defaults": defaults,
         "image": image,
         "namespace": namespace,
         "prune": prune,
         "wait": wait,
         "skip_wait": skip_wait,
-        "template": template,
-        "defaults": defaults,
         "allow_delete": allow_delete,
         "inventory_namespace": inventory_namespace,
         "kubeconfig": kubeconfig,
@@ -624,6 +624,72 @@ def calico_migration_started(
         "timeout": timeout,
     }
     return _apply("calico_start_migration", [], declared, kwargs)
+
+
+def calico_upgradable(
+    name: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    source: Any = None,
+    template: Any = None,
+    defaults: Any = None,
+    allow_unhealthy: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Check that these manifests may take the cluster's Calico 3 to a version.
+
+    It refuses a step that Calico does not support, manifests of another version or
+    for another way of installing, and an upgrade that would begin while Calico is
+    unwell. The data has the method, manifest or operator, and the running versions.
+
+    Arguments:
+
+    name (text, required)
+        The version of Calico, as in v3.30.2.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    source (path, URL, text or map, or a list of those, required)
+        A file, a folder, a salt:// URL, or the manifests themselves, as text or data; or a
+        list of those.
+
+    template (text)
+        Under Salt, the engine that renders the salt:// sources, as in jinja.
+
+    defaults (map, or YAML or JSON text)
+        Under Salt, the template's variables. A map in context adds to them.
+
+    allow_unhealthy (boolean)
+        Let an upgrade begin although some of Calico's pods are down.
+
+    timeout (duration, default 2m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        v3.30.2:
+          saltbridge.calico_upgradable:
+            - source: /etc/kubernetes/addons/calico.yaml
+    """
+    declared = {
+        "name": name,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "source": source,
+        "template": template,
+        "defaults": defaults,
+        "allow_unhealthy": allow_unhealthy,
+        "timeout": timeout,
+    }
+    return _apply("check_calico_upgrade", [], declared, kwargs)
 
 
 def certificates_valid(
@@ -3460,6 +3526,50 @@ def node_uncordoned(
         "timeout": timeout,
     }
     return _apply("uncordon", [], declared, kwargs)
+
+
+def calico_upgraded(
+    name: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Wait until every node runs a version of Calico 3.
+
+    calico-node must have that version, each of Calico's workloads must have rolled
+    out, and an operator must report the version too. A dry run does not wait.
+
+    Arguments:
+
+    name (text, required)
+        The version of Calico, as in v3.30.2.
+
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
+    timeout (duration, default 30m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        v3.30.2:
+          saltbridge.calico_upgraded:
+            - timeout: 1h
+    """
+    declared = {
+        "name": name,
+        "kubeconfig": kubeconfig,
+        "context": context,
+        "timeout": timeout,
+    }
+    return _apply("wait_calico_upgrade", [], declared, kwargs)
 
 
 def rollout_finished(

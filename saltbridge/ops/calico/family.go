@@ -1,4 +1,4 @@
-// Package calico checks Calico and migrates its datastore.
+// Package calico checks Calico and its upgrades, and migrates its datastore.
 package calico
 
 import (
@@ -17,5 +17,5 @@ type Family struct {
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return slices.Concat(f.healthOperations(), f.migrationOperations())
+	return slices.Concat(f.healthOperations(), f.migrationOperations(), f.upgradeOperations())
 }

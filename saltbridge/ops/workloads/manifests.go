@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"saltbridge/saltbridge/durable"
+	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/kube/apply"
 	"saltbridge/saltbridge/kube/manifest"
 	"saltbridge/saltbridge/kube/resource"
@@ -29,24 +30,18 @@ type SetArgs struct {
 }
 
 type applyManifestsArgs struct {
-	Source    manifestSources `arg:"source,required" help:"A file, a folder, a salt:// URL, or the manifests themselves, as text or data; or a list of those."`
-	Image     string          `arg:"image,image" help:"The image that the paths in source are in. When unset: they are on this host."`
-	Namespace string          `arg:"namespace" help:"The namespace of the objects that name none. When unset: the context's."`
-	Prune     bool            `arg:"prune" help:"Delete what this set has applied before, and no longer holds."`
-	Wait      bool            `arg:"wait" default:"true" help:"Wait until every object is ready."`
-	SkipWait  []string        `arg:"skip_wait" help:"Objects whose readiness does not count, each as kind or kind/name."`
-	Template  string          `arg:"template" help:"Under Salt, the engine that renders the salt:// sources, as in jinja."`
-	Defaults  op.Document     `arg:"defaults" help:"Under Salt, the template's variables. A map in context adds to them."`
+	kubeapi.SourceArgs
+	Image     string   `arg:"image,image" help:"The image that the paths in source are in. When unset: they are on this host."`
+	Namespace string   `arg:"namespace" help:"The namespace of the objects that name none. When unset: the context's."`
+	Prune     bool     `arg:"prune" help:"Delete what this set has applied before, and no longer holds."`
+	Wait      bool     `arg:"wait" default:"true" help:"Wait until every object is ready."`
+	SkipWait  []string `arg:"skip_wait" help:"Objects whose readiness does not count, each as kind or kind/name."`
 	SetArgs
 	pulling.ImageArgs
 }
 
-// Validate refuses what Salt's modules would have taken care of.
 func (a *applyManifestsArgs) Validate() error {
-	if a.Template != "" || a.Defaults != nil {
-		return errors.New("template and defaults work only in a call through Salt")
-	}
-	return errors.Join(checkNamespace("namespace", a.Namespace), a.SetArgs.Validate(), a.Source.check(a.Image != ""))
+	return errors.Join(checkNamespace("namespace", a.Namespace), a.SetArgs.Validate(), a.SourceArgs.Check(a.Image != ""))
 }
 
 // Validate keeps the namespace fit for a request's path.
@@ -119,7 +114,14 @@ func (f *Family) manifestSet(call *op.Call, args *SetArgs) (*apply.Set, string, 
 }
 
 func (f *Family) planApplyManifests(ctx context.Context, call *op.Call, args *applyManifestsArgs) (*op.Plan, error) {
-	manifests, from, err := f.readManifests(ctx, call, args)
+	var from *store.Image
+	if args.Image != "" {
+		var err error
+		if from, err = f.Images.Resolve(ctx, call, &args.ImageArgs, args.Image); err != nil {
+			return nil, err
+		}
+	}
+	manifests, err := args.Read(ctx, from)
 	if err != nil {
 		return nil, err
 	}
@@ -151,4 +153,20 @@ func (f *Family) planDeleteManifests(ctx context.Context, call *op.Call, args *S
 		return nil, kubeapi.Error(err)
 	}
 	return manifestPlan(set, work), nil
+}
+
+// rememberingTag follows a plan's success by recording which image the tag means.
+func rememberingTag(plan *op.Plan, from *store.Image) func(context.Context) (op.Result, error) {
+	converge := plan.Apply
+	return func(ctx context.Context) (result op.Result, err error) {
+		if result = plan.Result; converge != nil {
+			if result, err = converge(ctx); err != nil {
+				return result, err
+			}
+		}
+		if err := from.Remember(context.WithoutCancel(ctx)); err != nil {
+			result.Warnings = append(result.Warnings, err.Error())
+		}
+		return result, nil
+	}
 }

@@ -1,4 +1,4 @@
-package workloads
+package kubeapi
 
 import (
 	"context"
@@ -13,6 +13,13 @@ import (
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/scalar"
 )
+
+// SourceArgs is embedded in the arguments of whatever reads manifests.
+type SourceArgs struct {
+	Source   manifestSources `arg:"source,required" help:"A file, a folder, a salt:// URL, or the manifests themselves, as text or data; or a list of those."`
+	Template string          `arg:"template" help:"Under Salt, the engine that renders the salt:// sources, as in jinja."`
+	Defaults op.Document     `arg:"defaults" help:"Under Salt, the template's variables. A map in context adds to them."`
+}
 
 // manifestSource is a path, or text with the name that errors give it.
 type manifestSource struct {
@@ -89,9 +96,13 @@ func decodeManifestSource(item any, name string) (manifestSource, error) {
 	return manifestSource{}, fmt.Errorf("want a path, text or an object, got %s", scalar.KindOf(item))
 }
 
-func (s manifestSources) check(inImage bool) error {
+// Check refuses what Salt's modules would have taken care of, and paths that lead nowhere.
+func (a *SourceArgs) Check(inImage bool) error {
+	if a.Template != "" || a.Defaults != nil {
+		return errors.New("template and defaults work only in a call through Salt")
+	}
 	hasPath := false
-	for _, source := range s {
+	for _, source := range a.Source {
 		hasPath = hasPath || source.Path != ""
 		switch {
 		case strings.HasPrefix(source.Path, "salt://"):
@@ -108,15 +119,10 @@ func (s manifestSources) check(inImage bool) error {
 	return nil
 }
 
-// readManifests also returns the image, if the call names one.
-func (f *Family) readManifests(ctx context.Context, call *op.Call, args *applyManifestsArgs) (set manifest.Set, from *store.Image, err error) {
-	if args.Image != "" {
-		if from, err = f.Images.Resolve(ctx, call, &args.ImageArgs, args.Image); err != nil {
-			return set, nil, err
-		}
-	}
+// Read parses the sources. Their paths are in the image, or with nil on this host.
+func (a *SourceArgs) Read(ctx context.Context, from *store.Image) (set manifest.Set, err error) {
 	var files manifest.Files
-	for _, source := range args.Source {
+	for _, source := range a.Source {
 		switch {
 		case source.Path == "":
 			err = files.Add(source.Name, strings.NewReader(source.Text))
@@ -126,25 +132,8 @@ func (f *Family) readManifests(ctx context.Context, call *op.Call, args *applyMa
 			err = files.AddPath(source.Path)
 		}
 		if err != nil {
-			return set, nil, err
+			return set, err
 		}
 	}
-	set, err = manifest.Parse(files.List)
-	return set, from, err
-}
-
-// rememberingTag follows a plan's success by recording which image the tag means.
-func rememberingTag(plan *op.Plan, from *store.Image) func(context.Context) (op.Result, error) {
-	converge := plan.Apply
-	return func(ctx context.Context) (result op.Result, err error) {
-		if result = plan.Result; converge != nil {
-			if result, err = converge(ctx); err != nil {
-				return result, err
-			}
-		}
-		if err := from.Remember(context.WithoutCancel(ctx)); err != nil {
-			result.Warnings = append(result.Warnings, err.Error())
-		}
-		return result, nil
-	}
+	return manifest.Parse(files.List)
 }
