@@ -17,7 +17,7 @@ def test_a_whole_cluster_passes_and_is_found_without_arguments(cluster):
 
 
 @pytest.mark.full
-def test_a_node_reboots_and_with_one_down_no_other_may(cluster):
+def test_a_node_reboots_and_with_one_down_no_other_may(cluster, request):
     first, _, third = cluster.controls
     client, before = Client(first.socket), first.sh("cat /proc/sys/kernel/random/boot_id")
     # The first node's manifest names no other member, and its own is down when its daemon starts.
@@ -29,6 +29,7 @@ def test_a_node_reboots_and_with_one_down_no_other_may(cluster):
     cluster.wait_until_whole()
 
     cluster.stop(third)
+    request.addfinalizer(lambda: cluster.start(third))
     client.ok("etcd_health", without="ctl3", wait_for=60)
     assert client.call("reboot").code == "refused"
     args = {"checks": ["api", "etcd"], "kubeconfig": "/etc/kubernetes/admin.conf"}
