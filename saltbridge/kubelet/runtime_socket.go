@@ -7,10 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 	"time"
+
+	"saltbridge/saltbridge/kubelet/process"
 )
 
 const runtimeEndpointFlag = "--container-runtime-endpoint"
@@ -115,33 +115,13 @@ func (h hostRoot) readSetting(file, key string) (string, error) {
 	return kubeletConfig{settings}.text(key), nil
 }
 
-// runningKubelet returns the command line of this host's kubelet, or nil. One
-// in another network namespace is that of a node in a container. One that root
-// does not run could name any socket, and would be handed registry logins there.
+// runningKubelet returns the command line of this host's kubelet, or nil.
 func (h hostRoot) runningKubelet() (Command, time.Time) {
-	ownNetwork, _ := os.Readlink(h.path("/proc/self/ns/net"))
-	processes, _ := os.ReadDir(h.path("/proc")) // Without it, the files are asked.
-	for _, process := range processes {
-		if _, err := strconv.Atoi(process.Name()); err != nil {
-			continue
-		}
-		dir := h.path("/proc/" + process.Name())
-		// Reading cmdline can block on a process that is stuck; comm cannot.
-		name, _ := os.ReadFile(dir + "/comm")
-		if !strings.HasPrefix(string(name), "kubelet") && !strings.HasPrefix(string(name), "hyperkube") {
-			continue
-		}
-		if network, _ := os.Readlink(dir + "/ns/net"); network != ownNetwork {
-			continue
-		}
-		info, err := os.Stat(dir)
-		if err != nil || info.Sys().(*syscall.Stat_t).Uid != 0 {
-			continue
-		}
-		text, _ := os.ReadFile(dir + "/cmdline")
-		command := Command(strings.Split(strings.TrimRight(string(text), "\x00"), "\x00"))
+	for found := range process.Kubelets(string(h)) {
+		command := Command(found.Args())
+		info, err := os.Stat(string(found))
 		// This passes over "kubelet --version", and hyperkube as another component.
-		if command.IsKubelet() && cmp.Or(command.Flag(runtimeEndpointFlag), command.Flag("--config")) != "" {
+		if err == nil && command.IsKubelet() && cmp.Or(command.Flag(runtimeEndpointFlag), command.Flag("--config")) != "" {
 			return command, info.ModTime()
 		}
 	}

@@ -8,13 +8,11 @@ import (
 )
 
 func TestFindingTheRuntimeSocket(t *testing.T) {
-	if os.Getuid() != 0 {
-		t.Skip("only a kubelet of root's counts; run the tests as root")
-	}
 	const k3s, crio = "/run/k3s/containerd/containerd.sock", "/run/crio/crio.sock"
 	running := func(words string) map[string]string {
 		return map[string]string{
 			"proc/7/comm": "kubelet\n", "proc/7/cmdline": strings.ReplaceAll(words, " ", "\x00") + "\x00",
+			"proc/7/status":    "Uid:\t0\t0\t0\t0\n",
 			"etc/kubelet.yaml": "containerRuntimeEndpoint: unix:///from/file\n", crio: "",
 		}
 	}
@@ -28,7 +26,9 @@ func TestFindingTheRuntimeSocket(t *testing.T) {
 		"a flag":     {files: running("/bin/kubelet --config /etc/kubelet.yaml --container-runtime-endpoint=unix://" + k3s), want: k3s},
 		"its file":   {files: running("/bin/kubelet --config=/etc/kubelet.yaml"), want: "/from/file"},
 		"a version":  {files: running("/bin/kubelet --version"), want: crio},
-		"a user's":   {running("kubelet --config=/etc/kubelet.yaml"), func(process string) error { return os.Chown(process, 1000, 0) }, crio},
+		"a user's": {running("kubelet --config=/etc/kubelet.yaml"), func(process string) error {
+			return os.WriteFile(process+"/status", []byte("Uid:\t54321\t0\t0\t0\n"), 0o600)
+		}, crio},
 		"a guest's": {running("kubelet --config=/etc/kubelet.yaml"), func(process string) error {
 			return os.Symlink("net:[2]", process+"/ns/net")
 		}, crio},

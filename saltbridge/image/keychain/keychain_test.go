@@ -13,6 +13,7 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/program"
+	"saltbridge/saltbridge/testkit"
 )
 
 func TestWhichKeysApply(t *testing.T) {
@@ -33,7 +34,7 @@ func TestWhichKeysApply(t *testing.T) {
 		for key := range strings.FieldsSeq(c.keys) {
 			entries[key] = true
 		}
-		if got := strings.Join(keysFor(entries, nameOf(must(image.ParseReference(c.reference))), wholeSegments), " "); got != c.want {
+		if got := strings.Join(keysFor(entries, nameOf(testkit.Must(image.ParseReference(c.reference))), wholeSegments), " "); got != c.want {
 			t.Errorf("%s for %s: got %q, want %q", c.keys, c.reference, got, c.want)
 		}
 	}
@@ -69,13 +70,13 @@ const providerAPI = "credentialprovider.kubelet.k8s.io/v1"
 // withProvider gives a kubelet that is not running one provider, which logs its runs.
 func withProvider(t *testing.T, caching string) (kubelet *Kubelet, runs func() string) {
 	root := t.TempDir()
-	log := writeFile(t, "", root, "runs")
+	log := testkit.WriteFile(t, "", root, "runs")
 	answer := fmt.Sprintf(`{"apiVersion": %q, "kind": "CredentialProviderResponse", %s, "auth": {"*.test": {"password": "right"}}}`,
 		providerAPI, caching)
-	writeFile(t, fmt.Sprintf("#!/bin/sh\necho >> %s\necho '%s'", log, answer), root, "bin/site")
+	testkit.WriteFile(t, fmt.Sprintf("#!/bin/sh\necho >> %s\necho '%s'", log, answer), root, "bin/site")
 	config := fmt.Sprintf("providers: [{name: site, apiVersion: %s, matchImages: ['*.test'], defaultCacheDuration: 1h}]", providerAPI)
-	paths := KubeletPaths{ProviderConfig: writeFile(t, config, root, "providers.yaml"), ProviderBinDir: filepath.Join(root, "bin")}
-	return &Kubelet{Root: root, Paths: paths}, func() string { return string(must(os.ReadFile(log))) }
+	paths := KubeletPaths{ProviderConfig: testkit.WriteFile(t, config, root, "providers.yaml"), ProviderBinDir: filepath.Join(root, "bin")}
+	return &Kubelet{Root: root, Paths: paths}, func() string { return string(testkit.Must(os.ReadFile(log))) }
 }
 
 func TestAProvidersAnswerIsKeptAsItAsks(t *testing.T) {
@@ -84,7 +85,7 @@ func TestAProvidersAnswerIsKeptAsItAsks(t *testing.T) {
 	} {
 		kubelet, runs := withProvider(t, caching)
 		for _, name := range []Repository{{"a.test", "one"}, {"a.test", "one"}, {"a.test", "two"}, {"b.test", "one"}} {
-			if logins := must(kubelet.providedLogins(t.Context(), name)); len(logins) != 1 || logins[0].Password != "right" {
+			if logins := testkit.Must(kubelet.providedLogins(t.Context(), name)); len(logins) != 1 || logins[0].Password != "right" {
 				t.Errorf("%s: got %v", caching, logins)
 			}
 		}
@@ -113,36 +114,15 @@ func TestOnlyTheHostsOwnKubeletIsBelieved(t *testing.T) {
 		"one in a container": {"/usr/bin/kubelet", "0", "theirs", false},
 	} {
 		root := t.TempDir()
-		writeFile(t, "kubelet\x00--v\x002\x00--root_dir\x00/data/kubelet\x00", root, "proc/7/cmdline")
-		writeFile(t, "Name:\tkubelet\nUid:\t"+c.uid+"\t0\t0\t0\n", root, "proc/7/status")
+		testkit.WriteFile(t, "kubelet\x00--v\x002\x00--root_dir\x00/data/kubelet\x00", root, "proc/7/cmdline")
+		testkit.WriteFile(t, "kubelet\n", root, "proc/7/comm")
+		testkit.WriteFile(t, "Name:\tkubelet\nUid:\t"+c.uid+"\t0\t0\t0\n", root, "proc/7/status")
 		for link, target := range map[string]string{"7/exe": c.program, "7/ns/pid": c.namespace, "self/ns/pid": "ours"} {
 			link = filepath.Join(root, "proc", link)
-			check(t, errors.Join(os.MkdirAll(filepath.Dir(link), 0o700), os.Symlink(target, link)))
+			testkit.Check(t, errors.Join(os.MkdirAll(filepath.Dir(link), 0o700), os.Symlink(target, link)))
 		}
 		if got := (&Kubelet{Root: root}).setup().Dir; (got == "/data/kubelet") != c.believed {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}
-}
-
-func writeFile(t *testing.T, text string, path ...string) string {
-	t.Helper()
-	file := filepath.Join(path...)
-	check(t, os.MkdirAll(filepath.Dir(file), 0o700))
-	check(t, os.WriteFile(file, []byte(text), 0o700))
-	return file
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }

@@ -6,10 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"saltbridge/saltbridge/kubelet/process"
 )
 
 // Kubelet finds the logins that this host's kubelet pulls with. A nil Kubelet has none.
@@ -45,9 +46,8 @@ type kubeletSetup struct {
 func (k *Kubelet) setup() kubeletSetup {
 	var setup kubeletSetup
 	args, workingDir := k.flagsFromFiles(), k.Root
-	if process := k.findProcess(); process != "" {
-		args, setup.env = readNULSeparated(process, "cmdline"), readNULSeparated(process, "environ")
-		workingDir, _ = os.Readlink(filepath.Join(process, "cwd"))
+	if running := k.findProcess(); running != "" {
+		args, setup.env, workingDir = running.Args(), running.Environment(), running.WorkingDir()
 	}
 	flags := pflag.NewFlagSet("kubelet", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
@@ -73,45 +73,18 @@ func (k *Kubelet) setup() kubeletSetup {
 	return setup
 }
 
-// findProcess returns the running kubelet's folder in /proc, or nothing. Its
-// flags name programs that the daemon will run, so neither another user's
-// process nor a container's may pass for it.
-func (k *Kubelet) findProcess() string {
-	processes, _ := filepath.Glob(filepath.Join(k.Root, "proc/[0-9]*"))
-	for _, process := range processes {
-		program, _ := os.Readlink(filepath.Join(process, "exe"))
-		name := filepath.Base(program)
-		isKubelet := strings.HasPrefix(name, "kubelet") ||
-			strings.HasPrefix(name, "hyperkube") && slices.ContainsFunc(readNULSeparated(process, "cmdline"), namesKubelet)
-		if isKubelet && isOurs(process) && k.sharesNamespaces(process) {
-			return process
+// findProcess passes over a script of that name, and hyperkube as another component.
+func (k *Kubelet) findProcess() process.Process {
+	for found := range process.Kubelets(k.Root) {
+		name := filepath.Base(found.Program())
+		if strings.HasPrefix(name, "kubelet") || strings.HasPrefix(name, "hyperkube") && slices.ContainsFunc(found.Args(), namesKubelet) {
+			return found
 		}
 	}
 	return ""
 }
 
 func namesKubelet(arg string) bool { return filepath.Base(arg) == "kubelet" }
-
-// isOurs reads the real user id: a process can have its folder in /proc shown as root's.
-func isOurs(process string) bool {
-	status, _ := os.ReadFile(filepath.Join(process, "status"))
-	for line := range strings.Lines(string(status)) {
-		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "Uid:" {
-			return fields[1] == "0" || fields[1] == strconv.Itoa(os.Getuid())
-		}
-	}
-	return false
-}
-
-func (k *Kubelet) sharesNamespaces(process string) bool {
-	for _, kind := range []string{"user", "pid", "net"} {
-		ours, _ := os.Readlink(filepath.Join(k.Root, "proc/self/ns", kind))
-		if theirs, _ := os.Readlink(filepath.Join(process, "ns", kind)); theirs != ours {
-			return false
-		}
-	}
-	return true
-}
 
 // flagsFromFiles serves a node whose kubelet is stopped, or not started yet.
 func (k *Kubelet) flagsFromFiles() (args []string) {
@@ -124,11 +97,6 @@ func (k *Kubelet) flagsFromFiles() (args []string) {
 		}
 	}
 	return args
-}
-
-func readNULSeparated(process, file string) []string {
-	text, _ := os.ReadFile(filepath.Join(process, file)) // The process may have ended.
-	return strings.FieldsFunc(string(text), func(r rune) bool { return r == 0 })
 }
 
 func exists(path string) bool {

@@ -8,8 +8,6 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -22,6 +20,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/testkit"
 )
 
 // store is an in-process registry that holds one image, as tools:v1.
@@ -161,24 +160,6 @@ func wantFailure(t *testing.T, source *Source, query image.Query, kind error, wo
 	return err.Error()
 }
 
-func writeFile(t *testing.T, text string, path ...string) string {
-	t.Helper()
-	file := filepath.Join(path...)
-	check(t, os.MkdirAll(filepath.Dir(file), 0o700))
-	check(t, os.WriteFile(file, []byte(text), 0o700))
-	return file
-}
+var writeFile, check = testkit.WriteFile, testkit.Check
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+func must[T any](value T, err error) T { return testkit.Must(value, err) }
