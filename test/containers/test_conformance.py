@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rig import conformance
+from rig.cosign import Signer
 from rig.process import wait_until
 
 REPOSITORY = "registry.test/conformance"
@@ -73,3 +74,11 @@ def test_the_image_follows_the_server_and_gets_its_credentials(daemon, engine, k
     assert (done.data["image"], done.data["passed"]) == (image, 3)
     assert f"KUBECONFIG={kubernetes.kubeconfig} E2E_EXTRA_ARGS=--context=test " in done.data["stdout"]
     assert kubernetes.token not in json.dumps(done)
+
+
+def test_an_image_without_the_demanded_signature_is_not_run(daemon, image, results, netns, tmp_path):
+    verify = {"key": Signer(netns, tmp_path / "keys").public}
+    done = daemon.call(
+        "run_conformance", "test", image=image, results_dir=results, verify=verify, pull="never"
+    )
+    assert (done.code, "no signature" in done.comment, results.exists()) == ("refused", True, False), done

@@ -6,13 +6,19 @@ from rig.process import TOOLS, needs
 
 
 class Signer:
-    """A key pair in `folder`. `public` is the path of its public key."""
+    """A key pair in `folder`. `public` is the path of its public key.
 
-    def __init__(self, netns, folder):
+    `private` is a key that another tool made.
+    """
+
+    def __init__(self, netns, folder, private=None):
         self.netns, self.folder = netns, folder
         self.public = folder / "cosign.pub"
         folder.mkdir(parents=True, exist_ok=True)
-        self.cosign("generate-key-pair")
+        if private:
+            self.cosign("import-key-pair", "--key", private, "--output-key-prefix=cosign")
+        else:
+            self.cosign("generate-key-pair")
 
     def cosign(self, *words):
         program = needs(TOOLS / "cosign-3/bin/cosign", "install micromamba, and run `make tools`")

@@ -8,8 +8,9 @@ from sources.runtimes import image_id, tool
 
 from rig import images
 from rig.contract import check_contract
+from rig.cosign import Signer
 from rig.images import Blob, Index, Manifest
-from rig.process import unique
+from rig.process import run, unique
 from rig.registry import Registry
 from rig.salt import Minion
 
@@ -81,6 +82,16 @@ def test_only_our_signature_of_this_digest_counts(bundle, host, netns, registry,
     assert (tmp_path / "tool").read_text() == name
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["RSA", "ED25519", "EC -pkeyopt ec_paramgen_curve:P-384"])
+def test_other_kinds_of_key(kind, host, netns, registry, tmp_path):
+    run(["openssl", "genpkey", "-out", tmp_path / "private.pem", "-algorithm", *kind.split()])
+    signer = Signer(netns, tmp_path, tmp_path / "private.pem")
+    for bundle in (True, False):
+        reference = signer.sign(registry.push(f"{unique('kind')}:1", tool()), bundle=bundle)
+        assert extract(host, tmp_path, reference, verify=key(signer)).changes
+
+
 def test_an_attestation_is_no_signature(host, netns, registry, ours, tmp_path):
     name, image = unique("attested"), tool()
     reference = registry.push(f"{name}:1", image)
@@ -145,18 +156,18 @@ def test_an_unsigned_image_never_enters_a_runtime(
 def test_a_runtimes_image_under_the_same_name(make_daemon, signed, ours, runtime, request, tmp_path):
     reference, index, image = signed
     host, server = make_daemon(), request.getfixturevalue(runtime)
-    run = {"image": reference, "runtime": runtime, "verify": key(ours)}
+    args = {"image": reference, "runtime": runtime, "verify": key(ours)}
     server.load(reference, runnable("impostor"))
     assert_refused(extract(host, tmp_path, reference, verify=key(ours), via=runtime), "another image")
-    assert_refused(host.call("run_container", "run", **run), "another image")
-    assert host.ok("run_container", "run", pull="always", **run).data["stdout"].startswith("signed")
+    assert_refused(host.call("run_container", "run", **args), "another image")
+    assert host.ok("run_container", "run", pull="always", **args).data["stdout"].startswith("signed")
     host.ok("remove_image", reference, runtime=runtime)
 
     # The signed image counts, although loading it has lost its digest.
     host = make_daemon()
     server.load(reference, image)
     assert extract(host, tmp_path, reference, verify=key(ours), via=runtime).data["digest"] == index.digest
-    assert host.ok("run_container", "run", pull="never", **run).data["stdout"].startswith("signed")
+    assert host.ok("run_container", "run", pull="never", **args).data["stdout"].startswith("signed")
     host.ok("remove_image", reference, runtime=runtime)
 
 
@@ -303,8 +314,8 @@ def test_the_policy_follows_an_image_to_its_mirror(strict, registry, mirror, our
     args = [{"name": str(short_tmp / "app")}, {"image": f"{registry.address}/app:1"}, {"source": "/tool"}]
     pillar = {"saltbridge": {"rewrite": {registry.address: f"{mirror.address}/rewritten"}}}
     sls = "#!json\n" + json.dumps({"app": {"saltbridge.extracted": args}})
-    run = Minion(short_tmp / "minion", strict.socket).apply(sls, pillar=pillar)
-    assert "which the policy for" in run.failed["app"]
+    states = Minion(short_tmp / "minion", strict.socket).apply(sls, pillar=pillar)
+    assert "which the policy for" in states.failed["app"]
 
 
 def test_the_policy_follows_a_name_into_a_file(strict, registry, mirror, runtime, tmp_path):

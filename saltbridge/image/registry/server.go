@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -40,6 +41,8 @@ type server struct {
 type request struct {
 	method, path string
 	header       http.Header
+	// query asks for a later page of a list.
+	query string
 	// byDigest says that the answer will be checked, so it matters less who gives it.
 	byDigest bool
 }
@@ -86,6 +89,9 @@ func (s *server) send(ctx context.Context, r request, below string) (*http.Respo
 		return nil, new(*dead)
 	}
 	address := s.address(below)
+	if r.query != "" {
+		address.RawQuery = strings.TrimPrefix(address.RawQuery+"&"+r.query, "&")
+	}
 	response, err := s.exchange(ctx, r, address)
 	if err != nil && s.mayLackTLS(address, err) {
 		address.Scheme = "http"

@@ -187,7 +187,8 @@ func (i *Image) withContent(ctx context.Context, read func(*image.Content) error
 		return err
 	case mayPullAfter(ctx, i.request, err):
 		pinned := query
-		pinned.Reference = i.Pinned()
+		// If a signature was demanded, this is the digest that has it.
+		pinned.Reference, pinned.Verify = i.Pinned(), nil
 		entry, pulls := pullThrough(ctx, runtimes, pinned)
 		if entry != nil {
 			return try(i.store.runtimes(entry.From)[0])
