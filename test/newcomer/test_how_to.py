@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rig import images
+from rig.cosign import Signer
 from rig.kubernetes import Kubernetes
 from rig.manual import DOCS, follow
 from rig.node import Node
@@ -20,6 +21,8 @@ GUIDES = [
     "roll-back",
     "find-drift",
     "pull-an-image",
+    "verify-signatures",
+    "use-a-bundle",
     "run-a-container",
     "pass-secrets",
     "run-once",
@@ -91,7 +94,7 @@ def add_web_service(node):
 
 
 @pytest.fixture(scope="module")
-def worker(lan, mirror):
+def worker(lan, mirror, tmp_path_factory):
     """The only node of a cluster, with what the guides take for granted."""
     with Kubernetes(lan, host=lan.address) as cluster, Node(lan, "worker-1", salt="3008") as node:
         cluster.start_controllers()
@@ -103,6 +106,9 @@ def worker(lan, mirror):
         node.write("/srv/pillar/top.sls", "base: {'*': [db]}")
         node.write("/srv/pillar/db.sls", "{}")
         node.sh("saltbridge export-salt /srv/salt && salt-call saltutil.sync_all")
+        signer = Signer(lan, tmp_path_factory.mktemp("keys"))
+        signer.sign(f"{mirror.address}/app:2")
+        node.write("/etc/saltbridge/cosign.pub", signer.public)
         add_web_service(node)
         deploy_shop(cluster)
         yield node
