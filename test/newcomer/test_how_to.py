@@ -107,7 +107,7 @@ def worker(lan, mirror, tmp_path_factory):
         node.write("/srv/pillar/db.sls", "{}")
         node.sh("saltbridge export-salt /srv/salt && salt-call saltutil.sync_all")
         signer = Signer(lan, tmp_path_factory.mktemp("keys"))
-        signer.sign(f"{mirror.address}/app:2")
+        signer.sign(f"{mirror.address}/app:2", "--allow-http-registry")
         node.write("/etc/saltbridge/cosign.pub", signer.public)
         add_web_service(node)
         deploy_shop(cluster)
