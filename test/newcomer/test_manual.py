@@ -21,6 +21,8 @@ from salt.state import STATE_REQUISITE_IN_KEYWORDS, STATE_REQUISITE_KEYWORDS
 def run():
     states = {}
     for number, (page, text) in enumerate(__pillar__["examples"]):
+        if "{% set" in text:
+            text = __salt__["slsutil.renderer"](string=text, default_renderer="jinja")
         text = re.sub(r"{{.*?}}", "example", text)
         for name, body in __salt__["slsutil.renderer"](string=text, default_renderer="yaml").items():
             for function, args in ({body: []} if isinstance(body, str) else body).items():

@@ -17,8 +17,8 @@ def sha256(data):
 class Downloads(http.server.ThreadingHTTPServer):
     """Listens in the namespace that makes it. A file is bytes, or the URL that it redirects to."""
 
-    def __init__(self, host="127.0.0.1"):
-        super().__init__((host, 0), _Handler)
+    def __init__(self, host="127.0.0.1", port=0):
+        super().__init__((host, port), _Handler)
         self.url = f"http://{host}:{self.server_port}"
         self.files, self.requests = {}, []
         # "USER:PASSWORD", if one is needed.

@@ -11,7 +11,8 @@ def test_requisites_resolve_and_form_no_cycle(minion):
     assert len(examples) >= 2
     for page, text in examples:
         # Each expression stands for a word of its own, since equal names match the same requisites.
-        minion.write(re.sub(r"{{ *(.*?) *}}", lambda match: re.sub(r"\W", "-", match[1]), text))
+        worded = re.sub(r"{{ *(.*?) *}}", lambda match: re.sub(r"\W", "-", match[1]), text)
+        minion.write(text if "{% set" in text else worded)
         # With mock, Salt follows the requisites and calls no state.
         run = Run(minion.run("state.apply", "test", "mock=True"))
         assert not run.failed, page.name
