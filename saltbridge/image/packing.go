@@ -37,6 +37,9 @@ func (l Layer) IsPacked() bool { return l.Packing.Form != "" }
 // IsArtifact holds for files that were pushed to a registry, which no runtime can run.
 func (i Identity) IsArtifact() bool { return slices.ContainsFunc(i.Layers, Layer.IsPacked) }
 
+// ErrArtifact is the ErrInvalid of an artifact where an image is needed.
+var ErrArtifact = Errorf(ErrInvalid, "it is an artifact, which no runtime can hold; extract installs its files")
+
 // isArtifact tells a manifest of files from an image's. The titles of its
 // layers do not, since some builders give them to images too.
 func isArtifact(artifactType string, config ocispec.Descriptor) bool {

@@ -23,6 +23,7 @@ _SCHEME = "salt://"
 _EXTENSIONS = (".yaml", ".yml", ".json")
 _TEMPLATE_EXTENSIONS = (".j2", ".jinja")
 _LOCATIONS = ("archive", "archive_hash")
+_ALGORITHM_BY_DIGITS = {64: "sha256", 96: "sha384", 128: "sha512"}
 # The arguments whose entries may have locations.
 _LISTS = ("files", "tools")
 _DEFAULT_LIST_CACHE_SECONDS = 20
@@ -150,12 +151,13 @@ def cached(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
     saltenv = _environment(args.pop("saltenv", None), low)
     copies: dict[str, str] = {}
 
-    def with_copy(source: str) -> str:
+    def with_copy(source: str, wanted_hash: object) -> str:
         if source not in copies:
             url, _, named_env = source.strip().partition("?saltenv=")
-            path = __salt__["cp.cache_file"](url, named_env or saltenv)
+            env = named_env or saltenv
+            path = _copy_with_hash(url, env, wanted_hash) or __salt__["cp.cache_file"](url, env)
             if not path:
-                raise _MissingError(f"the environment {named_env or saltenv} has no file {url}")
+                raise _MissingError(f"the environment {env} has no file {url}")
             copies[source] = f"{url}?copy={quote(path)}"
         return copies[source]
 
@@ -164,11 +166,20 @@ def cached(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
             return [located(item) for item in entry]
         if not isinstance(entry, Mapping):
             return entry
-        served = {key: with_copy(entry[key]) for key in _LOCATIONS if _is_served(entry.get(key))}
+        wanted_hash = entry.get("archive_hash")
+        served = {key: with_copy(entry[key], wanted_hash) for key in _LOCATIONS if _is_served(entry.get(key))}
         inner = {key: located(entry[key]) for key in _LISTS if key in entry}
         return {**entry, **served, **inner}
 
     return dict(located(args))
+
+
+def _copy_with_hash(url: str, saltenv: str, wanted: object) -> str | None:
+    """The master need not be asked about a copy that has the wanted hash."""
+    digits = str(wanted).strip().lower().replace(":", "=").rpartition("=")[2]
+    algorithm = _ALGORITHM_BY_DIGITS.get(len(digits))
+    path = algorithm and __salt__["cp.is_cached"](url, saltenv)
+    return str(path) if path and __salt__["file.get_hash"](path, algorithm) == digits else None
 
 
 def _environment(named: object, low: dict[str, Any]) -> str:

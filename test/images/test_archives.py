@@ -287,7 +287,7 @@ def test_list_files(daemon, web, shelf, pack):
     assert (len(many.data["files"]), many.data["total"], len(many.warnings)) == (10_000, 10_001, 1)
 
 
-@pytest.mark.parametrize("series", SERIES)
+@pytest.mark.parametrize("series", [SERIES[0], pytest.param(SERIES[1], marks=pytest.mark.full)])
 def test_salt_fetches_its_own_files(daemon, short_tmp, series):
     minion = Minion(short_tmp / "minion", daemon.socket, series)
     served, out = minion.files, short_tmp / "out"
@@ -306,3 +306,11 @@ def test_salt_fetches_its_own_files(daemon, short_tmp, series):
     assert applied.failed == {f"{out}/none": "the environment base has no file salt://none"}
     assert applied[f"{out}/all"]["data"]["image"] == "salt://a b.tgz"
     assert [(out / name).read_text() for name in ("all/a", "tools/b")] == ["a", "a"]
+
+    # With the hash itself, the file server is asked only when the minion's copy has another.
+    (served / "a b.tgz").write_bytes(data := tarball(file("top/a", "new")))
+    words = ["saltbridge.extract", f"{out}/all", "archive=salt://a b.tgz", "strip_components=1"]
+    assert minion.call(*words, f"archive_hash=sha256={sha256(data)}")["changes"]
+    (served / "a b.tgz").unlink()
+    again = minion.call(*words, f"archive_hash=sha256={sha256(data)}")
+    assert (again["result"], again["changes"], (out / "all/a").read_text()) == (True, {}, "new")

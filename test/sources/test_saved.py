@@ -86,7 +86,9 @@ def test_what_skopeo_copies(host, pair, tmp_path, runtime):
     reference = f"oci-archive:{tmp_path}/several.tar:{first}"
     assert host.ok("pull", reference, runtime=runtime).data["image"] == first
     assert host.ok("pull", reference, runtime=runtime).changes == {}
-    ran = host.ok("run_container", image=reference, command="cat /name", runtime=runtime, network_mode="none")
+    ran = host.ok(
+        "run_container", "cat", image=reference, command="cat /name", runtime=runtime, network_mode="none"
+    )
     assert ran.changes["stdout"] == first
 
 
@@ -156,6 +158,8 @@ def test_an_artifact_is_what_oras_pulls(host, netns, registry, tmp_path, flags):
 
     push()
     before = len(registry.requests())
+    missing = host.call("extract", tmp_path / "tool", image=reference, source="/tool")
+    assert 'the nearest paths are "/bin/tool"' in missing.comment
     host.ok("extract", tmp_path / "tool", image=reference, source="/bin/tool")
     assert os.access(tmp_path / "tool", os.X_OK)
     # The file, and the folder, whose entries could lie anywhere.
@@ -164,6 +168,10 @@ def test_an_artifact_is_what_oras_pulls(host, netns, registry, tmp_path, flags):
     check_contract(host, "extract", out, lambda: files(out), image=reference, source="/")
     oras(netns, pushed, "pull", "--plain-http", "-o", pulled, reference)
     assert files(out) == files(pulled) == contents
+
+    for runtime in ("docker", "containerd"):
+        refused = host.call("pull", reference, runtime=runtime)
+        assert (refused.code, "is an artifact" in refused.comment) == ("bad_argument", True), refused
 
     # Artifacts share their configuration, which must not make them one image.
     (pushed / "bin/tool").write_text("new")

@@ -148,7 +148,11 @@ func (v *layeredView) index(ctx context.Context, layer int) (*index, error) {
 		}
 		return v.indexes[layer] != nil
 	}
-	if !load() {
+	switch {
+	case load():
+	case v.guessing:
+		return v.guessIndex(layer)
+	default:
 		if err := v.withLayer(ctx, layer, func() error {
 			if load() {
 				return nil
@@ -161,6 +165,16 @@ func (v *layeredView) index(ctx context.Context, layer int) (*index, error) {
 	index := v.indexes[layer]
 	v.entries, v.textBytes = v.entries+index.count, v.textBytes+len(index.text)
 	return index, v.Limits.CheckIndex(v.entries, v.textBytes)
+}
+
+// guessIndex has what is known of a layer that was never read: the name of an artifact's file.
+func (v *layeredView) guessIndex(layer int) (*index, error) {
+	index := v.newIndex(layer)
+	v.indexes[layer] = index
+	if packing := v.content.Layers[layer].Packing; packing.Form == image.AsIs {
+		return index, index.add(header{Name: packing.Name, Kind: regular})
+	}
+	return index, nil
 }
 
 // withLayer makes calls that need the same layer take turns, so that the later

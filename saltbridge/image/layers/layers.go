@@ -40,6 +40,9 @@ func Select(ctx context.Context, content *image.Content, selection image.Selecti
 type reading struct {
 	Options
 	wants wants
+	// guessing is set once the read has failed, and only suggestions are sought.
+	// No layer is downloaded for those.
+	guessing bool
 }
 
 func (r *reading) viewOf(content *image.Content) view {

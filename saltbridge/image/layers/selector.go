@@ -151,7 +151,8 @@ func (s *selector) findSource(ctx context.Context) (string, error) {
 		}
 	}
 	if hint == "" {
-		clear(s.wants) // Only names are needed from here on.
+		clear(s.wants)
+		s.guessing = true
 		hint = suggest(ctx, s.view, sources)
 	}
 	if s.isArchive() {

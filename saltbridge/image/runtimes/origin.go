@@ -111,6 +111,9 @@ func (o *origin) readDocuments(ctx context.Context, platform image.Platform, fet
 	if o.Identity, err = image.Identify(ctx, o.root, platform, keep); err != nil {
 		return err
 	}
+	if o.IsArtifact() {
+		return image.ErrArtifact
+	}
 	var manifest ocispec.Manifest
 	if err := json.Unmarshal(last, &manifest); err != nil {
 		return image.Errorf(image.ErrCorrupt, "cannot parse its manifest: %w", err)

@@ -90,6 +90,9 @@ func (p *Placement) plan(ctx context.Context) (*Placement, error) {
 		plan = p.planBundled
 	}
 	err := plan(ctx)
+	if err == nil && p.New != nil && p.New.IsArtifact() {
+		err = image.ErrArtifact
+	}
 	if err == nil && !p.Fetches && !p.Renames {
 		var usable bool
 		usable, err = p.Runtime.usable(ctx, p.target(), *p.Old)

@@ -62,7 +62,10 @@ func (f *Family) listOperations() []*op.Operation {
 }
 
 func (f *Family) planList(ctx context.Context, call *op.Call, args *listArgs) (*op.Plan, error) {
-	from, err := f.Images.ResolveOrigin(ctx, call, &args.ImageArgs, args.origin())
+	// As in a dry run, no runtime is made to pull the image.
+	reading := *call
+	reading.Test = true
+	from, err := f.Images.ResolveOrigin(ctx, &reading, &args.ImageArgs, args.origin())
 	if err != nil {
 		return nil, err
 	}
