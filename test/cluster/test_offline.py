@@ -44,7 +44,7 @@ def test_an_upgrade_with_the_registry_off(tmp_path):
         assert cluster.highstate("bundle") == {minion: [BUNDLE] for minion in MINIONS}
         assert cluster.highstate("bundle") == {minion: [] for minion in MINIONS}
 
-        result = cluster.upgrade(overrides=cluster.overrides(NEW))
+        result = cluster.upgrade(overrides=cluster.overrides(NEW), pull="never")
         assert result["result"] is True, result["comment"]
         assert cluster.kubelet_versions() == dict.fromkeys(MINIONS, cluster.versions[NEW])
         assert cluster.versions[NEW] in cluster.nodes[CONTROL].sh("kube-apiserver --version")
