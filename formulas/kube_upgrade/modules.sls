@@ -1,5 +1,4 @@
-{#- The master needs the modules too, and in a dry run no state would sync them. #}
-{%- do salt['saltutil.sync_modules'](saltenv=saltenv, refresh=False) %}
+{#- The master needs the states too, and in a dry run no state would sync them. They sync the runner. #}
 {%- do salt['saltutil.sync_states'](saltenv=saltenv, refresh=False) %}
 
 kube_upgrade modules:

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatch
 from typing import TYPE_CHECKING, Any
 
 from salt.exceptions import CommandExecutionError, SaltInvocationError
@@ -62,6 +63,8 @@ def images(overrides: Mapping[str, Any] | None = None) -> dict[str, dict[str, st
     """
     wanted = __salt__["kube_images.checked"](overrides, "overrides")
     found: dict[str, dict[str, str]] = __salt__["kube_images.effective"](__pillar__, wanted)
+    for key, value in _under_way(overrides).get("values", {}).items():
+        found[key] = {"value": value, "origin": "kept by a rollout that has not finished this node"}
     for path, image in _other_images():
         if isinstance(image, str) and (value := __salt__["saltbridge_input.trimmed"](image)):
             found[":".join(path)] = {
@@ -122,6 +125,7 @@ def _plan(overrides: Mapping[str, Any] | None) -> dict[str, Any]:
         "noservices": _noservices(),
         "deferred": (__pillar__.get("kube_upgrade") or {}).get("deferred") or [],
         "files": files,
+        "held": list(_under_way(overrides).get("files", [])),
         "kubectl_link": files["hyperkube"]["args"]["name"] if linked else None,
         "cni_archive": dict(archive) if archive and archive.get("source") else None,
         "kubelet": _unit("kubelet", kubelet, "kubelet" in files or bool(hyperkube)),
@@ -159,6 +163,38 @@ def installed() -> list[str]:
         for path, file in inventory["data"]["files"].items()
         if not os.path.isdir(path) and all(owner.startswith(_OWNER) for owner in file["owners"] or [""])
     )
+
+
+def override_of(file: str) -> str | None:
+    """
+    Return the key of the override that names a file's image, if it has one.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' kube_node.override_of calicoctl
+    """
+    return f"kubernetes_{_FILES[file][1]}_image" if file in _FILES else None
+
+
+def _under_way(overrides: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """
+    Return what a rollout has fixed for a highstate on this node: `values`, and `files` to leave alone.
+
+    The node keeps what it has until its turn. But states that the rollout has
+    already applied get its values, as they may be unable to go back.
+    """
+    slot = __pillar__.get("kube_upgrade") or {}
+    saved = (__pillar__.get("saltbridge") or {}).get("saved") or {}
+    if overrides is not None or (slot.get("role") and not slot.get("restoring")):
+        return {}
+    moved = {} if slot.get("restoring") else saved.get("moved") or {}
+    for sls in __salt__["saltbridge_callers.rendering"]() if moved else []:
+        for applied in moved.values():
+            if any(fnmatch(sls, pattern) for pattern in applied["sls"]):
+                return {"values": applied["overrides"]}
+    return saved.get("held") or {}
 
 
 def _other_images() -> Iterator[tuple[tuple[str, ...], object]]:

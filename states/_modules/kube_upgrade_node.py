@@ -1,20 +1,20 @@
 """
-A node's side of ``salt-run state.orchestrate kube_upgrade``, which is the only caller.
+A node's side of the plan ``kubernetes`` of ``salt-run rollout``, which is the only caller.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import socket
-import time
+import shutil
+import tempfile
 from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import salt.pillar
-import salt.state
 from salt.exceptions import CommandExecutionError
 
 if TYPE_CHECKING:
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     __grains__: dict[str, Any] = {}
 
 _FORMAT = 1
-_STATE_RUN_SECONDS = 3600
-_POLL_SECONDS = 0.2
 # These run as containers. The other images are only read for their files.
 _RUN_IMAGES = [
     f"kubernetes_{name}_image"
@@ -45,8 +43,9 @@ def pin(overrides: dict[str, str], pull: str) -> dict[str, Any]:
 
     .. code-block:: bash
 
-        salt-run state.orchestrate kube_upgrade  # which calls this
+        salt-run rollout.start kubernetes  # which calls this
     """
+    overrides = __salt__["kube_images.checked"](overrides, "overrides")
     planned = __salt__["kube_node.plan"](overrides)["files"].values()
     files = [file["args"] for file in planned if file["function"] == "extract"]
     pinned = dict(overrides)
@@ -71,7 +70,7 @@ def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str,
 
     .. code-block:: bash
 
-        salt-run state.orchestrate kube_upgrade  # which calls this
+        salt-run rollout.start kubernetes  # which calls this
     """
     plan = __salt__["kube_node.plan"](overrides)
     if plan["noservices"]:
@@ -85,19 +84,18 @@ def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str,
     dry_runs = {label: _dry_run(file) for label, file in files.items()}
     pending = {label: result["data"] for label, result in dry_runs.items() if result["changes"]}
     units = {
-        key: _for_function(args)
+        key: __salt__["rollout_node.for_function"](args)
         for key, args in {**plan["upgrade"], "calico_node": plan["calico_node"]}.items()
     }
-    kubelet = _rehearse("ensure_kubelet", {**units["kubelet"], "version": None})
+    others = ("hooks", "redirects", "kubectl_link", "cni_archive", "calico_node")
     return _answer(
         {
             **units,
-            "node": str(
-                kubelet["data"].get("node") or units["kubelet"].get("node") or socket.gethostname()
-            ).lower(),
             "current": _values({}),
             "target": _values(overrides),
             "files": list(files),
+            "only_files": not any(plan[key] for key in others),
+            "outdated": _outdated(files, dry_runs, exclude),
             "pending": {label: files[label]["args"]["name"] for label in pending},
             "tags": {
                 origin["image"]: origin["digest"]
@@ -112,34 +110,6 @@ def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str,
     )
 
 
-def statuses(nodes: list[str], cluster: dict[str, Any]) -> dict[str, Any]:
-    """
-    Return what the API server says of each node.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt-run state.orchestrate kube_upgrade  # which calls this
-    """
-    return _answer({node: _call("node_status", name=node, **cluster)["data"] for node in nodes})
-
-
-def rehearse_drains(nodes: list[str], drain: dict[str, Any]) -> dict[str, Any]:
-    """
-    Fail if one of the nodes has a pod that these arguments would not let a drain evict.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt-run state.orchestrate kube_upgrade  # which calls this
-    """
-    for node in nodes:
-        _call("drain", **{**drain, "name": node, "test": True})
-    return _answer({})
-
-
 def saved_pillar() -> dict[str, Any]:
     """
     Return the overrides as the next highstate would see them.
@@ -148,7 +118,7 @@ def saved_pillar() -> dict[str, Any]:
 
     .. code-block:: bash
 
-        salt-run state.orchestrate kube_upgrade  # which calls this
+        salt-run rollout.start kubernetes  # which calls this
     """
     compiler = salt.pillar.get_pillar(
         __opts__, dict(__grains__), __opts__["id"], __opts__["saltenv"], pillarenv=__opts__.get("pillarenv")
@@ -167,7 +137,7 @@ def stage(overrides: dict[str, str], images: list[str], exclude: list[dict[str, 
 
     .. code-block:: bash
 
-        salt-run state.orchestrate kube_upgrade  # which calls this
+        salt-run rollout.start kubernetes  # which calls this
     """
     changes = {}
     for label, file in _included(__salt__["kube_node.plan"](overrides)["files"], exclude).items():
@@ -199,7 +169,7 @@ def begin(
 
     .. code-block:: bash
 
-        salt-run state.orchestrate kube_upgrade  # which calls this
+        salt-run rollout.start kubernetes  # which calls this
     """
     planned = _included(__salt__["kube_node.plan"](overrides)["files"], exclude)
     wanted = list(map(_without_logins, planned.values()))
@@ -225,6 +195,58 @@ def begin(
     return _answer({})
 
 
+def install(journal: str) -> dict[str, Any]:
+    """
+    Install the files that ``begin`` has noted, as the states of kube_node would.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run rollout.start kubernetes  # which calls this
+    """
+    noted, changes = _read(journal), {}
+    if noted is None:
+        raise CommandExecutionError(f"{_journal(journal)} has gone, and with it the list of files to install")
+    for file in noted["files"]:
+        state = file["args"]["owner"].replace(":", " ", 1)
+        result = __salt__[f"saltbridge.{file['function']}"](**{**file["args"], **_logins(file)})
+        if result["changes"]:
+            changes[state] = result["changes"]
+        if not result["result"]:
+            return {"result": False, "changes": changes, "comment": f"{state}: {result['comment']}"}
+    return _answer({}, changes)
+
+
+def check_flags(overrides: dict[str, str], version: str, ignore: list[str]) -> dict[str, Any]:
+    """
+    Fail if the coming kubelet lacks a flag of the present one, or say why that is ``unchecked``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run rollout.start kubernetes  # which calls this
+    """
+    plan = __salt__["kube_node.plan"](overrides)
+    folder = _journal("any").parent
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, contextlib.ExitStack() as cleanup:
+        if file := plan["files"].get("kubelet"):
+            program = f"{scratch}/kubelet"
+            _call("extract", **{**file["args"], "name": program, "owner": "rollout"})
+            cleanup.callback(__salt__["saltbridge.rollback"], name=program)
+        elif not (program := _unpack_kubelet(version, scratch)):
+            return _answer({"unchecked": "it comes from neither a kubelet's image nor a Debian package"})
+        unit = plan["upgrade"]["kubelet"]["name"]
+        result = __salt__["saltbridge.check_kubelet_flags"](name=unit, binary=program, ignore=ignore)
+    if result.get("code") == "refused":
+        raise CommandExecutionError(
+            f"{result['comment']}\nIn a rollout, ignore_flags names those that a slot removes."
+        )
+    return _answer({"unchecked": None if result["result"] else result["comment"]})
+
+
 def restore(journal: str) -> dict[str, Any]:
     """
     Put back the files that were replaced since ``begin``, and return the kubelet's version of then.
@@ -233,7 +255,7 @@ def restore(journal: str) -> dict[str, Any]:
 
     .. code-block:: bash
 
-        salt-run state.orchestrate kube_upgrade  # which calls this
+        salt-run rollout.start kubernetes  # which calls this
     """
     noted = _read(journal) or {"files": [], "version": None}
     changes = _roll_back(noted["files"])
@@ -250,7 +272,7 @@ def confirm(journal: str, kubelet: dict[str, Any], idle: bool) -> dict[str, Any]
 
     .. code-block:: bash
 
-        salt-run state.orchestrate kube_upgrade  # which calls this
+        salt-run rollout.start kubernetes  # which calls this
     """
     if idle and __salt__["saltutil.is_running"]("state.*"):
         return _answer({"busy": True})
@@ -265,24 +287,6 @@ def confirm(journal: str, kubelet: dict[str, Any], idle: bool) -> dict[str, Any]
     return _answer({"busy": False}, changes)
 
 
-def await_state_runs() -> dict[str, Any]:
-    """
-    Return when no states are running, or fail after an hour.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt-run state.orchestrate kube_upgrade  # which calls this
-    """
-    deadline = time.monotonic() + _STATE_RUN_SECONDS
-    while jobs := __salt__["saltutil.is_running"]("state.*"):
-        if time.monotonic() >= deadline:
-            raise CommandExecutionError(f"{jobs[0]['fun']} (job {jobs[0]['jid']}) has not ended in an hour")
-        time.sleep(_POLL_SECONDS)
-    return _answer({})
-
-
 def commit(journal: str) -> dict[str, Any]:
     """
     Keep the files that were replaced since ``begin``.
@@ -291,7 +295,7 @@ def commit(journal: str) -> dict[str, Any]:
 
     .. code-block:: bash
 
-        salt-run state.orchestrate kube_upgrade  # which calls this
+        salt-run rollout.start kubernetes  # which calls this
     """
     _journal(journal).unlink(missing_ok=True)
     return _answer({})
@@ -310,19 +314,43 @@ def _included(files: Mapping[str, Any], exclude: list[dict[str, str]]) -> dict[s
     }
 
 
-def _for_function(args: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Pillar may hold keys, such as ``retry``, that only a state takes."""
-    return {
-        key: value for key, value in (args or {}).items() if key not in salt.state.STATE_INTERNAL_KEYWORDS
-    }
+def _outdated(
+    files: Mapping[str, Any], dry_runs: Mapping[str, Any], exclude: list[dict[str, str]]
+) -> dict[str, Any]:
+    """Return the files that a highstate would take from another image, and their present images."""
+    labels, values = [], {}
+    for label, file in _included(__salt__["kube_node.plan"]({})["files"], exclude).items():
+        path = file["args"]["name"]
+        if not os.path.exists(path):
+            continue
+        same = files.get(label) == file
+        result = (
+            dry_runs[label] if same else __salt__[f"saltbridge.{file['function']}"](**file["args"], test=True)
+        )
+        if not result["changes"]:
+            continue
+        present = __salt__["saltbridge.inventory"](path)["data"].get("files") or {}
+        wanted = {origin.get("digest") for origin in result["data"].get("tools") or [result["data"]]}
+        # Drift is for a highstate to mend.
+        if not wanted <= {receipt.get("digest") for receipt in present.values()}:
+            labels.append(label)
+            receipt = present.get(os.path.realpath(path)) or {}
+            if receipt.get("image") and (key := __salt__["kube_node.override_of"](label)):
+                values[key] = f"{receipt['image'].partition('@')[0]}@{receipt['digest']}"
+    return {"files": labels, "values": values}
 
 
-def _rehearse(function: str, args: Mapping[str, Any]) -> dict[str, Any]:
-    """Only wrong arguments fail: the upgrade may be what mends the rest."""
-    result: dict[str, Any] = __salt__[f"saltbridge.{function}"](**args, test=True)
-    if result.get("code") == "bad_argument":
-        raise CommandExecutionError(f"the pillar kube_node does not suit {function}: {result['comment']}")
-    return result
+def _unpack_kubelet(version: str, folder: str) -> str:
+    """Return the program in that version's Debian package, if apt offers one."""
+    if not shutil.which("apt-get"):
+        return ""
+    run = __salt__["cmd.retcode"]
+    pattern = version.lstrip("v") + ("-*" if version.count(".") > 1 else ".*")
+    run(["apt-get", "download", f"kubelet={pattern}"], cwd=folder, ignore_retcode=True)
+    for package in Path(folder).glob("kubelet_*.deb"):
+        run(["dpkg-deb", "--extract", str(package), folder], ignore_retcode=True)
+    program = Path(folder, "usr/bin/kubelet")
+    return str(program) if program.exists() else ""
 
 
 def _without_logins(file: Mapping[str, Any]) -> dict[str, Any]:
@@ -403,5 +431,5 @@ def _call(function: str, **args: Any) -> dict[str, Any]:
     return result
 
 
-def _answer(data: dict[str, Any], changes: dict[str, str] | None = None) -> dict[str, Any]:
+def _answer(data: dict[str, Any], changes: dict[str, Any] | None = None) -> dict[str, Any]:
     return {"result": True, "changes": changes or {}, "comment": "", "data": data}

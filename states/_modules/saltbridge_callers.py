@@ -74,6 +74,23 @@ def jid() -> str | None:
     return None
 
 
+def rendering() -> list[str]:
+    """
+    List the SLS that Salt is rendering, and then those that include it.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' state.apply kube_node  # which calls this
+    """
+    return [
+        frame.f_locals["sls"]
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("salt.state", "render_state")
+    ]
+
+
 def _caller(module: str) -> tuple[str, str] | None:
     """Return the nearest function on the stack that called into the module."""
     inside = False

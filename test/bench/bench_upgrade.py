@@ -1,11 +1,14 @@
 """How long a node stays cordoned in an upgrade, against an orchestration of cmd.run, docker run and kubectl.
 
-Each round takes both compute nodes from 1.33 to 1.34, with an image that no node has seen.
+Each round takes both compute nodes from 1.33 to 1.34, with an image that no node has seen. The ways
+take turns, in an order that is reversed each round. Every check of the rollout is on.
 """
 
 import json
+import os
 import statistics
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from rig import images
@@ -14,38 +17,35 @@ from rig.kubernetes import NEW, OLD, program
 from rig.node import ADMIN_KUBECONFIG
 from rig.process import unique, wait_until
 
-ROUNDS = 2
+ROUNDS = int(os.environ.get("ROUNDS", 8))
+PEER = "by hand, pulling first"
 
 
-def ours(cluster, image):
-    overrides = {**cluster.overrides(NEW), "kubernetes_kubelet_image": image}
-    return [cluster.upgrade(update="compute", overrides=overrides)]
+def settings(cluster, image):
+    return {"update": "compute", "overrides": {**cluster.overrides(NEW), "kubernetes_kubelet_image": image}}
 
 
-def ours_without_stable_for(cluster, image):
-    """The peers do not wait to see whether the new kubelet stays up."""
-    cluster.set_pillar(kube_node={"kubelet": {"stable_for": 0}})
-    results = ours(cluster, image)
-    cluster.set_pillar()
-    return results
+def runner(cluster, image):
+    run = cluster.rollout("start", **settings(cluster, image))
+    assert run["state"] == "done", run
+    for steps in run["steps"], *(node["steps"] for node in run["nodes"].values()):
+        for step in steps:
+            STEPS[step["step"]].append(step["seconds"])
 
 
-def by_hand(cluster, image, pull_first=False):
-    settings = {"nodes": COMPUTE, "version": cluster.versions[NEW], "kubeconfig": ADMIN_KUBECONFIG}
-    pillar = {"by_hand": {**settings, "image": image, "pull_first": pull_first}}
-    return cluster.master.orchestrate("by_hand", pillar).values()
+def orchestration(cluster, image):
+    result = cluster.upgrade(**settings(cluster, image))
+    assert result["result"], result["comment"]
 
 
-def by_hand_pulling_first(cluster, image):
-    return by_hand(cluster, image, pull_first=True)
+def by_hand(cluster, image):
+    given = {"nodes": COMPUTE, "version": cluster.versions[NEW], "kubeconfig": ADMIN_KUBECONFIG}
+    results = cluster.master.orchestrate("by_hand", {"by_hand": {**given, "image": image}})
+    assert all(result["result"] for result in results.values()), results
 
 
-WAYS = {
-    "kube_upgrade": ours,
-    "the same, stable_for 0": ours_without_stable_for,
-    "by hand": by_hand,
-    "by hand, pulling first": by_hand_pulling_first,
-}
+WAYS = {"rollout.start": runner, "the orchestration": orchestration, PEER: by_hand}
+STEPS = defaultdict(list)
 
 
 def reset(cluster):
@@ -78,9 +78,8 @@ def measure(cluster, way):
     image = new_image(cluster)
     with cluster.watching(NODES) as history:
         began = time.monotonic()
-        results = way(cluster, image)
+        way(cluster, image)
         whole = time.monotonic() - began
-    assert all(result["result"] for result in results), results
     assert {cluster.kubelet_versions()[name] for name in COMPUTE} == {cluster.versions[NEW]}
     spans = []
     for name in COMPUTE:
@@ -99,15 +98,27 @@ def main():
         newer = json.dumps({"saltbridge": {"overrides": cluster.overrides(NEW)}})
         cluster.master.salt(CONTROL, "state.apply", "apiserver", f"pillar={newer}")
         wait_until(cluster.kubernetes.ready, "the new API server", ignoring=(OSError,))
-        rounds = [{name: measure(cluster, way) for name, way in WAYS.items()} for _ in range(ROUNDS)]
+        spans, wholes = defaultdict(list), defaultdict(list)
+        for number in range(ROUNDS):
+            for name in reversed(WAYS) if number % 2 else WAYS:
+                cordoned_for, whole = measure(cluster, WAYS[name])
+                spans[name] += cordoned_for
+                wholes[name].append(whole)
 
-    spans = {name: [span for done in rounds for span in done[name][0]] for name in WAYS}
-    print(f"Seconds that a node is cordoned, over {ROUNDS} rounds of {len(COMPUTE)} nodes")
-    print(f"{'way':24} {'median':>7} {'least':>7} {'most':>7} {'ratio':>7} {'whole command':>14}")
-    for name, seconds in spans.items():
-        median, whole = statistics.median(seconds), statistics.median(done[name][1] for done in rounds)
-        ratio = median / statistics.median(spans["kube_upgrade"])
-        print(f"{name:24} {median:7.1f} {min(seconds):7.1f} {max(seconds):7.1f} {ratio:7.2f} {whole:14.1f}")
+    show(f"Seconds that a node is cordoned, over {ROUNDS} rounds of {len(COMPUTE)} nodes (target 0.8)", spans)
+    show("Seconds of the whole command (target 1.0)", wholes)
+    print("Median seconds of the runner's steps")
+    for step, seconds in STEPS.items():
+        print(f"{step:32} {statistics.median(seconds):7.2f}")
+
+
+def show(title, samples):
+    print(f"{title}\n{'way':24} {'median':>7} {'least':>7} {'most':>7} {'ratio':>7}")
+    for name, seconds in samples.items():
+        median = statistics.median(seconds)
+        ratio = median / statistics.median(samples[PEER])
+        print(f"{name:24} {median:7.1f} {min(seconds):7.1f} {max(seconds):7.1f} {ratio:7.2f}")
+    print()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from rig import calico, calico_images, conformance, images
 from rig.cluster import BUDGET, COMPUTE, CONTROL, MINIONS, NODES, PODS, cordoned, kubelet_versions, serves
 from rig.daemon import Client
 from rig.kubernetes import NEW, OLD
-from rig.process import Process, unique, wait_until
+from rig.process import Process, run, unique, wait_until
 from rig.workloads import set_cordon
 
 GATED = {"install": ["kube_node", "gate"]}
@@ -89,27 +89,28 @@ def test_preflight_proves_that_the_saved_overrides_would_be_read(cluster, listed
     jobs = Jobs(cluster)
     cluster.set_pillar_top(listed)
     try:
-        result = cluster.upgrade(overrides=cluster.overrides(NEW))
+        result = cluster.rollout("start", overrides=cluster.overrides(NEW), slots={"install": None})
     finally:
         cluster.set_pillar_top()
-    assert (result["result"], result["changes"]) == (False, {})
-    assert message in result["comment"]
+    assert (result["state"], result["retcode"]) == ("failed", 1)
+    assert message in result["reason"]
     assert not jobs.take("stage", "drain")
 
 
 def test_preflight_names_an_image_that_is_not_there(cluster):
-    result = cluster.upgrade(overrides={"kubernetes_pause_image": f"{cluster.registry.address}/paws:1"})
-    assert result["comment"].startswith('the rollout failed at "preflight: images": ctl: '), result["comment"]
-    assert "paws:1" in result["comment"]
+    overrides = {"kubernetes_pause_image": f"{cluster.registry.address}/paws:1"}
+    error = cluster.rollout("plan", overrides=overrides)["error"]
+    assert error.startswith('the rollout failed at "preflight: images": ctl: ') and "paws:1" in error
 
 
 def test_preflight_names_a_slot_that_is_not_there(cluster):
-    result = cluster.upgrade(overrides=cluster.overrides(NEW), slots={"runtime": "no_such_sls"})
-    assert (result["result"], result["changes"]) == (False, {})
-    assert "failed at \"preflight: runtime\": No matching sls found for 'no_such_sls'" in result["comment"]
+    error = cluster.rollout("plan", overrides=cluster.overrides(NEW), slots={"runtime": "no_such_sls"})[
+        "error"
+    ]
+    assert "failed at \"preflight: runtime\": No matching sls found for 'no_such_sls'" in error
 
 
-def test_a_broken_kubelet_stops_at_the_first_node_and_is_rolled_back(cluster):
+def test_a_broken_kubelet_stops_at_the_first_node_and_is_rolled_back_and_reaches_no_other(cluster):
     version = cluster.versions[OLD]
     # It passes every check that can be made without starting it.
     script = f'#!/bin/sh\n[ "$1" = --version ] && exec echo Kubernetes {version}\necho no such flag; exit 1\n'
@@ -117,7 +118,11 @@ def test_a_broken_kubelet_stops_at_the_first_node_and_is_rolled_back(cluster):
     before, program = fingerprints(cluster), cluster.nodes[CONTROL].path("/usr/bin/kubelet")
     working = program.read_bytes()
 
-    result = cluster.upgrade(overrides={"kubernetes_kubelet_image": broken})
+    # The image is in the nodes' own pillar, from which a highstate would take it too.
+    site = cluster.master.pillar / "site.sls"
+    sound = site.read_text()
+    site.write_text(sound.replace(cluster.kubelet_images[OLD], broken))
+    result = cluster.upgrade()
 
     assert result["result"] is False
     assert result["comment"].startswith('ctl failed at "restart the kubelet": '), result["comment"]
@@ -129,6 +134,7 @@ def test_a_broken_kubelet_stops_at_the_first_node_and_is_rolled_back(cluster):
 
     after = fingerprints(cluster)
     assert cluster.highstate() == NO_CHANGES
+    site.write_text(sound)
     assert fingerprints(cluster) == after
     assert [after[minion] for minion in COMPUTE] == [before[minion] for minion in COMPUTE]
 
@@ -217,18 +223,19 @@ def held_after_install(cluster, node, settings):
         wait_until(lambda: not rollout.running, "the rollout to end", timeout=600)
 
 
-def test_a_rollout_that_is_killed_is_finished_by_the_next_and_an_administrators_cordon_stays(cluster):
+def test_a_rollout_that_is_killed_is_resumed_and_an_administrators_cordon_stays(cluster):
     first, second = (cluster.nodes[minion] for minion in COMPUTE)
     settings = {"update": "compute", "overrides": kubectl_override(cluster, "1"), "slots": GATED}
+    settings["tolerate"] = first.name
     set_cordon(cluster.kubernetes, first.name, True)
     with held_after_install(cluster, second, settings) as rollout:
         rollout.kill()
     assert (cluster.cordoned(), list(saved(cluster)["nodes"])) == (COMPUTE, [first.name])
     before, jobs = fingerprints(cluster), Jobs(cluster)
 
-    result = cluster.upgrade(**settings)
+    result = cluster.master.runner("rollout.resume")
 
-    assert result["result"] is True, result["comment"]
+    assert result["state"] == "done", result
     assert jobs.take("restart_kubelet", "uncordon") == [
         (second.name, "restart_kubelet", "kubelet"),
         (CONTROL, "uncordon", second.name),
@@ -246,12 +253,39 @@ def test_in_the_simple_mode_a_highstate_that_undoes_the_install_is_noticed(clust
     settings = {"compute": node.name, "update": "compute", "simple": True, "slots": GATED}
     settings["overrides"] = kubectl_override(cluster, "2")
     with held_after_install(cluster, node, settings) as rollout:
-        cluster.master.salt(node.name, "state.apply", "kube_node.binaries", "concurrent=True")
+        # It stands for one whose pillar was compiled before the node's turn.
+        stale = 'pillar={"kube_upgrade": {"restoring": true}}'
+        cluster.master.salt(node.name, "state.apply", "kube_node.binaries", "concurrent=True", stale)
     assert 'cmp1 failed at \\"confirm\\": /usr/bin/kubectl is not as the overrides say' in rollout.output()
 
-    result = cluster.upgrade(**settings)
-    assert (result["result"], node.sh("kubectl")) == (True, "kubectl 2"), result["comment"]
+    result = cluster.rollout("start", **settings)
+    assert (result["state"], node.sh("kubectl")) == ("done", "kubectl 2"), result
     assert not jobs.take("drain", "cordon")
+
+
+def test_a_detached_run_of_states_is_watched_fails_at_its_deadline_and_is_resumed(cluster):
+    master, node = cluster.master, cluster.nodes["cmp2"]
+    node.sh("mkdir /run/gate")
+    halves = {
+        half: {"function": "cmd.run", "args": [f"echo {half} {{node}} >>/run/hooks # hunter22"]}
+        for half in ("before", "after")
+    }
+    words = ["compute=cmp*", "update=[compute]", "limit=cmp2", "sls=gate", f"hooks={json.dumps([halves])}"]
+    assert "unknown key atonce" in master.runner("rollout.start", "states", *words, "atonce=2")["error"]
+
+    started = master.runner("rollout.start", "states", *words, "slot_timeout=15", "detach=True")
+    record = master.folder / f"root/var/cache/salt/master/rollout/{started['id']}.jsonl"
+    wait_until(lambda: '"state": "failed", "reason"' in record.read_text(), "the deadline", timeout=300)
+    table = run(master.command("salt-run", "rollout.status")).stdout
+    assert re.search(r"^cmp2 +failed +apply", table, re.MULTILINE), table
+    assert "had not ended after 15s" in table and "Still cordoned: cmp2." in table
+    assert not node.sh("grep -ls 'gate/reache[d]' /proc/*/cmdline || true")
+    assert not [path for path in record.parent.iterdir() if "hunter22" in path.read_text()]
+
+    node.sh("rm -r /run/gate")
+    resumed = master.runner("rollout.resume", "slot_timeout=5m")
+    assert (resumed["id"], resumed["state"], cluster.cordoned()) == (started["id"], "done", []), resumed
+    assert node.sh("cat /run/hooks").splitlines() == ["before cmp2", "after cmp2"] * 2
 
 
 @pytest.fixture(scope="package")
@@ -321,8 +355,8 @@ def test_conformance_and_the_migration_come_in_their_order(cluster, migration):
 
 
 def test_a_minion_outside_the_targets_keeps_the_overrides_from_the_fleet(cluster):
-    result = cluster.upgrade(compute=None, overrides=kubectl_override(cluster, "2"))
-    assert result["result"] is True, result["comment"]
+    result = cluster.rollout("start", compute=None, overrides=kubectl_override(cluster, "2"))
+    assert result["state"] == "done", result
     assert cluster.nodes[CONTROL].sh("kubectl") == "kubectl 2"
     assert result["warnings"] == [
         "The overrides are not saved for the fleet, since cmp2 would get them undrained."
@@ -339,11 +373,8 @@ def test_a_dead_minion_stops_the_rollout(cluster):
         "comment"
     ]
 
-    beforehand = cluster.upgrade(**settings, compute=[*COMPUTE, "cmp9"])
-    assert (beforehand["result"], beforehand["changes"]) == (False, {})
-    assert beforehand["comment"].startswith(
-        'the rollout failed at "preflight: minions": no answer from cmp1, cmp9\n'
-    )
+    beforehand = cluster.rollout("start", **settings, compute=[*COMPUTE, "cmp9"])["error"]
+    assert beforehand.startswith('the rollout failed at "preflight: minions": no answer from cmp1, cmp9\n')
     assert (fingerprints(cluster), cluster.cordoned()) == (before, ["cmp1"])
 
 

@@ -12,7 +12,7 @@ def load():
     """Imports one of the project's Salt modules into this process, where a test takes no time."""
     salt_call()
     libraries = next((TOOLS / f"salt-{SERIES[0]}").glob("lib/*/site-packages"))
-    folders = [str(libraries), str(REPOSITORY / "states/_modules"), str(REPOSITORY / "states/_states")]
+    folders = [str(libraries), str(REPOSITORY / "states/_modules"), str(REPOSITORY / "states/_runners")]
     sys.path += folders
     rules = importlib.import_module("saltbridge_input")
     functions = {f"saltbridge_input.{name}": item for name, item in vars(rules).items()}
@@ -20,3 +20,12 @@ def load():
     yield importlib.import_module
     for folder in folders:
         sys.path.remove(folder)
+
+
+@pytest.fixture
+def hurried(load, monkeypatch):
+    """The stand-in for the fleet answers at once, so nothing needs sparing."""
+    for name in "engine._FIRST_LOOK_SECONDS", "engine._LAST_LOOK_SECONDS", "engine._TICK", "lifecycle._TICK":
+        monkeypatch.setattr(f"rollout.{name}", 0.005)
+    for name in "gates._PAUSE_AFTER_ERROR", "store._LOOK_SECONDS", "reboots._POLL_SECONDS":
+        monkeypatch.setattr(f"rollout.{name}", 0.005)

@@ -90,8 +90,8 @@ class Site:
         self.node.write("/srv/pillar/top.sls", "base: {'*': [site]}")
         self.node.write("/srv/pillar/site.sls", "#!json\n" + json.dumps(pillar))
 
-    def call(self, function, *words):
-        done = self.node.run(["salt-call", "--out=json", f"kube_upgrade_node.{function}", *words])
+    def call(self, function, *words, module="kube_upgrade_node"):
+        done = self.node.run(["salt-call", "--out=json", f"{module}.{function}", *words])
         return json.loads(done.stdout)["local"]
 
     def invocations(self):
@@ -248,7 +248,7 @@ def test_an_upgrade_stages_every_kind_of_tool_and_journals_no_login(site):
     overrides = {"kubernetes_kubectl_image": kubectl}
     tags = call("survey", json.dumps(overrides), "[]", "[]")["data"]["tags"]
     assert {tag: digest[:7] for tag, digest in tags.items()} == {image: "sha256:", kubectl: "sha256:"}
-    assert call("await_state_runs")["result"] is True
+    assert call("await_state_runs", module="rollout_node")["result"] is True
     call("begin", "node", "{}", "[]", "v1.34.3", "False")
     journal = site.node.path(JOURNAL).read_text()
     assert "/new" in journal and "hunter22" not in journal
@@ -260,8 +260,10 @@ def test_an_upgrade_asks_the_kubelet_for_the_nodes_name_and_drops_salts_keywords
         "named.service", "[Service]\nExecStart=/opt/kubelet --hostname-override=Named.Example\n"
     )
     site.set_pillar({"kubelet": {"name": "named", "retry": {"attempts": 2}}})
-    survey = site.call("survey", "{}", "[]", "[]")["data"]
-    assert (survey["node"], "retry" in survey["kubelet"]) == ("named.example", False)
+    found = site.call("identify", module="rollout_node")["data"]
+    assert (found["node"], "retry" in found["kubelet"]) == ("named.example", False)
+    site.set_pillar({"kubelet": {"name": "absent"}})
+    assert site.call("identify", module="rollout_node")["data"]["kubelet"] is None
     site.node.sh("rm -r /srv/pillar")
 
 

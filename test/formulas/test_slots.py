@@ -1,6 +1,7 @@
 """Preflight's compilation of a slot, by each series of real Salt."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -24,15 +25,14 @@ def minion(short_tmp, series):
 @pytest.fixture
 def compile_slot(load, minion):
     """salt-call takes the place of the master's transport."""
+    module, slot = load("rollout.calls"), load("rollout.settings").Slot
 
-    def publish(_target, function, args):
-        words = [f"{key}={json.dumps(value)}" for key, value in args.items()]
-        return {"minion": json.loads(minion.run(function, *words).stdout)["local"]}
+    def send(_target, function, _args, kwargs, _limits):
+        words = [f"{key}={json.dumps(value)}" for key, value in kwargs.items()]
+        return {"minion": module.Reply(json.loads(minion.run(function, *words).stdout)["local"])}
 
-    fleet = load("kube_upgrade.fleet").Fleet("")
-    fleet._publish = publish
-    slot = load("kube_upgrade.settings").Slot
-    return lambda sls, *exclude: fleet.compile("minion", slot([sls], list(exclude)), PILLAR)
+    calls = module.Calls(SimpleNamespace(send=send), 30)
+    return lambda sls, *exclude: calls.compile("minion", slot([sls], list(exclude), 60), PILLAR)
 
 
 def test_what_a_deferred_state_would_require_can_be_excluded(compile_slot):
@@ -42,5 +42,20 @@ def test_what_a_deferred_state_would_require_can_be_excluded(compile_slot):
 
 def test_a_missing_requisite_is_refused(compile_slot, minion, load):
     minion.write("a:\n  test.nop:\n    - require:\n      - test: mistyped\n", "site")
-    with pytest.raises(load("kube_upgrade.report").UpgradeError, match="mistyped"):
+    with pytest.raises(load("rollout.errors").RolloutError, match="mistyped"):
         compile_slot("site")
+
+
+def test_a_highstate_gives_the_new_version_only_to_the_states_that_a_rollout_has_applied(minion):
+    image = "salt['kube_node.images']().kubernetes_kubelet_image.value"
+    for name in "server", "packages":
+        minion.write(f"{name}:\n  test.nop:\n    - name: {{{{ {image} }}}}\n", name)
+    saved = {
+        "held": {"files": ["kubelet"], "values": {"kubernetes_kubelet_image": "present:1"}},
+        "moved": {"first_control": {"sls": ["server"], "overrides": {"kubernetes_kubelet_image": "new:1"}}},
+    }
+    pillar = json.dumps({"saltbridge": {"overrides": IMAGES, "saved": saved}})
+    done = minion.run("state.show_low_sls", "server,packages,kube_node.binaries", f"pillar={pillar}")
+    server, packages, kubelet = json.loads(done.stdout)["local"]
+    assert (server["name"], packages["name"]) == ("new:1", "present:1")
+    assert (kubelet["image"], kubelet["unless"]) == ("present:1", [{"fun": "test.true"}])

@@ -12,7 +12,7 @@ SAVE = """
 import json, sys, types
 source, opts, minion, image = sys.argv[1:]
 sys.modules["upgrade"] = package = types.ModuleType("upgrade")
-package.__path__ = [source + "/states/_states/kube_upgrade"]
+package.__path__ = [source + "/states/_runners/rollout", source + "/states/_states/kube_upgrade"]
 from upgrade.saved import SavedOverrides
 with SavedOverrides(None, json.loads(opts)) as saved:
     if not saved.fleet:

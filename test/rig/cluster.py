@@ -66,6 +66,7 @@ class Cluster(Server):
         for series in OLD, NEW:
             self._publish("kube-apiserver", series)
         self._write_roots()
+        self.master.runner("saltutil.sync_runners")
         self.master.enrol(*self.nodes.values())
         self._deploy()
 
@@ -120,6 +121,12 @@ class Cluster(Server):
 
     def upgrade(self, test=False, **settings):
         return self.master.orchestrate("kube_upgrade", self.upgrade_pillar(**settings), test)["kube_upgrade"]
+
+    def rollout(self, function, **settings):
+        """Calls the runner for the plan kubernetes."""
+        arguments = self.upgrade_pillar(**settings)["kube_upgrade"]
+        words = [f"{key}={json.dumps(value)}" for key, value in arguments.items()]
+        return self.master.runner(f"rollout.{function}", "kubernetes", *words)
 
     def node_objects(self):
         return {node["metadata"]["name"]: node for node in self.kubernetes.api(NODES)["items"]}

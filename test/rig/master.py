@@ -95,6 +95,14 @@ class Master(Server):
         flags = ["--out=json", "--static", f"--timeout={timeout}", "--list", minions]
         return json.loads(self._run(self.command("salt", *flags, *words)).stdout)
 
+    def runner(self, function, *words):
+        """Returns the answer of `salt-run`, whose exit status must agree with it."""
+        done = self._run(self.command("salt-run", "--out=json", function, *words))
+        answer = json.loads(done.stdout or "null")
+        assert isinstance(answer, (dict, list)), f"{answer}\n{done.stderr}"
+        assert done.returncode == (answer.get("retcode", 0) if isinstance(answer, dict) else 0), done.stderr
+        return answer
+
     def orchestration(self, name, pillar, test=False):
         words = ["--out=json", "state.orchestrate", name, f"pillar={json.dumps(pillar)}", f"test={test}"]
         return self.command("salt-run", *words)

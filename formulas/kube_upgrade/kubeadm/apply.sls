@@ -1,10 +1,11 @@
-{%- from 'kube_upgrade/kubeadm/map.jinja' import version with context %}
+{%- from 'kube_upgrade/kubeadm/map.jinja' import record, version with context %}
 
 include:
   - .package
 
 kubeadm upgrade apply:
   cmd.run:
-    - name: kubeadm upgrade apply --yes v{{ version }}
+    - name: kubeadm upgrade apply --yes v{{ version }} && echo {{ version }} > {{ record }}
+    - unless: grep -qxF {{ version }} {{ record }}
     - require:
       - pkg: kubeadm package

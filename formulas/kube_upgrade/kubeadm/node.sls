@@ -1,3 +1,5 @@
+{%- from 'kube_upgrade/kubeadm/map.jinja' import record, version with context %}
+
 include:
   - .package
 
@@ -5,6 +7,8 @@ include:
 
 kubeadm upgrade node:
   cmd.run:
+    - name: kubeadm upgrade node && echo {{ version }} > {{ record }}
+    - unless: grep -qxF {{ version }} {{ record }}
     - require:
       - pkg: kubeadm package
 {%- endif %}

@@ -15,7 +15,7 @@ class RefusalError(RolloutError):
 
     def __init__(self, answer: Mapping[str, Any]) -> None:
         super().__init__(answer.get("comment"))
-        self.code = answer.get("code")
+        self.answer, self.code = answer, answer.get("code")
 
 
 class SilenceError(RolloutError):
@@ -26,5 +26,17 @@ class OverdueError(RolloutError):
     """A job was still running at its deadline, and was told to end."""
 
 
-class InterruptError(Exception):
-    """The run is ending at once. It is no RolloutError, so that nothing is taken back or tried again."""
+class StepError(RolloutError):
+    """A failure that names its minion and its step."""
+
+    def __init__(self, minion: str, step: str, cause: object) -> None:
+        super().__init__(f'{minion} failed at "{step}": {cause}')
+        self.step, self.cause = step, cause
+
+
+class Paused(Exception):
+    """No node is in progress, and no other may start."""
+
+
+class Interrupted(BaseException):
+    """The run ends at once. This passes every handler that would take something back or try again."""

@@ -1,20 +1,18 @@
 """
-The rolling upgrade behind ``salt-run state.orchestrate kube_upgrade``.
-
-It is one state rather than a chain of ``salt.state``, because what each step
-does depends on what the steps before it found.
+The states behind ``salt-run state.orchestrate kube_upgrade``. The runner ``rollout`` does their work.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from salt.exceptions import SaltInvocationError
+import salt.loader
+import salt.utils.extmods
 
 if TYPE_CHECKING:
-    __salt__: dict[str, Any] = {}
     __opts__: dict[str, Any] = {}
     __pillar__: dict[str, Any] = {}
+    __env__ = ""
 
 
 def finished(name: str) -> dict[str, Any]:
@@ -26,21 +24,7 @@ def finished(name: str) -> dict[str, Any]:
         kube_upgrade:
           kube_upgrade.finished
     """
-    # Salt 3008 registers a package only after running this file, so these cannot be at the top.
-    from . import fleet, report, rollout, saved, settings
-
-    minions = fleet.Fleet(__opts__["conf_file"])
-    record = report.Report(minions.announce)
-    try:
-        wanted = settings.read(__pillar__.get("kube_upgrade"), __salt__["kube_images.checked"])
-        minions.timeout = wanted.timeout
-        with saved.SavedOverrides(wanted.pillar_file, __opts__) as file:
-            rollout.run(wanted, minions, file, record, test=bool(__opts__["test"]))
-    except (report.UpgradeError, SaltInvocationError) as error:
-        return record.result(name, str(error))
-    finally:
-        minions.close()
-    return record.result(name, test=bool(__opts__["test"]))
+    return _through_runner(name, forget=False)
 
 
 def forgotten(name: str) -> dict[str, Any]:
@@ -52,18 +36,16 @@ def forgotten(name: str) -> dict[str, Any]:
         saved overrides:
           kube_upgrade.forgotten
     """
-    from . import report, saved
+    return _through_runner(name, forget=True)
 
-    record = report.Report(lambda _: None)
-    try:
-        with saved.SavedOverrides(
-            (__pillar__.get("kube_upgrade") or {}).get("pillar_file"), __opts__
-        ) as file:
-            if file.fleet or file.nodes:
-                file.check_writable()
-                record.changes["forgotten"] = {"fleet": file.fleet, "nodes": file.nodes}
-                if not __opts__["test"]:
-                    file.clear()
-    except report.UpgradeError as error:
-        return record.result(name, str(error))
-    return record.result(name, test=bool(__opts__["test"]))
+
+def _through_runner(name: str, forget: bool) -> dict[str, Any]:
+    # No execution function syncs runners.
+    salt.utils.extmods.sync(__opts__, "runners", saltenv=[str(__env__)])
+    runners = salt.loader.runner(__opts__)
+    if "rollout.as_state" not in runners:
+        comment = "the runner rollout is missing; run `saltbridge export-salt` for the master's file root"
+        return {"name": name, "result": False, "changes": {}, "comment": comment}
+    pillar = {key: __pillar__.get(key) for key in ("rollout", "kube_upgrade")}
+    result: dict[str, Any] = runners["rollout.as_state"](name, pillar, bool(__opts__["test"]), forget)
+    return result

@@ -13,9 +13,7 @@
     - failhard: true
 {%- endmacro %}
 
-{%- if settings.pull_first %}
 {{ shell('pull', settings.nodes, 'docker pull ' ~ settings.image) }}
-{%- endif %}
 
 {%- for node in settings.nodes %}
 {{ shell('drain ' ~ node, ['ctl'], kubectl ~ ' drain --ignore-daemonsets ' ~ node) }}

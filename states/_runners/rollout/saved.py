@@ -9,13 +9,13 @@ import pwd
 import re
 import shlex
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .report import UpgradeError
+from .errors import RolloutError
 
-_FORMAT = 1
+_FORMAT = 2
 # What people leave in a file that they mean to be empty.
 _NO_PILLAR = re.compile(r"#.*|\{\}|^---|^\.\.\.", re.MULTILINE)
 # Maps of strings are written the same in JSON and in Jinja.
@@ -26,7 +26,10 @@ _TEMPLATE = """\
 {%- set overrides = dict(saved.fleet, **saved.nodes.get(opts.id, {})) %}
 {{ {"saltbridge": {
   "overrides": dict(overrides, **saved.probe.get(opts.id, {})),
-  "saved": {"format": saved.format, "overrides": overrides, "token": saved.token},
+  "saved": {
+    "format": saved.format, "overrides": overrides, "token": saved.token,
+    "held": saved.held.get(opts.id, {}), "moved": saved.moved.get(opts.id, {}),
+  },
 } } | json }}
 """
 
@@ -37,21 +40,26 @@ class SavedOverrides:
     def __init__(self, path: str | None, opts: Mapping[str, Any]) -> None:
         roots = opts["pillar_roots"].get("base")
         if not path and not roots:
-            raise UpgradeError(
+            raise RolloutError(
                 "set kube_upgrade:pillar_file: the master has no pillar root for the base environment"
             )
         self.path = _find(Path(path) if path else Path(roots[0], "kube_upgrade_saved.sls"))
         self.fleet: dict[str, str] = {}
         self.nodes: dict[str, dict[str, str]] = {}
-        self.unfinished = False
+        # For each minion, the `files` and `values` that a highstate must keep until the node's turn.
+        self.held: dict[str, dict[str, Any]] = {}
+        # For each minion that is half way, the slots that have run: their `sls` and their `overrides`.
+        self.moved: dict[str, dict[str, dict[str, Any]]] = {}
+        self.unfinished = self.addons_due = False
+        self.addons_overrides: dict[str, str] = {}
         self._lock_path = Path(opts["cachedir"], "kube_upgrade" + re.sub(r"\W", "_", str(self.path))[-200:])
-        self._writing = threading.Lock()
+        self._writing = threading.RLock()
 
     def __enter__(self) -> SavedOverrides:
         try:
             self._lock = self._lock_path.open("w")
         except OSError as error:
-            raise UpgradeError(
+            raise RolloutError(
                 f"cannot open the lock {self._lock_path}: {error.strerror}; "
                 f"the master's cache must belong to its user, {_user()}"
             ) from None
@@ -60,9 +68,9 @@ class SavedOverrides:
             fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             self._lock.close()
-            raise UpgradeError(f"another kube_upgrade is running with {self.path}") from None
+            raise RolloutError(f"another kube_upgrade is running with {self.path}") from None
         try:
-            self._read()
+            self.read()
         except BaseException:
             self._lock.close()
             raise
@@ -74,7 +82,7 @@ class SavedOverrides:
     def check_writable(self) -> None:
         """The file is replaced by a rename, so that no minion's pillar is made from half of it."""
         if not os.access(self.path.parent, os.W_OK | os.X_OK):
-            raise UpgradeError(
+            raise RolloutError(
                 f"cannot save overrides in {self.path}: the master runs as {_user()}, who may not write "
                 f"in that folder. As root, run: {self._remedy()}"
             )
@@ -82,17 +90,42 @@ class SavedOverrides:
     def holds(self, minion: str, overrides: Mapping[str, str]) -> bool:
         return overrides.items() <= {**self.fleet, **self.nodes.get(minion, {})}.items()
 
-    def save(self, minions: list[str], overrides: Mapping[str, str]) -> None:
+    def save(self, minions: list[str], overrides: Mapping[str, str], finished: bool = False) -> None:
+        """A node that is finished has all that its pillar names, so nothing is held back from it."""
         with self._writing:
             for minion in minions:
-                self.nodes[minion] = {**self.nodes.get(minion, {}), **overrides}
+                if overrides:
+                    self.nodes[minion] = {**self.nodes.get(minion, {}), **overrides}
+                if finished:
+                    self.held.pop(minion, None)
+                    self.moved.pop(minion, None)
             self.write()
 
-    def reset(self, minion: str, overrides: Mapping[str, str]) -> None:
+    def hold(self, present: Mapping[str, dict[str, Any]]) -> None:
+        """An empty entry releases its minion."""
+        held = {minion: entry for minion, entry in {**self.held, **present}.items() if entry}
+        if held != self.held:
+            self.held = held
+            self.write()
+
+    def move(self, minion: str, slot: str, sls: Iterable[str], overrides: Mapping[str, str]) -> None:
         with self._writing:
-            self.nodes[minion] = dict(overrides)
-            if not overrides:
-                del self.nodes[minion]
+            noted = self.moved.get(minion, {}).get(slot, {"sls": []})
+            entry = {"sls": sorted({*noted["sls"], *sls}), "overrides": dict(overrides)}
+            if entry != noted and (overrides or minion in self.held):
+                self.moved.setdefault(minion, {})[slot] = entry
+                self.write()
+
+    def move_back(self, minion: str, slots: list[str]) -> None:
+        with self._writing:
+            rest = {slot: entry for slot, entry in self.moved.pop(minion, {}).items() if slot not in slots}
+            if rest:
+                self.moved[minion] = rest
+            self.write()
+
+    def set_addons_due(self, overrides: Mapping[str, str] | None) -> None:
+        if self.addons_due or overrides is not None:
+            self.addons_due, self.addons_overrides = overrides is not None, dict(overrides or {})
             self.write()
 
     def save_for_fleet(self, overrides: Mapping[str, str]) -> None:
@@ -108,7 +141,8 @@ class SavedOverrides:
         self.write()
 
     def clear(self) -> None:
-        self.fleet, self.nodes = {}, {}
+        self.fleet, self.nodes, self.held, self.moved = {}, {}, {}, {}
+        self.addons_due, self.addons_overrides = False, {}
         self.mark(unfinished=False)
 
     def write(self, token: str = "", probe: Mapping[str, Mapping[str, str]] | None = None) -> None:
@@ -117,6 +151,10 @@ class SavedOverrides:
             "unfinished": self.unfinished,
             "fleet": self.fleet,
             "nodes": self.nodes,
+            "held": self.held,
+            "moved": self.moved,
+            "addons_due": self.addons_due,
+            "addons_overrides": self.addons_overrides,
             "token": token,
             "probe": probe or {},
         }
@@ -136,7 +174,7 @@ class SavedOverrides:
             finally:
                 os.close(folder)
         except OSError as error:
-            raise UpgradeError(f"cannot write {self.path}: {error}") from None
+            raise RolloutError(f"cannot write {self.path}: {error}") from None
 
     def _remedy(self) -> str:
         """Salt gives NAME/init.sls the same name as NAME.sls, so the top file stays as it is."""
@@ -148,29 +186,30 @@ class SavedOverrides:
             commands.append(["mv", self.path, wanted])
         return " && ".join(shlex.join(map(str, command)) for command in commands)
 
-    def _read(self) -> None:
+    def read(self) -> None:
         try:
             text = self.path.read_text("utf-8-sig", errors="replace")
         except FileNotFoundError:
-            raise UpgradeError(
+            raise RolloutError(
                 f"cannot read {self.path}: it does not exist; create it empty, and list it last in "
                 f"the pillar top file. As root, run: {self._remedy()}"
             ) from None
         except OSError as error:
-            raise UpgradeError(f"cannot read {self.path} as the user {_user()}: {error.strerror}") from None
+            raise RolloutError(f"cannot read {self.path} as the user {_user()}: {error.strerror}") from None
         if not _NO_PILLAR.sub("", text).strip():
             return
         try:
             data, _ = json.JSONDecoder().raw_decode(text.partition("{%- set saved = ")[2])
             if data["format"] > _FORMAT:
-                raise UpgradeError(f"cannot read {self.path}: it was written by a newer kube_upgrade")
-            self.fleet, self.nodes, self.unfinished = (
-                dict(data["fleet"]),
-                dict(data["nodes"]),
-                data["unfinished"],
-            )
+                raise RolloutError(f"cannot read {self.path}: it was written by a newer kube_upgrade")
+            if data["format"] == 1:
+                data.update(held={}, moved={}, addons_due=False, addons_overrides={})
+            self.fleet, self.nodes = dict(data["fleet"]), dict(data["nodes"])
+            self.held, self.moved = dict(data["held"]), dict(data["moved"])
+            self.unfinished, self.addons_due = data["unfinished"], data["addons_due"]
+            self.addons_overrides = dict(data["addons_overrides"])
         except (ValueError, KeyError, TypeError):
-            raise UpgradeError(
+            raise RolloutError(
                 f"refusing to overwrite {self.path}: it is not as kube_upgrade writes it. Move other pillar "
                 "out of it. If it is damaged, restore it, or put the images that the nodes run "
                 "into saltbridge:overrides and empty it"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from .report import UpgradeError
+from .errors import RolloutError
 
 
 def minor(version: str) -> int:
     found = re.match(r"v?1\.(\d+)", version)
     if not found:
-        raise UpgradeError(f"cannot read {version!r} as a version of Kubernetes 1")
+        raise RolloutError(f"cannot read {version!r} as a version of Kubernetes 1")
     return int(found[1])
 
 
@@ -24,9 +24,9 @@ def of_kubelet(explicit: str | None, image: str | None, replaced: bool) -> str |
     tag = re.search(r":v?((?<=v)1\.\d+\.\d+|1\.\d\d(?:\.\d+)?)(?!\d)[^/@]*(@|$)", image or "")
     tagged = tag[1] if tag else None
     if explicit and tagged and not (matches(explicit, tagged) or matches(tagged, explicit)):
-        raise UpgradeError(f"kubernetes_version is {explicit}, but the kubelet's image is {image}")
+        raise RolloutError(f"kubernetes_version is {explicit}, but the kubelet's image is {image}")
     if replaced and not (explicit or tagged):
-        raise UpgradeError(
+        raise RolloutError(
             f"cannot tell the version of {image} from its tag; set the override kubernetes_version"
         )
     # A vendor's build may report another patch level than its tag.
@@ -42,7 +42,7 @@ def check_skew(server: str, control: list[str], kubelets: Mapping[str, tuple[str
     """
     target = max(map(minor, [server, *control]))
     if target > minor(server) + 1:
-        raise UpgradeError(
+        raise RolloutError(
             f"the API server is {server}, and cannot skip a minor version on its way to 1.{target}"
         )
     problems = []
@@ -59,5 +59,5 @@ def check_skew(server: str, control: list[str], kubelets: Mapping[str, tuple[str
                     f"behind the control plane, 1.{target}"
                 )
     if problems:
-        raise UpgradeError("\n".join(problems))
+        raise RolloutError("\n".join(problems))
     return target

@@ -1,0 +1,201 @@
+"""Takes a run from its first check to its end, however that comes."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from . import hooks
+from .calls import Calls, together
+from .cluster import Cluster, Operators, owner_of
+from .engine import Engine, gates_of, progress_of
+from .errors import Interrupted, Paused, RolloutError
+from .plans import Maintenance, Plan
+from .report import Report
+from .upgrade import Upgrade
+from .values import PolicyError
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.2
+
+
+def note_nodes(cluster: Cluster, skipped: Mapping[str, str]) -> None:
+    """Store whom the run is for. On a resume, those that failed are pending again."""
+    silent = {node.minion for node in cluster.with_role("control") if not node.answers}
+    minions = {node.minion: {"role": node.role, "name": node.name} for node in cluster.nodes}
+    cluster.run.set(minions=minions, avoided=sorted(cluster.operators.avoided | silent))
+    cluster.run.set_nodes(
+        {
+            node.minion: {
+                "node": node.name,
+                "role": node.role,
+                "zone": (node.status.get("labels") or {}).get(cluster.policy.zone_label, ""),
+                "state": "skipped" if node.minion in skipped else "pending",
+                "reason": skipped.get(node.minion, ""),
+                "cordoned": node.left_cordoned,
+                **dict.fromkeys(("error", "ended", "step_started")),
+                **dict.fromkeys(("step", "waiting_for"), ""),
+            }
+            for node in cluster.chosen
+        }
+    )
+    cluster.report.warn(*(f"{minion} is skipped: {why}." for minion, why in skipped.items()))
+
+
+def dry_run(cluster: Cluster, opts: Mapping[str, Any]) -> dict[str, Any]:
+    """Make every check that changes nothing, and return what a run would do."""
+    with _planned(cluster, opts, test=True) as (plan, has_work):
+        nodes: dict[str, Any] = {}
+        if has_work:
+            progress = progress_of(cluster, cluster.pending)
+            plan.notes += gates_of(cluster, cluster.policy).notes(progress)
+            by_minion = {node.minion: node for node in cluster.pending}
+            for member, wave in zip(progress.order(), _waves(cluster, progress.order())):
+                node = by_minion[member.minion]
+                nodes[node.minion] = {"wave": wave, "because": node.reasons, **plan.describe(node)}
+        skipped = {
+            minion: node["reason"] for minion, node in cluster.run.nodes.items() if minion not in nodes
+        }
+        return {
+            "phases": plan.phases() if has_work else [],
+            "nodes": nodes,
+            "skipped": skipped,
+            "notes": plan.notes,
+        }
+
+
+def carry_out(cluster: Cluster, opts: Mapping[str, Any]) -> None:
+    cluster.report.warn(*hooks.run_pending(cluster.calls, cluster.report))
+    with _planned(cluster, opts, test=False) as (plan, has_work):
+        if has_work:
+            plan.carry_out(Engine(cluster))
+        else:
+            cluster.report.say("Every node is up to date.")
+
+
+def supervise(calls: Calls, report: Report, work: Callable[[], None]) -> None:
+    """Do the work in a thread, so that this one can end it for an abort or a signal. Store the outcome."""
+    run, errors, finished = report.run, [], threading.Event()
+
+    def attempt() -> None:
+        try:
+            work()
+        except BaseException as error:
+            errors.append(error)
+        finished.set()
+
+    threading.Thread(target=attempt, name="rollout", daemon=True).start()
+    try:
+        while not finished.wait(_TICK):
+            if run.requested() == "abort":
+                calls.ending.set()
+    finally:
+        calls.ending.set()
+        finished.wait()
+        calls.ending.clear()
+        finish(calls, report, **_outcome(calls, run.requested(), errors[0] if errors else None))
+
+
+def finish(calls: Calls, report: Report, state: str, reason: str = "", error: str | None = None) -> None:
+    """Leave nothing on the cluster but cordons. This needs no settings, so any run can be aborted."""
+    run, owner = report.run, owner_of(report.run.fields["plan"])
+    controls = [minion for minion, known in run.fields["minions"].items() if known["role"] == "control"]
+    operators = Operators(calls, controls, run.fields["access"])
+    operators.avoided = {minion for minion in controls if run.nodes.get(minion, {}).get("state") == "failed"}
+    operators.avoided |= set(run.fields.get("avoided", ()))
+    unfinished = {minion: node for minion, node in run.nodes.items() if node["state"] != "done"}
+    cut_off = {minion: step for minion, step in run.fields.get("cut_off", {}).items() if minion in run.nodes}
+    draining = {minion: run.nodes[minion]["node"] for minion, step in cut_off.items() if step == "drain"}
+
+    def attempt(what: str, task: Callable[[], object]) -> None:
+        try:
+            task()
+        except RolloutError as failure:
+            report.warn(f"{what}: {failure}")
+
+    def remove_taints() -> None:
+        # An uncordon takes the taint off its own node.
+        if any(node["state"] != "skipped" or node.get("ended") for node in unfinished.values()):
+            operators.call("avoid_nodes", nodes=[], owner=owner)
+        run.set(tainted=False)
+
+    def count_cordons() -> None:
+        names = [node["node"] for node in run.nodes.values()]
+        found = operators.call("survey_nodes", nodes=names, budgets=False)["data"]["nodes"]
+        owners = {
+            minion: found.get(node["node"], {}).get("cordon_owner") for minion, node in run.nodes.items()
+        }
+        # A drain that was sent may reach the daemon only after it was canceled.
+        owners.update(dict.fromkeys(draining, owner))
+        run.set_nodes({minion: {"cordoned": each == owner} for minion, each in owners.items()})
+
+    if draining:
+        cancel = partial(calls.try_all, controls, "rollout_node.cancel_drains", nodes=list(draining.values()))
+        attempt("A drain may still be going on", cancel)
+    if (busy := sorted(cut_off.keys() - draining.keys())) and not run.pending_hooks:
+        report.warn(f"The step that was in progress on {', '.join(busy)} ends by itself, and is not checked.")
+    tasks = [lambda: report.warn(*hooks.run_pending(calls, report))]
+    if run.fields.get("tainted"):
+        tasks.append(partial(attempt, "Some nodes may keep their PreferNoSchedule taint", remove_taints))
+    if earlier := run.fields.get("earlier_taints"):
+        untaint = partial(operators.call, "avoid_nodes", nodes=[], owner=earlier)
+        tasks.append(partial(attempt, "Some nodes may keep an earlier run's PreferNoSchedule taint", untaint))
+    if state == "aborted" and run.nodes:
+        tasks.append(
+            partial(
+                attempt, "The cordons are as last noted, since the cluster cannot be asked", count_cordons
+            )
+        )
+    together(*tasks)
+    warnings = calls.fleet.encrypt(report.warnings) if report.warnings else None
+    idle = {"step": "", "step_started": None, "waiting_for": ""}
+    run.set(True, state=state, reason=reason, error=error, warnings=warnings, ended=time.time(), **idle)
+    calls.fleet.announce("rollout/end", {"id": run.id, "state": state})
+
+
+def _outcome(calls: Calls, request: str | None, error: BaseException | None) -> dict[str, Any]:
+    if error is None:
+        return {"state": "done"}
+    if isinstance(error, Interrupted):
+        return (
+            {"state": "aborted"}
+            if request == "abort"
+            else {"state": "failed", "reason": "it was interrupted"}
+        )
+    if isinstance(error, Paused):
+        return {"state": "paused", "reason": str(error)}
+    text = str(error)
+    if not isinstance(error, (RolloutError, PolicyError)):
+        log.error("the rollout has met a fault of its own", exc_info=error)
+        text = f"saltbridge has met a fault of its own ({type(error).__name__}); the master's log has more"
+    return {"state": "aborted" if request == "abort" else "failed", "error": calls.fleet.encrypt(text)}
+
+
+@contextlib.contextmanager
+def _planned(cluster: Cluster, opts: Mapping[str, Any], test: bool) -> Iterator[tuple[Plan, bool]]:
+    nodes = [node for node in cluster.chosen if cluster.run.nodes[node.minion]["state"] == "pending"]
+    is_upgrade = cluster.settings.plan == "kubernetes"
+    plan = Upgrade(cluster, nodes, test, opts) if is_upgrade else Maintenance(cluster, nodes, test)
+    with contextlib.closing(plan):
+        has_work = plan.assess()
+        plan.note_nodes()
+        if has_work:
+            plan.check()
+        yield plan, has_work
+
+
+def _waves(cluster: Cluster, members: list[Any]) -> Iterator[int]:
+    """Number the groups that would start together if every node took equally long."""
+    policy, wave, size, previous = cluster.policy, 0, 0, None
+    for number, member in enumerate(members):
+        kind = (member.role, member.zone)
+        if kind != previous or member.role == "control" or size == policy.at_once or number == policy.canary:
+            wave, size = wave + 1, 0
+        size, previous = size + 1, kind
+        yield wave
