@@ -9,6 +9,7 @@ import (
 	"saltbridge/saltbridge/install/guard"
 
 	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/receipt"
 )
 
 // clean gives up the owner's unwanted claims below dir, deepest first.
@@ -19,7 +20,7 @@ func (w *installation) clean(ctx context.Context, dir string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(ledger.Receipts)) {
 		path, r := filepath.Join(dir, name), ledger.Receipts[name]
-		if r.Kind == Dir && !r.IsDestination() {
+		if r.Kind == Dir && len(r.Claims) > 0 {
 			if err := w.clean(ctx, path); err != nil {
 				return err
 			}
@@ -44,19 +45,31 @@ func (w *installation) giveUp(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	if p.receipt.Adopted && len(p.receipt.Claims) == 1 {
-		if p.now.StateOrNil().Is(File) && w.isSystemPath(path) {
-			w.warnf("%s was on this host before it was installed, so it was left in place", path)
+	r := p.receipt
+	if len(r.Claims) > 1 {
+		return w.withdraw(p, w.Owner, &r.State)
+	}
+	packaged := false
+	if r.Kind != Dir && !r.Adopted {
+		if packaged, err = w.packages.Own(ctx, path); err != nil {
+			return err
 		}
-		p.record(nil)
-		return nil
 	}
-	if guard.IsEssentialLink(path) && len(p.receipt.Claims) == 1 {
+	p.record(nil)
+	switch {
+	case r.Made:
+		p.record(receipt.OfMadeDir(&r.State))
+	case packaged, r.Kind != Dir && (r.Adopted || r.Original != nil) && w.isSystemPath(path):
+		if p.now.StateOrNil().Is(File) {
+			w.leave(path, Found)
+		}
+	case r.Adopted:
+	case guard.IsEssentialLink(path):
 		w.warnf("programs are started through the link %s, so it was left in place", path)
-		p.record(nil)
-		return nil
+	default:
+		return w.withdraw(p, w.Owner, &r.State)
 	}
-	return w.withdraw(p, w.Owner, &p.receipt.State)
+	return nil
 }
 
 // withdraw ends an owner's claim, and removes the path unless somebody else
@@ -73,13 +86,14 @@ func (d *draft) withdraw(p place, owner string, installed *State) error {
 	case p.now == nil:
 		return nil
 	case !p.now.SameContent(installed):
-		d.warnf("%s was changed after it was installed, so it was left in place", p.path)
+		d.leave(p.path, Edited)
 		return nil
 	case disk.IsMountPoint(p.path):
-		d.warnf("%s is a mount point, so it was left in place", p.path)
+		d.leave(p.path, MountPoint)
 		return nil
 	case p.now.Kind == Dir:
 		if emptied, err := d.emptied(p.path); !emptied || err != nil {
+			p.record(receipt.OfMadeDir(&p.now.State))
 			return err
 		}
 	}

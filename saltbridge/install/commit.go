@@ -17,6 +17,9 @@ import (
 
 // commit runs under the install lock. When it fails, undo restores everything.
 func (t *transaction) commit(ctx context.Context, d *draft) error {
+	if err := t.stageStore(ctx, d); err != nil {
+		return err
+	}
 	if len(t.steps) > 0 {
 		if err := t.prepare(ctx); err != nil {
 			return err
@@ -193,7 +196,7 @@ func (t *transaction) writeLedgers(d *draft) error {
 		}
 	}
 	if t.keeps() {
-		if err := t.reserveForRollback(unsynced); err != nil {
+		if err := t.reserveForRollback(unsynced, len(d.releases)); err != nil {
 			return err
 		}
 	}
@@ -214,9 +217,9 @@ func (t *transaction) writeLedger(path string, ledger *receipt.Ledger) error {
 
 // reserveForRollback sets aside twice what this transaction's records take,
 // and room for the directories that it removes.
-func (t *transaction) reserveForRollback(ledgers []string) error {
+func (t *transaction) reserveForRollback(ledgers []string, releases int) error {
 	const block = 4096
-	size := int64(16 * block)
+	size := int64(16*block) * int64(1+releases)
 	for _, path := range append([]string{t.path(intentFile), t.path(journalFile)}, ledgers...) {
 		stat, err := disk.Lstat(path)
 		if stat == nil {

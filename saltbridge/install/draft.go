@@ -13,6 +13,7 @@ import (
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/history"
 	"saltbridge/saltbridge/install/receipt"
 )
 
@@ -68,13 +69,23 @@ type draft struct {
 	// restamped holds files that get a new stamp without being written, and
 	// their directories. Whoever wrote them may not have synced them.
 	restamped map[string]bool
+	// releases are those that the draft may change. While there are any, visited
+	// has each path as it was first seen.
+	releases []*history.Release
+	visited  map[string]place
+	// recalled maps paths to the kept copies that are to become their originals.
+	recalled map[string]string
+	packages guard.Packages
+	// left and states are Outcome's.
+	left   map[string]Reason
+	states map[string]bool
 }
 
 func (in *Installer) newDraft(inspector *disk.Inspector) *draft {
 	return &draft{
 		Inspector: inspector, in: in,
 		ledgers: map[string]*receipt.Ledger{}, tops: map[string]int{}, existing: map[string]bool{}, removed: map[string]bool{},
-		restamped: map[string]bool{},
+		restamped: map[string]bool{}, recalled: map[string]string{}, left: map[string]Reason{}, states: map[string]bool{},
 	}
 }
 
@@ -123,7 +134,18 @@ func (d *draft) visit(ctx context.Context, path string) (place, error) {
 	if _, inNewDir := d.tops[filepath.Dir(path)]; !inNewDir {
 		p.now, err = d.Look(ctx, path, p.receipt.Known())
 	}
+	if _, seen := d.visited[path]; d.visited != nil && !seen {
+		d.visited[path] = p
+	}
 	return p, err
+}
+
+// receiptAfter is the receipt that the draft so far gives a path.
+func (d *draft) receiptAfter(path string) *receipt.Receipt {
+	if ledger := d.ledgers[filepath.Dir(path)]; ledger != nil {
+		return ledger.Get(path)
+	}
+	return nil
 }
 
 func (d *draft) add(p place, want *State, from content) {
@@ -175,12 +197,24 @@ func (d *draft) ensureDir(ctx context.Context, dir string) error {
 	case err != nil:
 		return err
 	case stat == nil:
-		return d.put(ctx, place{path: dir}, &State{Kind: Dir, Mode: 0o755, UID: os.Geteuid(), GID: os.Getegid()}, content{})
+		return d.makeParent(ctx, dir)
 	case disk.Describe(stat).Kind != Dir:
 		return fault.Refused.Errorf("%s is not a directory", dir)
 	}
 	d.existing[dir] = true
 	return nil
+}
+
+func (d *draft) makeParent(ctx context.Context, dir string) error {
+	want := &State{Kind: Dir, Mode: 0o755, UID: os.Geteuid(), GID: os.Getegid()}
+	ledger, err := d.ledger(filepath.Dir(dir))
+	if err != nil {
+		return err
+	}
+	if ledger.Get(dir) == nil {
+		ledger.Set(dir, receipt.OfMadeDir(want))
+	}
+	return d.put(ctx, place{path: dir}, want, content{})
 }
 
 // emptied reports whether the steps so far leave a directory empty.
@@ -212,7 +246,7 @@ func (d *draft) outcome(written, resolved string) Outcome {
 	for i := range d.steps {
 		parents[filepath.Dir(d.steps[i].Path)] = true
 	}
-	outcome := Outcome{Warnings: d.warnings}
+	outcome := Outcome{Warnings: d.warnings, Left: d.left, States: sortedKeys(d.states)}
 	for i := range d.steps {
 		s := &d.steps[i]
 		if implied := parents[s.Path] && (s.Old == nil || s.New == nil); implied {

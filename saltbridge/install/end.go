@@ -40,7 +40,7 @@ func (t *transaction) undo() error {
 		return err
 	}
 	// Staging gave the kept copies their privileges back.
-	for _, folder := range t.revertedFolders() {
+	for _, folder := range t.spentFolders() {
 		c := &keptChange{folder: folder}
 		if err := errors.Join(c.load(), t.dropPrivileges(folder, c.steps)); err != nil {
 			return err
@@ -85,13 +85,16 @@ func (t *transaction) finish() error {
 	if err := t.activateLedgers(); err != nil {
 		return err
 	}
+	if err := t.activateStore(); err != nil {
+		return err
+	}
 	if err := t.checkMounts(); err != nil {
 		return err
 	}
 	if err := t.removeTemporaries(); err != nil {
 		return err
 	}
-	if err := t.in.forgetOldCommits(); err != nil {
+	if err := errors.Join(t.in.forgetOldCommits(), t.forget()); err != nil {
 		return err
 	}
 	if !t.keeps() {
@@ -112,18 +115,21 @@ func (t *transaction) finish() error {
 	return t.disk.Sync(t.in.path(keptDir), t.in.path(pendingDir))
 }
 
-func (t *transaction) stagedLedgers() ([]string, error) {
-	names, err := disk.List(t.path(""))
-	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, ledgerPrefix) }), err
+// hasStagedRecords is true while the commit has yet to put some records in force.
+func (t *transaction) hasStagedRecords() bool {
+	names, _ := disk.List(t.path(""))
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, ledgerPrefix) || strings.HasPrefix(name, storePrefix)
+	})
 }
 
 func (t *transaction) activateLedgers() error {
-	names, err := t.stagedLedgers()
+	paths, err := t.pathsWithPrefix(ledgerPrefix)
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		if err := t.activateLedger(t.path(name), t.in.path(receiptsDir, strings.TrimPrefix(name, ledgerPrefix))); err != nil {
+	for _, staged := range paths {
+		if err := t.activateLedger(staged, t.in.path(receiptsDir, strings.TrimPrefix(filepath.Base(staged), ledgerPrefix))); err != nil {
 			return err
 		}
 	}

@@ -32,7 +32,13 @@ func (in *Installer) HandOver(ctx context.Context, destination, runID string) er
 		c.RunID = runID
 		err = errors.Join(err, in.disk.RewriteRecord(c.path(intentFile), &c.intent))
 	}
-	return err
+	releases, releasesErr := in.Releases()
+	for _, release := range releases {
+		if release.HandOver(in.caller.Unreported, runID); release.Changed {
+			err = errors.Join(err, in.rewriteRelease(release))
+		}
+	}
+	return errors.Join(err, releasesErr)
 }
 
 // madeBy reports whether one of a state's jobs made the change. An intent that

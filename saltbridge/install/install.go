@@ -53,6 +53,12 @@ type Request struct {
 	Owner string
 	// OwnerChosen says that the user named Owner. It then never succeeds another.
 	OwnerChosen bool
+	// ByHand says that no state calls, and that nobody named an owner or a
+	// release. Such a call's claims give way to others' for the same files.
+	ByHand bool
+	// Release, if set, names the set that the files belong to, and
+	// ReleaseVersion is the user's name for this revision of it.
+	Release, ReleaseVersion string
 	// Clean removes what Owner installed below Destination and no longer wants,
 	// also under a name that held an earlier version.
 	Clean bool
@@ -76,4 +82,8 @@ type Outcome struct {
 	// when no change below it implies that.
 	Changes  []Change
 	Warnings []string
+	// Left has the files that an uninstall leaves in place.
+	Left map[string]Reason
+	// States are the Salt states that installed what a rollback or an uninstall changes.
+	States []string
 }

@@ -91,10 +91,11 @@ func TestLinksAreNeverWrittenThrough(t *testing.T) {
 	h := newHost(t)
 	h.put(tree{"outside": "dir 755", "outside/file": "file 644 safe", "bin": "dir 755", "bin/sub": "link ../outside", "tool": "link outside/file"})
 	h.install("tool", "me", file("x"))
-	h.install("bin", "me", tree{"sub": "dir 755", "sub/file": "file 644 x"})
+	_, err := h.in.Plan(h.Context(), h.request("bin", "me", tree{"sub": "dir 755", "sub/file": "file 644 x"}))
+	h.fails(err, fault.Refused, "would hide")
 	h.holds(tree{
 		"outside": "dir 755", "outside/file": "file 644 safe", "tool": "file 755 x",
-		"bin": "dir 755", "bin/sub": "dir 755", "bin/sub/file": "file 644 x",
+		"bin": "dir 755", "bin/sub": "link ../outside",
 	})
 }
 
@@ -103,9 +104,8 @@ func TestLinkThatAppearsAfterPlanningIsNotFollowed(t *testing.T) {
 	h.put(tree{"outside": "dir 755", "bin/sub": "dir 755"})
 	plan := h.plan(h.request("bin", "me", tree{"sub": "dir 755", "sub/file": "file 644 x"}))
 	h.must(errors.Join(os.Remove(h.path("bin/sub")), os.Symlink("../outside", h.path("bin/sub"))))
-	outcome, err := plan.Apply(h.Context(), Hooks{})
-	h.must(err)
-	h.changed(outcome, "bin/sub", "bin/sub/file")
+	_, err := plan.Apply(h.Context(), Hooks{})
+	h.fails(err, fault.Refused, "would hide")
 	h.equal("outside", tree{}, h.read(h.path("outside")))
 }
 

@@ -16,6 +16,8 @@ type Managed struct {
 	// Path is resolved.
 	Path   string
 	Owners []string
+	// Release is the one that the path is part of, if any.
+	Release string
 	// Origin is the first owner's.
 	Origin    Origin
 	Installed State
@@ -36,34 +38,29 @@ func (in *Installer) Inventory(ctx context.Context, under string) (all []Managed
 	if err != nil {
 		below = itself
 	}
-	names, err := disk.List(in.path(receiptsDir))
+	releaseOf, err := in.releasesByPath()
 	if err != nil {
 		return nil, nil, err
 	}
 	inspector := disk.NewInspector()
-	for _, name := range names {
-		ledger, err := receipt.ReadLedger(in.path(receiptsDir, name))
-		if err != nil {
-			return nil, nil, err
+	damage, err := in.eachReceipt(func(path string, r *receipt.Receipt) error {
+		if len(r.Claims) == 0 && !r.IsDestination() || path != itself && !disk.Within(path, below) {
+			return nil
 		}
-		if ledger.Damage != nil {
-			warnings = append(warnings, fmt.Sprintf(
-				"one directory's files are not listed: %v; run its states again, or remove that file if there are none",
-				ledger.Damage))
+		now, err := inspector.Look(ctx, path, r.Known())
+		if err == nil && (r.Kind != Dir || r.DirDrifted(path, now.StateOrNil())) {
+			managed := managedBy(r, path, now.StateOrNil())
+			managed.Release = releaseOf[path]
+			all = append(all, managed)
 		}
-		for name, r := range ledger.Receipts {
-			path := filepath.Join(ledger.Dir, name)
-			if len(r.Claims) == 0 && !r.IsDestination() || path != itself && !disk.Within(path, below) {
-				continue
-			}
-			now, err := inspector.Look(ctx, path, r.Known())
-			if err != nil {
-				return nil, nil, err
-			}
-			if r.Kind != Dir || r.DirDrifted(path, now.StateOrNil()) {
-				all = append(all, managedBy(r, path, now.StateOrNil()))
-			}
-		}
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, loss := range damage {
+		warnings = append(warnings, fmt.Sprintf(
+			"one directory's files are not listed: %v; run its states again, or remove that file if there are none", loss))
 	}
 	slices.SortFunc(all, func(a, b Managed) int { return strings.Compare(a.Path, b.Path) })
 	return all, warnings, nil
@@ -80,4 +77,49 @@ func managedBy(r *receipt.Receipt, path string, now *State) Managed {
 		managed.Owners = append(managed.Owners, claim.Owner)
 	}
 	return managed
+}
+
+// eachReceipt visits all receipts in no order, and returns the damage that hides others.
+func (in *Installer) eachReceipt(visit func(path string, r *receipt.Receipt) error) (damage []error, err error) {
+	names, err := disk.List(in.path(receiptsDir))
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		ledger, err := receipt.ReadLedger(in.path(receiptsDir, name))
+		if err != nil {
+			return nil, err
+		}
+		if ledger.Damage != nil {
+			damage = append(damage, ledger.Damage)
+		}
+		for name, r := range ledger.Receipts {
+			if err := visit(filepath.Join(ledger.Dir, name), r); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return damage, nil
+}
+
+func (in *Installer) releasesByPath() (map[string]string, error) {
+	releases, err := in.Releases()
+	names := map[string]string{}
+	for _, release := range releases {
+		files, _ := release.Files(release.Current()) // listing the releases reports the damage
+		for path := range files {
+			names[path] = release.Name
+		}
+	}
+	return names, err
+}
+
+// Contents returns the SHA-256 of each installed file.
+func (in *Installer) Contents() (map[string]bool, error) {
+	sums := map[string]bool{}
+	_, err := in.eachReceipt(func(_ string, r *receipt.Receipt) error {
+		sums[r.SHA256] = true
+		return nil
+	})
+	return sums, err
 }

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
@@ -55,6 +56,27 @@ func (in *Installer) keptChanges(prefix string) (changes []*keptChange, litter [
 	}
 	slices.SortFunc(changes, oldestFirst)
 	return changes, litter, nil
+}
+
+// changesWhere loads the kept changes whose intents meet a condition.
+func (in *Installer) changesWhere(meets func(*keptChange) bool) ([]*keptChange, error) {
+	changes, _, err := in.keptChanges("")
+	changes = slices.DeleteFunc(changes, func(c *keptChange) bool { return c.damage != nil || !meets(c) })
+	for _, c := range changes {
+		err = errors.Join(err, c.load())
+	}
+	return changes, err
+}
+
+func (c *keptChange) time() time.Time { return time.Unix(0, timeOfID(c.ID)) }
+
+// stateID is the Salt state that made the change, if one did. An intent that
+// names a run but no state has the state's ID as its owner, by default.
+func (c *keptChange) stateID() string {
+	if c.RunID == "" {
+		return c.State
+	}
+	return cmp.Or(c.State, c.Owner)
 }
 
 func oldestFirst(a, b *keptChange) int { return cmp.Compare(a.ID, b.ID) }

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/history"
 )
 
 // Plan is what an install or a rollback would do.
@@ -53,7 +55,8 @@ func (p *Plan) adopt(d *draft) {
 // Pending reports whether Apply has work. That may be records alone, with no
 // Changes: a file was touched, or the same bytes came from a new origin.
 func (p *Plan) Pending() bool {
-	return p.intent.Undoes != "" || len(p.draft.steps) > 0 || len(p.draft.changedLedgers()) > 0
+	return p.intent.Undoes != "" || len(p.draft.steps) > 0 || len(p.draft.changedLedgers()) > 0 ||
+		slices.ContainsFunc(p.draft.releases, func(r *history.Release) bool { return r.Changed })
 }
 
 // errOvertaken means that the host changed between staging and the lock.

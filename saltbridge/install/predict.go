@@ -85,7 +85,7 @@ func (in *Installer) checkDestinationLink(destination, root string) error {
 	if err != nil || p.installed() {
 		return err
 	}
-	return w.checkLink(root)
+	return w.checkLink(root, nil)
 }
 
 // checkRoom refuses the new files only where they are sure not to fit.

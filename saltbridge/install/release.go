@@ -1,160 +1,204 @@
 package install
 
 import (
-	"path/filepath"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/history"
 )
 
-// scope is the path that a rollback names, resolved and as it was written.
-type scope struct{ path, written string }
+// Every change to a release's files is recorded in its history, also one that
+// does not name it. So the current revision is what was last put on the host.
 
-func (i *intent) scope() scope { return scope{path: i.Destination, written: i.Written} }
-
-// holds reports whether the change's destination is at or below the scope.
-func (s scope) holds(c *keptChange) bool {
-	return disk.Within(c.Destination, s.path) || s.written != "" && disk.Within(c.Written, s.written)
-}
-
-// covers reports whether a rollback of the scope takes back the change's step at a path.
-func (s scope) covers(c *keptChange, path string) bool {
-	return s.holds(c) || disk.Within(path, s.path)
-}
-
-// touches reports whether the change did more in the scope than repair it.
-func (s scope) touches(c *keptChange) bool {
-	if s.holds(c) || c.damage != nil && disk.Within(s.path, c.Destination) {
-		return true
-	}
-	return slices.ContainsFunc(c.steps, func(one step) bool { return disk.Within(one.Path, s.path) && !one.repairs() })
-}
-
-// selection is the changes that one rollback takes back, oldest first.
-type selection struct {
-	scope
-	changes []*keptChange
-	// damaged are damaged changes that may have been the run's too.
-	damaged []error
-}
-
-// selectChanges finds what a run changed at and below a path, or without a
-// run, the last release there.
-func (in *Installer) selectChanges(at scope, runID string) (selection, error) {
-	// A link to a directory stands for that directory, unless it was itself installed.
-	target, err := disk.Resolve(at.path)
-	if err != nil {
-		target = at.path
-	}
-	near, err := in.changesNear(at, scope{path: target})
-	if err != nil {
-		return selection{}, err
-	}
-	if !slices.ContainsFunc(near, func(c *keptChange) bool { return (runID == "" || c.RunID == runID) && c.hasStep(at.path) }) {
-		at.path = target
-	}
-	near = slices.DeleteFunc(near, func(c *keptChange) bool { return !at.touches(c) })
-	if len(near) == 0 {
-		return selection{}, fault.NoChange
-	}
-	if runID == "" {
-		return selection{scope: at, changes: at.lastRelease(near)}, nil
-	}
-	chosen := selection{scope: at}
-	for i, c := range near {
-		unknownRun := c.damage != nil && c.Format == 0
-		switch {
-		case c.RunID == runID, unknownRun && (len(chosen.changes) > 0 || i == len(near)-1):
-			chosen.changes = append(chosen.changes, c)
-		case unknownRun:
-			chosen.damaged = append(chosen.damaged, c.damage)
-		}
-	}
-	if len(chosen.changes) == 0 {
-		return selection{}, fault.OtherRun
-	}
-	return chosen, nil
-}
-
-// changesNear loads the changes whose destinations hold a scope, or lie in it.
-func (in *Installer) changesNear(scopes ...scope) (near []*keptChange, err error) {
-	changes, _, err := in.keptChanges("")
+// Releases reads all releases, in the order of their names. A damaged one has no name.
+func (in *Installer) Releases() (releases []*history.Release, err error) {
+	names, err := disk.List(in.path(releasesDir))
 	if err != nil {
 		return nil, err
 	}
-	for _, c := range changes {
-		if c.damage != nil {
-			if steps, _, _ := readJournal(c.path(journalFile)); len(steps) > 0 {
-				c.findDestination(steps[len(steps)-1].Path)
-			}
-			c.findDestination(scopes[0].path)
-		}
-		related := func(s scope) bool { return s.holds(c) || disk.Within(s.path, c.Destination) }
-		if c.Destination == "" || !slices.ContainsFunc(scopes, related) {
-			continue
-		}
-		if err := c.load(); err != nil {
+	for _, name := range names {
+		release, err := history.Read(in.path(releasesDir, name))
+		if err != nil {
 			return nil, err
 		}
-		near = append(near, c)
+		releases = append(releases, release)
 	}
-	return near, nil
+	slices.SortFunc(releases, func(a, b *history.Release) int { return strings.Compare(a.Name, b.Name) })
+	return releases, nil
 }
 
-func (c *keptChange) hasStep(path string) bool {
-	return slices.ContainsFunc(c.steps, func(s step) bool { return s.Path == path })
+// Release reads one release, which has no revisions if it does not exist.
+func (in *Installer) Release(name string) (*history.Release, error) {
+	release, err := history.Read(in.path(releasesDir, key(name)))
+	release.Name = name
+	return release, err
 }
 
-// lastRelease chooses among the changes that touch the scope. It begins with
-// the newest, and all else of its run. If that lies below the scope, it adds
-// the last change of the scope itself, and of each other destination that was
-// changed outside a run since the last run.
-func (s scope) lastRelease(changes []*keptChange) []*keptChange {
-	withItsRun := func(c *keptChange) []*keptChange {
-		return slices.DeleteFunc(slices.Clone(changes), func(other *keptChange) bool {
-			return other != c && (c.RunID == "" || other.RunID != c.RunID)
+// Drifted counts the files and links that are not as the current revision has them.
+func (in *Installer) Drifted(ctx context.Context, release *history.Release) (count int, err error) {
+	files, err := release.Files(release.Current())
+	if err != nil {
+		return 0, err
+	}
+	d := in.newDraft(disk.NewInspector())
+	for path, file := range files {
+		p, err := d.visit(ctx, path)
+		if err != nil {
+			return 0, err
+		}
+		if file.Kind != Dir && !file.Equal(p.now.StateOrNil()) {
+			count++
+		}
+	}
+	return count, nil
+}
+
+// follow has the draft note the places that it visits, if a release lies at the
+// path, or one is named.
+func (d *draft) follow(path, name string) error {
+	releases, err := d.in.Releases()
+	if err != nil {
+		return err
+	}
+	d.releases = slices.DeleteFunc(releases, func(r *history.Release) bool { return r.Name == name || !r.Overlaps(path) })
+	if name != "" {
+		named, err := d.in.Release(name)
+		if err != nil {
+			return err
+		}
+		d.releases = append(d.releases, named)
+	}
+	if len(d.releases) > 0 {
+		d.visited = map[string]place{}
+	}
+	return nil
+}
+
+// currentFiles takes a list that is lost as empty, with a warning.
+func (d *draft) currentFiles(release *history.Release) (history.Files, error) {
+	files, err := release.Files(release.Current())
+	if errors.Is(err, fault.Corrupt) {
+		d.warnf("%v; install each part of the release %s again to mend it", err, release.Name)
+		return nil, nil
+	}
+	return files, err
+}
+
+// shares returns what the release's owners will have of each visited path.
+func (d *draft) shares(files history.Files, belongs func(owner, path string) bool) history.Files {
+	change := history.Files{}
+	for path := range d.visited {
+		change[path] = history.Share(d.receiptAfter(path), func(owner string) bool {
+			return files[path].Has(owner) || belongs(owner, path)
 		})
 	}
-	newest := changes[len(changes)-1]
-	chosen := withItsRun(newest)
-	if disk.Within(s.path, newest.Destination) {
-		return chosen
+	return change
+}
+
+// noteInReleases records a rollback or an uninstall in each release that it touches.
+func (d *draft) noteInReleases(note func(*history.Release, history.Files) error) error {
+	for _, release := range d.releases {
+		files, err := d.currentFiles(release)
+		if err == nil {
+			err = note(release, d.shares(files, func(owner, path string) bool {
+				// The receipt must be one that the transaction brings.
+				return release.Includes(owner, path) && d.receiptAfter(path) != d.visited[path].receipt
+			}))
+		}
+		if err != nil && !errors.Is(err, fault.Corrupt) {
+			return err
+		}
 	}
-	seen, sinceLastRun := map[string]bool{}, true
-	for _, c := range slices.Backward(changes) {
-		isLast, isScope := !seen[c.Destination], c.Destination == s.path
-		seen[c.Destination], sinceLastRun = true, sinceLastRun && c.RunID == ""
-		belongs := isLast && (isScope || sinceLastRun && s.holds(c))
-		// What was there before an upgrade is not removed along with it.
-		precedesUpgrade := !c.replacesAnything() && slices.ContainsFunc(chosen, (*keptChange).replacesAnything)
-		if !belongs || precedesUpgrade || slices.Contains(chosen, c) {
+	return nil
+}
+
+// noteInstall records the request in the release that it names, or else in the
+// one that its files are part of.
+func (w *installation) noteInstall() error {
+	for _, release := range w.releases {
+		files, err := w.currentFiles(release)
+		if err != nil {
+			return err
+		}
+		own := history.Files{}
+		for path := range w.visited {
+			if files[path].Has(w.Owner) && files[path].Kind != Dir {
+				own[path] = nil
+			}
+		}
+		switch {
+		case release.Name == w.Release, w.Release == "" && len(own) > 0:
+			err = w.installIn(release, files)
+		case len(own) > 0:
+			w.warnf("%s has moved from the release %s to %s", w.root, release.Name, w.Release)
+			for path := range w.visited {
+				own[path] = history.Share(files[path], func(owner string) bool { return owner != w.Owner })
+			}
+			err = release.Disown(own)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *installation) installIn(release *history.Release, files history.Files) error {
+	if release.Damage != nil {
+		w.warnf("the earlier revisions of the release %s are lost (%v); install each of its parts again", release.Name, release.Damage)
+	}
+	call := history.Part{
+		Destination: w.root, Owner: w.Owner, State: w.in.caller.State, Label: w.ReleaseVersion,
+		RunID: w.RunID, Job: w.in.caller.Job, Mounts: disk.MountsOf([]string{w.root}),
+	}
+	for i := range w.Entries {
+		if entry := &w.Entries[i]; entry.Kind != Dir && entry.Origin != nil && !slices.Contains(call.Origins, *entry.Origin) {
+			call.Origins = append(call.Origins, *entry.Origin)
+		}
+	}
+	change := w.shares(files, func(owner, _ string) bool { return owner == w.Owner })
+	return release.Install(call, change, w.foundInstalled(files), time.Now().UTC())
+}
+
+// foundInstalled returns what the request takes into a release from earlier installs.
+func (w *installation) foundInstalled(files history.Files) history.Files {
+	found, hasFile := history.Files{}, false
+	for path, p := range w.visited {
+		after := w.receiptAfter(path)
+		share := history.Share(p.receipt, func(owner string) bool { return owner == w.Owner || !after.Has(owner) })
+		if files[path] != nil || share == nil || p.now == nil || p.now.Kind != share.Kind {
 			continue
 		}
-		overwritten := slices.ContainsFunc(chosen, func(later *keptChange) bool { return later.overlaps(c.steps) })
-		if !overwritten {
-			chosen = append(chosen, withItsRun(c)...)
-		} else if isScope {
-			// The rollback then refuses, and names the file.
-			return withItsRun(c)
+		if !share.SameContent(&p.now.State) {
+			share.State = p.now.State // the edit is all that is left of it
 		}
+		found[path], hasFile = share, hasFile || share.Kind != Dir
 	}
-	slices.SortFunc(chosen, oldestFirst)
-	return slices.Compact(chosen)
+	if !hasFile {
+		return nil
+	}
+	return found
 }
 
-// folderNames is intent.Reverts.
-func (s *selection) folderNames() []string {
-	var names []string
-	for _, c := range s.changes {
-		names = append(names, filepath.Base(c.folder))
+// existingRelease fails for a name that has no revisions.
+func (in *Installer) existingRelease(name string) (*history.Release, error) {
+	release, err := in.Release(name)
+	switch {
+	case err != nil:
+		return nil, err
+	case release.Damage != nil:
+		return nil, fmt.Errorf("its record is lost: %w; install each of its parts again", release.Damage)
+	case release.Current() == nil:
+		return nil, fault.NoRelease
 	}
-	return names
+	return release, nil
 }
 
-// same is false once another install or rollback has come in between.
-func (s *selection) same(other selection) bool {
-	return s.scope == other.scope && slices.EqualFunc(s.changes, other.changes, func(a, b *keptChange) bool {
-		return a.ID == b.ID && len(a.undone) == len(b.undone)
-	})
-}
+func sortedKeys[V any](set map[string]V) []string { return slices.Sorted(maps.Keys(set)) }

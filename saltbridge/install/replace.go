@@ -41,7 +41,7 @@ func (w *installation) checkReplaceable(p place, want *State) error {
 		return fault.Refused.Errorf("%s is a file, where a directory is wanted; "+
 			"move it away, or choose another destination", p.path)
 	case now.Is(Symlink) && !p.installed() && disk.LeadsToDir(p.path):
-		return w.checkLink(p.path)
+		return w.checkLink(p.path, want)
 	case now.Is(Symlink) && want.Is(Dir) && !p.installed() && w.isSystemLink(p.path):
 		// What it leads to may be a disk that is not mounted yet.
 		return fault.Refused.Errorf("%s is a link to %s, where a directory is wanted; "+
@@ -51,7 +51,7 @@ func (w *installation) checkReplaceable(p place, want *State) error {
 }
 
 // checkLink judges the replacing of a link to a directory, which hides all that it leads to.
-func (w *installation) checkLink(path string) error {
+func (w *installation) checkLink(path string, want *State) error {
 	target, err := disk.Resolve(path)
 	switch {
 	case err != nil:
@@ -65,9 +65,14 @@ func (w *installation) checkLink(path string) error {
 	case disk.Within(w.in.stateDir, target):
 		return fault.Refused.Errorf("%s is a link that leads to the state folder, and replacing it would hide saltbridge's records; "+
 			"name the directory %s", path, target)
+	case path == w.root:
+		return fault.Refused.Errorf("%s is a link to the directory %s, and replacing it would hide that directory's files; "+
+			"end the destination with a slash to install there, or remove the link", path, target)
+	case !want.Is(Symlink) || !disk.Within(target, w.root):
+		return fault.Refused.Errorf("%s is a link to the directory %s, and replacing it would hide that directory's files; "+
+			"exclude it, and install that part to %s with a call of its own, or remove the link", path, target, target)
 	}
-	w.warnf("replacing the link %s hides the files of %s; "+
-		"to install beside them, keep the link or roll it back, and name that directory", path, target)
+	// Only a link such as "current" moves on, between directories of the destination.
 	return nil
 }
 

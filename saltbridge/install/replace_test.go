@@ -14,10 +14,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestLinkToADirectoryBelowTheDestinationIsReplacedWithAWarning(t *testing.T) {
+func TestLinkToADirectoryIsReplacedOnlyByALinkWithinTheDestination(t *testing.T) {
 	h := newHost(t)
 	h.put(tree{"data": "dir 755", "app": "dir 755", "app/data": "link ../data"})
-	h.warned(h.install("app", "me", tree{"data": "dir 755"}), "hides the files of "+h.path("data"))
+	for destination, wanted := range map[string]tree{"app": {"data": "dir 755"}, "app/data": {}} {
+		_, err := h.in.Plan(h.Context(), h.request(destination, "me", wanted))
+		h.fails(err, fault.Refused, "is a link to the directory "+h.path("data"))
+	}
+	h.put(tree{"app/v1": "dir 755", "app/current": "link v1"})
+	h.changed(h.install("app", "me", tree{"v2": "dir 755", "current": "link v2"}), "app/current", "app/v2")
 }
 
 func TestOwnLinkToADirectoryMovesWithoutAWarning(t *testing.T) {

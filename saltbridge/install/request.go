@@ -32,7 +32,10 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	plan := &Plan{in: in, written: written, intent: purpose}
 	plan.fill = func(ctx context.Context, d *draft) error {
 		w := installation{draft: d, Request: &request, root: root, wanted: wanted}
-		return w.fill(ctx)
+		if err := w.fill(ctx); err != nil || len(d.steps) == 0 {
+			return err
+		}
+		return w.fillRecalling(ctx)
 	}
 	if err := plan.inspect(ctx); err != nil {
 		return nil, err
@@ -138,7 +141,23 @@ type installation struct {
 	leftovers []leftover
 }
 
+// fillRecalling drafts again if the change is about to replace one that draft.recall learns from.
+func (w *installation) fillRecalling(ctx context.Context) error {
+	c := &keptChange{folder: w.in.path(keptDir, key(w.root))}
+	if found, _ := disk.ReadRecord(c.path(intentFile), &c.intent); !found {
+		return nil
+	}
+	*w.draft, w.leftovers = *w.in.newDraft(w.Inspector), nil
+	if err := w.recall(c); err != nil {
+		return err
+	}
+	return w.fill(ctx)
+}
+
 func (w *installation) fill(ctx context.Context) error {
+	if err := w.follow(w.root, w.Release); err != nil {
+		return err
+	}
 	if w.Clean {
 		if err := w.succeedEarlierVersions(); err != nil {
 			return err
@@ -153,7 +172,7 @@ func (w *installation) fill(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return w.noteInstall()
 }
 
 func (w *installation) place(ctx context.Context, entry *Entry) error {
@@ -199,16 +218,25 @@ func (w *installation) canStay(p place, want *State) bool {
 }
 
 func (w *installation) receiptFor(p place, entry *Entry, settled bool) *receipt.Receipt {
-	mine := receipt.Claim{Owner: w.Owner}
+	mine := receipt.Claim{Owner: w.Owner, ByHand: w.ByHand}
 	if entry.Origin != nil && entry.Kind != Dir {
 		mine.Origin = *entry.Origin
 	}
-	next := &receipt.Receipt{State: *entry.want(), Claims: p.receipt.Others(w.Owner)}
+	next := &receipt.Receipt{State: *entry.want(), Claims: p.receipt.Others(w.Owner), Original: originalAt(p, settled)}
 	if settled {
 		next.State, next.Stamp = p.now.State, p.now.Stamp
 	}
 	continues := p.receipt != nil && p.receipt.SameContent(&next.State)
 	next.Adopted = settled && (!continues || p.receipt.Adopted) || w.takesFromSystem(p, entry)
+	next.Made = settled && continues && (p.receipt.Made || p.receipt.IsDestination())
+	// A call by hand that repairs a state's file, or tries it out first, is no second owner.
+	sameFile := func(c receipt.Claim) bool { return entry.Kind == Dir || c.Repository() == mine.Repository() }
+	isStates := func(c receipt.Claim) bool { return !c.ByHand && sameFile(c) }
+	if !w.ByHand {
+		next.Claims = slices.DeleteFunc(next.Claims, func(c receipt.Claim) bool { return c.ByHand && sameFile(c) })
+	} else if continues && (entry.Kind == Dir || p.receipt.State == next.State) && slices.ContainsFunc(next.Claims, isStates) {
+		return next
+	}
 	if len(next.Claims) > 0 && (!continues || entry.Kind != Dir && p.receipt.State != next.State) {
 		w.warnf("%s was installed differently by %q; if both states stay, each run will change it", p.path, next.Claims[0].Owner)
 		next.Claims = nil

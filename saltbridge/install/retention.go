@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"path/filepath"
 	"slices"
 
 	"saltbridge/saltbridge/install/disk"
@@ -30,6 +29,9 @@ func (t *transaction) dropOutdated() error {
 		if err != nil {
 			return err
 		}
+		if c.Uninstalls && !replaced {
+			continue // they have a bound of their own
+		}
 		run := cmp.Or(c.RunID, c.ID)
 		if replaced || !runs[run] && len(runs) == keptRuns {
 			outdated = append(outdated, c.folder)
@@ -38,11 +40,7 @@ func (t *transaction) dropOutdated() error {
 		}
 	}
 	for _, folder := range outdated {
-		// Without its intent, what remains of the folder is never taken for a change.
-		if err := t.disk.Remove(filepath.Join(folder, intentFile)); err != nil {
-			return err
-		}
-		if err := t.disk.RemoveTree(folder); err != nil {
+		if err := t.in.dropKept(folder); err != nil {
 			return err
 		}
 	}
@@ -57,7 +55,7 @@ func (t *transaction) replaces(c *keptChange) (bool, error) {
 		return true, nil
 	case c.madeBy(t.Unreported, t.State, t.Destination):
 		return false, nil
-	case c.Owner == t.Owner && (c.State == t.State || c.State == ""):
+	case !t.Uninstalls && !c.Uninstalls && c.Owner == t.Owner && (c.State == t.State || c.State == ""):
 		return true, nil
 	}
 	err := c.load()

@@ -8,11 +8,13 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"saltbridge/saltbridge/install/guard"
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/history"
 	"saltbridge/saltbridge/install/receipt"
 
 	"golang.org/x/sys/unix"
@@ -36,7 +38,7 @@ func (in *Installer) PlanRollback(ctx context.Context, path, runID string) (*Pla
 	if err := r.compose(); err != nil {
 		return nil, err
 	}
-	purpose := intent{Destination: r.path, Written: r.written, Undoes: r.changes[len(r.changes)-1].ID, Reverts: r.folderNames()}
+	purpose := intent{Destination: r.path, Written: r.written, Undoes: r.changes[len(r.changes)-1].ID, Reverts: folderNames(r.changes)}
 	plan := &Plan{in: in, written: path, intent: purpose, fill: r.fill}
 	return plan, plan.inspect(ctx)
 }
@@ -89,7 +91,11 @@ func (r *rollbackPlanner) compose() error {
 		return fault.NoChange.Errorf("the last change is already rolled back")
 	}
 	r.spans = slices.SortedFunc(maps.Values(spans), func(a, b *span) int { return cmp.Compare(a.path, b.path) })
-	return r.checkMounted()
+	var mounts []disk.Mount
+	for _, c := range r.changes {
+		mounts = append(mounts, c.Mounts...)
+	}
+	return checkMounted(mounts, sortedKeys(spans), func(path string) bool { return spans[path].after != nil })
 }
 
 // stepsToRevert adds, to the steps in the scope, the removed directories above
@@ -113,7 +119,7 @@ func (r *rollbackPlanner) stepsToRevert(c *keptChange) []int {
 
 // released is what the step replaced, without any drift of its attributes.
 func (s *step) released() *State {
-	if s.Receipt != nil && s.Receipt.SameContent(s.Old) {
+	if s.Receipt != nil && !s.Receipt.Made && s.Receipt.SameContent(s.Old) {
 		return &s.Receipt.State
 	}
 	return s.Old
@@ -121,22 +127,18 @@ func (s *step) released() *State {
 
 // checkMounted keeps the old files from being restored into an empty mount
 // point. A filesystem on which one of the installed paths is found is there.
-func (r *rollbackPlanner) checkMounted() error {
-	var mounts []disk.Mount
-	for _, c := range r.changes {
-		mounts = append(mounts, c.Mounts...)
-	}
+func checkMounted(mounts []disk.Mount, paths []string, isInstalled func(path string) bool) error {
 	found := map[string]bool{}
-	for _, s := range r.spans {
-		point := mountPointOf(filepath.Dir(s.path), mounts)
+	for _, path := range paths {
+		point := mountPointOf(filepath.Dir(path), mounts)
 		if found[point] {
 			continue
 		}
-		stat, err := disk.Lstat(s.path)
+		stat, err := disk.Lstat(path)
 		if err != nil {
 			return err
 		}
-		found[point] = stat != nil && s.after != nil
+		found[point] = stat != nil && isInstalled(path)
 	}
 	for _, m := range mounts {
 		if there, needed := found[m.Point]; there || !needed {
@@ -166,6 +168,14 @@ func (r *rollbackPlanner) fill(ctx context.Context, d *draft) error {
 	for _, damage := range r.damaged {
 		d.warnf("an earlier change below %s stays, since its record is lost: %v", r.path, damage)
 	}
+	if err := d.follow(r.path, ""); err != nil {
+		return err
+	}
+	for _, c := range r.changes {
+		if c.stateID() != "" && !c.Uninstalls {
+			d.states[c.stateID()] = true
+		}
+	}
 	for _, s := range slices.Backward(r.spans) {
 		if s.before == nil && s.after != nil {
 			if err := r.remove(ctx, d, s); err != nil {
@@ -180,7 +190,9 @@ func (r *rollbackPlanner) fill(ctx context.Context, d *draft) error {
 			}
 		}
 	}
-	return nil
+	return d.noteInReleases(func(release *history.Release, change history.Files) error {
+		return release.Revert(change, time.Now().UTC())
+	})
 }
 
 // otherClaims returns the claims of those who made none of the changes.

@@ -70,8 +70,7 @@ func (in *Installer) settleAbandoned(destination string) error {
 		}
 		t := &transaction{intent: intent{ID: id}, in: in, disk: &in.disk}
 		committed, err := t.settle(destination)
-		ledgers, _ := t.stagedLedgers()
-		if err != nil && (t.concerns(destination) || committed && len(ledgers) > 0) {
+		if err != nil && (t.concerns(destination) || committed && t.hasStagedRecords()) {
 			return fmt.Errorf("cannot settle an interrupted change to %q: %w", t.Destination, t.explain(err))
 		}
 	}

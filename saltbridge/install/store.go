@@ -23,6 +23,10 @@ const (
 	committedDir = "committed"
 	// keptDir has the folder of each change that can be taken back.
 	keptDir = "kept"
+	// releasesDir has the folder of each named release.
+	releasesDir = "releases"
+	// originalsDir has a copy of each file that was on the host before an install replaced it.
+	originalsDir = "originals"
 )
 
 // Installer manages files with the records in one folder. It holds nothing in
@@ -80,15 +84,24 @@ func key(path string) string {
 
 func (in *Installer) makeFolders() error {
 	for _, name := range []string{"", receiptsDir, committedDir, keptDir, pendingDir} {
-		made, err := in.disk.EnsureDir(in.path(name))
-		if made {
-			err = in.disk.Sync(filepath.Dir(in.path(name)))
-		}
-		if err != nil {
+		if err := in.makeFolder(in.path(name)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (in *Installer) makeFolder(path string) error {
+	if parent := filepath.Dir(path); path != in.dir && parent != in.dir {
+		if err := in.makeFolder(parent); err != nil {
+			return err
+		}
+	}
+	made, err := in.disk.EnsureDir(path)
+	if made {
+		return in.disk.Sync(filepath.Dir(path))
+	}
+	return err
 }
 
 // lock takes the one lock under which destinations and receipts change, and

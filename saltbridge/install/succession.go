@@ -63,7 +63,7 @@ func (w *installation) inherit(path string, predecessors map[string]bool) error 
 	if r != nil {
 		above.Set(path, r.HandedOver(predecessors, w.Owner))
 	}
-	if path != w.root && (r.Kind != Dir || r.IsDestination()) {
+	if path != w.root && (r.Kind != Dir || len(r.Claims) == 0) {
 		return nil
 	}
 	inside, err := w.ledger(path)

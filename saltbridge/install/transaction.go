@@ -50,6 +50,11 @@ type intent struct {
 	// names the kept folders of them all.
 	Undoes  string   `json:"undoes,omitempty"`
 	Reverts []string `json:"reverts,omitempty"`
+	// Returns is the release that goes to another revision.
+	Returns    string `json:"returns,omitempty"`
+	Uninstalls bool   `json:"uninstalls,omitempty"`
+	// Forgets names the kept folders that go with the commit.
+	Forgets []string `json:"forgets,omitempty"`
 	// Dirs are the existing directories whose entries change, and Mounts their filesystems.
 	Dirs   []string     `json:"dirs"`
 	Mounts []disk.Mount `json:"mounts,omitempty"`
@@ -82,18 +87,24 @@ func (in *Installer) newTransaction(purpose intent, steps []step) *transaction {
 	return &transaction{intent: purpose, in: in, disk: &in.disk, steps: steps, isRelease: isRelease(steps)}
 }
 
+// timeDigits is how many hexadecimal digits of an ID are its time in nanoseconds.
+const timeDigits = 16
+
 // newID sorts after that of each kept change, even if the clock was set back.
 func (in *Installer) newID() string {
-	const timeDigits = 16
 	moment := time.Now().UnixNano()
 	names, _ := disk.List(in.path(keptDir)) // finish fails if it cannot be read
 	for _, name := range names {
-		if _, id, _ := strings.Cut(name, "-"); len(id) > timeDigits {
-			then, _ := strconv.ParseInt(id[:timeDigits], 16, 64)
-			moment = max(moment, then+1)
-		}
+		_, id, _ := strings.Cut(name, "-")
+		moment = max(moment, timeOfID(id)+1)
 	}
 	return fmt.Sprintf("%0*x%s", timeDigits, moment, strings.ToLower(rand.Text()[:8]))
+}
+
+// timeOfID returns zero for an ID that is lost.
+func timeOfID(id string) int64 {
+	moment, _ := strconv.ParseInt(id[:min(len(id), timeDigits)], 16, 64)
+	return moment
 }
 
 func dirsOf(steps []step) []string {
@@ -114,15 +125,23 @@ func (t *transaction) marker() string { return t.in.path(committedDir, t.ID) }
 func (t *transaction) keptFolder() string { return t.in.path(keptDir, key(t.Destination)+"-"+t.ID) }
 
 // keeps is true when the transaction can be taken back.
-func (t *transaction) keeps() bool { return t.Undoes == "" && t.isRelease }
+func (t *transaction) keeps() bool { return t.Undoes == "" && t.Returns == "" && t.isRelease }
 
 // revertedFolders are the kept folders of the changes that a rollback takes back.
 func (t *transaction) revertedFolders() []string {
 	if t.Undoes != "" && len(t.Reverts) == 0 {
 		return []string{t.in.path(keptDir, key(t.Destination))}
 	}
-	var folders []string
-	for _, name := range t.Reverts {
+	return t.keptFolders(t.Reverts)
+}
+
+// spentFolders are the kept folders whose copies and reserves the transaction may use up.
+func (t *transaction) spentFolders() []string {
+	return append(t.revertedFolders(), t.keptFolders(t.Forgets)...)
+}
+
+func (t *transaction) keptFolders(names []string) (folders []string) {
+	for _, name := range names {
 		folders = append(folders, t.in.path(keptDir, filepath.Base(name)))
 	}
 	return folders
@@ -130,7 +149,7 @@ func (t *transaction) revertedFolders() []string {
 
 // freeReserves frees the space that was set aside for a rollback's records.
 func (t *transaction) freeReserves() error {
-	for _, folder := range t.revertedFolders() {
+	for _, folder := range t.spentFolders() {
 		if err := t.disk.Remove(filepath.Join(folder, reserveFile)); err != nil {
 			return err
 		}

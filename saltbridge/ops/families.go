@@ -56,7 +56,10 @@ func (s Setup) Catalogue() op.Catalogue {
 	}
 
 	add("Images", &images.Family{Images: imageSet})
-	add("Files", &files.Family{Images: imageSet, Installer: s.Installer(), Runner: runner, ToolsDir: s.folder("tools")})
+	add("Files", &files.Family{
+		Images: imageSet, Installer: s.Installer(), Runner: runner,
+		ToolsDir: s.folder("tools"), StateDir: s.Config.StateDir, Units: ledger,
+	})
 	add("Containers", &containers.Family{Runner: runner, Cluster: cluster, Once: records})
 	add("Nodes", &nodes.Family{Cluster: cluster})
 	add("Workloads", &workloads.Family{Cluster: cluster, Images: imageSet, Once: records, InstanceID: s.Dir.ID})

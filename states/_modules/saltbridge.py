@@ -1466,6 +1466,47 @@ def delete_manifests(
     return _call("delete_manifests", [], declared, dict(kwargs, test=test, bg=bg))
 
 
+def disk_usage(
+    older_than: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Say what the state folder holds, by kind, and what prune would free.
+
+    The data's `kinds` has cache, kept, tools, receipts, jobs and other, each with its
+    `bytes`, its number of `files`, and the `prunable_bytes` that prune would free if
+    it were given that kind.
+
+    Arguments:
+
+    older_than (duration, default 0)
+        Count as prunable only what prune would remove with this older_than.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.disk_usage older_than=720h
+    """
+    declared = {
+        "older_than": older_than,
+        "timeout": timeout,
+    }
+    return _call("disk_usage", [], declared, dict(kwargs, test=test, bg=bg))
+
+
 def doctor(
     timeout: Any = None,
     test: Any = None,
@@ -2050,6 +2091,8 @@ def extract(
     preserve: Any = None,
     clean: Any = None,
     owner: Any = None,
+    release: Any = None,
+    release_version: Any = None,
     pull: Any = None,
     platform: Any = None,
     auth: Any = None,
@@ -2118,8 +2161,16 @@ def extract(
         Nothing else is ever removed.
 
     owner (text)
-        In whose name the files are recorded, for clean. When unset: the state's ID, or name
-        outside a state.
+        In whose name the files are recorded, for clean and uninstall. When unset: the
+        state's ID, or name outside a state.
+
+    release (text or integer)
+        The name of a set of destinations, such as an application's, that rollback and
+        uninstall can take as one.
+
+    release_version (text or integer)
+        Your name for this version of the release. Calls with the same one belong together.
+        When unset: the images' tags.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -2206,6 +2257,8 @@ def extract(
         "preserve": preserve,
         "clean": clean,
         "owner": owner,
+        "release": release,
+        "release_version": release_version,
         "pull": pull,
         "platform": platform,
         "auth": auth,
@@ -2417,6 +2470,8 @@ def install_tools(
     preserve: Any = None,
     clean: Any = None,
     owner: Any = None,
+    release: Any = None,
+    release_version: Any = None,
     pull: Any = None,
     platform: Any = None,
     auth: Any = None,
@@ -2512,8 +2567,16 @@ def install_tools(
         Nothing else is ever removed.
 
     owner (text)
-        In whose name the files are recorded, for clean. When unset: the state's ID, or name
-        outside a state.
+        In whose name the files are recorded, for clean and uninstall. When unset: the
+        state's ID, or name outside a state.
+
+    release (text or integer)
+        The name of a set of destinations, such as an application's, that rollback and
+        uninstall can take as one.
+
+    release_version (text or integer)
+        Your name for this version of the release. Calls with the same one belong together.
+        When unset: the images' tags.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -2603,6 +2666,8 @@ def install_tools(
         "preserve": preserve,
         "clean": clean,
         "owner": owner,
+        "release": release,
+        "release_version": release_version,
         "pull": pull,
         "platform": platform,
         "auth": auth,
@@ -3250,24 +3315,35 @@ def ping(
 def prune(
     keep: Any = None,
     older_than: Any = None,
+    kinds: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Remove layers and files from the cache.
+    Free space in the state folder.
 
-    With no arguments it removes all that no running call uses, staged files too. Installed
-    files stay converged, and tags keep their digests. It works on a full disk.
+    With no arguments it removes all from the cache that no running call uses, staged files
+    too. Installed files stay converged, and tags keep their digests. It works on a full
+    disk.
+
+    With `kinds=kept` it removes the copies that rollbacks restore: earlier versions,
+    earlier revisions of releases, and uninstalled files. With `kinds=tools` it removes what
+    tools' commands wrote, so they run again.
 
     Arguments:
 
     keep (size, default 0)
-        How much may stay, as in 2GiB. What was used last stays.
+        How much of the cache may stay, as in 2GiB. What was used last stays.
 
     older_than (duration, default 0)
-        Remove only what has not been used for this long, as in 72h.
+        Remove only what has not been used for this long, as in 72h. Kept copies and tools'
+        outputs count from when they were kept.
+
+    kinds (list of cache, kept, tools or all, default cache)
+        What to prune: the cache, the kept copies that rollbacks restore, what tools'
+        commands wrote, or all three.
 
     timeout (duration, default 10m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -3287,6 +3363,7 @@ def prune(
     declared = {
         "keep": keep,
         "older_than": older_than,
+        "kinds": kinds,
         "timeout": timeout,
     }
     return _call("prune", [], declared, dict(kwargs, test=test, bg=bg))
@@ -3521,6 +3598,53 @@ def reboot_needed(
         "timeout": timeout,
     }
     return _call("reboot_needed", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def releases(
+    name: Any = None,
+    release: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    List the named releases, and the revisions that a rollback can go to.
+
+    The data's `releases` maps each name to its current revision and version, the number
+    of its files that have drifted, and its kept revisions, newest first. Each of
+    those has an id, a time, and its destinations with their images and digests.
+    `content` is the same on all hosts that have the same files.
+
+    Arguments:
+
+    name (text or integer)
+        List only this release.
+
+    release (text or integer)
+        The same as name.
+
+    timeout (duration, default 5m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.releases app
+    """
+    declared = {
+        "name": name,
+        "release": release,
+        "timeout": timeout,
+    }
+    return _call("releases", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def remove_hook(
@@ -3924,21 +4048,26 @@ def restart_static_pod(
 
 def rollback(
     name: Any = None,
+    release: Any = None,
+    to: Any = None,
     timeout: Any = None,
     test: Any = None,
     bg: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Restore what the last release at and below a path replaced.
+    Take a release, or the last change at and below a path, back.
 
-    It needs no network and no image. Files that the release added are removed. A
-    repair of drift is no release. The function fails when there is nothing to
-    restore, as on a second call.
+    It needs no network and no image, and is all or nothing. Files that the change
+    added are removed. A repair of drift is no change. The function fails when there
+    is nothing to restore, as on a second call; to go further back, give a release
+    and `to`. The data's `units` use the files and need a restart, and the states in
+    `reinstalled_by` will install the newer files again at their next run.
 
     The state is meant for onfail. It takes back all that the same Salt run changed
     there, or reported for an earlier run, and nothing else. So an unrelated failure
-    never downgrades a healthy node, and the state is then True.
+    never downgrades a healthy node, and the state is then True. With `to` it holds
+    the release at that revision, whichever run changed it.
 
     Give the state that installs the destination an ID other than its path, and use
     that ID in requisites. Salt also matches them by name, so a requisite on the path
@@ -3946,8 +4075,17 @@ def rollback(
 
     Arguments:
 
-    name (text, required)
-        A destination, a directory above destinations, or a path inside one.
+    name (text)
+        A destination, a directory above destinations, or a path inside one. A state with
+        release may have any name.
+
+    release (text or integer)
+        In place of a path: take all the destinations of this release back to its previous
+        revision.
+
+    to (text or integer)
+        With release: the kept revision to go to, by its id, version, image or digest, as
+        releases lists them.
 
     timeout (duration, default 5m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -3966,6 +4104,8 @@ def rollback(
     """
     declared = {
         "name": name,
+        "release": release,
+        "to": to,
         "timeout": timeout,
     }
     return _call("rollback", [], declared, dict(kwargs, test=test, bg=bg))
@@ -5325,6 +5465,62 @@ def uncordon(
         "timeout": timeout,
     }
     return _call("uncordon", [], declared, dict(kwargs, test=test, bg=bg))
+
+
+def uninstall(
+    name: Any = None,
+    release: Any = None,
+    owner: Any = None,
+    timeout: Any = None,
+    test: Any = None,
+    bg: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Remove installed files, by path, release or owner.
+
+    It removes only what saltbridge wrote and no other owner wants, all or nothing,
+    along with the directories that it made and that are then empty. A file that was
+    there before an install replaced it comes back. Edited files stay, and the data's
+    `left` names them. With several of name, release and owner, a file must match each.
+
+    The receipts and the earlier versions are forgotten. A rollback of the path or
+    the release takes the uninstall back, until prune has removed its copies.
+
+    Arguments:
+
+    name (text)
+        Remove what was installed at and below this path. A state with release or owner may
+        have any other name.
+
+    release (text or integer)
+        Remove the files of this release.
+
+    owner (text)
+        Remove the files of this owner, as inventory names it.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    test (boolean)
+        Predict the changes, and make none.
+
+    bg (boolean)
+        Return the job's id, and do not wait.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge.uninstall /opt/app
+    """
+    declared = {
+        "name": name,
+        "release": release,
+        "owner": owner,
+        "timeout": timeout,
+    }
+    return _call("uninstall", [], declared, dict(kwargs, test=test, bg=bg))
 
 
 def wait(

@@ -20,6 +20,10 @@ const (
 	Unmounted Kind = "not mounted"
 	// NoChange means that the path has no change to take back.
 	NoChange Kind = "no change is recorded"
+	// NoRelease means that no release has the name.
+	NoRelease Kind = "no release of that name is on this host"
+	// NoRevision means that a release does not keep the wanted revision.
+	NoRevision Kind = "no such revision is kept"
 	// OtherRun means that the last change belongs to another run.
 	OtherRun Kind = "the last change was not made in this run"
 )

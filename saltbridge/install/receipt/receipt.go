@@ -12,6 +12,8 @@ import (
 type Claim struct {
 	Owner string `json:"owner"`
 	Origin
+	// ByHand is true for a call that is no state's, and names no owner.
+	ByHand bool `json:"by_hand,omitempty"`
 }
 
 // Receipt says what a path held when it had this stamp. Only regular files
@@ -26,6 +28,26 @@ type Receipt struct {
 	// Maker is the owner whose install made the directory as its destination.
 	// Such a receipt has no claims and counts as adopted, so clean leaves it alone.
 	Maker string `json:"maker,omitempty"`
+	// Made is true for any other directory that an install made, but that counts
+	// as adopted, such as a missing parent. An uninstall removes it once it is empty.
+	Made bool `json:"made,omitempty"`
+	// Original is the file or link that was at the path before any install.
+	Original *disk.State `json:"original,omitempty"`
+}
+
+// OfMadeDir is the receipt of a directory that only holds what others want.
+func OfMadeDir(state *disk.State) *Receipt { return &Receipt{State: *state, Adopted: true, Made: true} }
+
+// Has reports whether the owner wants the path, or made it as a destination. The receipt may be nil.
+func (r *Receipt) Has(owner string) bool {
+	return r.ClaimedBy(owner) || r.IsDestination() && r.Maker == owner
+}
+
+// With returns the receipt with more claims.
+func (r *Receipt) With(claims []Claim) *Receipt {
+	next := *r
+	next.Claims = slices.Concat(claims, r.Claims)
+	return next.HandedOver(nil, "")
 }
 
 // Others returns the claims that are not the owner's.
@@ -52,7 +74,7 @@ func (r *Receipt) equal(other *Receipt) bool {
 		return r == other
 	}
 	return r.State == other.State && r.Stamp == other.Stamp && r.Adopted == other.Adopted &&
-		r.Maker == other.Maker && slices.Equal(r.Claims, other.Claims)
+		r.Maker == other.Maker && r.Made == other.Made && r.Original.Equal(other.Original) && slices.Equal(r.Claims, other.Claims)
 }
 
 // Origin says where an entry came from. It is only recorded.
@@ -96,7 +118,7 @@ func (r *Receipt) HandedOver(from map[string]bool, to string) *Receipt {
 	next.Claims = slices.Clone(r.Claims)
 	for i := range next.Claims {
 		if from[next.Claims[i].Owner] {
-			next.Claims[i].Owner = to
+			next.Claims[i].Owner, next.Claims[i].ByHand = to, false
 		}
 	}
 	slices.SortStableFunc(next.Claims, func(a, b Claim) int { return strings.Compare(a.Owner, b.Owner) })

@@ -1,6 +1,10 @@
 package receipt
 
-import "regexp"
+import (
+	"path"
+	"regexp"
+	"strings"
+)
 
 var (
 	// version matches what stands for one in an ID: 1.2.3-rc1, v2, a number by itself, or a hash.
@@ -18,4 +22,23 @@ func DifferInVersion(a, b string) bool {
 // Repository is the same for all versions of an image.
 func (o Origin) Repository() string {
 	return dottedVersion.ReplaceAllString(tagAndDigest.ReplaceAllString(o.Image, ""), "")
+}
+
+// Version is the image's tag. Without one it is the version in its name, or else the start of its digest.
+func (o Origin) Version() string {
+	const shortDigest = 12
+	name, _, _ := strings.Cut(o.Image, "@")
+	if _, tag, tagged := strings.Cut(path.Base(name), ":"); tagged {
+		return tag
+	}
+	if _, afterHost, _ := strings.Cut(strings.Replace(name, "://", ":", 1), "/"); dottedVersion.MatchString(afterHost) {
+		return dottedVersion.FindString(afterHost)
+	}
+	_, digest, _ := strings.Cut(o.Digest, ":")
+	return digest[:min(len(digest), shortDigest)]
+}
+
+// IsCalled reports whether a name is the origin's digest or image, which may lack its registry.
+func (o Origin) IsCalled(name string) bool {
+	return name == o.Digest || name == o.Image || strings.HasSuffix(o.Image, "/"+name)
 }

@@ -1,4 +1,5 @@
-// Package files installs files and tools from images, takes them back, and lists them.
+// Package files installs files and tools from images, takes them back,
+// lists and removes them, and looks after the space that all this takes.
 package files
 
 import (
@@ -8,6 +9,7 @@ import (
 	"saltbridge/saltbridge/ops/installing"
 	"saltbridge/saltbridge/ops/pulling"
 	"saltbridge/saltbridge/ops/running"
+	"saltbridge/saltbridge/service"
 )
 
 // Family holds what its operations use.
@@ -17,9 +19,13 @@ type Family struct {
 	Runner    *running.Runner
 	// ToolsDir keeps what tools' commands wrote.
 	ToolsDir string
+	StateDir string
+	// Units knows which services use a file.
+	Units service.Ledger
 }
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return slices.Concat(f.extractOperations(), f.toolOperations(), f.rollbackOperations(), f.inventoryOperations())
+	return slices.Concat(f.extractOperations(), f.toolOperations(), f.rollbackOperations(), f.inventoryOperations(),
+		f.releaseOperations(), f.uninstallOperations(), f.usageOperations(), f.pruneOperations())
 }

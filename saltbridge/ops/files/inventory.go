@@ -20,6 +20,7 @@ type inventoryItem struct {
 	installing.Description
 	Source  string   `json:"source,omitempty"`
 	Owners  []string `json:"owners"`
+	Release string   `json:"release,omitempty"`
 	Drifted bool     `json:"drifted"`
 	Drift   []string `json:"drift,omitempty"`
 }
@@ -59,7 +60,7 @@ func (f *Family) planInventory(ctx context.Context, call *op.Call, args *invento
 		}
 		files[file.Path] = inventoryItem{
 			Description: names.Describe(&file.Installed, &file.Origin),
-			Source:      file.Origin.Source, Owners: file.Owners, Drifted: len(drift) > 0, Drift: drift,
+			Source:      file.Origin.Source, Owners: file.Owners, Release: file.Release, Drifted: len(drift) > 0, Drift: drift,
 		}
 	}
 	comment := fmt.Sprintf("Managed files: %d, of which drifted: %d", len(managed), drifted)

@@ -151,6 +151,9 @@ func (f *Family) planInstallTools(ctx context.Context, call *op.Call, args *inst
 	if err == nil {
 		afterToolCommands(call, args.Name.Path(), commands, plan, replan)
 	}
+	if err == nil && len(plan.Changes) > 0 {
+		plan = f.thenDropUnusedOutputs(call, plan)
+	}
 	return plan, err
 }
 

@@ -15,6 +15,6 @@ type Family struct {
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return slices.Concat(f.stageOperations(), f.listOperations(), f.pruneOperations(), f.pullOperations(),
+	return slices.Concat(f.stageOperations(), f.listOperations(), f.pullOperations(),
 		f.nameOperations(), f.saveOperations(), f.loadOperations())
 }

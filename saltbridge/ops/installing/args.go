@@ -12,6 +12,7 @@ import (
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/install"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/arg"
 	"saltbridge/saltbridge/scalar"
 )
 
@@ -22,7 +23,10 @@ type Args struct {
 	Group    Account  `arg:"group" help:"The group of what is installed. When unset: the daemon's, usually root."`
 	Preserve bool     `arg:"preserve" help:"Keep the image's numeric owners, setuid and setgid bits and file capabilities. The arguments mode, user and group still win."`
 	Clean    bool     `arg:"clean" help:"Remove what the same owner installed in the directory earlier and no longer wants. Nothing else is ever removed."`
-	Owner    string   `arg:"owner" help:"In whose name the files are recorded, for clean. When unset: the state's ID, or name outside a state."`
+	Owner    string   `arg:"owner" help:"In whose name the files are recorded, for clean and uninstall. When unset: the state's ID, or name outside a state."`
+
+	Release        arg.Word `arg:"release" help:"The name of a set of destinations, such as an application's, that rollback and uninstall can take as one."`
+	ReleaseVersion arg.Word `arg:"release_version" help:"Your name for this version of the release. Calls with the same one belong together. When unset: the images' tags."`
 }
 
 // Style is Args with its accounts looked up.
@@ -39,6 +43,9 @@ type Style struct {
 
 // Style looks up the accounts.
 func (a *Args) Style(ctx context.Context, call *op.Call) (style Style, err error) {
+	if a.ReleaseVersion != "" && a.Release == "" {
+		return Style{}, op.Errorf(op.BadArgument, "release_version needs a release; name one with release=")
+	}
 	style = Style{Mode: a.Mode, preserve: a.Preserve, awaited: AccountNames{}}
 	if style.UID, err = style.lookUp(ctx, call, a.User, UserDatabase); err != nil {
 		return Style{}, err
@@ -101,6 +108,8 @@ func (a *Args) Request(call *op.Call, to Destination) install.Request {
 	return install.Request{
 		Destination: string(to), Clean: a.Clean, RunID: call.RunID,
 		Owner: cmp.Or(a.Owner, call.StateID, to.Path()), OwnerChosen: a.Owner != "",
+		ByHand:  a.Owner == "" && call.StateID == "" && a.Release == "",
+		Release: string(a.Release), ReleaseVersion: string(a.ReleaseVersion),
 	}
 }
 

@@ -18,12 +18,14 @@ import (
 // Codes is Info.Codes for operations that install files.
 var Codes = func() map[error]op.Code {
 	codes := map[error]op.Code{
-		fault.Invalid:   op.BadArgument,
-		fault.Refused:   op.Refused,
-		fault.Conflict:  op.Conflict,
-		fault.Corrupt:   op.Corrupt,
-		fault.NoChange:  op.NotFound,
-		fault.Unmounted: op.Unavailable,
+		fault.Invalid:    op.BadArgument,
+		fault.Refused:    op.Refused,
+		fault.Conflict:   op.Conflict,
+		fault.Corrupt:    op.Corrupt,
+		fault.NoChange:   op.NotFound,
+		fault.NoRelease:  op.NotFound,
+		fault.NoRevision: op.NotFound,
+		fault.Unmounted:  op.Unavailable,
 	}
 	maps.Copy(codes, pulling.Codes)
 	return codes

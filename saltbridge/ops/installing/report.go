@@ -1,6 +1,7 @@
 package installing
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,6 +19,10 @@ const (
 // Report words the result of an install or a rollback.
 type Report struct {
 	Destination string
+	// Subject, if set, stands for Destination in the comment.
+	Subject string
+	// Amend, if set, has the last word. The result's Data is its to fill.
+	Amend func(install.Outcome, *op.Result)
 	// Done, Pending and Same begin the comment, as in "Installed", "Would
 	// install" and "is up to date"; from, if set, ends it.
 	Done, Pending, Same, from string
@@ -42,19 +47,23 @@ func (r Report) result(outcome install.Outcome, applied bool) op.Result {
 	if extra := len(result.Warnings) - MaxWarnings; extra > 0 {
 		result.Warnings = append(result.Warnings[:MaxWarnings], fmt.Sprintf("and %d more warnings", extra))
 	}
-	verb := r.Pending
+	verb, subject := r.Pending, cmp.Or(r.Subject, r.Destination)
 	if applied {
 		verb = r.Done
 	}
 	switch count := len(outcome.Changes); {
 	case count == 0:
-		result.Comment = r.Destination + " " + r.Same
-	case count == 1 && outcome.Changes[0].Path == r.Destination:
-		result.Comment = verb + " " + r.Destination + r.from
+		result.Comment = subject + " " + r.Same
+	case count == 1 && outcome.Changes[0].Path == subject:
+		result.Comment = verb + " " + subject + r.from
 	case count == 1:
-		result.Comment = fmt.Sprintf("%s %s%s: 1 change", verb, r.Destination, r.from)
+		result.Comment = fmt.Sprintf("%s %s%s: 1 change", verb, subject, r.from)
 	default:
-		result.Comment = fmt.Sprintf("%s %s%s: %d changes", verb, r.Destination, r.from, count)
+		result.Comment = fmt.Sprintf("%s %s%s: %d changes", verb, subject, r.from, count)
+	}
+	if r.Amend != nil {
+		result.Data = map[string]any{}
+		r.Amend(outcome, &result)
 	}
 	return result
 }

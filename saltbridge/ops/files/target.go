@@ -1,0 +1,71 @@
+package files
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"saltbridge/saltbridge/install"
+	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/arg"
+	"saltbridge/saltbridge/ops/installing"
+	"saltbridge/saltbridge/scalar"
+)
+
+// pathOrID is the name of a call that can select files in other ways too. Salt
+// gives a state its ID as its name, which is then no path.
+type pathOrID string
+
+func (*pathOrID) ArgType() string { return "text" }
+
+func (p *pathOrID) DecodeArg(value any) error {
+	text, err := arg.DecodeText(value)
+	if text = scalar.Trim(text); filepath.IsAbs(text) {
+		text = filepath.Clean(text)
+	}
+	*p = pathOrID(text)
+	return err
+}
+
+// path is empty where the name is only a state's ID, beside another selection.
+func (p pathOrID) path(call *op.Call, selectsOtherwise bool, others string) (string, error) {
+	switch name := string(p); {
+	case filepath.IsAbs(name):
+		return name, nil
+	case selectsOtherwise && (name == "" || call.StateID != ""):
+		return "", nil
+	case name == "":
+		return "", op.Errorf(op.BadArgument, `argument "name": required, but missing or empty; give a path, or %s`, others)
+	default:
+		return "", op.Errorf(op.BadArgument, `argument "name": want an absolute path, got %q; give a path, or %s`, name, others)
+	}
+}
+
+func targetLocks(name pathOrID, release arg.Word) (locks []string) {
+	if filepath.IsAbs(string(name)) {
+		locks = installing.Locks(string(name))
+	}
+	if release != "" {
+		locks = append(locks, "release:"+string(release))
+	}
+	return locks
+}
+
+// aftermath adds to the result of a rollback or an uninstall what the operator has yet to do.
+func (f *Family) aftermath(outcome install.Outcome, result *op.Result, unitAdvice, stateAdvice string) {
+	var paths []string
+	for _, change := range outcome.Changes {
+		paths = append(paths, change.Path)
+	}
+	units, states := []string{}, []string{}
+	if len(paths) > 0 {
+		units, states = append(units, f.Units.UnitsUsing(paths)...), append(states, outcome.States...)
+	}
+	result.Data["units"], result.Data["reinstalled_by"] = units, states
+	if len(units) > 0 {
+		result.Comment += fmt.Sprintf("\n%s: %s", unitAdvice, strings.Join(units, ", "))
+	}
+	if len(states) > 0 {
+		result.Comment += fmt.Sprintf("\n%s: %s", stateAdvice, strings.Join(states, ", "))
+	}
+}
