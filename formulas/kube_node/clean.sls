@@ -23,4 +23,11 @@
 
 {%- set installed = [] %}
 {%- do ask('kube_node.installed', installed) %}
-{{ remove(installed[0]) }}
+{%- set files = salt['saltbridge.inventory']().data.files if installed[0] else {} %}
+{%- set owners = [] %}
+{%- for path in installed[0] %}
+{%-   do owners.extend(files[path].owners) %}
+{%- endfor %}
+{%- for owner in owners | unique | sort %}
+{{ state('uninstall ' ~ owner, 'saltbridge.uninstalled', {'owner': owner}) }}
+{%- endfor %}

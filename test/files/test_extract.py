@@ -201,23 +201,17 @@ def test_a_link_as_destination_is_replaced(daemon, root, image):
     assert contents(root) == {"target": "untouched", "tool": "-> target"}
 
 
-@pytest.mark.parametrize(("source", "installed"), [("/d", "bin/tool"), ("/d/tool", "bin")])
-def test_a_link_to_a_directory_is_replaced_with_a_warning(daemon, root, image, source, installed):
-    args = {"image": image(file("d/tool", "new")), "source": source, "owner": "me", "clean": True}
-    daemon.ok("extract", root / "real", **{**args, "image": image(file("d/theirs", "kept")), "source": "/d"})
+@pytest.mark.parametrize(("name", "source"), [("bin", "/d/bin"), ("bin", "/d/bin/tool"), (".", "/d")])
+def test_a_link_to_a_directory_is_not_replaced(daemon, root, image, name, source):
+    (root / "real").mkdir()
+    (root / "real/theirs").write_text("kept")
     (root / "bin").symlink_to("real")
     before = contents(root)
-
-    predicted = daemon.ok("extract", root / "bin", test=True, **args)
-    made = daemon.ok("extract", root / "bin", **args)
-    assert made.changes == predicted.changes
-    assert made.changes[str(root / "bin")]["old"] == {"type": "symlink", "target": "real", **ME}
-    assert str(root / "real") in made.warnings[0] and made.warnings == predicted.warnings
-    assert not (root / "bin").is_symlink() and (root / installed).read_text() == "new"
-    assert contents(root / "real") == {"theirs": "kept"}
-    assert not daemon.ok("extract", root / "bin", **args).changes
-
-    daemon.ok("rollback", root / "bin")
+    for test in True, False:
+        refused = daemon.call(
+            "extract", root / name, image=image(file("d/bin/tool")), source=source, test=test
+        )
+        assert refused.code == "refused" and str(root / "real") in refused.comment
     assert contents(root) == before
 
 

@@ -132,6 +132,18 @@ def test_system_folders_and_links_are_kept_through_an_install_and_clean(chrooted
     assert system_of(root) == before
 
 
+def test_a_file_that_a_package_owns_is_not_removed(chrooted, root, image):
+    """Nothing else tells of a file that was replaced before receipts named what they replaced."""
+    args = {"source": "/t", "clean": True}
+    chrooted.ok("extract", "/usr/bin", image=image(file("t/a"), file("t/b"), file("t/c")), **args)
+    (root / "var/lib/dpkg/info").mkdir(parents=True)
+    (root / "var/lib/dpkg/info/tools.list").write_text("/bin/a\n/usr/bin/b\n")
+    cleaned = chrooted.ok("extract", "/usr/bin", image=image(file("t/b"), file("t/c")), **args)
+    assert cleaned.changes == {} and "/usr/bin/a" in cleaned.warnings[0]
+    removed = chrooted.ok("uninstall", "/usr/bin")
+    assert (set(removed.changes), removed.data["left"]) == ({"/usr/bin/c"}, {"/usr/bin/b": "system"})
+
+
 def test_a_link_that_programs_start_through_stays_even_if_an_install_made_it(chrooted, root, image):
     args = {"source": "/t", "clean": True}
     chrooted.ok("extract", "/", image=image(directory("t/usr/lib"), symlink("t/lib64", "usr/lib")), **args)

@@ -131,3 +131,41 @@ def test_jobs_and_unreported_changes_are_still_there(daemon, registry, short_tmp
     assert daemon.resend(pending).result(ack=False).changes == lost.changes != {}
     assert daemon.ok("extract", short_tmp / "conf", **args).changes == lost.changes
     assert converged(daemon.ok("extract", short_tmp / "conf", **args))
+
+
+def test_what_the_release_installed_can_be_uninstalled(daemon, registry, short_tmp):
+    image, host = registry.push(unique("app") + ":1", version(1)), short_tmp / "host"
+    host.mkdir()
+    (host / "tool").write_text("the host's own")
+    daemon.ok("extract", host / "opt/app", image=image, source="/app", envelope={"state": "app"})
+    daemon.ok("extract", host / "tool", image=image, source="/app/bin/tool")
+    daemon.upgrade()
+
+    daemon.ok("uninstall", owner="app")
+    daemon.ok("uninstall", host / "tool")
+    assert {path.name: path.read_text() for path in host.iterdir()} == {"tool": "the host's own"}
+    assert daemon.ok("inventory").data["files"] == {}
+    daemon.ok("rollback", host / "opt/app")
+    assert converged(
+        daemon.ok("extract", host / "opt/app", image=image, source="/app", envelope={"state": "app"})
+    )
+
+
+def test_what_the_release_installed_can_join_a_release(daemon, registry, short_tmp):
+    name = unique("app")
+    images = {number: registry.push(f"{name}:{number}", version(number)) for number in (1, 2)}
+
+    def install(number, **options):
+        folder = daemon.ok("extract", short_tmp / "app", image=images[number], source="/app", **options)
+        return folder, daemon.ok(
+            "extract", short_tmp / "tool", image=images[number], source="/app/bin/tool", **options
+        )
+
+    install(1)
+    daemon.upgrade()
+    install(2, release="app")
+    revisions = daemon.ok("releases").data["releases"]["app"]["revisions"]
+    assert [(one["version"], len(one["destinations"])) for one in revisions] == [("2", 2), ("1", 2)]
+    daemon.ok("rollback", release="app")
+    assert [(short_tmp / path).read_text() for path in ("app/bin/tool", "tool")] == ["tool 1", "tool 1"]
+    assert all(map(converged, install(1, release="app")))
