@@ -19,6 +19,8 @@ GUIDES = [
     "install-tools",
     "stage-files",
     "roll-back",
+    "roll-back-a-release",
+    "uninstall",
     "find-drift",
     "pull-an-image",
     "verify-signatures",

@@ -1,4 +1,4 @@
-// Package images stages images' files, puts images into runtimes, and prunes the cache.
+// Package images stages images' files, and puts images into runtimes.
 package images
 
 import (
