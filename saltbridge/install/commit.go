@@ -49,6 +49,14 @@ func (t *transaction) commit(ctx context.Context, d *draft) error {
 func (t *transaction) prepare(ctx context.Context) error {
 	draftJournal := t.path(journalFile + ".new")
 	unsynced := append([]string{draftJournal}, t.Dirs...)
+	replaced := 0
+	for i := range t.steps {
+		if t.keeps() && t.steps[i].Old.Is(File) {
+			replaced++
+		}
+	}
+	batch := t.disk.NewBatch(replaced, append([]string{t.path("")}, t.Dirs...)...)
+	defer batch.Close()
 	for i := range t.steps {
 		s := &t.steps[i]
 		if t.keeps() && s.Old.Is(File) {
@@ -63,10 +71,10 @@ func (t *transaction) prepare(ctx context.Context) error {
 			}
 		}
 	}
-	if err := t.disk.WriteRecord(draftJournal, &journal{Steps: t.steps}); err != nil {
+	if err := disk.WriteList(t.disk, draftJournal, "steps", t.steps); err != nil {
 		return err
 	}
-	if err := t.disk.Sync(unsynced...); err != nil {
+	if err := batch.Sync(unsynced...); err != nil {
 		return err
 	}
 	t.journaled = true
@@ -145,15 +153,14 @@ func (t *transaction) publishStep(i int) error {
 
 // verify checks what the renames left, and stamps the receipts with it.
 func (t *transaction) verify(d *draft) error {
-	for i := range t.steps {
+	path := func(i int) string {
+		if t.steps[i].New == nil {
+			return ""
+		}
+		return t.steps[i].Path
+	}
+	return disk.LstatEach(len(t.steps), path, func(i int, stat *unix.Stat_t) error {
 		s := &t.steps[i]
-		if s.New == nil {
-			continue
-		}
-		stat, err := disk.Lstat(s.Path)
-		if err != nil {
-			return err
-		}
 		if s.makes() && !s.staged(stat) || stat == nil {
 			return fault.Conflict.Errorf("%s was changed by another program while it was being installed", s.Path)
 		}
@@ -169,8 +176,8 @@ func (t *transaction) verify(d *draft) error {
 				ledger.Set(s.Path, &stamped)
 			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // staged reports whether stat, which may be nil, is the inode made for the step.
@@ -185,7 +192,10 @@ func (s *step) staged(stat *unix.Stat_t) bool {
 func (t *transaction) writeLedgers(d *draft) error {
 	var unsynced []string
 	var newest int64
-	for _, ledger := range d.changedLedgers() {
+	ledgers := d.changedLedgers()
+	batch := t.disk.NewBatch(len(ledgers), t.path(""))
+	defer batch.Close()
+	for _, ledger := range ledgers {
 		path := t.path(ledgerPrefix + key(ledger.Dir))
 		if err := t.writeLedger(path, ledger); err != nil {
 			return err
@@ -201,7 +211,7 @@ func (t *transaction) writeLedgers(d *draft) error {
 		}
 	}
 	defer disk.AwaitTick(newest)
-	return t.disk.Sync(append(unsynced, t.path(""))...)
+	return batch.Sync(append(unsynced, t.path(""))...)
 }
 
 func (t *transaction) writeLedger(path string, ledger *receipt.Ledger) error {

@@ -345,3 +345,29 @@ func TestRecoveryKeepsWhatOthersWroteAfterTheCrash(t *testing.T) {
 	h.must(h.in.Settle(h.Context(), h.path("bin")))
 	h.holds(tree{"bin": "dir 755", "bin/theirs": "file 644 theirs", "bin/b": "file 755 edited"})
 }
+
+func TestManyFilesAreSyncedBeforeTheirRenameOrNotInstalled(t *testing.T) {
+	wanted := tree{}
+	for i := range 1000 {
+		wanted[fmt.Sprint(i)] = "file 644 x"
+	}
+	h := newHost(t)
+	_, err := h.applyWith(h.plan(h.request("bin", "me", wanted)), func(_ int, verb string) error {
+		if verb == "sync all of" {
+			return unix.EIO
+		}
+		return nil
+	})
+	if err == nil {
+		t.Skip("this host has too much unwritten data, or too old a kernel, for one sync of all")
+	}
+	h.fails(err, unix.EIO, "cannot sync all of")
+	h.holds(tree{})
+
+	steps := h.record(h.plan(h.request("bin", "me", wanted)))
+	sync := "sync all of "
+	if !slices.Contains(steps, sync) {
+		sync = "sync /tmp-0"
+	}
+	h.inOrder(steps, "set the mode of /tmp-0/999", "set the mode of /tmp-0", sync, "rename to /bin")
+}

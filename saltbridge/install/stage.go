@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// syncBatch is how many files a worker writes before it syncs them, so that
+// syncGroup is how many files a worker writes before it syncs them, so that
 // one commit of the filesystem's journal serves them all.
-const syncBatch = 32
+const syncGroup = 32
 
 // stage records the intent, then makes and syncs every new inode under a
 // temporary name. It needs no lock.
@@ -26,6 +26,8 @@ func (t *transaction) stage(ctx context.Context, progress func(done, total int64
 	if err := t.disk.Sync(t.path(intentFile), t.path(""), t.in.path(pendingDir)); err != nil {
 		return err
 	}
+	batch := t.disk.NewBatch(len(t.steps), t.Dirs...)
+	defer batch.Close()
 	var files, dirs []int
 	for i := range t.steps {
 		s, err := &t.steps[i], ctx.Err()
@@ -43,7 +45,7 @@ func (t *transaction) stage(ctx context.Context, progress func(done, total int64
 			return t.wrapStepError(i, err)
 		}
 	}
-	if err := t.stageFiles(ctx, files, progress); err != nil {
+	if err := t.stageFiles(ctx, batch, files, progress); err != nil {
 		return err
 	}
 	// A new tree stays private until all that it holds is complete.
@@ -51,11 +53,14 @@ func (t *transaction) stage(ctx context.Context, progress func(done, total int64
 	tops := slices.DeleteFunc(dirs, func(i int) bool { return t.steps[i].Top != i })
 	for _, group := range [][]int{inner, tops} {
 		err := t.disk.Each(len(group), func(n int) error {
-			return t.wrapStepError(group[n], t.disk.SetAttributesAt(t.stagedPath(group[n]), t.steps[group[n]].New))
+			return t.wrapStepError(group[n], batch.SetAttributesAt(t.stagedPath(group[n]), t.steps[group[n]].New))
 		})
 		if err != nil {
 			return err
 		}
+	}
+	if err := batch.Sync(); err != nil {
+		return err
 	}
 	return t.stampStaged()
 }
@@ -73,23 +78,22 @@ func (t *transaction) wrapStepError(i int, err error) error {
 }
 
 func (t *transaction) stampStaged() error {
-	for i := range t.steps {
+	path := func(i int) string {
 		if !t.steps[i].makes() {
-			continue
+			return ""
 		}
-		stat, err := disk.Lstat(t.stagedPath(i))
-		if err == nil && stat == nil {
-			err = disk.PathError("find", t.stagedPath(i), unix.ENOENT)
-		}
-		if err != nil {
-			return err
+		return t.stagedPath(i)
+	}
+	return disk.LstatEach(len(t.steps), path, func(i int, stat *unix.Stat_t) error {
+		if stat == nil {
+			return disk.PathError("find", t.stagedPath(i), unix.ENOENT)
 		}
 		t.steps[i].Staged = disk.StampOf(stat)
-	}
-	return nil
+		return nil
+	})
 }
 
-func (t *transaction) stageFiles(ctx context.Context, files []int, progress func(done, total int64)) error {
+func (t *transaction) stageFiles(ctx context.Context, batch *disk.Batch, files []int, progress func(done, total int64)) error {
 	var total int64
 	for _, i := range files {
 		total += t.steps[i].New.Size
@@ -103,9 +107,9 @@ func (t *transaction) stageFiles(ctx context.Context, files []int, progress func
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var first atomic.Pointer[error]
-	batches := slices.Collect(slices.Chunk(files, min(syncBatch, 1+len(files)/t.disk.Workers)))
-	_ = t.disk.Each(len(batches), func(n int) error {
-		if err := t.stageBatch(ctx, batches[n], copied); err != nil {
+	groups := slices.Collect(slices.Chunk(files, min(syncGroup, 1+len(files)/t.disk.Workers)))
+	_ = t.disk.Each(len(groups), func(n int) error {
+		if err := t.stageGroup(ctx, batch, groups[n], copied); err != nil {
 			first.CompareAndSwap(nil, &err)
 			fail(err)
 		}
@@ -117,14 +121,14 @@ func (t *transaction) stageFiles(ctx context.Context, files []int, progress func
 	return nil
 }
 
-func (t *transaction) stageBatch(ctx context.Context, batch []int, copied func(int64)) error {
+func (t *transaction) stageGroup(ctx context.Context, batch *disk.Batch, group []int, copied func(int64)) error {
 	var written []*os.File
 	defer func() {
 		for _, file := range written {
 			_ = file.Close()
 		}
 	}()
-	for _, i := range batch {
+	for _, i := range group {
 		if ctx.Err() != nil {
 			return t.wrapStepError(i, ctx.Err())
 		}
@@ -138,10 +142,13 @@ func (t *transaction) stageBatch(ctx context.Context, batch []int, copied func(i
 		if err != nil {
 			return t.wrapStepError(i, err)
 		}
+		if !batch.IsWhole() {
+			disk.StartWriting(file)
+		}
 	}
 	for n, file := range written {
-		if err := t.disk.SyncFile(file); err != nil {
-			return t.wrapStepError(batch[n], err)
+		if err := batch.SyncFile(file); err != nil {
+			return t.wrapStepError(group[n], err)
 		}
 	}
 	return nil

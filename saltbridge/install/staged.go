@@ -27,6 +27,12 @@ func (t *transaction) storePath(elements ...string) string {
 
 // stageStore runs before any rename, while both old and new files can be read.
 func (t *transaction) stageStore(ctx context.Context, d *draft) error {
+	copies := 0
+	for _, release := range d.releases {
+		copies += len(release.Contents)
+	}
+	batch := t.disk.NewBatch(min(copies, len(t.steps)), t.path(""))
+	defer batch.Close()
 	if err := t.stageOriginals(ctx, d); err != nil {
 		return err
 	}
@@ -42,7 +48,7 @@ func (t *transaction) stageStore(ctx context.Context, d *draft) error {
 		}
 	}
 	paths, err := t.pathsWithPrefix(storePrefix)
-	return errors.Join(err, t.disk.Sync(paths...))
+	return errors.Join(err, batch.Sync(paths...))
 }
 
 // stageRelease copies each file when it joins the release, since it may be

@@ -18,6 +18,11 @@ import (
 // that the disk works during the copy and the final sync has little to do.
 const copyChunk = 4 << 20
 
+const (
+	bufferSize = 256 << 10
+	smallFile  = 32 << 10
+)
+
 // Fill writes a file's whole content, and checks it against want.
 func (d *Writer) Fill(ctx context.Context, file *os.File, source io.Reader, want *State, copied func(int64)) error {
 	return d.do("write", file.Name(), func() error {
@@ -40,7 +45,12 @@ func copyFile(ctx context.Context, file, source *os.File, size int64, copied fun
 	if err != nil {
 		return err
 	}
-	if before.Size == size && unix.IoctlFileClone(int(file.Fd()), int(source.Fd())) == nil {
+	if before.Size == size && size <= smallFile {
+		if err := copySmall(file, source, size); err != nil {
+			return err
+		}
+		copied(size)
+	} else if before.Size == size && unix.IoctlFileClone(int(file.Fd()), int(source.Fd())) == nil {
 		copied(size)
 	} else {
 		done := copyDirect(ctx, file, source, min(size, before.Size), copied)
@@ -54,6 +64,20 @@ func copyFile(ctx context.Context, file, source *os.File, size int64, copied fun
 	after, err := stampOfFile(source)
 	if err == nil && !before.SameData(after) {
 		return fault.Corrupt.Errorf("%s was changed while it was copied", source.Name())
+	}
+	return err
+}
+
+// copySmall takes one read and one write, where a copy by the kernel takes several calls.
+func copySmall(file, source *os.File, size int64) error {
+	buffer := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buffer)
+	n, err := source.ReadAt(buffer[:size], 0)
+	if errors.Is(err, io.EOF) {
+		return fault.Corrupt.Errorf("the content ends after %d of %d bytes", n, size)
+	}
+	if err == nil {
+		_, err = file.Write(buffer[:size])
 	}
 	return err
 }
@@ -122,11 +146,11 @@ func copyChunks(ctx context.Context, file *os.File, source io.Reader, done, size
 	return err
 }
 
-var hashBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
 func hashFile(ctx context.Context, file *os.File) (string, error) {
-	buffer := hashBuffers.Get().(*[256 << 10]byte)
-	defer hashBuffers.Put(buffer)
+	buffer := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buffer)
 	hash := sha256.New()
 	for ctx.Err() == nil {
 		n, err := file.Read(buffer[:])

@@ -128,6 +128,10 @@ func (d *Writer) SetAttributes(file *os.File, state *State) error {
 
 // SetAttributesAt sets them on an existing file or directory, and syncs it.
 func (d *Writer) SetAttributesAt(path string, state *State) error {
+	return d.setAttributesAt(path, state, d.SyncFile)
+}
+
+func (d *Writer) setAttributesAt(path string, state *State, sync func(*os.File) error) error {
 	file, err := Open(path, unix.O_RDONLY)
 	if err != nil {
 		return err
@@ -136,7 +140,12 @@ func (d *Writer) SetAttributesAt(path string, state *State) error {
 	if err := d.SetAttributes(file, state); err != nil {
 		return err
 	}
-	return d.SyncFile(file)
+	return sync(file)
+}
+
+// StartWriting is a hint to begin writing a file back, so that its sync and those of others overlap.
+func StartWriting(file *os.File) {
+	_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
 }
 
 // SyncFile makes an open file durable.

@@ -108,8 +108,18 @@ func PathError(verb, path string, err error) error {
 
 // Open follows no link, and does not wait for the writer of a pipe.
 func Open(path string, flags int) (file *os.File, err error) {
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_NOFOLLOW | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS}
+	if flags&unix.O_EXCL != 0 {
+		how.Mode = 0o600
+	} else {
+		how.Flags |= unix.O_NONBLOCK
+	}
+	// One call does it where the kernel allows. The longer way also words each failure.
+	if fd, err := unix.Openat2(unix.AT_FDCWD, path, &how); err == nil {
+		return os.NewFile(uintptr(fd), path), nil
+	}
 	err = at("open", path, func(dir int, name string) error {
-		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
+		fd, err := unix.Openat(dir, name, int(how.Flags), 0o600)
 		if err == nil {
 			file = os.NewFile(uintptr(fd), path)
 		}
@@ -128,6 +138,36 @@ func Lstat(path string) (*unix.Stat_t, error) {
 		return nil, IgnoreAbsent(err)
 	}
 	return &stat, nil
+}
+
+// LstatEach is Lstat for many paths, which opens a directory once for those that follow each
+// other in it. It skips an empty path.
+func LstatEach(count int, path func(i int) string, visit func(i int, stat *unix.Stat_t) error) error {
+	var opened string
+	dir := -1
+	defer func() { _ = unix.Close(dir) }()
+	for i := range count {
+		parent, name := filepath.Split(path(i))
+		if name == "" {
+			continue
+		}
+		if parent != opened {
+			_ = unix.Close(dir)
+			dir, _ = openDir(parent)
+			opened = parent
+		}
+		stat, err := new(unix.Stat_t), error(nil)
+		if unix.Fstatat(dir, name, stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			stat, err = Lstat(parent + name)
+		}
+		if err == nil {
+			err = visit(i, stat)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func readLink(path string) (target string, err error) {

@@ -1,8 +1,10 @@
 package disk
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -32,6 +34,30 @@ func (d *Writer) WriteRecord(path string, value record) error {
 	*value.version() = format
 	err = d.do("write", path, func() error {
 		return json.NewEncoder(file).Encode(value)
+	})
+	return errors.Join(err, file.Close())
+}
+
+// WriteList is WriteRecord for a record that is one long list. It encodes an item at a time.
+func WriteList[T any](d *Writer, path, name string, items []T) error {
+	file, err := d.Create(path)
+	if err != nil {
+		return err
+	}
+	err = d.do("write", path, func() error {
+		out := bufio.NewWriterSize(file, bufferSize) // it remembers an error until Flush
+		encoder := json.NewEncoder(out)
+		fmt.Fprintf(out, `{"format":%d,%q:[`, format, name)
+		for i := range items {
+			if i > 0 {
+				_ = out.WriteByte(',')
+			}
+			if err := encoder.Encode(&items[i]); err != nil {
+				return err
+			}
+		}
+		_, _ = out.WriteString("]}\n")
+		return out.Flush()
 	})
 	return errors.Join(err, file.Close())
 }
