@@ -156,7 +156,8 @@ func (w *installation) installIn(release *history.Release, files history.Files) 
 	}
 	call := history.Part{
 		Destination: w.root, Owner: w.Owner, State: w.in.caller.State, Label: w.ReleaseVersion,
-		RunID: w.RunID, Job: w.in.caller.Job, Mounts: disk.MountsOf([]string{w.root}),
+		ByHand: w.in.caller.State == "" && !w.OwnerChosen,
+		RunID:  w.RunID, Job: w.in.caller.Job, Mounts: disk.MountsOf([]string{w.root}),
 	}
 	for i := range w.Entries {
 		if entry := &w.Entries[i]; entry.Kind != Dir && entry.Origin != nil && !slices.Contains(call.Origins, *entry.Origin) {

@@ -27,6 +27,9 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if request.Owner, err = in.ownerOf(&request, root); err != nil {
+		return nil, err
+	}
 	written := filepath.Clean(request.Destination)
 	purpose := intent{Destination: root, Written: written, RunID: request.RunID, Owner: request.Owner}
 	plan := &Plan{in: in, written: written, intent: purpose}

@@ -19,10 +19,41 @@ func (w *installation) succeedEarlierVersions() error {
 		return nil
 	}
 	predecessors, err := w.predecessors()
-	if err != nil || len(predecessors) == 0 {
+	if err != nil {
 		return err
 	}
+	// A state takes over its destination from the one call by hand that had it in the release.
+	for _, release := range w.releases {
+		parts := release.PartsAt(w.root)
+		if release.Name == w.Release && w.in.caller.State != "" && len(parts) == 1 && parts[0].ByHand {
+			predecessors[parts[0].Owner] = true
+		}
+	}
+	if len(predecessors) == 0 {
+		return nil
+	}
 	return w.inherit(w.root, predecessors)
+}
+
+// ownerOf lets a call by hand act for the owner who has its files in the release that it names.
+func (in *Installer) ownerOf(request *Request, root string) (string, error) {
+	if request.Release == "" || request.OwnerChosen || in.caller.State != "" {
+		return request.Owner, nil
+	}
+	release, err := in.Release(request.Release)
+	if err != nil {
+		return "", err
+	}
+	files, _ := release.Files(release.Current()) // the draft warns of a list that is lost
+	for i := range request.Entries {
+		file := files[filepath.Join(root, request.Entries[i].Path)]
+		if file != nil && file.Kind != Dir && !file.Has(request.Owner) {
+			return file.Claims[0].Owner, nil
+		} else if file != nil && file.Kind != Dir {
+			break
+		}
+	}
+	return request.Owner, nil
 }
 
 // predecessors finds the owners that have this one's name but for a version,

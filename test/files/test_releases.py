@@ -125,13 +125,18 @@ def test_the_states(daemon, minion, root, images, name):
     assert (removed.changed, contents(root)) == ({"remove it"}, {})
 
 
-def test_a_repair_by_hand_is_no_second_owner(daemon, root, images):
-    state = {"source": "/app", "clean": True, "envelope": {"state": "app"}}
+@pytest.mark.parametrize("release", [None, "repaired"])
+def test_a_repair_by_hand_is_no_second_owner(daemon, root, images, release):
+    state = {"source": "/app", "clean": True, "release": release, "envelope": {"state": "app"}}
     daemon.ok("extract", root, image=images["1"], **state)
     (root / "serve").write_text("edited")
-    daemon.ok("extract", root, image=images["1"], source="/app")
+    daemon.ok("extract", root, image=images["1"], source="/app", release=release)
+    (root / "only-1").unlink()
+    daemon.ok("extract", root / "only-1", image=images["1"], source="/app/only-1", release=release)
     assert not daemon.ok("extract", root, image=images["2"], **state).warnings
     assert contents(root) == {"serve": "2", "only-2": ""}
+    if release:
+        assert daemon.ok("releases", release).data["releases"][release]["current"] == "r2"
 
 
 def test_an_uninstall_can_be_rolled_back_until_it_is_pruned(root, images, short_tmp):

@@ -24,9 +24,15 @@ func (r *Release) Install(call Part, change, found Files, now time.Time) error {
 	}
 	at := current.partOf(&call, files, change)
 	r.noteContents(change)
+	if at >= 0 && call.State == "" && call.Owner == current.Parts[at].Owner {
+		call.State, call.ByHand = current.Parts[at].State, current.Parts[at].ByHand
+	}
 	if at >= 0 && !files.alteredBy(change) && (call.Label == "" || call.Label == current.Parts[at].Label) {
 		r.Changed = current.confirm(&call, at, now) || r.Changed
 		return nil
+	}
+	if at < 0 && current != nil && !files.alteredBy(change) && len(files) > 0 {
+		return nil // it repairs some files of a part
 	}
 	if current == nil || !current.joins(&call, at, now) {
 		current = r.begin(now)
@@ -194,6 +200,14 @@ func (v *Revision) PartAt(owner, path string) (deepest *Part) {
 		}
 	}
 	return deepest
+}
+
+// PartsAt returns the current parts that have the destination.
+func (r *Release) PartsAt(destination string) []Part {
+	if r.Current() == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(r.Current().Parts), func(p Part) bool { return p.Destination != destination })
 }
 
 // Overlaps reports whether a change at or below the path could concern the release.

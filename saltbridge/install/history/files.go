@@ -49,6 +49,7 @@ func (f Files) With(change Files) Files {
 
 // alteredBy ignores the attributes of directories, which others may look after.
 func (f Files) alteredBy(change Files) bool {
+	sameImage := func(a, b receipt.Claim) bool { return a.Owner == b.Owner && a.Image == b.Image && a.Digest == b.Digest }
 	for path, next := range change {
 		switch now := f[path]; {
 		case now == nil || next == nil:
@@ -56,7 +57,7 @@ func (f Files) alteredBy(change Files) bool {
 				return true
 			}
 		case now.Kind == disk.Dir && next.Kind == disk.Dir:
-		case now.State != next.State || !slices.Equal(now.Claims, next.Claims):
+		case now.State != next.State || !slices.EqualFunc(now.Claims, next.Claims, sameImage):
 			return true
 		}
 	}

@@ -79,6 +79,8 @@ type Part struct {
 	Label       string           `json:"label,omitempty"`
 	Origins     []receipt.Origin `json:"origins"`
 	Mounts      []disk.Mount     `json:"mounts,omitempty"`
+	// ByHand is true while no state has installed it, and nobody has named its owner.
+	ByHand bool `json:"by_hand,omitempty"`
 	// Turn says what its call did while the revision was being made. It is empty
 	// for a part that was only carried over.
 	Turn  turn   `json:"turn,omitempty"`
