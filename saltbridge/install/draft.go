@@ -57,8 +57,10 @@ func (s *step) swaps() bool {
 // draft is one inspection's answer: the steps, and the receipts as they will be.
 type draft struct {
 	*disk.Inspector
-	in       *Installer
-	steps    []step
+	in    *Installer
+	steps []step
+	// entries is how many paths a request wants.
+	entries  int
 	ledgers  map[string]*receipt.Ledger
 	warnings []string
 	// tops maps each directory that will be made to its step's Top.
@@ -158,6 +160,9 @@ func (d *draft) add(p place, want *State, from content) {
 	}
 	if s.makes() && want.Is(Dir) {
 		d.tops[p.path] = s.Top
+	}
+	if d.steps == nil && s.makes() && want.Is(Dir) {
+		d.steps = make([]step, 0, d.entries) // a new tree has a step for each
 	}
 	d.steps = append(d.steps, s)
 }

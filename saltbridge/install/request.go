@@ -158,6 +158,7 @@ func (w *installation) fillRecalling(ctx context.Context) error {
 }
 
 func (w *installation) fill(ctx context.Context) error {
+	w.entries = len(w.Entries)
 	if err := w.follow(w.root, w.Release); err != nil {
 		return err
 	}

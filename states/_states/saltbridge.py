@@ -1501,6 +1501,8 @@ def extracted(
     preserve: Any = None,
     clean: Any = None,
     owner: Any = None,
+    release: Any = None,
+    release_version: Any = None,
     pull: Any = None,
     platform: Any = None,
     auth: Any = None,
@@ -1567,8 +1569,16 @@ def extracted(
         Nothing else is ever removed.
 
     owner (text)
-        In whose name the files are recorded, for clean. When unset: the state's ID, or name
-        outside a state.
+        In whose name the files are recorded, for clean and uninstall. When unset: the
+        state's ID, or name outside a state.
+
+    release (text or integer)
+        The name of a set of destinations, such as an application's, that rollback and
+        uninstall can take as one.
+
+    release_version (text or integer)
+        Your name for this version of the release. Calls with the same one belong together.
+        When unset: the images' tags.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -1653,6 +1663,8 @@ def extracted(
         "preserve": preserve,
         "clean": clean,
         "owner": owner,
+        "release": release,
+        "release_version": release_version,
         "pull": pull,
         "platform": platform,
         "auth": auth,
@@ -1798,6 +1810,8 @@ def tools_installed(
     preserve: Any = None,
     clean: Any = None,
     owner: Any = None,
+    release: Any = None,
+    release_version: Any = None,
     pull: Any = None,
     platform: Any = None,
     auth: Any = None,
@@ -1891,8 +1905,16 @@ def tools_installed(
         Nothing else is ever removed.
 
     owner (text)
-        In whose name the files are recorded, for clean. When unset: the state's ID, or name
-        outside a state.
+        In whose name the files are recorded, for clean and uninstall. When unset: the
+        state's ID, or name outside a state.
+
+    release (text or integer)
+        The name of a set of destinations, such as an application's, that rollback and
+        uninstall can take as one.
+
+    release_version (text or integer)
+        Your name for this version of the release. Calls with the same one belong together.
+        When unset: the images' tags.
 
     pull (one of missing, always, never, default missing)
         When to ask the network: for an image never seen before, on every call, or never.
@@ -1981,6 +2003,8 @@ def tools_installed(
         "preserve": preserve,
         "clean": clean,
         "owner": owner,
+        "release": release,
+        "release_version": release_version,
         "pull": pull,
         "platform": platform,
         "auth": auth,
@@ -2299,19 +2323,24 @@ def redirect_absent(
 
 def rolled_back(
     name: Any = None,
+    release: Any = None,
+    to: Any = None,
     timeout: Any = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
     """
-    Restore what the last release at and below a path replaced.
+    Take a release, or the last change at and below a path, back.
 
-    It needs no network and no image. Files that the release added are removed. A
-    repair of drift is no release. The function fails when there is nothing to
-    restore, as on a second call.
+    It needs no network and no image, and is all or nothing. Files that the change
+    added are removed. A repair of drift is no change. The function fails when there
+    is nothing to restore, as on a second call; to go further back, give a release
+    and `to`. The data's `units` use the files and need a restart, and the states in
+    `reinstalled_by` will install the newer files again at their next run.
 
     The state is meant for onfail. It takes back all that the same Salt run changed
     there, or reported for an earlier run, and nothing else. So an unrelated failure
-    never downgrades a healthy node, and the state is then True.
+    never downgrades a healthy node, and the state is then True. With `to` it holds
+    the release at that revision, whichever run changed it.
 
     Give the state that installs the destination an ID other than its path, and use
     that ID in requisites. Salt also matches them by name, so a requisite on the path
@@ -2319,8 +2348,17 @@ def rolled_back(
 
     Arguments:
 
-    name (text, required)
-        A destination, a directory above destinations, or a path inside one.
+    name (text)
+        A destination, a directory above destinations, or a path inside one. A state with
+        release may have any name.
+
+    release (text or integer)
+        In place of a path: take all the destinations of this release back to its previous
+        revision.
+
+    to (text or integer)
+        With release: the kept revision to go to, by its id, version, image or digest, as
+        releases lists them.
 
     timeout (duration, default 5m)
         How long the whole call may take, in seconds or as in `5m`.
@@ -2337,6 +2375,8 @@ def rolled_back(
     """
     declared = {
         "name": name,
+        "release": release,
+        "to": to,
         "timeout": timeout,
     }
     return _apply("rollback", [], declared, kwargs)
@@ -3526,6 +3566,56 @@ def node_uncordoned(
         "timeout": timeout,
     }
     return _apply("uncordon", [], declared, kwargs)
+
+
+def uninstalled(
+    name: Any = None,
+    release: Any = None,
+    owner: Any = None,
+    timeout: Any = None,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """
+    Remove installed files, by path, release or owner.
+
+    It removes only what saltbridge wrote and no other owner wants, all or nothing,
+    along with the directories that it made and that are then empty. A file that was
+    there before an install replaced it comes back. Edited files stay, and the data's
+    `left` names them. With several of name, release and owner, a file must match each.
+
+    The receipts and the earlier versions are forgotten. A rollback of the path or
+    the release takes the uninstall back, until prune has removed its copies.
+
+    Arguments:
+
+    name (text)
+        Remove what was installed at and below this path. A state with release or owner may
+        have any other name.
+
+    release (text or integer)
+        Remove the files of this release.
+
+    owner (text)
+        Remove the files of this owner, as inventory names it.
+
+    timeout (duration, default 15m)
+        How long the whole call may take, in seconds or as in `5m`.
+
+    Example:
+
+    .. code-block:: yaml
+
+        remove the application:
+          saltbridge.uninstalled:
+            - release: app
+    """
+    declared = {
+        "name": name,
+        "release": release,
+        "owner": owner,
+        "timeout": timeout,
+    }
+    return _apply("uninstall", [], declared, kwargs)
 
 
 def calico_upgraded(

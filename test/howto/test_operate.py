@@ -77,6 +77,7 @@ def fleet(lan):
         yield master, registry, nodes
 
 
+@pytest.mark.full
 def test_the_life_of_an_application(fleet):
     master, registry, nodes = fleet
     nodes[2].write(CONF, "written before saltbridge came")

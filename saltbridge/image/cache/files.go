@@ -53,10 +53,13 @@ func (c *Cache) HasFile(sum string) bool {
 // OpenFile opens the file with that SHA-256. It hashes again only one that no
 // longer matches its stamp.
 func (c *Cache) OpenFile(sum string) (*os.File, error) {
-	file, err := os.Open(c.Path(FilesDir, sum))
+	// os.Open would spend five more system calls on finding that the file cannot be polled.
+	path := c.Path(FilesDir, sum)
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
+	file := os.NewFile(uintptr(fd), path)
 	if err := c.checkFile(file, sum); err != nil {
 		_ = file.Close()
 		return nil, err
