@@ -94,7 +94,7 @@ def test_a_reactor_repairs_drift_and_the_table_shows_the_rest(lan, short_tmp, se
         [event] = wait_until(lambda: sent("job/failed"), "the event of the job's end")
         assert f"jid: {event['jid']}" in done.stdout and event["job"] in done.stdout
 
-        [key] = master.folder.rglob("minions/web1")
+        key = master.folder / "root/etc/salt/pki/master/minions/web1"
         run(["cp", "--preserve", key, key.with_name("web2")])  # a minion that is off
         master.runner("saltutil.sync_runners")
         table = master.runner("saltbridge.fleet", "wait=3")
