@@ -167,3 +167,11 @@ def test_an_uninstall_can_be_rolled_back_until_it_is_pruned(root, images, short_
         assert (
             daemon.call("rollback", release="app").code == daemon.call("rollback", root).code == "not_found"
         )
+
+
+def test_kube_node_clean_uninstalls_only_the_formulas_files(daemon, minion, root, images):
+    (root / "serve").write_text("the host's own")
+    daemon.ok("extract", root, image=images["1"], source="/app", owner="kube_node:plugins")
+    daemon.ok("extract", root / "conf", image=images["1"], source="/conf")
+    assert not minion.apply("include: [kube_node.clean]").failed
+    assert contents(root) == {"serve": "the host's own", "conf": "1"}
