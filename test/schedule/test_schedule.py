@@ -76,9 +76,10 @@ def test_tolerate_never_costs_the_quorum(faults, words):
     assert (rollout.run().state, rollout.started) == ("failed", [])
 
 
-def test_a_dead_member_may_be_mended_but_not_upgraded():
-    assert Rollout(cluster(3, ctl3={"etcd": False})).decide().start == ["ctl3"]
-    upgrade = Rollout(cluster(3, ctl3={"etcd": False}), control_leads=True)
+@pytest.mark.parametrize("dead", [{"etcd": False}, {"etcd": False, "api": False, "ready": False}])
+def test_a_dead_member_may_be_mended_but_not_upgraded(dead):
+    assert Rollout(cluster(3, ctl3=dead)).decide().start == ["ctl3"]
+    upgrade = Rollout(cluster(3, ctl3=dead), control_leads=True)
     assert (upgrade.run().state, upgrade.started) == ("failed", [])
 
 
@@ -93,6 +94,12 @@ def test_downtime_is_announced_and_with_two_members_must_be_accepted():
     assert "allow_downtime" in notes(pair) and "allow_downtime" in pair.run().reason
     assert Rollout(cluster(2), allow_downtime=True).run().state == "done"
     assert "downtime" not in notes(Rollout(cluster(3)))
+
+
+def test_the_plan_says_when_at_once_leaves_no_room_for_max_failures():
+    for at_once in 1, 2:
+        rollout = Rollout(cluster(), at_once=at_once, max_failures=1)
+        assert any("max_failures" in note for note in rollout.gates.notes(rollout.progress)) == (at_once == 1)
 
 
 def test_a_member_on_no_known_node_may_be_on_any():

@@ -181,6 +181,11 @@ class Gates:
             notes.append("Disruption budgets do not apply: no node is drained.")
         if self._policy.zone_label and not any(member.zone for member in progress.members.values()):
             notes.append(f"Zones do not apply: no node has the label {self._policy.zone_label}.")
+        if self._drains and self._policy.max_failures >= self._policy.at_once:
+            notes.append(
+                "A node that fails stays cordoned and counts against at_once, "
+                "so the run may stop before max_failures is reached."
+            )
         excused = schedule.tolerated(progress, self._policy)
         for name, outage in sorted(seen.out.items()):
             if name not in excused:

@@ -24,10 +24,11 @@ def observed(
     voters = [_voter(member, hosts) for member in members if not member["learner"]]
     out = _ailing(progress, health, servers, voters)
     for name, node in survey["out"].items():
-        if not node["ready"]:
-            out[name] = Outage("not Ready", curable=True, ready=False)
-        elif node["cordon_owner"] == owner:
-            out[name] = Outage("left cordoned by a rollout", curable=True)
+        if node["cordon_owner"] == owner:
+            out[name] = Outage("left cordoned by a rollout", curable=True, ready=node["ready"])
+        elif not node["ready"]:
+            # A kubelet that talks to its own API server goes silent with that server's member of etcd.
+            out[name] = out.get(name, Outage("", curable=True))._replace(reason="not Ready", ready=False)
         else:
             out.setdefault(name, Outage("cordoned", curable=False))
     failed = _checks(health, "failed")

@@ -33,7 +33,7 @@ class Outage(NamedTuple):
     # It is broken, or a rollout has left it half way. Work on it may be the cure.
     curable: bool
     ready: bool = True
-    # It is Ready, and its member of etcd is down.
+    # Its member of etcd is down, and no rollout has left it so.
     lost_member: bool = False
 
 
