@@ -61,7 +61,7 @@ class Gates:
             decision.state = "failed"
             decision.reason = (
                 f"no node could start within gate_timeout ({self._policy.gate_timeout:g}s): {decision.gate}. "
-                "Mend that and resume, or name in tolerate what is known to be down"
+                "Mend that and resume; tolerate excuses what is known to be down from all but the quorum"
             )
         return decision
 
