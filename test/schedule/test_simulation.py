@@ -25,7 +25,7 @@ class StormyRollout(Rollout):
         self.settings = {
             "at_once": choose([1, 2, 3, 6]),
             "max_failures": choose([0, 0, 2]),
-            "tolerate": self.random.sample(minions, choose([0, 0, 2])),
+            "tolerate": choose([[], [], self.random.sample(minions, 2), ["ctl0"]]),
             "canary": choose([0, 0, 1, 2]),
             "soak": choose([0, 900]),
             "pause_after_canary": choose([False, True]),
@@ -37,6 +37,10 @@ class StormyRollout(Rollout):
         # The test's own record, which the scheduler has no part in.
         self.running, self.failed, self.ends = set(), set(), {}
         self.life, self.approved = 0, False
+        if self.settings["tolerate"] == ["ctl0"]:
+            # It is excused and cannot be mended yet, so only the quorum holds the others back.
+            self.for_a_while(hosts[0], "etcd", False, True)
+            self.for_a_while(hosts[0], "annotated", True, False)
         for _ in range(25):
             self.world.after(self.random.randint(0, STORM // 2), self.mishap)
 
