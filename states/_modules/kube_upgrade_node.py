@@ -29,6 +29,7 @@ _RUN_IMAGES = [
     f"kubernetes_{name}_image"
     for name in ("hyperkube", "pause", "calico", "calico_cni", "calico_kube_controllers")
 ]
+_IMAGE_FILES = ("oci:", "oci-archive:", "docker-archive:")
 _LOGIN_ARGS = ("auth", "registries")
 _IMAGE_ARGS = ("platform", "via", *_LOGIN_ARGS)
 _PULL_ARGS = ("platform", "runtime", *_LOGIN_ARGS)
@@ -53,9 +54,13 @@ def pin(overrides: dict[str, str], pull: str) -> dict[str, Any]:
         if not key.endswith("_image") or "@" in image:
             continue
         file = next((args for args in files if args.get("image") == image), None)
-        result = _call(
-            "extract" if file else "pull", **{**(file or {"name": image}), "pull": pull, "test": True}
-        )
+        result: dict[str, Any] = {"data": {}}
+        if file and pull == "always" and not file.get("via") and not image.startswith(_IMAGE_FILES):
+            # Unlike a dry run of extract, this downloads no layer while the other nodes wait.
+            result = __salt__["saltbridge.pull"](name=image, pull=pull, test=True, **_pick(file, _PULL_ARGS))
+        if not result["data"].get("digest"):
+            args = {**(file or {"name": image}), "pull": pull, "test": True}
+            result = _call("extract" if file else "pull", **args)
         if not result["data"].get("digest"):
             raise CommandExecutionError(f"cannot pin {key}: {result['comment']}")
         pinned[key] = f"{image.rstrip('/')}@{result['data']['digest']}"
@@ -266,7 +271,7 @@ def restore(journal: str) -> dict[str, Any]:
 def confirm(journal: str, kubelet: dict[str, Any], idle: bool) -> dict[str, Any]:
     """
     Commit if the new files and their kubelet are still there. With ``idle``,
-    answer ``busy`` instead while states are running.
+    check only the kubelet while states are running, and answer ``busy``.
 
     CLI Example:
 
@@ -274,17 +279,19 @@ def confirm(journal: str, kubelet: dict[str, Any], idle: bool) -> dict[str, Any]
 
         salt-run rollout.start kubernetes  # which calls this
     """
-    if idle and __salt__["saltutil.is_running"]("state.*"):
-        return _answer({"busy": True})
+    busy = idle and bool(__salt__["saltutil.is_running"]("state.*"))
     noted = _read(journal) or {"files": []}
-    if changed := [file["args"]["name"] for file in noted["files"] if _differs(file)]:
+    if not busy and (changed := [file["args"]["name"] for file in noted["files"] if _differs(file)]):
         raise CommandExecutionError(
             f"{', '.join(changed)} is not as the overrides say: the install slot left it out, "
             "or a highstate has put the old one back"
         )
-    changes = _call("ensure_kubelet", **kubelet)["changes"]
-    commit(journal)
-    return _answer({"busy": False}, changes)
+    result = __salt__["saltbridge.ensure_kubelet"](**kubelet)
+    if not result["result"]:
+        return {**result, "kubelet_failed": True}
+    if not busy:
+        commit(journal)
+    return _answer({"busy": busy}, result["changes"])
 
 
 def commit(journal: str) -> dict[str, Any]:

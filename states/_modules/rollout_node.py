@@ -10,11 +10,15 @@ from collections.abc import Mapping
 from fnmatch import fnmatch
 from typing import TYPE_CHECKING, Any
 
+import salt.pillar
 import salt.utils.args
 from salt.exceptions import CommandExecutionError, SaltInvocationError
 
 if TYPE_CHECKING:
     __salt__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+    __pillar__: dict[str, Any] = {}
+    __grains__: dict[str, Any] = {}
 
 _POLL_SECONDS = 0.2
 # Leave to call `steps` must not be leave to call anything.
@@ -22,9 +26,10 @@ _STEP_MODULES = ("saltbridge", "kube_upgrade_node", "rollout_node")
 _STAGING = {"extracted": "extract", "tools_installed": "install_tools"}
 
 
-def identify() -> dict[str, Any]:
+def identify(refresh: bool = False) -> dict[str, Any]:
     """
     Return this minion's name in Kubernetes, and the arguments that find its kubelet, if it has one.
+    With ``refresh``, a minion whose pillar is stale fetches it instead, and answers ``refreshed``.
 
     CLI Example:
 
@@ -32,6 +37,9 @@ def identify() -> dict[str, Any]:
 
         salt-run rollout.plan reboot  # which calls this
     """
+    if refresh and _fresh_pillar() != dict(__pillar__):
+        __salt__["saltutil.refresh_pillar"](wait=True)
+        return {**_answer({}), "refreshed": True}
     _succeeded(__salt__["saltbridge.ping"]())
     given = for_function(__salt__["kube_node.plan"]({})["upgrade"]["kubelet"])
     # Only wrong arguments fail: the rollout may be what mends the rest.
@@ -151,6 +159,13 @@ def for_function(args: Mapping[str, Any] | None) -> dict[str, Any]:
 
     own = salt.state.STATE_INTERNAL_KEYWORDS
     return {key: value for key, value in (args or {}).items() if key not in own and not key.startswith("__")}
+
+
+def _fresh_pillar() -> dict[str, Any]:
+    compiler = salt.pillar.get_pillar(
+        __opts__, dict(__grains__), __opts__["id"], __opts__["saltenv"], pillarenv=__opts__.get("pillarenv")
+    )
+    return dict(compiler.compile_pillar())
 
 
 def _await_jobs(patterns: list[str], seconds: float) -> dict[str, Any]:

@@ -368,3 +368,12 @@ def test_the_masters_work_grows_in_step_with_the_nodes(load, hurried, tmp_path):
         return (folder / "rollout/run-1.jsonl").stat().st_size
 
     assert work(80) < 4.4 * work(20)
+
+
+def test_a_command_that_fails_is_shown_with_the_end_of_its_output(site):
+    changes = {"retcode": 3, "stdout": "", "stderr": "noise\n" * 50 + "the cause"}
+    state = {"cmd_|-id_|-name_|-run": {"result": False, "comment": "Command run", "changes": changes}}
+    site.fleet._states = lambda *_, **__: state
+    reason = site.start()["reason"]
+    assert "id: Command run, and exited with 3" in reason and "noise\nthe cause\n" in reason
+    assert reason.count("noise") == 9

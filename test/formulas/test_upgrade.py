@@ -24,12 +24,12 @@ def test_the_steps_come_in_their_order(site):
         own = [*slots, "restart_kubelet 1.34", *more, "calico_health", "confirm"]
         back = [f"uncordon {name}", f"wait_evicted {name}", "cluster_health"]
         return [
-            *(f"{name} begin", f"{operator} drain {name}"),
+            f"{operator} drain {name}",
             *(f"{name} {step}" for step in own),
             *(f"{operator} {step}" for step in back),
         ]
 
-    calls = [call for call in site.did("") if call != "ctl1 avoid_nodes"]
+    calls = [call for call in site.did("") if not call.endswith(("avoid_nodes", "begin"))]
     assert calls[calls.index("ctl1 run_conformance") :] == [
         "ctl1 run_conformance",
         *(f"{minion} stage" for minion in MINIONS),
@@ -52,10 +52,9 @@ def test_the_default_install_needs_no_state_run_while_the_node_is_cordoned(site)
     site.world.servers = dict.fromkeys(site.world.servers, "v1.34.3")
     assert site.upgrade(slots={}, update="compute", compute="cmp1")["result"] is True
     sent = site.world.sent
-    cordoned = sent[
-        sent.index(("ctl1", "saltbridge.drain")) + 1 : sent.index(("ctl1", "saltbridge.uncordon"))
-    ]
-    assert cordoned == [("cmp1", "rollout_node.steps")]
+    cordoned = sent[sent.index(("ctl1", "saltbridge.drain")) + 1 :]
+    jobs = [job for job in cordoned if job[1] != "kube_upgrade_node.begin"]
+    assert jobs[:2] == [("cmp1", "rollout_node.steps"), ("ctl1", "rollout_node.steps")]
     assert site.did("install", "restart", "confirm") == [
         "cmp1 install",
         "cmp1 restart_kubelet 1.34",
@@ -467,3 +466,12 @@ def test_kubeadm_upgrades_a_node_once_for_each_version(load, tmp_path, sls):
 
     (tmp_path / "fail").touch()
     assert [apply(version) for version in ("v1.34.3", "v1.34.3", "v1.34.3", "v1.34.4")] == [1, 2, 2, 3]
+
+
+def test_a_kubelet_that_does_not_stay_up_is_taken_back(site):
+    survey, answer = site.fleet._survey, site.fleet._answer
+    site.fleet._survey = lambda *words, **args: {**survey(*words, **args), "calico_health": None}
+    crash = {"result": False, "changes": {}, "comment": "it is in a crash loop", "kubelet_failed": True}
+    site.fleet._answer = lambda *call: crash if call[1].endswith(".confirm") else answer(*call)
+    comment = site.upgrade(slots={"before_drain": "before_drain"})["comment"]
+    assert comment.startswith('ctl1 failed at "confirm": it is in a crash loop\nctl1 has its old files again')

@@ -136,7 +136,7 @@ class Fleet:
                 break
         return answers
 
-    def _identify(self, minion):
+    def _identify(self, minion, **_):
         return {"node": minion, "kubelet": {"name": "kubelet"}}
 
     def _survey_nodes(self, _, nodes=None, selector=None, **__):

@@ -15,6 +15,7 @@ from .errors import Interrupted, RefusalError, RolloutError, SilenceError
 from .settings import Slot
 
 _BUSY = re.compile(r'The function "state\.\w+" is running as PID ')
+_OUTPUT_LINES = 10
 _BUSY_SECONDS = 3600
 _Result = TypeVar("_Result")
 
@@ -166,7 +167,7 @@ class Calls:
         # A minion may be configured to make every run a dry run.
         states = self._states(minion, function, {**args, "test": False}, deadline)
         changes.update({state["id"]: state["changes"] for state in states if state["changes"]})
-        failures = [f"{state['id']}: {state['comment']}" for state in states if state["result"] is not True]
+        failures = [_failure(state) for state in states if state["result"] is not True]
         causes = [failure for failure in failures if "One or more requisite failed" not in failure]
         if failures:
             raise RolloutError("\n".join(causes or failures))
@@ -213,6 +214,15 @@ def checked(reply: Reply | None) -> dict[str, Any]:
     if reply.value.get("result") is not True:
         raise RefusalError(reply.value)
     return reply.value
+
+
+def _failure(state: Mapping[str, Any]) -> str:
+    """The comment of a command says only that it ran."""
+    text, changes = f"{state['id']}: {state['comment']}", state["changes"]
+    if not isinstance(changes, Mapping) or not changes.get("retcode"):
+        return text
+    output = str(changes.get("stderr") or changes.get("stdout") or "").splitlines()[-_OUTPUT_LINES:]
+    return "\n".join([f"{text}, and exited with {changes['retcode']}", *(line[:500] for line in output)])
 
 
 def _is_busy(reply: Reply | None) -> bool:

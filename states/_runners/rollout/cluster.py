@@ -63,12 +63,10 @@ class Operators:
         self._failures[minion] = time.time()
 
     def call(self, function: str, /, **args: Any) -> dict[str, Any]:
-        """The answer also names the `minion` that gave it."""
         failures: dict[str, RolloutError] = {}
         for minion in self.ranked():
             try:
-                answer = self._calls.call(minion, f"saltbridge.{function}", **{**self._args, **args})
-                return {**answer, "minion": minion}
+                return self._calls.call(minion, f"saltbridge.{function}", **{**self._args, **args})
             except RolloutError as error:
                 failures[minion] = error
                 elsewhere = ("unavailable", "denied", *(() if function in _WAITS else ("timeout",)))
@@ -82,6 +80,17 @@ class Operators:
             raise failures.popitem()[1]
         causes = "".join(f"\n{minion}: {error}" for minion, error in failures.items())
         raise RolloutError(f"no control node can reach the cluster{causes}")
+
+    def try_steps(self, steps: Sequence[Step]) -> list[dict[str, Any]]:
+        """Call functions of saltbridge in one job, and return the answers up to the first failure."""
+        minion = self.ranked()[0]
+        calls = [[f"saltbridge.{step.function}", {**self._args, **step.args}] for step in steps]
+        try:
+            answers = self._calls.call(minion, "rollout_node.steps", calls=calls)["data"]
+        except RolloutError:
+            self.note_failure(minion)
+            return []
+        return [answer for answer in answers if answer["result"] is True]
 
 
 class Cluster:

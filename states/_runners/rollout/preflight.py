@@ -25,8 +25,12 @@ def run(plan: Upgrade) -> None:
         if not plan.test:
             _hold(plan)
         _check_tags(plan)
-    with plan.report.step(FLEET, "preflight: versions"):
+    with plan.report.step(FLEET, "preflight: nodes"):
         _assess(plan)
+
+
+def check_versions(plan: Upgrade) -> None:
+    with plan.report.step(FLEET, "preflight: versions"):
         safeguards.check_versions(plan)
 
 

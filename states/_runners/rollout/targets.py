@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from .calls import together
+from .calls import Reply, checked, together
 from .cluster import Cluster, Node, Operators
-from .errors import RolloutError
+from .errors import RolloutError, SilenceError
 from .report import FLEET
 
 _SILENT = "the minion did not answer"
@@ -19,15 +19,14 @@ _SILENT = "the minion did not answer"
 def find_nodes(cluster: Cluster) -> dict[str, str]:
     """Fill in the cluster's nodes, and return why each chosen one that cannot be worked on is skipped."""
     with cluster.report.step(FLEET, "preflight: minions"):
-        _find_minions(cluster)
-        controls = [node.minion for node in cluster.with_role("control") if node.answers]
-        if not controls:
-            raise _no_answer(cluster.with_role("control"))
-        cluster.operators = Operators(cluster.calls, controls, cluster.settings.cluster)
+        faults = _find_minions(cluster)
+        controls = cluster.with_role("control")
+        usable = [node.minion for node in controls if node.answers]
+        if not usable:
+            raise _unusable(controls, faults)
+        cluster.operators = Operators(cluster.calls, usable, cluster.settings.cluster)
         cluster.operators.avoided |= cluster.policy.tolerate
-        faults, listed, selected = together(
-            partial(_identify, cluster), partial(_survey, cluster, None), partial(_selected, cluster)
-        )
+        listed, selected = together(partial(_survey, cluster, None), partial(_selected, cluster))
         cluster.uid = listed.get("cluster")
         _match(cluster, listed["nodes"])
         _choose(cluster, selected.get("nodes"))
@@ -38,35 +37,43 @@ def refresh_statuses(cluster: Cluster) -> None:
     _match(cluster, _survey(cluster, None)["nodes"])
 
 
-def _find_minions(cluster: Cluster) -> None:
-    """Each minion that answers has fresh pillar."""
+def _find_minions(cluster: Cluster) -> dict[str, RolloutError]:
+    """Return what is wrong with each minion that answers, but cannot say which node it is."""
     settings, known = cluster.settings, cluster.run.fields.get("minions", {})
     targets: Mapping[str, str | list[str]] = settings.targets
     if known:
         # A run that is resumed is for the minions that it began with.
         targets = {role: [minion for minion in known if known[minion]["role"] == role] for role in targets}
-    refresh = partial(cluster.calls.send, function="saltutil.refresh_pillar", kwargs={"wait": True})
     nodes: dict[str, Node] = {}
-    for role, replies in zip(targets, together(*(partial(refresh, target) for target in targets.values()))):
+    faults = {}
+    for role, replies in zip(
+        targets, together(*(partial(_identify, cluster, each) for each in targets.values()))
+    ):
         if not replies and not known:
             raise RolloutError(f"no minion matches {targets[role]}")
         for minion in sorted(replies.keys() - nodes.keys()):
             node = nodes[minion] = Node(minion, role, known.get(minion, {}).get("name", minion.lower()))
-            node.answers = replies[minion] is not None
+            try:
+                data = checked(replies[minion])["data"]
+                node.name, node.kubelet, node.answers = data["node"], data["kubelet"], True
+            except SilenceError:
+                continue
+            except RolloutError as error:
+                faults[minion] = error
     cluster.nodes = list(nodes.values())
     cluster.policy = settings.policy(len(cluster.with_role("compute")))
+    return faults
 
 
-def _identify(cluster: Cluster) -> dict[str, Any]:
-    """Return what is wrong with each minion that answers, but cannot say which node it is."""
-    minions = [node.minion for node in cluster.nodes if node.answers]
-    answers, failures = cluster.calls.try_all(minions, "rollout_node.identify")
-    for node in cluster.nodes:
-        node.answers = node.minion in answers
-        if node.answers:
-            data = answers[node.minion]["data"]
-            node.name, node.kubelet = data["node"], data["kubelet"]
-    return failures
+def _identify(cluster: Cluster, target: str | list[str]) -> dict[str, Reply | None]:
+    """A minion that had to refresh its pillar is asked again, since only its next job has the new one."""
+    replies = cluster.calls.send(target, "rollout_node.identify", {"refresh": True})
+    refreshed = [
+        minion
+        for minion, reply in replies.items()
+        if reply and isinstance(reply.value, dict) and reply.value.get("refreshed")
+    ]
+    return {**replies, **cluster.calls.send(refreshed, "rollout_node.identify", {})}
 
 
 def _survey(cluster: Cluster, selector: object) -> dict[str, Any]:
@@ -119,7 +126,7 @@ def _choose(cluster: Cluster, selected: Mapping[str, Any] | None) -> None:
 
 
 def _excuse(cluster: Cluster, faults: Mapping[str, Any]) -> dict[str, str]:
-    skipped, silent, broken = {}, [], []
+    skipped, unusable = {}, []
     for node in cluster.nodes:
         fault = faults.get(node.minion, _SILENT)
         if not node.chosen:
@@ -131,12 +138,10 @@ def _excuse(cluster: Cluster, faults: Mapping[str, Any]) -> dict[str, str]:
             continue
         elif cluster.tolerates(node):
             skipped[node.minion] = "it is tolerated, and its minion cannot be used"
-        elif node.minion in faults:
-            broken.append(f"{node.minion}: {fault}")
         else:
-            silent.append(node)
-    if silent or broken:
-        raise RolloutError("\n".join([str(_no_answer(silent)), *broken] if silent else broken))
+            unusable.append(node)
+    if unusable:
+        raise _unusable(unusable, faults)
     # On the first look, a node that is not there is more likely a wrong name than one that has gone.
     unknown = [node for node in cluster.chosen if not node.status and node.answers]
     unknown = [node for node in unknown if not cluster.run.nodes and not cluster.tolerates(node)]
@@ -148,8 +153,9 @@ def _excuse(cluster: Cluster, faults: Mapping[str, Any]) -> dict[str, str]:
     return skipped
 
 
-def _no_answer(nodes: list[Node]) -> RolloutError:
-    return RolloutError(
-        f"no answer from {', '.join(node.minion for node in nodes)}\n"
-        "Start salt-minion there. A run skips a minion that tolerate names, but needs one control node."
-    )
+def _unusable(nodes: list[Node], faults: Mapping[str, Any]) -> RolloutError:
+    silent = [node.minion for node in nodes if node.minion not in faults]
+    lines = [f"no answer from {', '.join(silent)}"] if silent else []
+    lines += [f"{node.minion}: {faults[node.minion]}" for node in nodes if node.minion in faults]
+    remedy = "Mend that, or name a minion in tolerate to skip it. A run needs at least one control node."
+    return RolloutError("\n".join([*lines, remedy]))

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .cluster import Cluster, Node
+from .calls import together
+from .cluster import Cluster, Node, Step
 from .errors import RefusalError, RolloutError
 from .gates import GateError, Gates
 from .hooks import Hooks
@@ -16,6 +17,7 @@ from .progress import Progress
 # The pods of a node that is down never report that they have ended.
 _DEAD_PODS = {"skip_wait_for_delete_timeout": "10s"}
 _RETRY_SECONDS = 1
+_QUICK_SECONDS = 5
 
 
 class Turn:
@@ -23,21 +25,27 @@ class Turn:
         self.cluster, self.node = cluster, node
         self._gates, self._progress = gates, progress
 
-    def out_of_service(self, hooks: Hooks, work: Callable[[], None]) -> None:
+    def out_of_service(
+        self, hooks: Hooks, work: Callable[[], None], during_drain: Callable[[], None] = lambda: None
+    ) -> None:
         """Do the work on the drained node. A failure leaves it cordoned."""
+        cluster, node = self.cluster, self.node
         try:
-            hooks.enter(self.node)
-            if not self.cluster.settings.simple:
-                self._drain()
+            hooks.enter(node)
+            together(during_drain, *([] if cluster.settings.simple else [self._drain]))
             work()
-            workloads = self._uncordon() if uncordons(self.cluster, self.node) else []
+            passed = (
+                [] if cluster.settings.simple or hooks.names(node, "after") else self._return_in_one_job()
+            )
+            has_workloads = bool(passed) or (uncordons(cluster, node) and self._uncordon())
         except RolloutError as error:
-            raise RolloutError("\n".join([str(error), *hooks.leave(self.node)])) from None
-        if failures := hooks.leave(self.node):
+            raise RolloutError("\n".join([str(error), *hooks.leave(node)])) from None
+        if failures := hooks.leave(node):
             raise RolloutError("\n".join(failures))
-        if workloads:
+        if has_workloads and "workloads" not in passed:
             self._await_workloads()
-        self.await_health()
+        if "health" not in passed:
+            self.await_health()
 
     def await_health(self) -> None:
         with self.cluster.report.step(self.node.minion, "health", "the cluster to be healthy"):
@@ -55,8 +63,32 @@ class Turn:
         ) as changes:
             self._note(self._operate("drain", **args), changes)
 
-    def _uncordon(self) -> list[Any]:
-        """Return the workloads that the drain disturbed."""
+    def _return_in_one_job(self) -> list[str]:
+        """Try the last three steps together, and name those that passed. The others get a job each."""
+        cluster, node = self.cluster, self.node
+        timeout = min(_QUICK_SECONDS, cluster.policy.gate_timeout)
+        steps = [
+            Step("uncordon", "uncordon", {"name": node.name, "owner": cluster.owner}),
+            Step("workloads", "wait_evicted", {**self._workloads_args(), "timeout": timeout}),
+            Step(
+                "health",
+                "cluster_health",
+                {**self._gates.health_args(self._progress, node.minion), "timeout": timeout},
+            ),
+        ]
+        cluster.report.begin(
+            node.minion, [step.name for step in steps], "the evicted workloads to be available"
+        )
+        answers = cluster.operators.try_steps(steps)
+        for step, answer in zip(steps, answers):
+            cluster.report.ended(node.minion, step.name, answer["seconds"], answer["changes"])
+        if answers:
+            cluster.report.warn(*answers[0].get("warnings", []))
+            cluster.run.set_node(node.minion, cordoned=False)
+        return [step.name for step in steps[: len(answers)]]
+
+    def _uncordon(self) -> bool:
+        """Say whether the drain has disturbed any workloads."""
         cluster = self.cluster
         deadline = time.monotonic() + cluster.policy.gate_timeout
         with cluster.report.step(self.node.minion, "uncordon") as changes:
@@ -64,7 +96,7 @@ class Turn:
                 time.sleep(_RETRY_SECONDS)
             self._note(answer, changes)
         cluster.run.set_node(self.node.minion, cordoned=False)
-        return list(answer["data"].get("workloads") or [])
+        return bool(answer["data"].get("workloads"))
 
     def _try_to_uncordon(self, deadline: float) -> dict[str, Any] | None:
         try:
@@ -80,9 +112,13 @@ class Turn:
 
     def _await_workloads(self) -> None:
         cluster, node = self.cluster, self.node
-        args = {"tolerate": sorted(cluster.policy.tolerate), "timeout": cluster.policy.gate_timeout}
         with cluster.report.step(node.minion, "workloads", "the evicted workloads to be available"):
-            cluster.operators.call("wait_evicted", name=node.name, **args)
+            cluster.operators.call(
+                "wait_evicted", **self._workloads_args(), timeout=cluster.policy.gate_timeout
+            )
+
+    def _workloads_args(self) -> dict[str, Any]:
+        return {"name": self.node.name, "tolerate": sorted(self.cluster.policy.tolerate)}
 
     def _operate(self, function: str, **args: Any) -> dict[str, Any]:
         return self.cluster.operators.call(

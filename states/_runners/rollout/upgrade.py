@@ -86,7 +86,7 @@ class Upgrade(Plan):
     def check(self) -> None:
         self.saved.check_writable()
         proof = [] if self.test else [partial(preflight.prove_pillar_is_read, self)]
-        together(partial(dry_runs.run, self), *proof)
+        together(partial(preflight.check_versions, self), partial(dry_runs.run, self), *proof)
         if self.test and not all(node.survey["saved"] for node in self.nodes):
             self.report.warn(f"Only a real run can prove that every node reads {self.saved.path}.")
         self.notes.append(f"The control plane ends at 1.{self.target_minor}.")
@@ -214,9 +214,15 @@ class Upgrade(Plan):
         turn.await_health()
 
     def _take_turn(self, turn: Turn) -> None:
-        self._prepare(turn.node)
-        upgrade_node.begin(self, turn.node)
-        turn.out_of_service(self.hooks, partial(upgrade_node.upgrade, self, turn.node))
+        node = turn.node
+        self._prepare(node)
+        begin, work = partial(upgrade_node.begin, self, node), partial(upgrade_node.upgrade, self, node)
+        if upgrade_node.JOURNAL in node.survey["journals"]:
+            # What an earlier run has left may not be usable, which should show before the drain.
+            begin()
+            turn.out_of_service(self.hooks, work)
+        else:
+            turn.out_of_service(self.hooks, work, during_drain=begin)
 
     def _prepare(self, node: Node) -> None:
         if node.minion in self._prepared:

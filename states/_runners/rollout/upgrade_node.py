@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .cluster import Node, Step
-from .errors import RolloutError, StepError
+from .errors import RefusalError, RolloutError, StepError
 from .settings import DEFAULT_INSTALL, INSTALLING_SLOTS
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def steps(plan: Upgrade, node: Node) -> list[str]:
 
 
 def begin(plan: Upgrade, node: Node) -> None:
-    """Reading the files takes a while, and is better done before the node is taken out of service."""
+    """Note which files are to be replaced. It is no step of its own, so that the status shows the drain."""
     note = {
         "journal": JOURNAL,
         "overrides": plan.pinned,
@@ -36,8 +36,10 @@ def begin(plan: Upgrade, node: Node) -> None:
         "version": node.status["kubelet_version"],
         "resume": node.left_cordoned or plan.settings.simple or node.status["unschedulable"],
     }
-    with plan.report.step(node.minion, "prepare"):
+    try:
         plan.cluster.calls.call(node.minion, "kube_upgrade_node.begin", **note)
+    except RolloutError as error:
+        raise plan.report.failed(node.minion, "prepare", error, {}) from None
 
 
 def upgrade(plan: Upgrade, node: Node) -> None:
@@ -86,8 +88,12 @@ def _note_move(plan: Upgrade, node: Node, slot: str) -> None:
 def _install(plan: Upgrade, node: Node) -> dict[str, Any] | None:
     """Install and restart. Unless a slot comes between, also confirm, and return that answer."""
     slot_follows = node.role == "control" and "addon_manager" in plan.settings.slots
-    batch = [Step(_RESTART, "saltbridge.restart_kubelet", _kubelet_args(node, node.version))]
     checks = [] if slot_follows else _checks(node)
+    restart = _kubelet_args(node, node.version)
+    if len(checks) == 1:
+        # The confirmation comes next, and waits out stable_for once it has read the files.
+        restart["stable_for"] = 0
+    batch = [Step(_RESTART, "saltbridge.restart_kubelet", restart)]
     try:
         move_on(plan, node, "calico_config")
         if node.minion in plan.plain:
@@ -97,7 +103,7 @@ def _install(plan: Upgrade, node: Node) -> dict[str, Any] | None:
             move_on(plan, node, "install")
         answers = plan.cluster.do(node, [*batch, *checks], "a heartbeat from the new kubelet")
     except RolloutError as error:
-        if isinstance(error, StepError) and any(error.step == check.name for check in checks):
+        if _leaves_the_new_files(error, checks):
             raise
         try:
             with plan.cluster.calls.uninterrupted():
@@ -108,6 +114,13 @@ def _install(plan: Upgrade, node: Node) -> dict[str, Any] | None:
             outcome = f"The node needs attention, because then {second}"
         raise RolloutError(f"{error}\n{outcome}") from None
     return answers[-1] if checks else None
+
+
+def _leaves_the_new_files(error: RolloutError, checks: list[Step]) -> bool:
+    """A check that fails takes nothing back, unless the kubelet is at fault."""
+    if not isinstance(error, StepError) or all(error.step != check.name for check in checks):
+        return False
+    return not (isinstance(error.cause, RefusalError) and error.cause.answer.get("kubelet_failed"))
 
 
 def _checks(node: Node) -> list[Step]:
