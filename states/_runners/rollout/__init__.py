@@ -159,6 +159,9 @@ def _serve(command: Callable[[Commands], dict[str, Any]], judged: bool = False) 
             answer["retcode"] = 1
     except (RolloutError, PolicyError) as error:
         answer = {"error": str(error), "retcode": 1}
+    except SystemExit:
+        # Salt's handler of Ctrl-C and SIGTERM exits with 0.
+        raise SystemExit(1) from None
     # salt-run takes its exit status from the answer, and other callers look in the context.
     __context__["retcode"] = answer.get("retcode", 0)
     if not at_terminal or __opts__.get("output") or __opts__.get("quiet"):
