@@ -103,17 +103,14 @@ func (s DrainSurvey) Workloads(ctx context.Context, c *kube.Client) (workloads [
 }
 
 // NoteEvicted notes the workloads on the node, so that anyone can wait for them later.
-// On a cordoned node it adds to what an earlier, unfinished drain has noted.
+// It adds to what an earlier drain has noted, since nobody has seen those come back.
 func NoteEvicted(workloads []Workload) Edit {
 	return func(node *corev1.Node) error {
-		all := slices.Clone(workloads)
-		if node.Spec.Unschedulable {
-			earlier, err := readNote[Workload](node, evictedAnnotation)
-			if err != nil {
-				return err
-			}
-			all = append(all, earlier...)
+		earlier, err := readNote[Workload](node, evictedAnnotation)
+		if err != nil {
+			return err
 		}
+		all := slices.Concat(workloads, earlier)
 		slices.SortFunc(all, func(a, b Workload) int {
 			return cmp.Or(cmp.Compare(a.String(), b.String()), cmp.Compare(b.Available, a.Available))
 		})
