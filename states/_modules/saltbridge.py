@@ -5209,10 +5209,10 @@ def survey_nodes(
     Report what decides which nodes can be taken out of service.
 
     It makes the same few requests whatever the number of nodes. In the data, `nodes` has
-    what `list_nodes` says of each chosen node, with its `addresses`, `labels` and
-    `annotations`, and under `budgets` how many of its pods each disruption budget covers.
-    `budgets` gives for each of those how many evictions are `allowed`, and whether it is
-    `whole`. `missing` lists the named nodes that the cluster lacks.
+    what `list_nodes` says of each chosen node, with its `addresses`, `boot_id`, `labels`
+    and `annotations`, and under `budgets` how many of its pods each disruption budget
+    covers. `budgets` gives for each of those how many evictions are `allowed`, and whether
+    it is `whole`. `missing` lists the named nodes that the cluster lacks.
 
     The rest covers the whole cluster: `total`; `out`, the nodes that are cordoned or not
     ready; `blocked`, with the reasons; and `api_servers`. When no nodes are named,

@@ -295,6 +295,7 @@ def test_nodes_are_chosen_by_label_or_by_name(site, refused):
 
 def test_a_plan_changes_nothing_and_is_not_stored(site, load):
     settings = {"control": "ctl1", "compute": "cmp*", "sls": "change", "at_once": 2}
+    del site.world.servers["ctl2"]
     plan = site.commands.plan("states", settings)
     assert {minion: node["wave"] for minion, node in plan["nodes"].items()} == dict(
         zip(["ctl1", *COMPUTE], [1, 2, 2, 3], strict=True)

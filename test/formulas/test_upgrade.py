@@ -278,6 +278,7 @@ def test_conformance_comes_first_again_only_if_the_last_rollout_was_undone(site,
     site.world.failing = {failing}
     pillar = {"overrides": {**NEW, **CALICO}, "calico_migration": True, "conformance": {"before": True}}
     assert site.upgrade(**pillar)["result"] is False
+    site.world.phase = "not started" if runs else "completed"
     again = site.upgrade(**pillar)
     assert (len(site.did("run_conformance")), len(again.get("warnings", []))) == (runs, 1 - runs)
 

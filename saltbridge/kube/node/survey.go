@@ -21,6 +21,9 @@ func (n Node) Labels() map[string]string { return n.object.Labels }
 // Annotations returns the node's annotations.
 func (n Node) Annotations() map[string]string { return n.object.Annotations }
 
+// BootID returns that of the boot from which the kubelet last reported.
+func (n Node) BootID() string { return n.object.Status.NodeInfo.BootID }
+
 // Addresses returns the node's addresses and host names.
 func (n Node) Addresses() []string {
 	addresses := []string{}

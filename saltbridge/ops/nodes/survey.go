@@ -64,7 +64,7 @@ func (f *Family) surveyOperation() *op.Operation {
 			Function: "survey_nodes", Kind: op.Query, Timeout: 30 * time.Second,
 			Help: "Report what decides which nodes can be taken out of service.\n\n" +
 				"It makes the same few requests whatever the number of nodes. In the data, `nodes` has what `list_nodes` says of each " +
-				"chosen node, with its `addresses`, `labels` and `annotations`, and under `budgets` how many of its pods each " +
+				"chosen node, with its `addresses`, `boot_id`, `labels` and `annotations`, and under `budgets` how many of its pods each " +
 				"disruption budget covers. `budgets` gives for each of those how many evictions are `allowed`, and whether it is `whole`. " +
 				"`missing` lists the named nodes that the cluster lacks.\n\n" +
 				"The rest covers the whole cluster: `total`; `out`, the nodes that are cordoned or not ready; `blocked`, with the " +
@@ -148,6 +148,7 @@ func (a *surveyArgs) survey(ctx context.Context, client *kube.Client, all map[st
 func (a *surveyArgs) describe(current node.Node, budgets map[string]int) map[string]any {
 	data := nodeData(current)
 	data["addresses"], data["budgets"] = current.Addresses(), neverNil(budgets)
+	data["boot_id"] = current.BootID()
 	if a.Metadata {
 		data["labels"], data["annotations"] = neverNil(current.Labels()), neverNil(current.Annotations())
 	}

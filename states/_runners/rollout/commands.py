@@ -115,6 +115,7 @@ class Commands:
                 self._start(cluster, arguments, lambda _: None)
             except (RolloutError, PolicyError) as error:
                 return view.state(name, report, str(error))
+            report.warn(*view.leftovers(cluster.run))
             return view.state(name, report, view.failure(cluster.run, fleet))
 
     def forget(self, name: str, pillar: Mapping[str, Any], test: bool) -> dict[str, Any]:
@@ -196,11 +197,12 @@ class Commands:
     def _note_settings(self, cluster: Cluster, arguments: Mapping[str, Any]) -> None:
         settings, run = cluster.settings, cluster.run
         fixed = {key: settings.merged.get(key) for key in FIXED_KEYS}
-        run.keep_settings(cluster.calls.fleet.encrypt({"arguments": arguments, "fixed": fixed}))
         pace = {key: settings.merged[key] for key in _PACE_KEYS if key in settings.merged}
         run.set(access=settings.cluster, pace=pace, timeout=settings.timeout)
         run.set(slot_timeout=settings.slot_timeout, reboot_timeout=settings.reboot_timeout)
         run.set(state="running", reason="", error=None, warnings=None, ended=None)
+        # This comes last, since the key may be out of reach, and an abort needs all the above.
+        run.keep_settings(cluster.calls.fleet.encrypt({"arguments": arguments, "fixed": fixed}))
 
     def _earlier_runs(self, cluster: Cluster) -> Iterator[Run]:
         """Yield this cluster's failed runs, which a new one takes over from. Refuse for any other."""
@@ -255,6 +257,16 @@ def _replace(old: Run, new: Run) -> None:
         new.set_pending_hook(key, encrypted)
         old.set_pending_hook(key, None)
     new.set(cut_off={**new.fields.get("cut_off", {}), **old.fields.get("cut_off", {})})
+    if old.fields["plan"] == new.fields["plan"]:
+        # A node that failed after its uncordon shows no trace of that.
+        unfinished = {minion: node for minion, node in old.nodes.items() if node["state"] != "done"}
+        new.set_nodes(
+            {
+                minion: {"started": node["started"], "marked": node.get("marked")}
+                for minion, node in unfinished.items()
+                if node.get("started") and minion in new.nodes
+            }
+        )
     if old.fields.get("tainted"):
         new.set(earlier_taints=owner_of(old.fields["plan"]))
     old.set(replaced_by=new.id)

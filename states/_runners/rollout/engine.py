@@ -24,10 +24,11 @@ Work = Callable[[Turn], None]
 
 
 class Engine:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, only: Collection[Node] | None = None) -> None:
+        """With `only`, no other node has to go first."""
         self._cluster, self._run = cluster, cluster.run
         self._nodes = {node.minion: node for node in cluster.nodes}
-        self._progress = progress_of(cluster, cluster.pending)
+        self._progress = progress_of(cluster, cluster.pending if only is None else only)
         self._gates = gates_of(cluster, cluster.policy)
         self._ended: queue.Queue[tuple[Node, str, BaseException | None]] = queue.Queue()
         self._failures: list[str] = []
@@ -186,9 +187,8 @@ class Engine:
         for each in {progress, self._progress}:
             each.move(minion, "skipped", time.time())
         self._nodes[minion].reasons = []
-        self._run.set_node(
-            minion, state="skipped", reason=why, ended=time.time(), waiting_for="", cordoned=False
-        )
+        gone = {"cordoned": False, "marked": False}
+        self._run.set_node(minion, state="skipped", reason=why, ended=time.time(), waiting_for="", **gone)
         self._cluster.report.warn(f"{minion} is skipped: {why}.")
 
     def _stopped(self, reason: str) -> RolloutError:

@@ -200,7 +200,7 @@ class Gates:
 def _quorum_notes(progress: Progress, policy: Policy, seen: Observed) -> list[str]:
     if not progress.control_queue:
         return ["The quorum gate does not apply: no control node is to be worked on."]
-    if len(progress.controls) == 1:
+    if schedule.has_one_control_node(progress, seen):
         return [
             "There will be downtime: with one control node, the API is away whenever that node restarts it.",
             "The quorum gate does not apply: there is only one control node.",

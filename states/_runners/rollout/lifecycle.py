@@ -46,6 +46,8 @@ def note_nodes(cluster: Cluster, skipped: Mapping[str, str]) -> None:
         }
     )
     cluster.report.warn(*(f"{minion} is skipped: {why}." for minion, why in skipped.items()))
+    if others := [node.minion for node in cluster.nodes if node.left_cordoned and not node.chosen]:
+        cluster.report.warn(f"A rollout has left {', '.join(others)} cordoned, which this run does not take.")
 
 
 def dry_run(cluster: Cluster, opts: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,6 +79,8 @@ def carry_out(cluster: Cluster, opts: Mapping[str, Any]) -> None:
             plan.carry_out(Engine(cluster))
         else:
             cluster.report.say("Every node is up to date.")
+    if left := [minion for minion, node in cluster.run.nodes.items() if node["state"] == "pending"]:
+        raise RolloutError(f"the run has not taken {', '.join(left)}; resume it")
 
 
 def supervise(calls: Calls, report: Report, work: Callable[[], None]) -> None:
@@ -109,7 +113,6 @@ def finish(calls: Calls, report: Report, state: str, reason: str = "", error: st
     operators = Operators(calls, controls, run.fields["access"])
     operators.avoided = {minion for minion in controls if run.nodes.get(minion, {}).get("state") == "failed"}
     operators.avoided |= set(run.fields.get("avoided", ()))
-    unfinished = {minion: node for minion, node in run.nodes.items() if node["state"] != "done"}
     cut_off = {minion: step for minion, step in run.fields.get("cut_off", {}).items() if minion in run.nodes}
     draining = {minion: run.nodes[minion]["node"] for minion, step in cut_off.items() if step == "drain"}
 
@@ -121,7 +124,7 @@ def finish(calls: Calls, report: Report, state: str, reason: str = "", error: st
 
     def remove_taints() -> None:
         # An uncordon takes the taint off its own node.
-        if any(node["state"] != "skipped" or node.get("ended") for node in unfinished.values()):
+        if any(node["state"] != "done" for node in run.nodes.values()):
             operators.call("avoid_nodes", nodes=[], owner=owner)
         run.set(tainted=False)
 

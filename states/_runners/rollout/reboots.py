@@ -19,6 +19,7 @@ def reboot(cluster: Cluster, node: Node) -> None:
         earlier = cluster.run.nodes[node.minion].get("reboot_job") if settings.plan == "reboot" else None
         if earlier and (outcome := _outcome(cluster, node, earlier))["result"]:
             changes.update(outcome["changes"])
+            _await_node(cluster, node, outcome)
             return
         alone = len(cluster.with_role("control")) == 1
         answer = cluster.calls.call(
@@ -34,6 +35,28 @@ def reboot(cluster: Cluster, node: Node) -> None:
             if not outcome["result"]:
                 raise RefusalError(outcome)
             changes.update(outcome["changes"])
+            _await_node(cluster, node, outcome)
+
+
+def _await_node(cluster: Cluster, node: Node, outcome: dict[str, Any]) -> None:
+    """Without a kubelet's unit to check, only the boot id tells the node's Ready from a stale one."""
+    if node.kubelet:
+        return
+    timeout = cluster.settings.reboot_timeout
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            nodes = cluster.operators.call("survey_nodes", nodes=[node.name], budgets=False)["data"]["nodes"]
+            status = nodes.get(node.name, {})
+            if status.get("ready") and status["boot_id"] == outcome["data"]["boot_id"]:
+                return
+            last = "its kubelet has not reported Ready since the reboot"
+        except RolloutError as error:
+            # The only API server may be on this node.
+            last = str(error)
+        if time.monotonic() >= deadline:
+            raise RolloutError(f"it is not back in the cluster after reboot_timeout ({timeout:g}s): {last}")
+        time.sleep(_POLL_SECONDS)
 
 
 def _outcome(cluster: Cluster, node: Node, job: str) -> dict[str, Any]:

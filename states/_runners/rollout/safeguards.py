@@ -24,6 +24,8 @@ def check_versions(plan: Upgrade) -> None:
     data = answer.get("data") or {}
     if data.get("removed_apis") or not data.get("oldest"):
         raise RefusalError(answer)
+    if not answer["result"]:
+        plan.report.warn(f"The check for removed APIs is not complete: {answer['comment']}")
     plan.oldest_server = data["oldest"]
     now = {
         node: node.status["kubelet_version"] for node in cluster.nodes if node.status.get("kubelet_version")

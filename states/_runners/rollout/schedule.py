@@ -174,6 +174,12 @@ def tolerated(progress: Progress, policy: Policy) -> set[str]:
     return {*policy.tolerate, *(members[word].name for word in policy.tolerate if word in members)}
 
 
+def has_one_control_node(progress: Progress, seen: Observed) -> bool:
+    """The targets may name only one of several, which the other nodes' members and servers give away."""
+    hosts = {peer.node for service in seen.services for peer in service.peers if peer.node}
+    return len(hosts | {member.name for member in progress.controls}) == 1
+
+
 class _Round:
     """One decision, which fills the free slots one by one."""
 
@@ -272,7 +278,7 @@ class _Round:
         return outage.curable and not upgrades_dead_member
 
     def _quorum(self, member: Member) -> str:
-        if len(self.progress.controls) == 1:
+        if has_one_control_node(self.progress, self.seen):
             return ""
         objections = [each.objection(member.name, self.policy.allow_downtime) for each in self.seen.services]
         return "; ".join(filter(None, [self.seen.quorum_unknown, *objections]))

@@ -13,6 +13,7 @@ from .cluster import Cluster, Node, Operators
 from .errors import RolloutError, SilenceError
 from .report import FLEET
 
+_CONTROL_LABEL = "node-role.kubernetes.io/control-plane"
 _SILENT = "the minion did not answer"
 
 
@@ -123,6 +124,12 @@ def _choose(cluster: Cluster, selected: Mapping[str, Any] | None) -> None:
         raise RolloutError("selector and limit leave none of the nodes to be updated")
     for node in nodes:
         node.chosen = True
+    computes = [node for node in nodes if node.role == "compute"]
+    if misplaced := [node.minion for node in computes if _CONTROL_LABEL in (node.status.get("labels") or {})]:
+        raise RolloutError(
+            f"compute targets {', '.join(misplaced)}, whose node has the label {_CONTROL_LABEL}; "
+            "add it to control, so that the quorum is kept"
+        )
 
 
 def _excuse(cluster: Cluster, faults: Mapping[str, Any]) -> dict[str, str]:

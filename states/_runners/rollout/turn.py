@@ -57,7 +57,7 @@ class Turn:
     def _drain(self) -> None:
         cluster, node = self.cluster, self.node
         args = {**(_DEAD_PODS if node.is_down else {}), **cluster.settings.drain}
-        cluster.run.set_node(node.minion, cordoned=True)
+        cluster.run.set_node(node.minion, cordoned=True, marked=True)
         with cluster.report.step(
             node.minion, "drain", "its pods to leave and its volumes to detach"
         ) as changes:
@@ -84,7 +84,7 @@ class Turn:
             cluster.report.ended(node.minion, step.name, answer["seconds"], answer["changes"])
         if answers:
             cluster.report.warn(*answers[0].get("warnings", []))
-            cluster.run.set_node(node.minion, cordoned=False)
+            cluster.run.set_node(node.minion, cordoned=False, marked=False)
         return [step.name for step in steps[: len(answers)]]
 
     def _uncordon(self) -> bool:
@@ -95,7 +95,7 @@ class Turn:
             while not (answer := self._try_to_uncordon(deadline)):
                 time.sleep(_RETRY_SECONDS)
             self._note(answer, changes)
-        cluster.run.set_node(self.node.minion, cordoned=False)
+        cluster.run.set_node(self.node.minion, cordoned=False, marked=False)
         return bool(answer["data"].get("workloads"))
 
     def _try_to_uncordon(self, deadline: float) -> dict[str, Any] | None:

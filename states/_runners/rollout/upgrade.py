@@ -123,6 +123,7 @@ class Upgrade(Plan):
             self._run_conformance("before")
         together(self._stage_files, self.stage, self.avoid_pending_nodes)
         safeguards.check_flags(self)
+        engine = self._return_compute_nodes(engine)
         if safeguards.wants_snapshot(self):
             # A window may be days away, and the snapshot should be fresh.
             engine.await_gates(node for node in cluster.pending if node.role == "control")
@@ -181,6 +182,24 @@ class Upgrade(Plan):
                 changes.update({minion: one["changes"] for minion, one in answers.items() if one["changes"]})
             preflight.check_staged_tags(self)
 
+    def _return_compute_nodes(self, engine: Engine) -> Engine:
+        """One that is out would bar the control nodes, so it goes before them if the skew allows that."""
+        cluster = self.cluster
+        if self.migration or not any(node.role == "control" for node in cluster.pending):
+            return engine
+        compute = [node for node in cluster.pending if node.role == "compute" and not cluster.tolerates(node)]
+        out = [node for node in compute if node.left_cordoned or node.is_down]
+        ahead = safeguards.ahead_of_a_server(self, out)
+        if not (first := [node for node in out if node not in ahead]):
+            return engine
+        self.saved.mark(unfinished=True)
+        engine = Engine(cluster, first)
+        engine.roll(first, self._take_turn)
+        engine.check_for_failures()
+        for node in first:
+            node.reasons, node.left_cordoned = [], False
+        return Engine(cluster)
+
     def _migrate(self, engine: Engine, migration: Migration) -> Engine:
         """Return an engine for the nodes that still need work afterwards."""
         if not migration.has_begun:
@@ -199,9 +218,10 @@ class Upgrade(Plan):
         return len(controls) > 1 and bool(ahead) and not any(map(upgrade_node.moves_api_server, ahead))
 
     def _upgrade_control_nodes(self, engine: Engine) -> None:
-        if not self.updates_control or self.cluster.run.fields.get("addons_applied"):
+        if not self.updates_control:
             return
-        self.saved.set_addons_due(self.pinned if "addons" in self.settings.slots else None)
+        if not self.cluster.run.fields.get("addons_applied"):
+            self.saved.set_addons_due(self.pinned if "addons" in self.settings.slots else None)
         controls = [node for node in self.cluster.pending if node.role == "control"]
         if self._servers_go_first():
             engine.visit(controls, self._upgrade_server)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from .calls import Fleet
+from .cluster import owner_of
 from .errors import RolloutError
 from .migration import LOCKED
 from .policy import read_policy
@@ -33,6 +35,8 @@ def status(run: Run, fleet: Fleet) -> dict[str, Any]:
     warnings = _opened(fleet, fields.get("warnings"), [])
     if fields.get("calico_locked") and not is_running:
         warnings = [*warnings, LOCKED]
+    if not is_running and not fields.get("replaced_by"):
+        warnings = [*warnings, *leftovers(run)]
     return {
         **summary(run),
         "reason": _reason(fields, fleet),
@@ -53,6 +57,23 @@ def status(run: Run, fleet: Fleet) -> dict[str, Any]:
 
 def cordoned(run: Run) -> list[str]:
     return sorted(minion for minion, node in run.nodes.items() if node.get("cordoned"))
+
+
+def leftovers(run: Run) -> list[str]:
+    """Say what a run that has stopped has left on nodes, beyond cordons, and how that is removed."""
+    lines, fields = [], run.fields
+    marked = sorted(node["node"] for node in run.nodes.values() if node.get("marked"))
+    if marked:
+        control = next(minion for minion, known in fields["minions"].items() if known["role"] == "control")
+        args = {"owner": owner_of(fields["plan"]), **fields["access"]}
+        command = ["salt", control, "saltbridge.uncordon", "NODE", *(f"{key}={args[key]}" for key in args)]
+        lines.append(
+            f"A drain may still keep {', '.join(marked)} out of external load balancers, which "
+            f"kubectl uncordon does not undo. To return a node by hand, run `{shlex.join(command)}`."
+        )
+    if fields.get("tainted") and run.is_open:
+        lines.append("Pending nodes may keep their PreferNoSchedule taint until a resume or an abort.")
+    return lines
 
 
 def failure(run: Run, fleet: Fleet) -> str | None:

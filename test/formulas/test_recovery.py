@@ -1,0 +1,137 @@
+"""What follows a run that went wrong, and targets that do not fit the cluster, against the stand-in."""
+
+import pytest
+
+from rig.fleet import KUBELET, Refusal, Site, states
+
+SOON = "50ms"
+
+
+@pytest.fixture
+def site(load, hurried, tmp_path):
+    return Site(load, tmp_path)
+
+
+def test_a_control_node_that_answers_again_is_upgraded_on_resume(site):
+    site.world.servers["ctl2"] = "v1.34.3"
+    site.world.silent, site.world.failing = {"ctl2"}, {("cmp2", "runtime")}
+    assert site.upgrade(tolerate="ctl2")["result"] is False and site.did("addons")
+    site.world.silent.clear()
+    run = site.resume()
+    assert (run["state"], run["counts"], site.did("addons")) == ("done", {"done": 5}, [])
+
+
+@pytest.mark.parametrize("image", ["node:v1.33.4", "node:v1.34.4"])
+def test_a_node_that_an_upgrade_left_cordoned_does_not_bar_a_run_with_other_images(site, image):
+    site.world.failing = {("cmp2", "restart_kubelet 1.34")}
+    site.upgrade()
+    result = site.upgrade(overrides={KUBELET: image}, gate_timeout=SOON)
+    assert result["result"] is True, result["comment"]
+    assert [call.split()[-1] for call in site.did("drain")][:3] == ["cmp2", "ctl1", "ctl2"]
+    assert (site.world.cordons, site.world.most_out) == ({}, 1)
+
+
+def test_a_new_upgrade_finishes_a_node_that_failed_after_its_uncordon(site):
+    def never_back(*_, name, **__):
+        if name == "cmp3":
+            raise Refusal("web has 0 of 1 pods", "timeout")
+
+    site.fleet._wait_evicted = never_back
+    assert 'cmp3 failed at "workloads"' in site.upgrade()["comment"]
+    assert 'cmp3 failed at "workloads"' in site.upgrade()["comment"]
+
+
+def test_a_new_run_may_mend_the_node_whose_pods_failed_the_last(site):
+    healthy, broken = site.fleet._cluster_health, set()
+
+    def health(minion, tolerate, **args):
+        site.world.faults = "kube-proxy is down on cmp2" if broken - set(tolerate) else ""
+        return healthy(minion, tolerate, **args)
+
+    site.fleet._cluster_health = health
+    site.fleet.before["cmp2", "change"] = lambda _: broken.add("cmp2")
+    assert states(site.start(gate_timeout=SOON))["cmp2"] == "failed"
+    site.fleet.before["cmp2", "cure"] = lambda _: broken.clear()
+    assert site.start(sls="cure", gate_timeout=SOON)["state"] == "done"
+    assert site.did("cure")[0] == "cmp2 cure"
+
+
+@pytest.mark.parametrize("cordons", [{}, {"cmp1": None}])
+def test_a_node_left_out_of_its_load_balancers_is_named_with_the_way_back(site, cordons):
+    site.world.cordons, site.world.failing = dict(cordons), {("cmp1", "change")}
+    for run in site.start(), site.commands.abort(None):
+        (warning,) = run["warnings"]
+        assert "cmp1" in warning and "load balancers" in warning
+        assert "salt ctl1 saltbridge.uncordon NODE owner=rollout" in warning
+
+
+def test_a_run_that_passes_over_a_node_left_cordoned_says_so(site):
+    site.world.failing = {("cmp1", "change")}
+    site.start()
+    run = site.start(limit="cmp2", at_once=2)
+    assert run["state"] == "done" and "cmp1" in run["warnings"][0]
+    assert site.start()["warnings"] == []
+
+
+def test_the_taints_of_a_run_that_died_are_announced_and_then_removed(site):
+    site.killed_at(("cmp2", "change"), site.start)
+    assert any("taint" in warning for warning in site.status()["warnings"])
+    site.world.silent = {"cmp3"}
+    assert site.resume(tolerate="cmp3")["state"] == "done"
+    assert not site.world.tainted
+
+
+def test_a_run_whose_settings_cannot_be_stored_does_not_lock_the_cluster(site, load, monkeypatch):
+    error = load("rollout.errors").RolloutError
+
+    def unusable(_):
+        raise error("cannot use rollout.key: Permission denied")
+
+    with monkeypatch.context() as patch, pytest.raises(error, match="Permission denied"):
+        patch.setattr(site.fleet, "encrypt", unusable)
+        site.start()
+    assert site.commands.abort(None)["state"] == "aborted"
+    assert site.start()["state"] == "done"
+
+
+def test_the_quorum_holds_when_control_names_only_one_of_several(site):
+    site.world.dead_members = {"witness"}
+    run = site.start("reboot", control="ctl1", update="control", tolerate="witness", gate_timeout=SOON)
+    assert (run["state"], site.did("drain")) == ("failed", [])
+    assert "cannot spare ctl1 while witness is down" in run["reason"]
+
+
+def test_a_control_node_is_not_worked_on_as_a_compute_node(site, load):
+    site.world.labels = {"ctl2": {"node-role.kubernetes.io/control-plane": ""}}
+    with pytest.raises(
+        load("rollout.errors").RolloutError, match=r"compute targets ctl2, .* add it to control"
+    ):
+        site.start(control="ctl1", compute="*", at_once=2)
+    assert site.start(control="ctl1", compute="*", limit="cmp*")["state"] == "done"
+
+
+def test_callers_of_removed_apis_that_cannot_be_learned_are_announced(site):
+    ask = site.fleet._check_api_servers
+
+    def without_metrics(minion, upgrade_to=None, **args):
+        data = ask(minion, **args)
+        if upgrade_to:
+            raise Refusal("cannot learn which APIs are in use: forbidden", "refused", data)
+        return data
+
+    site.fleet._check_api_servers = without_metrics
+    assert "cannot learn which APIs are in use" in site.upgrade(test=True)["warnings"][0]
+
+
+@pytest.mark.parametrize(("reported", "state"), [("old", "failed"), ("new", "done")])
+def test_a_kubelet_that_is_no_unit_must_report_from_the_new_boot(site, reported, state):
+    survey = site.fleet._survey_nodes
+
+    def with_boot_ids(*words, **args):
+        data = survey(*words, **args)
+        return {**data, "nodes": {name: {**one, "boot_id": reported} for name, one in data["nodes"].items()}}
+
+    site.fleet._survey_nodes = with_boot_ids
+    site.fleet._identify = lambda minion, **_: {"node": minion, "kubelet": None}
+    site.fleet._job = lambda *_: {"outcome": {"result": True, "changes": {}, "data": {"boot_id": "new"}}}
+    assert states(site.start("reboot", reboot_timeout=SOON))["cmp1"] == state
