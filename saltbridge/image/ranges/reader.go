@@ -48,8 +48,9 @@ type Reader struct {
 	offset int64
 	// streaming says that the last bytes came from the stream.
 	streaming bool
-	began     time.Time
-	waited    time.Duration
+	// began is when the first bytes came. Since then, waited was spent in the stream.
+	began  time.Time
+	waited time.Duration
 
 	// parts follow each other without a gap. The first may be partly read.
 	parts []*part
@@ -133,12 +134,14 @@ func (r *Reader) readStream(p []byte) (int, error) {
 		end = r.parts[0].offset
 	}
 	start := time.Now()
-	if r.began.IsZero() {
-		r.began = start
-	}
 	n, err := r.file.Stream(r.ctx, p[:min(int64(len(p)), end-r.offset)], r.offset)
 	r.streaming = true
-	r.waited += time.Since(start)
+	if r.began.IsZero() {
+		// A server that is slow to answer would be as slow to answer each part.
+		r.began = time.Now()
+	} else {
+		r.waited += time.Since(start)
+	}
 	return n, err
 }
 

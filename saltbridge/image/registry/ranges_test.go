@@ -131,8 +131,7 @@ func TestALayerIsRightWhateverBecomesOfRanges(t *testing.T) {
 
 func TestNoRangeIsAskedOfAServerThatOffersNone(t *testing.T) {
 	site := serve(t, nil, func(w http.ResponseWriter, _ *http.Request, _ int) bool {
-		time.Sleep(100 * time.Millisecond)
-		_, _ = w.Write(large())
+		_, _ = io.Copy(&slowStart{ResponseWriter: w}, io.LimitReader(bytes.NewReader(large()), int64(len(large()))))
 		return true
 	})
 	wantLargeLayer(t, site)
