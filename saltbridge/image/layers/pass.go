@@ -136,10 +136,15 @@ func (v *layeredView) readAndKeep(source io.Reader, blobPath string, read func(s
 	}
 	defer blob.Close()
 	defer os.Remove(blob.Name())
-	if err := read(source, cache.Writer(blob)); err != nil {
+	if err := read(source, blob); err != nil {
 		return err
 	}
-	return cache.Publish(blob, blobPath)
+	// A layer is checked on every read, and nothing staged depends on it. So the
+	// call need not wait for the disk: a crash can only cost a download.
+	if err := blob.Close(); err != nil {
+		return err
+	}
+	return os.Rename(blob.Name(), blobPath)
 }
 
 // pass reads a layer once. Nothing from it is cached before its digest has
