@@ -50,13 +50,19 @@ def check_link(bench, address):
     print(f"One connection gives {len(layer.data) / seconds / 1e6:.1f} MB/s, with its setup.", flush=True)
 
 
-def with_containerd(bench):
+def with_containerd(bench, address):
     """It pulls and unpacks the images one after another, as a formula would have it. It installs nothing."""
     with Containerd(bench.netns, cri=False) as containerd:
+        # Left to itself, ctr speaks plain HTTP to localhost.
+        hosts = containerd.folder / "hosts"
+        (hosts / address).mkdir(parents=True)
+        (hosts / address / "hosts.toml").write_text(
+            f'[host."https://{address}"]\nca = "{bench.registry.ca}"\n'
+        )
         os.sync()
         start = time.perf_counter()
         for reference in bench.references.values():
-            containerd.ctr("images", "pull", "--tlscacert", bench.registry.ca, reference)
+            containerd.ctr("images", "pull", "--hosts-dir", hosts, reference)
         bench.note("nothing local", "ctr pull", time.perf_counter() - start)
 
 
@@ -71,7 +77,7 @@ def main():
         for number in range(int(sys.argv[1]) if sys.argv[1:] else 2):
             print(f"round {number + 1}, load {os.getloadavg()[0]:.1f}", flush=True)
             bench.with_crane()
-            with_containerd(bench)
+            with_containerd(bench, address)
             bench.with_baseline("nothing local")
             bench.with_nothing_local()
         least = bench.least_with_nothing_local() + LEAST_ROUND_TRIPS * ROUND_TRIP
