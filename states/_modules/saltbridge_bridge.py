@@ -219,7 +219,7 @@ def _send_event(data: dict[str, Any]) -> bool:
 
 
 def _setting(key: str) -> Any:
-    return __salt__["config.get"](f"saltbridge:{key}", None)
+    return __salt__["saltbridge_settings.get"](key)
 
 
 def _patience() -> float:

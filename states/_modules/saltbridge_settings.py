@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     __salt__: dict[str, Any] = {}
+    __opts__: dict[str, Any] = {}
+    __grains__: dict[str, Any] = {}
     __pillar__: dict[str, Any] = {}
 
 _HUB = "docker.io"
@@ -30,14 +32,14 @@ def arguments(
 
         salt '*' saltbridge.ping  # which calls this
     """
-    defaults = _table("saltbridge:defaults")
+    defaults = _table("defaults")
     warnings = [
         f"saltbridge:defaults:{key} is ignored: it must name a function (`extract`, not `extracted`)"
         for key in defaults
         if f"saltbridge.{key}" not in __salt__
     ]
     # Asked for by itself: defaults in the minion's configuration hide the pillar's from the table.
-    args = _table(f"saltbridge:defaults:{fun}")
+    args = _table(f"defaults:{fun}")
     args.update((key, value) for key, value in {**declared, **extra}.items() if value is not None)
     for key, value in args.items():
         if _holds_mask(value):
@@ -52,7 +54,7 @@ def arguments(
     if fun == "pull" and args.get("name") != asked_for:
         args.setdefault("alias", asked_for)
     # The daemon's signature policy goes by the names that images have at their origin.
-    if "rewrites" in declared and _table("saltbridge:rewrite"):
+    if "rewrites" in declared and _table("rewrite"):
         args["rewrites"] = _rewrites()
     if "registries" in declared and "registries" not in args:
         args.update(_registry_logins())
@@ -71,6 +73,8 @@ def rewrite(image: str) -> str:
         salt '*' saltbridge_settings.rewrite calico/node:v3.30.3
     """
     rules = _rewrites()
+    if not rules:
+        return image
     name = _bare(image)
     if name.startswith(("oci:", "oci-archive:", "docker-archive:")):
         return image
@@ -91,7 +95,7 @@ def rewrite(image: str) -> str:
 
 def _rewrites() -> dict[str, str]:
     rules = {}
-    for number, (prefix, mirror) in enumerate(_table("saltbridge:rewrite").items(), 1):
+    for number, (prefix, mirror) in enumerate(_table("rewrite").items(), 1):
         # An entry that is wrong may hold a login, so none is shown.
         if not all(isinstance(side, str) and _bare(side) for side in (prefix, mirror)):
             raise ValueError(
@@ -99,6 +103,25 @@ def _rewrites() -> dict[str, str]:
             )
         rules[_bare(prefix)] = _bare(mirror)
     return rules
+
+
+def get(key: str) -> Any:
+    """
+    Return what ``config.get`` has for ``saltbridge:KEY``, or None.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' saltbridge_settings.get defaults:extract
+    """
+    # config.get parses a key as YAML in each place that lacks it, and most keys are set nowhere.
+    name = key.partition(":")[0]
+    places = (__opts__, __grains__, __pillar__, __pillar__.get("master"))
+    tables = (place.get("saltbridge", {}) for place in places if isinstance(place, Mapping))
+    if all(isinstance(table, Mapping) and name not in table for table in tables):
+        return None
+    return __salt__["config.get"](f"saltbridge:{key}", None)
 
 
 def _holds_mask(value: object) -> bool:
@@ -135,7 +158,7 @@ def _rewritten(value: Any, path: list[str], where: str) -> Any:
         return rewrite(value) if isinstance(value, str) else value
     if isinstance(value, Mapping) and path[0] in value:
         return {**value, path[0]: _rewritten(value[path[0]], path[1:], where)}
-    if isinstance(value, str) and len(path) == 1 and _table("saltbridge:rewrite"):
+    if isinstance(value, str) and len(path) == 1 and _table("rewrite"):
         return __salt__["saltbridge_input.edited"](value, path[0], rewrite, where)
     return value
 
@@ -151,7 +174,7 @@ def _registry_logins() -> dict[str, Any]:
 
 
 def _table(key: str) -> dict[str, Any]:
-    value = __salt__["config.get"](key, None) or {}
+    value = get(key) or {}
     if not isinstance(value, Mapping):
-        raise ValueError(f"{key} must be a map")
+        raise ValueError(f"saltbridge:{key} must be a map")
     return dict(value)

@@ -23,7 +23,7 @@ def node(load):
             key.split(":")[1], default
         )
         for module in modules.values():
-            vars(module).update(__salt__=functions, __pillar__=pillar, __grains__={})
+            vars(module).update(__salt__=functions, __pillar__=pillar, __grains__={}, __opts__={})
         return modules["kube_node"]
 
     return with_pillar

@@ -24,7 +24,7 @@ def test_a_slow_master_does_not_get_an_event_for_each_report_that_queued_up(deli
         return delivered
 
     functions = {f"saltbridge_input.{name}": item for name, item in load("input").items()}
-    functions |= {"config.get": lambda *_: True, "event.send": send}
+    functions |= {"saltbridge_settings.get": lambda _: True, "event.send": send}
     reporter = load("bridge", __salt__=functions)["_progress_reporter"]
     reporter.__globals__["time"] = types.SimpleNamespace(monotonic=lambda: clock[0])
     report = reporter("job-1", "extract", "/tool")
