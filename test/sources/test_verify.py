@@ -301,6 +301,14 @@ def test_a_call_cannot_weaken_the_policy(strict, registry, signed, ours, theirs,
     assert not (tmp_path / "local").exists()
 
 
+def test_a_calls_rewrite_does_not_lift_the_rule_for_all(make_daemon, registry, ours, theirs, tmp_path):
+    daemon = make_daemon(verify={"*": key(ours), "vendor.example": key(theirs)})
+    foreign = theirs.sign(registry.push(f"{unique('app')}:1", tool()))
+    assert_refused(
+        extract(daemon, tmp_path, foreign, rewrites={"vendor.example": registry.address}), "policy for *"
+    )
+
+
 def test_the_policy_follows_an_image_to_its_mirror(strict, registry, mirror, ours, short_tmp):
     name, image = unique("mirrored"), tool()
     reference, in_mirror = registry.push(f"{name}:1", image), mirror.push(f"cache/{name}:1", image)

@@ -130,13 +130,14 @@ func ParseMirror(origin, at string) (mirror Mirror, ok bool) {
 
 // Policy is a host's rules, and the mirrors by which an image has other names.
 type Policy struct {
-	Rules   []Rule
-	Mirrors []Mirror
+	Rules []Rule
+	// Mirrors are the configuration's. Rewrites are a call's, and so can only add rules.
+	Mirrors, Rewrites []Mirror
 }
 
 // Origins returns the names that an image in a mirror has where it came from.
-func (p Policy) Origins(ref image.Reference) (origins []image.Reference) {
-	for _, mirror := range p.Mirrors {
+func Origins(mirrors []Mirror, ref image.Reference) (origins []image.Reference) {
+	for _, mirror := range mirrors {
 		if rest, matches := mirror.At.rest(ref); matches {
 			if origin, err := image.ParseReference(string(mirror.Origin) + rest); err == nil {
 				origin.Tag, origin.Digest = ref.Tag, ref.Digest
@@ -154,13 +155,16 @@ func (p Policy) For(names ...image.Reference) (rules []Rule) {
 	isNamed := slices.ContainsFunc(names, func(name image.Reference) bool { return name.Transport == image.Named })
 	for _, name := range names {
 		own := p.longest(name)
-		for _, origin := range p.Origins(name) {
+		for _, origin := range Origins(p.Mirrors, name) {
 			own = append(own, p.longest(origin)...)
 		}
 		if len(own) == 0 && (name.Transport == image.Named || !isNamed) {
 			own = slices.DeleteFunc(slices.Clone(p.Rules), func(rule Rule) bool { return rule.Prefix != Any })
 		}
 		rules = append(rules, own...)
+		for _, origin := range Origins(p.Rewrites, name) {
+			rules = append(rules, p.longest(origin)...)
+		}
 	}
 	return rules
 }

@@ -24,6 +24,9 @@ func TestWhichRulesApply(t *testing.T) {
 		{"calico docker.io/calico", "registry.hub.docker.com/calico/node", "calico docker.io/calico"},
 		{"r.test/team", "mirror.test/cache/team/app", "r.test/team"},
 		{"r.test mirror.test", "mirror.test/cache/app", "mirror.test r.test"},
+		{"r.test *", "mirror.test/cache/app", "r.test"},
+		{"r.test *", "rewritten.test/app", "* r.test"},
+		{"r.test rewritten.test *", "rewritten.test/app", "rewritten.test r.test"},
 		{"r.test *", "other.test/app", "*"},
 		{"r.test *", "other.test/app r.test/app", "* r.test"},
 		{"r.test *", "oci:/srv/layout", "*"},
@@ -33,7 +36,7 @@ func TestWhichRulesApply(t *testing.T) {
 		{"/", "r.test/app", ""},
 	} {
 		mirror, _ := ParseMirror("r.test", "https://mirror.test/cache")
-		policy := Policy{Mirrors: []Mirror{mirror}}
+		policy := Policy{Mirrors: []Mirror{mirror}, Rewrites: []Mirror{{Origin: "r.test", At: "rewritten.test"}}}
 		for text := range strings.FieldsSeq(c.prefixes) {
 			policy.Rules = append(policy.Rules, Rule{testkit.Must(ParsePrefix(text)), []string{text}})
 		}

@@ -164,7 +164,7 @@ func (f *Family) namesInBundle(ctx context.Context, args *saveArgs, request imag
 	if name.Tag != "" {
 		name.Digest = "" // Loading gives every image its digest as well.
 	}
-	if origins := (policy.Policy{Mirrors: args.Mirrors()}).Origins(name); len(origins) == 1 {
+	if origins := policy.Origins(args.Mirrors(), name); len(origins) == 1 {
 		return []image.Reference{name, origins[0]}, nil
 	}
 	return []image.Reference{name}, nil

@@ -111,13 +111,13 @@ func (i *Images) policy(args RewriteArgs) (policy.Policy, error) {
 	if len(rules) == 0 {
 		return policy.Policy{}, err
 	}
-	mirrors := args.Mirrors()
+	var mirrors []policy.Mirror
 	for _, origin := range slices.Sorted(maps.Keys(i.Config.RegistryHosts)) {
 		for _, address := range i.Config.RegistryHosts[origin].Mirrors {
 			mirrors = withMirror(mirrors, origin, address)
 		}
 	}
-	return policy.Policy{Rules: rules, Mirrors: mirrors}, nil
+	return policy.Policy{Rules: rules, Mirrors: mirrors, Rewrites: args.Mirrors()}, nil
 }
 
 // Mirrors returns the rewrites.
