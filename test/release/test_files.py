@@ -1,5 +1,7 @@
 """Jobs, unreported changes, receipts, kept copies, the tag table and the cache."""
 
+from rig.cosign import Signer
+from rig.downloads import oras
 from rig.images import Image, file, symlink
 from rig.process import unique
 
@@ -169,3 +171,48 @@ def test_what_the_release_installed_can_join_a_release(daemon, registry, short_t
     daemon.ok("rollback", release="app")
     assert [(short_tmp / path).read_text() for path in ("app/bin/tool", "tool")] == ["tool 1", "tool 1"]
     assert all(map(converged, install(1, release="app")))
+
+
+def push_artifact(netns, registry, folder, content):
+    """Returns the references to one file that ORAS has pushed: by tag, by digest, and in a layout."""
+    (folder / "file").write_bytes(content)
+    tag = f"{registry.address}/{unique('artifact')}:1"
+    digest = oras(netns, folder, "push", "--plain-http", tag, "file").stdout.split("Digest:")[1].split()[0]
+    oras(netns, folder, "cp", "--from-plain-http", "--to-oci-layout", tag, f"{folder}/layout:1")
+    return [
+        tag,
+        f"{tag.removesuffix(':1')}@{digest}",
+        f"oci:{folder}/layout",
+        f"oci:{folder}/layout@{digest}",
+    ]
+
+
+def test_a_tarball_that_the_release_read_from_an_artifact(daemon, netns, registry, short_tmp):
+    references = push_artifact(netns, registry, short_tmp, version(1).layers[0].data)
+    for reference in references:
+        daemon.ok("extract", short_tmp / "tool", image=reference, source="/app/bin/tool")
+    requests = len(registry.requests())
+    daemon.upgrade()
+    for number, reference in enumerate(references):
+        assert converged(daemon.ok("extract", short_tmp / "tool", image=reference, source="/app/bin/tool"))
+        daemon.ok("extract", short_tmp / str(number), image=reference, source="/app/conf")
+    assert len(registry.requests()) == requests
+
+    signer = Signer(netns, short_tmp / "signer")
+    signer.sign(references[1])
+    daemon.ok(
+        "extract", short_tmp / "signed", image=references[1], source="/file", verify={"key": signer.public}
+    )
+
+
+def test_an_artifact_that_the_release_could_not_read(daemon, netns, registry, short_tmp):
+    _, pinned, layout, _ = push_artifact(netns, registry, short_tmp, b"no tarball")
+    for reference in pinned, layout:
+        assert daemon.call("extract", short_tmp / "out", image=reference, source="/file").code == "corrupt"
+    daemon.upgrade()
+    for reference in pinned, layout:
+        assert (
+            "call again" in daemon.call("extract", short_tmp / "out", image=reference, source="/file").comment
+        )
+        daemon.ok("extract", short_tmp / "out", image=reference, source="/file")
+    assert (short_tmp / "out").read_text() == "no tarball"

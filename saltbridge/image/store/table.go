@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -39,12 +40,26 @@ func (s *Store) tablePath(ref image.Reference, platform image.Platform) string {
 // lookUp returns nil for a reference that was never seen, and ErrCorrupt for a
 // damaged entry.
 func (s *Store) lookUp(ref image.Reference, platform image.Platform) (*tableEntry, error) {
-	entry, err := readEntry(s.tablePath(ref, platform))
-	// The first release entered an artifact as an image, without its files' names.
-	if entry != nil && entry.ID == ocispec.DescriptorEmptyJSON.Digest {
-		return nil, nil
+	return readEntry(s.tablePath(ref, platform))
+}
+
+// isArtifactAsImage holds for an artifact as the first release entered it, with
+// its files as layers. That meaning stays, since files may be staged under it.
+func isArtifactAsImage(identity image.Identity) bool {
+	return identity.ID == ocispec.DescriptorEmptyJSON.Digest
+}
+
+// forgetMisread drops such an entry once its files have proved to be no tarballs.
+// A tag is entered only after a success, so it is never among them.
+func (i *Image) forgetMisread(cause error) error {
+	isTag := i.Reference.Transport == image.Named && i.Reference.Digest == ""
+	if isTag || !isArtifactAsImage(i.Identity) || !errors.Is(cause, image.ErrCorrupt) {
+		return cause
 	}
-	return entry, err
+	if err := os.RemoveAll(i.store.tablePath(i.Reference, i.request.Platform)); err != nil {
+		return errors.Join(cause, err)
+	}
+	return fmt.Errorf("%w; an earlier saltbridge took this artifact for an image, so call again", cause)
 }
 
 func readEntry(path string) (*tableEntry, error) {

@@ -137,6 +137,7 @@ func (t *Tree) withContent(ctx context.Context, read func(*image.Content, layers
 }
 
 func (t *Tree) failure(err error) error {
+	err = t.image.forgetMisread(err)
 	if errors.Is(err, image.ErrNoPath) {
 		err = t.image.Explain(err)
 	}

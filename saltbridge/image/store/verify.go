@@ -12,8 +12,11 @@ func (s *Store) verified(ctx context.Context, request image.Request, entry table
 	if request.Verify == nil {
 		return entry.Identity, nil
 	}
-	inRuntime := entry.From == image.ViaDocker || entry.From == image.ViaContainerd
-	signed, err := request.Verify(ctx, image.Found{Identity: entry.Identity, InRuntime: inRuntime})
+	found := image.Found{Identity: entry.Identity, InRuntime: entry.From == image.ViaDocker || entry.From == image.ViaContainerd}
+	if isArtifactAsImage(entry.Identity) {
+		found.ID = found.Digest // which alone says what it is
+	}
+	signed, err := request.Verify(ctx, found)
 	if signed == nil {
 		return entry.Identity, err
 	}
