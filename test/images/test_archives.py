@@ -106,14 +106,15 @@ def test_an_empty_file_and_one_that_is_left_packed(daemon, web, tmp_path):
     assert tree(tmp_path) == {"empty": (0o644, b""), "a.tar.gz": (0o644, packed)}
 
 
-def test_a_zip_from_windows_is_not_writable_by_all(daemon, web, tmp_path):
+def test_a_zip_from_windows(daemon, web, tmp_path):
     with zipfile.ZipFile(data := io.BytesIO(), "w") as made:
-        for name, content in {"bin\\tool": PROGRAM, "notes": b"text"}.items():
+        for name, content in {"bin\\tool": PROGRAM, "caf?": b"text"}.items():
             member = zipfile.ZipInfo(name)
             member.create_system = 0
             made.writestr(member, content)
-    daemon.ok("extract", tmp_path, **web.publish("a.zip", data.getvalue()))
-    assert tree(tmp_path) == {"bin": "dir", "bin/tool": (0o755, PROGRAM), "notes": (0o644, b"text")}
+    in_code_page = data.getvalue().replace(b"caf?", "café".encode("cp437"))
+    daemon.ok("extract", tmp_path, **web.publish("a.zip", in_code_page))
+    assert tree(tmp_path) == {"bin": "dir", "bin/tool": (0o755, PROGRAM), "café": (0o644, b"text")}
 
 
 @pytest.mark.parametrize("packer", ["gzip", "zip", "cut short", "a page"])
@@ -151,6 +152,7 @@ def test_what_cannot_be_used_says_why(daemon, web, pack, tmp_path):
     huge.size = 65 << 30
     good = web.publish("good", pack("tar cz tool-1.0"))
     encrypted = pack("zip -qr -P password out.zip tool-1.0; cat out.zip; rm out.zip")
+    linked = tarball(file("a", "a"), hardlink("top/b", "a"))
     for arguments, code, text in [
         ({"archive": good["archive"]}, "bad_argument", "needs archive_hash"),
         (good | {"archive_hash": "md5=" + "a" * 32}, "bad_argument", "can be forged"),
@@ -165,6 +167,8 @@ def test_what_cannot_be_used_says_why(daemon, web, pack, tmp_path):
         (good | {"strip_components": 3}, "not_found", "leaves nothing"),
         (good | {"source": "/tool"}, "not_found", 'nearest paths are "/tool-1.0/bin/tool"'),
         (good | {"source": "/kubectl"}, "not_found", 'it holds "/tool-1.0"'),
+        (web.publish("hollow", pack("tar cz -T /dev/null")), "not_found", "it is empty"),
+        (web.publish("linked", linked) | {"strip_components": 1}, "bad_argument", "strip_components drops"),
         (web.publish("plain", b"text") | {"strip_components": 1}, "bad_argument", "one plain file"),
         (web.publish("lzma", pack("tar c tool-1.0 | xz -F lzma")), "bad_argument", "packed with lzma"),
         (web.publish("encrypted", encrypted), "bad_argument", "is encrypted"),
@@ -174,6 +178,19 @@ def test_what_cannot_be_used_says_why(daemon, web, pack, tmp_path):
         result = daemon.call("extract", tmp_path / "out", **arguments)
         assert (result.code, text in result.comment) == (code, True), result
     assert tree(tmp_path) == {}
+
+
+def test_a_failed_download_is_not_taken_for_the_archive(daemon, tmp_path):
+    whole = gzip.decompress(tarball(file("a", "a"), file("b", "b")))
+    archive, out = tmp_path / "release.tar", tmp_path / "out"
+    for content in (b"", b"Not Found", whole[:100], whole[:600], whole[:1024]):
+        archive.write_bytes(content)
+        assert daemon.call("extract", out, archive=str(archive)).code == "corrupt"
+    assert not out.exists()
+    for number, content in enumerate([whole, PROGRAM]):
+        archive.write_bytes(content)
+        daemon.ok("extract", out / str(number), archive=str(archive))
+    assert sorted(tree(out)) == ["0", "0/a", "0/b", "1"]
 
 
 def test_a_local_archive_is_followed_and_checked(daemon, tmp_path):

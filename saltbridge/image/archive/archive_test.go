@@ -37,9 +37,13 @@ func TestChecksumFilesAsProjectsPublishThem(t *testing.T) {
 		"the name first":     "tool.zip: WRONG\ntool.tar.gz: RIGHT\n",
 		"signed": "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n# tool.tar.gz: WRONG\nRIGHT  tool.tar.gz\nWRONG  tool.zip\n" +
 			"-----BEGIN PGP SIGNATURE-----\n\niQEz\n-----END PGP SIGNATURE-----\n",
-		"gpg":        "tool.tar.gz: " + right.Encoded()[:8] + " " + right.Encoded()[8:32] + "\n    " + right.Encoded()[32:] + "\n",
-		"Notepad":    "\ufeffUPPER  tool.tar.gz\r\nWRONG  tool.zip\r\n",
-		"PowerShell": utf16,
+		"gpg":            "tool.tar.gz: " + right.Encoded()[:8] + " " + right.Encoded()[8:32] + "\n    " + right.Encoded()[32:] + "\n",
+		"Notepad":        "\ufeffUPPER  tool.tar.gz\r\nWRONG  tool.zip\r\n",
+		"PowerShell":     utf16,
+		"old Mac":        "WRONG  tool.zip\rRIGHT  tool.tar.gz\r",
+		"Windows' paths": "WRONG *dist\\tool.zip\r\n\\RIGHT *dist\\\\tool.tar.gz\r\n",
+		"Get-FileHash":   "\r\nAlgorithm  Hash  Path\r\n---------  ----  ----\r\nSHA256  WRONG  C:\\a b\\tool.zip\r\nSHA256  UPPER  C:\\a b\\tool.tar.gz\r\n",
+		"certutil":       "SHA256 hash of tool.tar.gz:\r\nRIGHT\r\nCertUtil: -hashfile command completed successfully.\r\n",
 	} {
 		if got, err := findChecksum([]byte(hashes.Replace(text)), wantedPath); got != right {
 			t.Errorf("%s: got %s, %v", form, got, err)

@@ -87,8 +87,10 @@ func sharedEnding(a, b string) (components int) {
 // readChecksums passes over lines that hold no hash, such as comments and a
 // signature's armour.
 func readChecksums(text string) (all []checksum) {
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); !strings.HasPrefix(line, "#") {
+	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		// Windows has backslashes in its paths, and sha256sum then begins the line with one.
+		line = strings.ReplaceAll(strings.TrimPrefix(strings.TrimSpace(line), `\`), `\`, "/")
+		if !strings.HasPrefix(line, "#") {
 			all = append(all, readLine(line)...)
 		}
 	}
@@ -110,6 +112,10 @@ func readLine(line string) (found []checksum) {
 	words := strings.Fields(line)
 	if len(words) == 0 {
 		return nil
+	}
+	// Get-FileHash puts the algorithm before the same form.
+	if len(words) > 2 && slices.Contains([]string{"SHA256", "SHA384", "SHA512"}, words[0]) {
+		line, words = strings.TrimSpace(line[len(words[0]):]), words[1:]
 	}
 	// sha256sum: "HASH  NAME", with * before a name that was read as binary.
 	if hash, ok := ParseHash(words[0]); ok {

@@ -95,6 +95,10 @@ func (v *layeredView) newIndex(layer int) *index {
 
 // linkedBelow resolves a hard link to a file of a lower layer.
 func (v *layeredView) linkedBelow(ctx context.Context, layer int, p string, link inode) (inode, error) {
+	if link.Link == "/" && v.content.Layers[layer].Packing.Strip > 0 {
+		return inode{}, image.Errorf(image.ErrInvalid,
+			"%q is a hard link to a file that strip_components drops; name its folder as source instead", p)
+	}
 	stat := func(p string) (inode, error) { return v.statBelow(ctx, layer, p) }
 	dir, err := follow(parentOf(link.Link), stat)
 	var target inode

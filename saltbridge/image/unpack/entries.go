@@ -49,7 +49,12 @@ func (s *Stream) Entries(ctx context.Context, tempDir string) (*Entries, error) 
 		return nil, err
 	}
 	start, unpacks := bytes.Clone(peeked), packing.Form == image.ByContent
-	if unpacks && isTar(start) {
+	// Nothing else tells that a local file, which needs no hash, is the whole archive.
+	unvouched := unpacks && packing.Place == ""
+	switch holdsTar := unpacks && isTar(start); {
+	case holdsTar && unvouched && !s.compressed:
+		return &Entries{entryReader: tar.NewReader(endless{content}), packing: packing}, nil
+	case holdsTar:
 		return &Entries{entryReader: tar.NewReader(content), packing: packing}, nil
 	}
 	file, err := s.spoolAll(content, tempDir)
@@ -63,6 +68,11 @@ func (s *Stream) Entries(ctx context.Context, tempDir string) (*Entries, error) 
 	case unpacks && format != "":
 		return nil, image.Errorf(image.ErrInvalid, "it is packed with %s, which saltbridge does not read; "+
 			"use a tar or zip file, or give unpack: false to install it as it is", format)
+	case unpacks && isEmptyTar(file):
+		return &Entries{entryReader: &oneFile{}, packing: packing}, nil
+	case unvouched && isNamedAsArchive(packing.Name) && !isProgram(start):
+		return nil, image.Errorf(image.ErrCorrupt, "its %d bytes are no tar or zip file, despite its name; "+
+			"download it again, or give unpack: false to install it as it is", file.Size())
 	case packing.Strip > 0:
 		return nil, image.Errorf(image.ErrInvalid, "it is one plain file, so leave out strip_components")
 	}
@@ -71,6 +81,23 @@ func (s *Stream) Entries(ctx context.Context, tempDir string) (*Entries, error) 
 		header.Name = withoutCompression(header.Name)
 	}
 	return &Entries{entryReader: &oneFile{Reader: file, header: header}, Plain: true, packing: packing}, nil
+}
+
+// endless fails at its end. A whole tar file closes with two empty blocks, after
+// which nothing is read, but tar.Reader also accepts one that stops between entries.
+type endless struct{ io.Reader }
+
+func (e endless) Read(p []byte) (int, error) {
+	n, err := e.Reader.Read(p)
+	if IsEnd(err) {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+func isNamedAsArchive(name string) bool {
+	extension := path.Ext(withoutCompression(strings.ToLower(name)))
+	return slices.Contains([]string{".tar", ".tgz", ".txz", ".tbz2", ".zip"}, extension)
 }
 
 // spoolAll leaves half of the disk's free space, which a copy in the cache needs.
@@ -155,9 +182,23 @@ func isTar(start []byte) bool {
 	return err == nil
 }
 
+// isEmptyTar wants only zeros: the two closing blocks, or a record of twenty.
+func isEmptyTar(file *io.SectionReader) bool {
+	if file.Size() != 2*tarBlock && file.Size() != 20*tarBlock {
+		return false
+	}
+	content := make([]byte, file.Size())
+	_, err := file.ReadAt(content, 0)
+	return err == nil && len(bytes.Trim(content, "\x00")) == 0
+}
+
+func isProgram(start []byte) bool {
+	return bytes.HasPrefix(start, []byte("\x7fELF")) || bytes.HasPrefix(start, []byte("#!"))
+}
+
 // modeFor is the mode of a file that comes without one.
 func modeFor(start []byte) int64 {
-	if bytes.HasPrefix(start, []byte("\x7fELF")) || bytes.HasPrefix(start, []byte("#!")) {
+	if isProgram(start) {
 		return 0o755
 	}
 	return 0o644

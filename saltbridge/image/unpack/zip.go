@@ -10,8 +10,10 @@ import (
 	"io/fs"
 	"math"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/klauspost/compress/flate"
+	"golang.org/x/text/encoding/charmap"
 
 	"saltbridge/saltbridge/image"
 )
@@ -70,7 +72,7 @@ func (z *zipReader) Next() (*tar.Header, error) {
 	header := &tar.Header{Name: member.Name, Mode: int64(member.ExternalAttrs >> 16)}
 	system := member.CreatorVersion >> 8
 	if system != madeOnUnix && system != madeOnMacOS {
-		header.Name, header.Mode = strings.ReplaceAll(member.Name, `\`, "/"), 0
+		header.Name, header.Mode = windowsName(member.Name), 0
 	}
 	hasMode := header.Mode&0o777 != 0
 	switch {
@@ -94,6 +96,14 @@ func (z *zipReader) Next() (*tar.Header, error) {
 		header.Typeflag = tar.TypeFifo
 	}
 	return header, nil
+}
+
+// windowsName reads what is not UTF-8 in the zip format's own code page.
+func windowsName(name string) string {
+	if !utf8.ValidString(name) {
+		name, _ = charmap.CodePage437.NewDecoder().String(name) // every byte has a meaning
+	}
+	return strings.ReplaceAll(name, `\`, "/")
 }
 
 // start reads the first bytes of the member, and leaves it unread.
