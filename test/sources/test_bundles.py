@@ -128,6 +128,14 @@ def test_the_runtimes_own_tools(runtime, host, registry, ours, docker, container
     assert [held(name) for name in names] == wanted
 
 
+def test_the_command_line_takes_a_relative_path(runtime, host, registry, held, tmp_path):
+    name = registry.push(f"{unique('app')}:1", image := tool())
+    for words in (["save_images", "b.tar", f"images={name}"], ["load_images", "b.tar", f"runtime={runtime}"]):
+        done = host.cli(*words, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    assert held(name) == image.config.digest
+
+
 def test_a_tag_means_its_image_to_later_calls(runtime, host, registry, held, tmp_path):
     tag = f"registry.test/{unique('tag')}:current"
     for text in (unique("one"), unique("two")):

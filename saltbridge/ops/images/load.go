@@ -2,9 +2,7 @@ package images
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -19,27 +17,11 @@ import (
 )
 
 type loadArgs struct {
-	Name     string `arg:"name,required" help:"The bundle's absolute path: what save_images, docker save, ctr images export or Podman wrote, compressed or not, or an OCI layout."`
+	Name     string `arg:"name,required,path" help:"The bundle's absolute path: what save_images, docker save, ctr images export or Podman wrote, compressed or not, or an OCI layout."`
 	Platform string `arg:"platform" help:"The images' platform, as in linux/arm64. When unset: this host's."`
 	PinArgs
 	pulling.RuntimeArgs
 	pulling.VerifyArgs
-}
-
-func (a *loadArgs) Validate() (err error) {
-	a.Name, err = bundlePath(a.Name)
-	return err
-}
-
-// bundlePath also takes the path as an image reference writes it.
-func bundlePath(name string) (string, error) {
-	if transport, path, _ := strings.Cut(name, ":"); image.Transport(transport).IsFile() {
-		name = path
-	}
-	if !filepath.IsAbs(name) {
-		return "", errors.New(`argument "name": want the absolute path of a file on this host; file.managed can put one there`)
-	}
-	return filepath.Clean(name), nil
 }
 
 func (f *Family) loadOperations() []*op.Operation {

@@ -21,15 +21,12 @@ import (
 )
 
 type saveArgs struct {
-	Name   string   `arg:"name,required" help:"The bundle's absolute path."`
+	Name   string   `arg:"name,required,path" help:"The bundle's absolute path."`
 	Images []string `arg:"images,required,image" help:"The images and artifacts, each as NAME[:TAG][@DIGEST]."`
 	pulling.ImageArgs
 }
 
-func (a *saveArgs) Validate() (err error) {
-	if a.Name, err = bundlePath(a.Name); err != nil {
-		return err
-	}
+func (a *saveArgs) Validate() error {
 	if slices.Contains([]string{".gz", ".tgz", ".zst", ".xz", ".bz2", ".zip"}, filepath.Ext(a.Name)) {
 		return errors.New(`argument "name": a bundle is a plain tar file, since its layers are compressed already; call it NAME.tar`)
 	}
