@@ -37,7 +37,8 @@ func AwaitDetached(ctx context.Context, c *kube.Client, node string, progress fu
 		}
 		return len(left) == 0, nil
 	})
-	if err != nil {
+	// Servers before 1.13 lack this API.
+	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("cannot finish the drain of node %s: %w", node, kube.WithRemainder(err, "volumes still attached", left))
 	}
 	return nil
