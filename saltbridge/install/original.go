@@ -103,7 +103,7 @@ func (in *Installer) unusedOriginals() (paths []string, err error) {
 // recall completes receipts that name neither originals nor the directories that
 // were made, from the change that was kept with them, in a folder without an ID.
 func (d *draft) recall(c *keptChange) error {
-	if strings.Contains(filepath.Base(c.folder), "-") {
+	if !c.predatesOriginals() {
 		return nil
 	}
 	if err := c.load(); err != nil && !errors.Is(err, fault.Corrupt) {
@@ -111,7 +111,7 @@ func (d *draft) recall(c *keptChange) error {
 	}
 	for i := range c.steps {
 		s := &c.steps[i]
-		if s.Receipt != nil && !s.Receipt.Adopted || s.New == nil || c.isUndone(s.Path) {
+		if !c.isFirstWrite(s) {
 			continue
 		}
 		ledger, err := d.ledger(filepath.Dir(s.Path))
@@ -128,4 +128,21 @@ func (d *draft) recall(c *keptChange) error {
 		}
 	}
 	return nil
+}
+
+func (c *keptChange) predatesOriginals() bool { return !strings.Contains(filepath.Base(c.folder), "-") }
+
+// isFirstWrite reports whether the step, which still stands, is the first that wrote its path.
+func (c *keptChange) isFirstWrite(s *step) bool {
+	return (s.Receipt == nil || s.Receipt.Adopted) && s.New != nil && !c.isUndone(s.Path)
+}
+
+// holdsOriginals reports whether the change has the only copy of something that an uninstall would put back.
+func (in *Installer) holdsOriginals(c *keptChange) (bool, error) {
+	if !c.predatesOriginals() {
+		return false, nil
+	}
+	d := in.newDraft(disk.NewInspector())
+	err := d.recall(c)
+	return len(d.recalled) > 0, err
 }

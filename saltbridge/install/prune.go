@@ -41,7 +41,11 @@ func (in *Installer) Prune(ctx context.Context, before time.Time, dryRun bool) (
 		return pruned, err
 	}
 	for _, c := range changes {
-		if c.time().Before(before) {
+		needed, err := in.holdsOriginals(c)
+		if err != nil {
+			return pruned, err
+		}
+		if c.time().Before(before) && !needed {
 			paths = append(paths, c.folder)
 		}
 	}
@@ -115,6 +119,8 @@ func (t *transaction) forget() error {
 		if err != nil {
 			return err
 		}
+		// Their number cannot grow, and they may hold originals.
+		changes = slices.DeleteFunc(changes, (*keptChange).predatesOriginals)
 		uninstalls := slices.DeleteFunc(slices.Clone(changes), func(c *keptChange) bool { return !c.Uninstalls })
 		for _, c := range slices.Concat(allBut(mostKeptChanges-1, changes), allBut(mostKeptUninstalls-1, uninstalls)) {
 			paths = append(paths, c.folder)

@@ -103,6 +103,11 @@ func (r *returnPlanner) fill(ctx context.Context, d *draft) error {
 	if err := checkMounted(r.mounts, sortedKeys(current.With(wanted)), func(path string) bool { return current[path] != nil }); err != nil {
 		return err
 	}
+	for _, c := range r.outdated {
+		if err := d.recall(c); err != nil {
+			return err
+		}
+	}
 	leaving := map[string]func(string) bool{}
 	for path, file := range current {
 		if wanted[path] == nil {

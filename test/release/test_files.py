@@ -153,6 +153,34 @@ def test_what_the_release_installed_can_be_uninstalled(daemon, registry, short_t
     )
 
 
+def test_prune_spares_the_file_that_the_release_replaced(daemon, registry, short_tmp):
+    tool = short_tmp / "tool"
+    tool.write_text("the host's own")
+    daemon.ok("extract", tool, image=registry.push(unique("app") + ":1", version(1)), source="/app/bin/tool")
+    daemon.upgrade()
+
+    daemon.ok("prune", kinds="kept")
+    daemon.ok("uninstall", tool)
+    assert tool.read_text() == "the host's own"
+    daemon.ok("prune", kinds="kept")
+    assert daemon.ok("disk_usage").data["kinds"]["kept"]["bytes"] == 0
+
+
+def test_a_rollback_spares_the_file_that_the_release_replaced(daemon, registry, short_tmp):
+    name, tool = unique("app"), short_tmp / "tool"
+    one, two = (registry.push(f"{name}:{number}", version(number)) for number in (1, 2))
+    tool.write_text("the host's own")
+    daemon.ok("extract", short_tmp / "app", image=one, source="/app")
+    daemon.ok("extract", tool, image=one, source="/app/bin/tool")
+    daemon.upgrade()
+
+    daemon.ok("extract", short_tmp / "app", image=two, source="/app", release="app")
+    daemon.ok("extract", tool, image=one, source="/app/bin/tool", release="app")
+    daemon.ok("rollback", release="app")
+    daemon.ok("uninstall", release="app")
+    assert tool.read_text() == "the host's own"
+
+
 def test_what_the_release_installed_can_join_a_release(daemon, registry, short_tmp):
     name = unique("app")
     images = {number: registry.push(f"{name}:{number}", version(number)) for number in (1, 2)}
