@@ -26,7 +26,7 @@ const lastReadTime = 20 * time.Second
 // SaveLog copies what the hook prints from the journal to a file, with the
 // values of its environment masked, until finish is called.
 func (inst Installer) SaveLog(ctx context.Context, unit string, since time.Time, path string) (finish func() error) {
-	variables, err := inst.environment(unit)
+	masker, err := inst.masker(unit)
 	if err != nil {
 		return func() error { return err }
 	}
@@ -34,7 +34,7 @@ func (inst Installer) SaveLog(ctx context.Context, unit string, since time.Time,
 	if err != nil {
 		return func() error { return err }
 	}
-	masked := run.Secrets{FromFiles: variables}.Masker().Writer(file)
+	masked := masker.Writer(file)
 	reader := journalReader{unit: unit, since: since, out: masked}
 	following, stop := context.WithCancel(ctx)
 	stopped := make(chan struct{})
@@ -58,13 +58,25 @@ func (inst Installer) SaveLog(ctx context.Context, unit string, since time.Time,
 	}
 }
 
-// environment reads back what environmentFile wrote, since an adopted job has no arguments.
-func (inst Installer) environment(unit string) (map[string]string, error) {
+// masker reads back what environmentFile wrote, since an adopted job has no arguments.
+func (inst Installer) masker(unit string) (*run.Masker, error) {
+	if _, err := os.Stat(inst.InputPath(unit)); err == nil {
+		return nil, nil // its own process masks the input's secrets, and its environment has none
+	}
 	content, err := os.ReadFile(inst.environmentPath(unit))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("cannot tell what to mask: %w", err)
 	}
-	return parseEnvironment(string(content)), nil
+	return run.Secrets{FromFiles: parseEnvironment(string(content))}.Masker(), nil
+}
+
+// lastLines returns the end of what the hook has printed since a time, masked.
+func (inst Installer) lastLines(ctx context.Context, unit string, since time.Time) string {
+	masker, err := inst.masker(unit)
+	if err != nil {
+		return fmt.Sprintf("(%v)", err)
+	}
+	return masker.Text(service.Journal(ctx, unit, since))
 }
 
 func parseEnvironment(text string) map[string]string {

@@ -50,7 +50,7 @@ func (inst Installer) Await(ctx context.Context, unit string, launch *systemd.La
 	})
 	var output string
 	if launch != nil && launch.Began(status) || launch == nil && err != nil {
-		output = service.Journal(ctx, unit, status.Began)
+		output = inst.lastLines(ctx, unit, status.Began)
 	}
 	if err != nil {
 		return output, service.WithJournal(err, output)

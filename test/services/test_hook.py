@@ -108,6 +108,14 @@ def test_text_stays_text_and_secrets_stay_private(host, client, hook):
     assert host.sh("grep -rl hunter22 /etc/systemd /var/lib/saltbridge | xargs stat -c %a") == "600"
 
 
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_result_masks_the_environment(client, hook, status):
+    command = ["sh", "-c", f'echo "key $KEY"; exit {status}']
+    result = client.call("install_hook", hook.name, command=command, environment={"KEY": "planted-key"})
+    assert result.result is (status == 0) and "key <redacted>" in result.data["output"]
+    assert "planted-key" not in result.comment + result.data["output"]
+
+
 def test_a_failure_returns_its_output_and_restarts_nothing(host, client, hook, make_unit):
     runtime = make_unit()
     runtime.systemctl("start")
@@ -251,6 +259,13 @@ def test_a_container_runs_after_its_runtime_and_without_the_daemon(host, client,
     host.sh(f"systemctl stop saltbridge.service; systemctl restart {hook.name}")
     assert host.unit("saltbridge", "ActiveState") == "inactive"
     assert host.path(hook.log).read_text() == "hunter22 %n $HOME\n" * 2
+
+    printing = {**container, "command": ["sh", "-c", 'echo "token $TOKEN"; exit 3']}
+    failed = client.call("install_hook", hook.name, container=printing)
+    assert "token <redacted>" in failed.data["output"] and "hunter22" not in failed.comment
+    assert "hunter22" not in host.sh(f"journalctl -u {hook.name}")
+    holders = host.sh("grep -rl hunter22 /var/lib/saltbridge")
+    assert holders == f"/var/lib/saltbridge/hooks/{hook.name}.service.input"
 
     failed = client.call(
         "install_hook", hook.name, container={**container, "command": "sh -c 'echo no$((7)); exit 3'"}

@@ -194,7 +194,8 @@ func (f *Family) planHookContainer(ctx context.Context, call *op.Call, args *hoo
 	}
 	apply := plan.Apply
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
-		result, err := apply(ctx)
+		// A hook has no secret_environment, and what it prints goes to the journal.
+		result, err := apply(running.MaskingEnvironment(ctx))
 		return result, codedBy(run, err)
 	}
 	return plan, nil

@@ -100,6 +100,7 @@ func (l *Launch) Run(ctx context.Context, call *op.Call, held image.Identity, on
 		Once: onceRun, Task: l.Task,
 	}
 	spec := l.Spec
+	maskEnvironmentIfAsked(ctx, &spec)
 	spec.Image, spec.Platform = facts.Image, l.platform
 	if l.Placement.Signed != nil {
 		spec.ImageID = held.ID.String()
