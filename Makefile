@@ -143,7 +143,7 @@ install: build share ## Install the binary, its units, man pages and completions
 	install -D -m 0644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system $(UNITS)/saltbridge.socket $(UNITS)/saltbridge.service
 	sed -i 's|=/usr/bin/saltbridge|=$(PREFIX)/bin/saltbridge|' $(DESTDIR)$(PREFIX)/lib/systemd/system/saltbridge.service
 	cd bin/share && find . -type f -exec install -D -m 0644 {} $(abspath $(SHARE))/{} \;
-	install -D -m 0644 LICENSE $(SHARE)/doc/saltbridge/LICENSE
+	install -D -m 0644 -t $(SHARE)/doc/saltbridge LICENSE packaging/alerts.yml
 
 clean: ## Remove what was built and fetched
 	rm -rf bin dist .tools
