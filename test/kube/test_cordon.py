@@ -4,6 +4,7 @@ import pytest
 
 from rig.contract import check_contract
 from rig.daemon import Daemon
+from rig.salt import Minion
 from rig.workloads import cordoned, set_cordon
 
 
@@ -128,3 +129,14 @@ def test_a_kubeconfig_that_cannot_serve_fails_with_its_cause(bare, short_tmp):
     assert bare.daemon.call("cordon", node, kubeconfig=short_tmp / "absent").code == "not_found"
     assert 'no context "other"' in bare.daemon.call("cordon", node, context="other").comment
     assert not cordoned(bare.server, node)
+
+
+def test_the_fleets_report_names_a_cordons_owner(bare, short_tmp):
+    minion, node = Minion(short_tmp / "minion", bare.daemon.socket), bare.daemon.ok("ping").data["node"]
+    bare.server.api("/api/v1/nodes", "POST", {"metadata": {"name": node}})
+    try:
+        bare.daemon.ok("cordon", node, owner="repair")
+        report = minion.call("saltbridge_fleet.report")
+        assert (report["cordon"], report["unknown"]) == ("repair", {})
+    finally:
+        bare.server.api(f"/api/v1/nodes/{node}", "DELETE")
