@@ -1476,7 +1476,8 @@ def disk_usage(
     """
     Say what the state folder holds, by kind, and what prune would free.
 
-    The data's `kinds` has cache, kept, tools, receipts, jobs and other, each with its
+    The data's `kinds` has cache, kept, tools, images, receipts, jobs, backups and other,
+    each with its
     `bytes`, its number of `files`, and the `prunable_bytes` that prune would free if
     it were given that kind.
 

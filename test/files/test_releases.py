@@ -1,6 +1,8 @@
 """Named releases, uninstalling, and the space that they take."""
 
+import io
 import shutil
+import tarfile
 
 import pytest
 
@@ -158,7 +160,9 @@ def test_an_uninstall_can_be_rolled_back_until_it_is_pruned(root, images, short_
         output.mkdir(parents=True)
         (output / "content").write_text("written by a tool")
         usage = daemon.ok("disk_usage").data["kinds"]
-        assert set(usage) == {"cache", "kept", "tools", "receipts", "jobs", "other"}
+        assert set(usage) == {"cache", "kept", "tools", "images", "receipts", "jobs", "backups", "other"}
+        # Only its format and its locks are left of the cache.
+        assert usage["cache"]["files"] <= 2 < usage["images"]["files"]
         assert daemon.ok("prune", kinds="all", older_than="1h").changes == {}
         pruned = daemon.ok("prune", kinds="kept,tools").changes
         assert pruned == {
@@ -175,3 +179,27 @@ def test_kube_node_clean_uninstalls_only_the_formulas_files(daemon, minion, root
     daemon.ok("extract", root / "conf", image=images["1"], source="/conf")
     assert not minion.apply("include: [kube_node.clean]").failed
     assert contents(root) == {"serve": "the host's own", "conf": "1"}
+
+
+def test_a_release_of_archives_goes_back_and_is_reported_to_the_fleet(daemon, minion, root, name, short_tmp):
+    folder = short_tmp / "archives"
+    folder.mkdir()
+    for version, texts in VERSIONS.items():
+        archive = folder / f"app-{version}.tar.gz"
+        with tarfile.open(archive, "w:gz") as tar:
+            for member, text in zip(("app", "conf"), texts, strict=True):
+                info = tarfile.TarInfo(member)
+                info.size = len(text)
+                tar.addfile(info, io.BytesIO(text.encode()))
+        for member in "conf", "app":
+            daemon.ok("extract", root / member, archive=archive, source=f"/{member}", release=name)
+    shutil.rmtree(folder)
+    daemon.ok("prune")
+    for to, version in (None, "2"), ("1", "1"), ("2.1", "2.1"):
+        assert daemon.ok("rollback", release=name, to=to).data["to"]["version"] == version
+        assert contents(root) == dict(zip(("app", "conf"), VERSIONS[version], strict=True))
+
+    (root / "conf").write_text("edited")
+    report = minion.call("saltbridge_fleet.report", f"release={name}")
+    content = daemon.ok("releases", name).data["releases"][name]["content"]
+    assert (report["releases"], report["files"], report["drifted"]) == ({name: ["2.1", content]}, {}, 1)

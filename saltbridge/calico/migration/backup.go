@@ -3,6 +3,7 @@ package migration
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -10,7 +11,11 @@ import (
 	"saltbridge/saltbridge/durable"
 )
 
-const backupFormat = 1
+const (
+	backupFormat = 1
+	// plentyOfBackups is how many a folder holds before an attempt's backup replaces that of an aborted one.
+	plentyOfBackups = 10
+)
 
 // backup is every key of Calico 2. Directories are listed only when empty.
 type backup struct {
@@ -51,4 +56,21 @@ func (m *Migration) saveV2(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("cannot save Calico's v2 keys: %w", err)
 	}
 	return path, nil
+}
+
+// dropSuperseded keeps a start that fails at each highstate from filling the disk. Only
+// the backup that the cluster's record named goes, since the others may be other clusters'.
+func (m *Migration) dropSuperseded(earlier Record) {
+	if !m.OwnsBackupDir || earlier.Phase != Aborted || earlier.BackupHost != m.Host {
+		return
+	}
+	// The record's path comes from etcd, so only a name in the folder is taken from it.
+	backups, _ := os.ReadDir(m.BackupDir)
+	for _, file := range backups {
+		if path := filepath.Join(m.BackupDir, file.Name()); path == earlier.Backup && len(backups) > plentyOfBackups {
+			if err := os.Remove(path); err != nil {
+				m.Warnings = append(m.Warnings, fmt.Sprintf("The backup of an aborted start stays: %v.", err))
+			}
+		}
+	}
 }

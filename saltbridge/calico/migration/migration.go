@@ -25,11 +25,13 @@ const (
 // Options are a caller's choices. They hold no secret, and are what Recover
 // needs after a crash.
 type Options struct {
-	Upgrader     string        `json:"upgrader"`
-	IgnoreV3Data bool          `json:"ignore_v3_data"`
-	Unlock       bool          `json:"unlock"`
-	BackupDir    string        `json:"backup_dir"`
-	LockTTL      time.Duration `json:"lock_ttl"`
+	Upgrader     string `json:"upgrader"`
+	IgnoreV3Data bool   `json:"ignore_v3_data"`
+	Unlock       bool   `json:"unlock"`
+	BackupDir    string `json:"backup_dir"`
+	// OwnsBackupDir is false for a folder that the user chose, from which nothing is removed.
+	OwnsBackupDir bool          `json:"-"`
+	LockTTL       time.Duration `json:"lock_ttl"`
 	// Host names this node, and Attempt this call, in the lock and the record.
 	Host    string `json:"host"`
 	Attempt string `json:"attempt"`

@@ -50,8 +50,10 @@ func (m *Migration) start(ctx context.Context) error {
 		return err
 	}
 	// A write that fails may still have happened, so it is settled too.
+	earlier := m.seen.Record
 	failure := m.record(ctx, Record{Backup: backup, BackupHost: m.Host}, Starting)
 	if failure == nil {
+		m.dropSuperseded(earlier)
 		failure = m.upgrade(ctx, "start")
 	}
 	err = m.settle(ctx, func(ctx context.Context) error {

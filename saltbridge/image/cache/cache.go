@@ -22,8 +22,8 @@ const formatFile = "format.json"
 
 // The directories in the cache.
 const (
-	TableDir   = "table"   // reference and platform to digest; never evicted
-	TreesDir   = "trees"   // outcomes of selections; never evicted
+	TableDir   = "table"   // reference and platform to digest; bounded by count
+	TreesDir   = "trees"   // outcomes of selections; bounded by count
 	BlobsDir   = "blobs"   // layers as downloaded
 	IndexesDir = "indexes" // what each layer lists, and its files' sums
 	FilesDir   = "files"   // content by SHA-256

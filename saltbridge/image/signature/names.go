@@ -11,6 +11,7 @@ import (
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/cache"
 	"saltbridge/saltbridge/image/layout"
+	"saltbridge/saltbridge/statedir"
 )
 
 // recordedNames spares each call the reading of a whole archive.
@@ -26,6 +27,7 @@ type recordedNames struct {
 func (s *Store) NamesInFile(ctx context.Context, query image.Query, root digest.Digest) ([]image.Reference, error) {
 	query.Reference, query.TempDir = query.Reference.Pinned(root), s.TempDir
 	path := filepath.Join(s.Dir, "names", cache.Key(query.Reference.String())+".json")
+	statedir.NoteUse(path)
 	var known recordedNames
 	unknown := durable.ReadJSON(path, recordFormat, &known)
 	if errors.Is(unknown, durable.ErrNewerFormat) {
@@ -35,6 +37,7 @@ func (s *Store) NamesInFile(ctx context.Context, query image.Query, root digest.
 	if err == nil && (unknown != nil || known.Stamp != stamp) {
 		var file *layout.Portable
 		if file, err = layout.OpenPortable(ctx, query); err == nil {
+			statedir.DropUnused(filepath.Dir(path), keptRecords)
 			known = recordedNames{Format: recordFormat, Stamp: stamp, Names: file.Names}
 			err = errors.Join(file.Close(), durable.WriteJSON(path, known))
 		}

@@ -18,12 +18,15 @@ import (
 	"saltbridge/saltbridge/durable"
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/registry"
+	"saltbridge/saltbridge/statedir"
 )
 
 const (
 	recordFormat = 1
 	// maxKept bounds the signatures of one digest. The oldest go first.
 	maxKept = 64
+	// keptRecords of each kind stay, however long they have been unused.
+	keptRecords = 10_000
 )
 
 // Store keeps signatures, so that an image can be checked again with no request.
@@ -61,6 +64,7 @@ func (s *Store) read(root digest.Digest) (*record, error) {
 	if err := root.Validate(); err != nil {
 		return nil, image.Errorf(image.ErrCorrupt, "it names the digest %.80q: %w", root, err)
 	}
+	statedir.NoteUse(s.recordPath(root))
 	kept := &record{root: root}
 	switch err := durable.ReadJSON(s.recordPath(root), recordFormat, kept); {
 	case errors.Is(err, durable.ErrNewerFormat):
@@ -75,6 +79,7 @@ func (s *Store) rootsOf(id digest.Digest) (roots []digest.Digest) {
 	if id.Validate() != nil {
 		return nil
 	}
+	statedir.NoteUse(s.idDir(id))
 	entries, _ := os.ReadDir(s.idDir(id)) // Most images have none.
 	for _, entry := range entries {
 		if root, err := digest.Parse(strings.Replace(entry.Name(), "-", ":", 1)); err == nil {
@@ -101,6 +106,8 @@ func (s *Store) write(news *record, id digest.Digest) error {
 		kept.Documents[name] = document
 	}
 	if changed {
+		statedir.DropUnused(filepath.Dir(s.recordPath(news.root)), keptRecords)
+		statedir.DropUnused(filepath.Dir(s.idDir(id)), keptRecords)
 		err = durable.WriteJSON(s.recordPath(news.root), kept)
 	}
 	if err == nil && !slices.Contains(s.rootsOf(id), news.root) {

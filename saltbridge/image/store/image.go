@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 	"saltbridge/saltbridge/image/archive"
 	"saltbridge/saltbridge/image/cache"
 	"saltbridge/saltbridge/image/layout"
+	"saltbridge/saltbridge/statedir"
 
 	"github.com/opencontainers/go-digest"
 )
@@ -112,8 +114,10 @@ func (i *Image) Select(ctx context.Context, selection image.Selection) (*Tree, e
 	}
 	tree := &Tree{image: i, selection: selection, lease: i.store.cache.NewLease()}
 	tree.path = i.store.cache.Path(cache.TreesDir, cache.Key(i.Digest, i.ID, selection.Sources, selection.Include, selection.Exclude))
+	statedir.NoteUse(tree.path)
 	found := cache.ReadRecord[image.Listing](tree.path)
 	if found == nil {
+		statedir.DropUnused(filepath.Dir(tree.path), keptListings)
 		if found, err = tree.read(ctx, false); err == nil {
 			err = tree.lease.WriteRecord(tree.path, found)
 		}

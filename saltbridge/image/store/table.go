@@ -12,9 +12,16 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/cache"
+	"saltbridge/saltbridge/statedir"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// These many table entries and listings stay, however long they have been unused.
+const (
+	keptEntries  = 10_000
+	keptListings = 1_000
 )
 
 // tableEntry says what a reference means on this host, for one platform.
@@ -40,7 +47,9 @@ func (s *Store) tablePath(ref image.Reference, platform image.Platform) string {
 // lookUp returns nil for a reference that was never seen, and ErrCorrupt for a
 // damaged entry.
 func (s *Store) lookUp(ref image.Reference, platform image.Platform) (*tableEntry, error) {
-	return readEntry(s.tablePath(ref, platform))
+	path := s.tablePath(ref, platform)
+	statedir.NoteUse(path)
+	return readEntry(path)
 }
 
 // isArtifactAsImage holds for an artifact as the first release entered it, with
@@ -108,7 +117,10 @@ func (s *Store) update(
 		}
 		entry = change(old)
 		entry.Reference, entry.Platform = ref.Canonical().String(), image.FormatPlatform(platform)
-		if old != nil && reflect.DeepEqual(*old, entry) {
+		if old == nil {
+			statedir.DropUnused(filepath.Dir(path), keptEntries)
+		} else if reflect.DeepEqual(*old, entry) {
+			statedir.NoteUse(path)
 			return nil
 		}
 		if err := entry.Validate(); err != nil {

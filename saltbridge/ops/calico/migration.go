@@ -58,7 +58,7 @@ func (f *Family) migrationOperations() []*op.Operation {
 				"Calico again. After a success, no new pod gets a network until the migration is completed or aborted.",
 			func(a *startMigrationArgs) (MigrationArgs, migration.Options) {
 				folder := cmp.Or(a.BackupDir, f.BackupDir)
-				return a.MigrationArgs, migration.Options{IgnoreV3Data: a.IgnoreV3Data, BackupDir: folder}
+				return a.MigrationArgs, migration.Options{IgnoreV3Data: a.IgnoreV3Data, BackupDir: folder, OwnsBackupDir: a.BackupDir == ""}
 			}),
 		declareMigration(f, migration.Complete, "calico_migration_completed",
 			"Put Calico's v3 datastore into service.\n\n"+

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"saltbridge/saltbridge/image/cache"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/installing"
 	"saltbridge/saltbridge/statedir"
@@ -28,7 +29,7 @@ func (f *Family) usageOperations() []*op.Operation {
 			Function: "disk_usage", Kind: op.Query, Timeout: 5 * time.Minute, Codes: installing.Codes,
 			Help: `Say what the state folder holds, by kind, and what prune would free.
 
-The data's ` + "`kinds`" + ` has cache, kept, tools, receipts, jobs and other, each with its
+The data's ` + "`kinds`" + ` has cache, kept, tools, images, receipts, jobs, backups and other, each with its
 ` + "`bytes`, its number of `files`, and the `prunable_bytes`" + ` that prune would free if
 it were given that kind.`,
 			Example: "older_than=720h",
@@ -46,27 +47,13 @@ func (f *Family) planDiskUsage(ctx context.Context, call *op.Call, args *diskUsa
 	if err != nil {
 		return nil, err
 	}
-	// The slash follows a link that stands for the folder.
-	measure := func(dir string) statedir.Usage { return statedir.Measure(dir + "/") }
-	kept, installs := statedir.Measure(installer.KeptDirs()...), measure(f.Installer.Dir)
-	named := []string{f.Images.Dir(), f.ToolsDir, f.Installer.Dir, filepath.Join(f.StateDir, "jobs")}
-	var others []string
-	entries, err := os.ReadDir(f.StateDir)
+	usages, err := f.measureKinds(installer.KeptDirs())
 	if err != nil {
 		return nil, err
 	}
-	for _, entry := range entries {
-		if path := filepath.Join(f.StateDir, entry.Name()); !slices.Contains(named, path) {
-			others = append(others, path)
-		}
-	}
 	kinds := map[string]kindUsage{}
 	var total kindUsage
-	for kind, usage := range map[string]statedir.Usage{
-		cacheKind: measure(f.Images.Dir()), keptKind: kept, toolsKind: measure(f.ToolsDir),
-		"receipts": {Bytes: max(0, installs.Bytes-kept.Bytes), Files: max(0, installs.Files-kept.Files)},
-		"jobs":     measure(filepath.Join(f.StateDir, "jobs")), "other": statedir.Measure(others...),
-	} {
+	for kind, usage := range usages {
 		kinds[kind] = kindUsage{Usage: usage, Prunable: prunable[kind].freed}
 		total.Bytes, total.Prunable = total.Bytes+usage.Bytes, total.Prunable+prunable[kind].freed
 	}
@@ -75,4 +62,37 @@ func (f *Family) planDiskUsage(ctx context.Context, call *op.Call, args *diskUsa
 			f.StateDir, sizeText(total.Bytes), sizeText(prunable[cacheKind].freed), sizeText(total.Prunable)),
 		Data: map[string]any{"path": f.StateDir, "bytes": total.Bytes, "prunable_bytes": total.Prunable, "kinds": kinds},
 	}}, nil
+}
+
+func (f *Family) measureKinds(keptDirs []string) (map[string]statedir.Usage, error) {
+	entries, err := os.ReadDir(f.StateDir)
+	if err != nil {
+		return nil, err
+	}
+	var everything []string
+	for _, entry := range entries {
+		everything = append(everything, filepath.Join(f.StateDir, entry.Name()))
+	}
+	// take measures folders, which then do not count as other.
+	take := func(dirs ...string) (usage statedir.Usage) {
+		everything = slices.DeleteFunc(everything, func(path string) bool { return slices.Contains(dirs, path) })
+		for _, dir := range dirs {
+			usage = usage.Plus(statedir.Measure(dir + "/")) // the slash follows a link that stands for the folder
+		}
+		return usage
+	}
+	inState := func(name string) string { return filepath.Join(f.StateDir, name) }
+	kept := take(keptDirs...)
+	known := take(filepath.Join(f.Images.Dir(), cache.TableDir), filepath.Join(f.Images.Dir(), cache.TreesDir))
+	usages := map[string]statedir.Usage{
+		cacheKind:  take(f.Images.Dir()).Minus(known),
+		keptKind:   kept,
+		toolsKind:  take(f.ToolsDir),
+		"images":   known.Plus(take(inState("manifests"), inState("signatures"))),
+		"receipts": take(f.Installer.Dir).Minus(kept),
+		"jobs":     take(inState("jobs")),
+		"backups":  take(inState("calico")),
+	}
+	usages["other"] = statedir.Measure(everything...)
+	return usages, nil
 }
