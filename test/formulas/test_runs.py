@@ -127,6 +127,7 @@ def test_a_failure_leaves_the_node_cordoned_and_runs_the_second_halves(site):
     run = site.start(hooks=HOOKS)
     assert (run["state"], states(run)) == ("failed", {"cmp1": "done", "cmp2": "failed", "cmp3": "pending"})
     assert run["reason"].startswith('cmp2 failed at "apply": change: it broke\ncmp2 stays cordoned.')
+    assert run["nodes"]["cmp2"]["step"] == "apply"
     assert site.did("")[-3:-1] == ["cmp2 unsilence", "cmp2 run unset cmp2"]
     assert (run["cordoned"], run["pending_hooks"], site.status()["reason"]) == (["cmp2"], [], run["reason"])
     assert states(site.resume()) == ALL_DONE

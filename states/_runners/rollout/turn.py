@@ -39,7 +39,11 @@ class Turn:
             )
             has_workloads = bool(passed) or (uncordons(cluster, node) and self._uncordon())
         except RolloutError as error:
-            raise RolloutError("\n".join([str(error), *hooks.leave(node)])) from None
+            # The status must name the step that failed, and not the hooks that followed it.
+            failed = {key: cluster.run.nodes[node.minion].get(key) for key in ("step", "step_started")}
+            failures = hooks.leave(node)
+            cluster.run.set_node(node.minion, sync=False, **failed)
+            raise RolloutError("\n".join([str(error), *failures])) from None
         if failures := hooks.leave(node):
             raise RolloutError("\n".join(failures))
         if has_workloads and "workloads" not in passed:
