@@ -135,3 +135,22 @@ def test_a_kubelet_that_is_no_unit_must_report_from_the_new_boot(site, reported,
     site.fleet._identify = lambda minion, **_: {"node": minion, "kubelet": None}
     site.fleet._job = lambda *_: {"outcome": {"result": True, "changes": {}, "data": {"boot_id": "new"}}}
     assert states(site.start("reboot", reboot_timeout=SOON))["cmp1"] == state
+
+
+@pytest.mark.parametrize("plan", ["states", "kubernetes"])
+def test_a_node_is_not_drained_if_another_went_down_during_its_first_slot(site, plan):
+    first = "cmp1" if plan == "states" else "ctl1"
+    site.world.servers = dict.fromkeys(site.world.servers, "v1.34.3")
+    site.fleet.before[first, "before_drain"] = lambda _: site.world.down.add("cmp3")
+    settings = {"slots": {"before_drain": "before_drain"}, "gate_timeout": SOON}
+    said = site.start(**settings)["reason"] if plan == "states" else site.upgrade(**settings)["comment"]
+    assert "cmp3 is down" in said and site.did("drain") == []
+
+
+def test_another_attempt_does_not_rotate_away_the_first_snapshot(site):
+    site.world.failing = {("ctl1", "runtime")}
+    paths = []
+    for _ in range(2):
+        site.upgrade()
+        paths.append(site.status()["snapshot"]["path"])
+    assert paths == ["/var/backups/etcd/rollout.db", "/var/backups/etcd/rollout.db.retry"]

@@ -44,7 +44,8 @@ def refused(load):
 def test_the_steps_around_a_node_come_in_their_order(site):
     run = site.start(compute="cmp1", sls="kernel", reboot=True, hooks=HOOKS, slots={"before_drain": "early"})
     assert [what for _, what in site.world.calls if not what.startswith(("compile", "check_"))] == [
-        *("download", "early", "run set cmp1", "silence", "drain cmp1", "kernel", "reboot", "ensure_kubelet"),
+        *("download", "early", "cluster_health", "run set cmp1", "silence", "drain cmp1"),
+        *("kernel", "reboot", "ensure_kubelet"),
         *("uncordon cmp1", "unsilence", "run unset cmp1", "wait_evicted cmp1", "cluster_health"),
     ]
     assert run == site.status()

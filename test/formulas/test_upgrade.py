@@ -40,7 +40,11 @@ def test_the_steps_come_in_their_order(site):
         *node("ctl1", "ctl2", "addon_manager"),
         *node("ctl2", "ctl1", "addon_manager"),
         *("ctl1 addons", "ctl1 wait_rollout"),
-        *(call for name in MINIONS[2:] for call in [f"{name} before_drain", *node(name, "ctl1")]),
+        *(
+            call
+            for name in MINIONS[2:]
+            for call in [f"{name} before_drain", "ctl1 cluster_health", *node(name, "ctl1")]
+        ),
         "ctl1 run_conformance",
     ]
     assert (site.saved().fleet, site.saved().nodes) == ({KUBELET: "node:v1.34.3@sha256:0"}, {})

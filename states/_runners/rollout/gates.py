@@ -142,13 +142,17 @@ class Gates:
         tolerate = self.excused(progress, minion)
         return {**self._policy.health, "tolerate": tolerate, "timeout": self._policy.gate_timeout}
 
-    def await_health(self, progress: Progress, minion: str) -> None:
-        """Wait until the cluster is healthy with this node back in it, or raise GateError."""
+    def was_out(self, name: str) -> bool:
+        return name in self._seen.out
+
+    def await_health(self, progress: Progress, minion: str, without_it: bool = False) -> None:
+        """Wait until the cluster is healthy, with this node back in it or without it, or raise GateError."""
         deadline = time.monotonic() + self._policy.gate_timeout
         while True:
             timeout = max(1, min(_HEALTH_WAIT, deadline - time.monotonic()))
             try:
                 args = {**self.health_args(progress, minion), "timeout": round(timeout, 3)}
+                args["tolerate"] += [progress.members[minion].name] if without_it else []
                 answer = self._cluster.query("cluster_health", **args)
             except Exception as error:
                 answer = {"result": False, "comment": f"the cluster cannot be asked: {error}"}

@@ -163,7 +163,9 @@ class Maintenance(Plan):
         self.hooks.check(node)
 
     def _take_turn(self, turn: Turn) -> None:
-        self.cluster.apply(turn.node, "before_drain", self.pillar(turn.node))
+        if "before_drain" in self.settings.slots:
+            self.cluster.apply(turn.node, "before_drain", self.pillar(turn.node))
+            turn.look_again()
         turn.out_of_service(self.hooks, partial(self._work, turn.node))
 
     def _work(self, node: Node) -> None:

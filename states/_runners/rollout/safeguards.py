@@ -84,6 +84,9 @@ def take_snapshot(plan: Upgrade, test: bool = False) -> None:
         return
     cluster, failures = plan.cluster, []
     args = {**cluster.etcd_args, **(plan.settings.snapshot or {}), "test": test}
+    if plan.saved.unfinished:
+        # Repeated attempts must not rotate away the snapshot from before the first.
+        args["name"] += ".retry"
     with plan.report.step(FLEET, "preflight: etcd snapshot" if test else "etcd snapshot") as changes:
         for minion in cluster.operators.ranked():
             try:

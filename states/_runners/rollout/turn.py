@@ -24,6 +24,7 @@ class Turn:
     def __init__(self, cluster: Cluster, node: Node, gates: Gates, progress: Progress) -> None:
         self.cluster, self.node = cluster, node
         self._gates, self._progress = gates, progress
+        self._is_a_cure = gates.was_out(node.name)
 
     def out_of_service(
         self, hooks: Hooks, work: Callable[[], None], during_drain: Callable[[], None] = lambda: None
@@ -51,10 +52,15 @@ class Turn:
         if "health" not in passed:
             self.await_health()
 
-    def await_health(self) -> None:
-        with self.cluster.report.step(self.node.minion, "health", "the cluster to be healthy"):
+    def look_again(self) -> None:
+        """Another node may have gone down while slots ran, between the gates and the drain."""
+        if not self._is_a_cure:
+            self.await_health("health before the drain", without_it=True)
+
+    def await_health(self, step: str = "health", without_it: bool = False) -> None:
+        with self.cluster.report.step(self.node.minion, step, "the cluster to be healthy"):
             try:
-                self._gates.await_health(self._progress, self.node.minion)
+                self._gates.await_health(self._progress, self.node.minion, without_it)
             except GateError as error:
                 raise RolloutError(error) from None
 

@@ -235,7 +235,10 @@ class Upgrade(Plan):
 
     def _take_turn(self, turn: Turn) -> None:
         node = turn.node
+        is_prepared = node.minion in self._prepared
         self._prepare(node)
+        if not is_prepared and self.named("before_drain", *(["first_control"] if node is self.first else [])):
+            turn.look_again()
         begin, work = partial(upgrade_node.begin, self, node), partial(upgrade_node.upgrade, self, node)
         if upgrade_node.JOURNAL in node.survey["journals"]:
             # What an earlier run has left may not be usable, which should show before the drain.
