@@ -41,7 +41,7 @@ type applyManifestsArgs struct {
 }
 
 func (a *applyManifestsArgs) Validate() error {
-	return errors.Join(checkNamespace("namespace", a.Namespace), a.SetArgs.Validate(), a.SourceArgs.Check(a.Image != ""))
+	return errors.Join(checkNamespace("namespace", a.Namespace), a.SetArgs.Validate(), a.Check(a.Image != ""))
 }
 
 // Validate keeps the namespace fit for a request's path.
