@@ -9,6 +9,7 @@ import (
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/journal"
 )
 
 func (h *host) truncate(path string) {
@@ -19,13 +20,13 @@ func (h *host) truncate(path string) {
 }
 
 func TestADamagedKeptChangeIsNamedAndBlocksNothing(t *testing.T) {
-	for _, name := range []string{intentFile, journalFile, keptName(0)} {
+	for _, name := range []string{intentFile, journalFile, "0"} {
 		h := newHost(t)
 		version := func(run string) { h.inRun(run, "me", "opt/bin", tree{"tool": "file 755 " + run}) }
 		h.install("other", "other", file("x"))
 		version("first")
 		version("second")
-		damaged, _ := filepath.Glob(h.in.path(keptDir, key(h.path("opt/bin"))+"*", name))
+		damaged, _ := filepath.Glob(h.stored(keptDir, key(h.path("opt/bin"))+"*", name))
 		h.truncate(damaged[0])
 		for _, path := range []string{"opt", "opt/bin", "opt/bin/tool"} {
 			h.cannotRollBack("", path, fault.Corrupt, damaged[0])
@@ -42,7 +43,7 @@ func TestLostReceiptsAreNamedOnce(t *testing.T) {
 	for _, wanted := range []tree{{"a": "file 755 a"}, {}} {
 		h := newHost(t)
 		h.install("bin", "me", tree{"a": "file 755 a", "b": "file 755 b"})
-		path := h.in.path(receiptsDir, key(h.path("bin")))
+		path := h.stored(receiptsDir, key(h.path("bin")))
 		h.truncate(path)
 		h.warned(h.install("bin", "me", wanted), path)
 		h.equal("the next call's warnings", []string(nil), h.install("bin", "me", wanted).Warnings)
@@ -52,7 +53,7 @@ func TestLostReceiptsAreNamedOnce(t *testing.T) {
 // crashBefore applies a plan up to the first change of the path.
 func (h *host) crashBefore(plan *Plan, verb string, isPath func(string) bool) (id string) {
 	crashed := false
-	h.in.disk = disk.Writer{Workers: 1, Before: func(doing, path string) error {
+	h.in.store.Disk = disk.Writer{Workers: 1, Before: func(doing, path string) error {
 		if crashed = crashed || doing == verb && isPath(path); crashed {
 			return errors.New("crashed")
 		}
@@ -74,7 +75,7 @@ func (h *host) interruptUpgrade(bin string, committed bool) (id string) {
 	h.install(bin, "me", pairOne)
 	next := h.path(bin + "/b")
 	if committed {
-		next = h.in.path(receiptsDir, key(h.path(bin)))
+		next = h.stored(receiptsDir, key(h.path(bin)))
 	}
 	return h.crashBefore(h.plan(h.request(bin, "me", pairTwo)), "rename to", func(path string) bool { return path == next })
 }
@@ -83,7 +84,7 @@ func TestAnInterruptedChangeWithADamagedRecord(t *testing.T) {
 	for _, name := range []string{intentFile, journalFile} {
 		for committed, want := range map[bool]tree{false: pairOne, true: pairTwo} {
 			h := newHost(t)
-			path := h.in.path(pendingDir, h.interruptUpgrade("bin", committed), name)
+			path := h.stored(pendingDir, h.interruptUpgrade("bin", committed), name)
 			h.truncate(path)
 			h.must(h.in.Settle(h.Context(), h.path("elsewhere")))
 			if name == journalFile && !committed {
@@ -102,18 +103,18 @@ func TestRecoveryWaitsForTheFilesystem(t *testing.T) {
 		h := newHost(t)
 		id := h.interruptUpgrade("disk/bin", committed)
 		// The record says that this was a mount point. test/files mounts a real one.
-		var recorded intent
-		path := h.in.path(pendingDir, id, intentFile)
+		var recorded journal.Intent
+		path := h.stored(pendingDir, id, intentFile)
 		_, err := disk.ReadRecord(path, &recorded)
 		h.must(err)
 		recorded.Mounts[0].Point = h.path("disk")
-		h.must(h.in.disk.RewriteRecord(path, &recorded))
+		h.must(h.in.store.Disk.RewriteRecord(path, &recorded))
 		h.must(os.Rename(h.path("disk"), h.path("away")))
 
 		h.fails(h.in.CanSettle(id), fault.Unmounted, filepath.Dir(path))
 		h.fails(h.in.Settle(h.Context(), h.path("disk/bin")), fault.Unmounted, h.path("disk"))
 		h.install("elsewhere", "me", file("x"))
-		pending, _ := disk.List(h.in.path(pendingDir))
+		pending, _ := disk.List(h.stored(pendingDir))
 		h.equal("pending", true, slices.Contains(pending, id))
 
 		h.must(os.Rename(h.path("away"), h.path("disk")))
@@ -129,10 +130,10 @@ func TestARollbackNeedsEachOfItsFilesystems(t *testing.T) {
 		h.inRun(version, "tool", "app/tool", file(version))
 		h.inRun(version, "data", "app/disk/data", file(version))
 	}
-	changes, _, err := h.in.keptChanges(key(h.path("app/disk/data")))
+	changes, err := h.in.store.ChangesWhere(func(c *journal.KeptChange) bool { return c.Destination == h.path("app/disk/data") })
 	h.must(err)
 	changes[0].Mounts[0].Point = h.path("app/disk")
-	h.must(h.in.disk.RewriteRecord(changes[0].path(intentFile), &changes[0].intent))
+	h.must(h.in.store.Disk.RewriteRecord(h.stored(keptDir, key(changes[0].Destination)+"-"+changes[0].ID, intentFile), &changes[0].Intent))
 	h.must(os.Rename(h.path("app/disk"), h.path("away")))
 	h.put(tree{"app/disk": "dir 755"})
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/journal"
 	"saltbridge/saltbridge/install/receipt"
 )
 
@@ -64,6 +65,6 @@ func wasRecreated(p place) bool {
 	}
 	names, err := disk.List(p.path)
 	return err == nil && !slices.ContainsFunc(names, func(name string) bool {
-		return name != "lost+found" && !strings.HasPrefix(name, temporaryPrefix)
+		return name != "lost+found" && !strings.HasPrefix(name, journal.TemporaryPrefix)
 	})
 }

@@ -3,80 +3,35 @@ package install
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"saltbridge/saltbridge/install/guard"
+	"saltbridge/saltbridge/install/journal"
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
-	"saltbridge/saltbridge/install/history"
 	"saltbridge/saltbridge/install/receipt"
 )
-
-// step changes one resolved path. Steps run in order: removals, deepest first,
-// then the rest, parents first.
-type step struct {
-	Path string `json:"path"`
-	Old  *State `json:"old,omitempty"`
-	New  *State `json:"new,omitempty"`
-	// Top is the step whose rename puts New in place: this one, or the one that
-	// makes the highest new directory above it.
-	Top int `json:"top"`
-	// Staged identifies the inode that was made for New.
-	Staged disk.Stamp `json:"staged,omitzero"`
-	// Receipt is the one from before the step.
-	Receipt *receipt.Receipt `json:"receipt,omitempty"`
-
-	content
-	oldLinks uint64
-}
-
-// content is where a new file's bytes come from.
-type content struct {
-	open func(context.Context) (io.ReadCloser, error)
-	// kept, if set, is a verified copy that may be linked instead.
-	kept   string
-	origin *Origin
-}
-
-// adjusts is true when only a directory's mode or owner changes.
-func (s *step) adjusts() bool { return s.Old.Is(Dir) && s.New.Is(Dir) }
-
-// makes is true when the step needs a new inode.
-func (s *step) makes() bool { return s.New != nil && !s.adjusts() }
-
-// swaps is true when one rename does it, so that the path is never missing.
-func (s *step) swaps() bool {
-	return s.Old != nil && s.New != nil && !s.Old.Is(Dir) && !s.New.Is(Dir)
-}
 
 // draft is one inspection's answer: the steps, and the receipts as they will be.
 type draft struct {
 	*disk.Inspector
+	journal.Records
 	in    *Installer
-	steps []step
+	steps []journal.Step
 	// entries is how many paths a request wants.
 	entries  int
-	ledgers  map[string]*receipt.Ledger
 	warnings []string
 	// tops maps each directory that will be made to its step's Top.
 	tops map[string]int
 	// existing holds the directories known to exist.
 	existing map[string]bool
 	removed  map[string]bool
-	// restamped holds files that get a new stamp without being written, and
-	// their directories. Whoever wrote them may not have synced them.
-	restamped map[string]bool
-	// releases are those that the draft may change. While there are any, visited
-	// has each path as it was first seen.
-	releases []*history.Release
+	// visited has each path as it was first seen, while there are any Releases.
 	visited  map[string]place
-	// recalled maps paths to the kept copies that are to become their originals.
-	recalled map[string]string
 	packages guard.Packages
 	// left and states are Outcome's.
 	left   map[string]Reason
@@ -86,8 +41,9 @@ type draft struct {
 func (in *Installer) newDraft(inspector *disk.Inspector) *draft {
 	return &draft{
 		Inspector: inspector, in: in,
-		ledgers: map[string]*receipt.Ledger{}, tops: map[string]int{}, existing: map[string]bool{}, removed: map[string]bool{},
-		restamped: map[string]bool{}, recalled: map[string]string{}, left: map[string]Reason{}, states: map[string]bool{},
+		Records: journal.Records{Ledgers: map[string]*receipt.Ledger{}, Restamped: map[string]bool{}, Recalled: map[string]string{}},
+		tops:    map[string]int{}, existing: map[string]bool{}, removed: map[string]bool{},
+		left: map[string]Reason{}, states: map[string]bool{},
 	}
 }
 
@@ -96,10 +52,10 @@ func (d *draft) warnf(format string, args ...any) {
 }
 
 func (d *draft) ledger(dir string) (*receipt.Ledger, error) {
-	if loaded := d.ledgers[dir]; loaded != nil {
+	if loaded := d.Ledgers[dir]; loaded != nil {
 		return loaded, nil
 	}
-	loaded, err := receipt.ReadLedger(d.in.path(receiptsDir, key(dir)))
+	loaded, err := d.in.store.ReadLedger(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +63,7 @@ func (d *draft) ledger(dir string) (*receipt.Ledger, error) {
 	if loaded.Damage != nil {
 		d.warnf("%s", loaded.Loss())
 	}
-	d.ledgers[dir] = loaded
+	d.Ledgers[dir] = loaded
 	return loaded, nil
 }
 
@@ -142,38 +98,30 @@ func (d *draft) visit(ctx context.Context, path string) (place, error) {
 	return p, err
 }
 
-// receiptAfter is the receipt that the draft so far gives a path.
-func (d *draft) receiptAfter(path string) *receipt.Receipt {
-	if ledger := d.ledgers[filepath.Dir(path)]; ledger != nil {
-		return ledger.Get(path)
-	}
-	return nil
-}
-
-func (d *draft) add(p place, want *State, from content) {
-	s := step{Path: p.path, Old: p.now.StateOrNil(), New: want, Top: len(d.steps), Receipt: p.receipt, content: from}
+func (d *draft) add(p place, want *State, from journal.Content) {
+	s := journal.Step{Path: p.path, Old: p.now.StateOrNil(), New: want, Top: len(d.steps), Receipt: p.receipt, Content: from}
 	if p.now != nil {
-		s.oldLinks = p.now.Links
+		s.OldLinks = p.now.Links
 	}
 	if top, inNewDir := d.tops[filepath.Dir(p.path)]; inNewDir {
 		s.Top = top
 	}
-	if s.makes() && want.Is(Dir) {
+	if s.Makes() && want.Is(Dir) {
 		d.tops[p.path] = s.Top
 	}
-	if d.steps == nil && s.makes() && want.Is(Dir) {
-		d.steps = make([]step, 0, d.entries) // a new tree has a step for each
+	if d.steps == nil && s.Makes() && want.Is(Dir) {
+		d.steps = make([]journal.Step, 0, d.entries) // a new tree has a step for each
 	}
 	d.steps = append(d.steps, s)
 }
 
 func (d *draft) remove(p place) {
-	d.add(p, nil, content{})
+	d.add(p, nil, journal.Content{})
 	d.removed[p.path] = true
 }
 
 // put adds the step that makes p hold want, and those for missing parents.
-func (d *draft) put(ctx context.Context, p place, want *State, from content) error {
+func (d *draft) put(ctx context.Context, p place, want *State, from journal.Content) error {
 	if p.now.StateOrNil().Is(disk.Special) {
 		return fault.Refused.Errorf("%s is a device, pipe or socket; remove it, or install elsewhere", p.path)
 	}
@@ -219,7 +167,7 @@ func (d *draft) makeParent(ctx context.Context, dir string) error {
 	if ledger.Get(dir) == nil {
 		ledger.Set(dir, receipt.OfMadeDir(want))
 	}
-	return d.put(ctx, place{path: dir}, want, content{})
+	return d.put(ctx, place{path: dir}, want, journal.Content{})
 }
 
 // emptied reports whether the steps so far leave a directory empty.
@@ -228,19 +176,8 @@ func (d *draft) emptied(dir string) (bool, error) {
 	return !slices.ContainsFunc(names, func(name string) bool { return !d.removed[filepath.Join(dir, name)] }), err
 }
 
-func (d *draft) changedLedgers() []*receipt.Ledger {
-	var changed []*receipt.Ledger
-	for _, ledger := range d.ledgers {
-		if ledger.Changed {
-			changed = append(changed, ledger)
-		}
-	}
-	slices.SortFunc(changed, func(a, b *receipt.Ledger) int { return strings.Compare(a.Dir, b.Dir) })
-	return changed
-}
-
 func (d *draft) sameSteps(other *draft) bool {
-	return slices.EqualFunc(d.steps, other.steps, func(a, b step) bool {
+	return slices.EqualFunc(d.steps, other.steps, func(a, b journal.Step) bool {
 		return a.Path == b.Path && a.Top == b.Top && a.Old.Equal(b.Old) && a.New.Equal(b.New)
 	})
 }
@@ -261,7 +198,7 @@ func (d *draft) outcome(written, resolved string) Outcome {
 		if disk.Within(path, resolved) {
 			path = filepath.Join(written, path[len(resolved):])
 		}
-		outcome.Changes = append(outcome.Changes, Change{Path: path, Old: s.Old, New: s.New, Origin: s.origin})
+		outcome.Changes = append(outcome.Changes, Change{Path: path, Old: s.Old, New: s.New, Origin: s.Origin})
 	}
 	slices.SortFunc(outcome.Changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
 	return outcome

@@ -11,6 +11,7 @@ import (
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/journal"
 
 	"golang.org/x/sys/unix"
 )
@@ -73,7 +74,7 @@ type injector func(n int, verb string) error
 // applyWith runs one step at a time, so that the count is the same in each run.
 func (h *host) applyWith(plan *Plan, fail injector) (id string, err error) {
 	steps := 0
-	h.in.disk = disk.Writer{Workers: 1, Before: func(verb, _ string) error {
+	h.in.store.Disk = disk.Writer{Workers: 1, Before: func(verb, _ string) error {
 		steps++
 		return fail(steps-1, verb)
 	}}
@@ -150,7 +151,7 @@ func sweepFaults(t *testing.T, faultAt func(int) injector, differs func(verb str
 // checkRecovered wants all or nothing, and the truth about which.
 func (h *host) checkRecovered(id string, before, after tree) {
 	h.must(h.in.Settle(h.Context(), h.path(destination)))
-	pending, err := disk.List(h.in.path(pendingDir))
+	pending, err := disk.List(h.stored(pendingDir))
 	h.must(err)
 	h.equal("pending transactions", 0, len(pending))
 	h.checkKeptCopiesAreHarmless()
@@ -206,7 +207,7 @@ func TestCrashAtEachStep(t *testing.T) {
 		// Even before recovery, a reader sees each file whole, and a replaced one always.
 		now := h.tree()
 		for name, description := range now {
-			if !strings.Contains(name, temporaryPrefix) && description != before[name] && description != after[name] {
+			if !strings.Contains(name, journal.TemporaryPrefix) && description != before[name] && description != after[name] {
 				h.Fatalf("%s is %q", name, description)
 			}
 		}
@@ -226,7 +227,7 @@ func TestCrashAtEachStepOfRecovery(t *testing.T) {
 		for budget, crashed := 0, true; crashed; budget++ {
 			n := 0
 			crashed = false
-			h.in.disk = disk.Writer{Workers: 1, Before: func(verb, _ string) error {
+			h.in.store.Disk = disk.Writer{Workers: 1, Before: func(verb, _ string) error {
 				n++
 				err := crashAt(budget)(n-1, verb)
 				crashed = err != nil
@@ -255,15 +256,15 @@ func TestFullDiskAtEachStep(t *testing.T) {
 func (h *host) record(plan *Plan) []string {
 	var steps []string
 	var short *strings.Replacer
-	h.in.disk = disk.Writer{Workers: 1, Before: func(verb, path string) error {
+	h.in.store.Disk = disk.Writer{Workers: 1, Before: func(verb, path string) error {
 		if short != nil {
 			steps = append(steps, verb+" "+short.Replace(path))
 		}
 		return nil
 	}}
 	_, err := plan.Apply(h.Context(), Hooks{Begin: func(id string, _ Outcome) error {
-		kept := h.in.path(keptDir, key(h.path("bin/tool"))+"-"+plan.intent.Undoes)
-		short = strings.NewReplacer(kept, "KEPT", h.in.path(pendingDir, id), "TX", temporaryPrefix+id, "tmp", id, "ID", h.root, "", h.state, "STATE",
+		kept := h.stored(keptDir, key(h.path("bin/tool"))+"-"+plan.intent.Undoes)
+		short = strings.NewReplacer(kept, "KEPT", h.stored(pendingDir, id), "TX", journal.TemporaryPrefix+id, "tmp", id, "ID", h.root, "", h.state, "STATE",
 			key(h.path("bin")), "bin")
 		return nil
 	}})
@@ -329,13 +330,13 @@ func TestAdoptedFileIsSyncedBeforeItsReceipt(t *testing.T) {
 func TestRecoveryKeepsWhatOthersWroteAfterTheCrash(t *testing.T) {
 	h := newHost(t)
 	crashed := false
-	h.in.disk.Before = func(_, path string) error {
+	h.in.store.Disk.Before = func(_, path string) error {
 		if crashed = crashed || strings.Contains(path, ledgerPrefix); crashed {
 			return errors.New("crashed")
 		}
 		return nil
 	}
-	h.in.disk.Workers = 1
+	h.in.store.Disk.Workers = 1
 	_, err := h.plan(h.request("bin", "me", tree{"a": "file 755 a", "b": "file 755 b"})).Apply(h.Context(), Hooks{})
 	if err == nil {
 		t.Fatal("no crash")

@@ -213,3 +213,8 @@ func (h *host) warned(outcome Outcome, text string) {
 		h.Fatalf("got the warnings %q; want one with %q", outcome.Warnings, text)
 	}
 }
+
+// stored is a path in the installer's folder.
+func (h *host) stored(elements ...string) string {
+	return filepath.Join(h.in.store.Dir, filepath.Join(elements...))
+}

@@ -3,7 +3,8 @@
 //
 // Installer.Plan only inspects. Plan.Apply stages temporaries beside the
 // destination; then, under one lock, it checks again, journals, renames and
-// syncs. The package knows nothing of where content comes from.
+// syncs. This package decides the steps, and package journal carries them out.
+// Neither knows where content comes from.
 package install
 
 import (
@@ -11,6 +12,7 @@ import (
 	"io"
 
 	"saltbridge/saltbridge/install/disk"
+	"saltbridge/saltbridge/install/journal"
 	"saltbridge/saltbridge/install/receipt"
 )
 
@@ -19,6 +21,13 @@ type (
 	State  = disk.State
 	Kind   = disk.Kind
 	Origin = receipt.Origin
+)
+
+type (
+	// Caller is recorded with each change, for HandOver.
+	Caller = journal.Caller
+	// Pruned is what Prune frees.
+	Pruned = journal.Pruned
 )
 
 // The kinds that can be installed.

@@ -13,6 +13,7 @@ import (
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/journal"
 
 	"golang.org/x/sys/unix"
 )
@@ -144,7 +145,7 @@ func TestRefusals(t *testing.T) {
 		{"new", tree{"l": "link /x"}, fault.Invalid, "leaves the destination"},
 		{"new", tree{"l": "link d", "l/x": "file 644 x"}, fault.Invalid, "not inside a listed directory"},
 		{"new", tree{"caf\xe9": "file 644 x"}, fault.Invalid, "UTF-8"},
-		{"new", tree{temporaryPrefix + "x": "file 644 x"}, fault.Invalid, "reserved"},
+		{"new", tree{journal.TemporaryPrefix + "x": "file 644 x"}, fault.Invalid, "reserved"},
 	} {
 		_, err := h.in.Plan(h.Context(), h.request(c.destination, "me", c.wanted))
 		h.fails(err, c.kind, c.text)
@@ -181,7 +182,7 @@ func TestCancelAtEachStepIsAllOrNothing(t *testing.T) {
 		h.install("bin", "me", versionOne)
 		before, plan, n := h.tree(), h.plan(h.request("bin", "me", versionTwo)), 0
 		ctx, cancel := context.WithCancel(h.Context())
-		h.in.disk = disk.Writer{Workers: 1, Before: func(string, string) error {
+		h.in.store.Disk = disk.Writer{Workers: 1, Before: func(string, string) error {
 			if n++; n > step {
 				cancel()
 			}
@@ -201,7 +202,7 @@ func TestCancelAtEachStepIsAllOrNothing(t *testing.T) {
 func TestWaitForTheLockEndsWithTheContext(t *testing.T) {
 	h := newHost(t)
 	h.install("tool", "me", file("one"))
-	held, err := h.in.lock(h.Context(), "/")
+	held, err := h.in.store.Lock(h.Context(), "/")
 	h.must(err)
 	ctx, cancel := context.WithCancel(h.Context())
 	_, err = h.plan(h.request("tool", "me", file("two"))).Apply(ctx, Hooks{Begin: func(string, Outcome) error { cancel(); return nil }})
@@ -245,7 +246,7 @@ func TestParallelInstallsIntoOneNewDirectory(t *testing.T) {
 func TestRecordsOfOtherFormats(t *testing.T) {
 	h := newHost(t)
 	h.install("tool", "me", file("x"))
-	ledger := h.in.path(receiptsDir, key(h.root))
+	ledger := h.stored(receiptsDir, key(h.root))
 	text, err := os.ReadFile(ledger)
 	h.must(err)
 
@@ -259,9 +260,9 @@ func TestRecordsOfOtherFormats(t *testing.T) {
 
 func TestOldCommitsAreForgotten(t *testing.T) {
 	h := newHost(t)
-	h.must(h.in.makeFolders())
+	h.must(h.in.store.MakeFolders())
 	for i := range rememberedCommits {
-		h.must(os.WriteFile(h.in.path(committedDir, fmt.Sprintf("%016x", i)), nil, 0o600))
+		h.must(os.WriteFile(h.stored(committedDir, fmt.Sprintf("%016x", i)), nil, 0o600))
 	}
 	id, err := h.applyWith(h.plan(h.request("tool", "me", file("x"))), func(int, string) error { return nil })
 	h.must(err)

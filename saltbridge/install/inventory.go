@@ -3,7 +3,6 @@ package install
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -43,7 +42,7 @@ func (in *Installer) Inventory(ctx context.Context, under string) (all []Managed
 		return nil, nil, err
 	}
 	inspector := disk.NewInspector()
-	damage, err := in.eachReceipt(func(path string, r *receipt.Receipt) error {
+	damage, err := in.store.EachReceipt(func(path string, r *receipt.Receipt) error {
 		if len(r.Claims) == 0 && !r.IsDestination() || path != itself && !disk.Within(path, below) {
 			return nil
 		}
@@ -79,29 +78,6 @@ func managedBy(r *receipt.Receipt, path string, now *State) Managed {
 	return managed
 }
 
-// eachReceipt visits all receipts in no order, and returns the damage that hides others.
-func (in *Installer) eachReceipt(visit func(path string, r *receipt.Receipt) error) (damage []error, err error) {
-	names, err := disk.List(in.path(receiptsDir))
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range names {
-		ledger, err := receipt.ReadLedger(in.path(receiptsDir, name))
-		if err != nil {
-			return nil, err
-		}
-		if ledger.Damage != nil {
-			damage = append(damage, ledger.Damage)
-		}
-		for name, r := range ledger.Receipts {
-			if err := visit(filepath.Join(ledger.Dir, name), r); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return damage, nil
-}
-
 func (in *Installer) releasesByPath() (map[string]string, error) {
 	releases, err := in.Releases()
 	names := map[string]string{}
@@ -117,7 +93,7 @@ func (in *Installer) releasesByPath() (map[string]string, error) {
 // Contents returns the SHA-256 of each installed file.
 func (in *Installer) Contents() (map[string]bool, error) {
 	sums := map[string]bool{}
-	_, err := in.eachReceipt(func(_ string, r *receipt.Receipt) error {
+	_, err := in.store.EachReceipt(func(_ string, r *receipt.Receipt) error {
 		sums[r.SHA256] = true
 		return nil
 	})

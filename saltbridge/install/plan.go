@@ -10,6 +10,7 @@ import (
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
 	"saltbridge/saltbridge/install/history"
+	"saltbridge/saltbridge/install/journal"
 )
 
 // Plan is what an install or a rollback would do.
@@ -18,7 +19,7 @@ type Plan struct {
 
 	in      *Installer
 	written string
-	intent  intent
+	intent  journal.Intent
 	// fill inspects the host. It runs again under the lock.
 	fill  func(context.Context, *draft) error
 	draft *draft
@@ -55,8 +56,8 @@ func (p *Plan) adopt(d *draft) {
 // Pending reports whether Apply has work. That may be records alone, with no
 // Changes: a file was touched, or the same bytes came from a new origin.
 func (p *Plan) Pending() bool {
-	return p.intent.Undoes != "" || len(p.draft.steps) > 0 || len(p.draft.changedLedgers()) > 0 ||
-		slices.ContainsFunc(p.draft.releases, func(r *history.Release) bool { return r.Changed })
+	return p.intent.Undoes != "" || len(p.draft.steps) > 0 || len(p.draft.ChangedLedgers()) > 0 ||
+		slices.ContainsFunc(p.draft.Releases, func(r *history.Release) bool { return r.Changed })
 }
 
 // errOvertaken means that the host changed between staging and the lock.
@@ -68,7 +69,7 @@ func (p *Plan) Apply(ctx context.Context, hooks Hooks) (Outcome, error) {
 	if !p.Pending() {
 		return p.Outcome, nil
 	}
-	if err := p.in.makeFolders(); err != nil {
+	if err := p.in.store.MakeFolders(); err != nil {
 		return Outcome{}, err
 	}
 	a := application{Plan: p, hooks: hooks}
@@ -95,7 +96,7 @@ type application struct {
 
 func (a *application) lock(ctx context.Context) (err error) {
 	if a.held == nil {
-		a.held, err = a.in.lock(ctx, a.intent.Destination)
+		a.held, err = a.in.store.Lock(ctx, a.intent.Destination)
 	}
 	return err
 }
@@ -108,8 +109,8 @@ func (a *application) unlock() {
 }
 
 func (a *application) attempt(ctx context.Context) error {
-	t := a.in.newTransaction(a.intent, a.draft.steps)
-	if err := t.freeReserves(); err != nil {
+	t := a.in.store.NewTransaction(a.intent, a.draft.steps)
+	if err := t.FreeReserves(); err != nil {
 		return err
 	}
 	if a.hooks.Begin != nil {
@@ -117,34 +118,34 @@ func (a *application) attempt(ctx context.Context) error {
 			return err
 		}
 	}
-	defer t.release()
+	defer t.Close()
 	if err := a.run(ctx, t); err != nil {
-		if undoErr := t.undo(); undoErr != nil {
+		if undoErr := t.Undo(); undoErr != nil {
 			//nolint:errorlint // It must not pass for errOvertaken.
 			return fmt.Errorf("%v; and the attempt is not yet cleared away, which the next call will try again: %w", err, undoErr)
 		}
 		return err
 	}
-	if err := t.finish(); err != nil {
+	if err := t.Finish(); err != nil {
 		a.Warnings = append(a.Warnings, fmt.Sprintf("the change is made, but tidying up is left to the next call: %v", err))
 	}
 	return nil
 }
 
 // run takes the transaction as far as its commit.
-func (a *application) run(ctx context.Context, t *transaction) error {
+func (a *application) run(ctx context.Context, t *journal.Transaction) error {
 	lockedThroughout := a.held != nil
 	if err := a.lock(ctx); err != nil {
 		return err
 	}
-	if err := t.claim(ctx); err != nil {
+	if err := t.Claim(ctx); err != nil {
 		return err
 	}
 	if !lockedThroughout {
 		a.unlock()
 	}
 	// A directory that went missing is for the second look to judge.
-	stageErr := t.stage(ctx, a.hooks.Progress)
+	stageErr := t.Stage(ctx, a.hooks.Progress)
 	if stageErr != nil && !disk.IsAbsent(stageErr) {
 		return stageErr
 	}
@@ -163,9 +164,5 @@ func (a *application) run(ctx context.Context, t *transaction) error {
 	case stageErr != nil:
 		return stageErr
 	}
-	for i := range fresh.steps {
-		fresh.steps[i].Staged = t.steps[i].Staged
-	}
-	t.steps = fresh.steps
-	return t.commit(ctx, fresh)
+	return t.Commit(ctx, fresh.steps, &fresh.Records)
 }

@@ -19,7 +19,7 @@ func (d *draft) checkSteps() error {
 	for i := range d.steps {
 		s := &d.steps[i]
 		dir := filepath.Dir(s.Path)
-		if s.adjusts() {
+		if s.Adjusts() {
 			dir = s.Path
 		}
 		if s.Top == i && !checked[dir] {
@@ -93,7 +93,7 @@ func (d *draft) checkRoom() error {
 	room := guard.NewRoom(d.in.stateDir)
 	for i := range d.steps {
 		s := &d.steps[i]
-		if s.makes() && !room.Take(filepath.Dir(d.steps[s.Top].Path), s.New.Size) {
+		if s.Makes() && !room.Take(filepath.Dir(d.steps[s.Top].Path), s.New.Size) {
 			return fmt.Errorf("%w; the new files need room beside the old ones", disk.PathError("write", s.Path, unix.ENOSPC))
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"saltbridge/saltbridge/install/fault"
-	"saltbridge/saltbridge/install/receipt"
 
 	"golang.org/x/sys/unix"
 )
@@ -102,28 +101,4 @@ func TestRandomHistories(t *testing.T) {
 			}
 		})
 	}
-}
-
-// FuzzRecords feeds damaged records to their readers, which must never panic
-// or accept a path that leads elsewhere.
-func FuzzRecords(f *testing.F) {
-	f.Add(`{"format":1,"dir":"/bin","receipts":{"a":{"kind":"file","claims":[{"owner":"x"}]},"../b":{},"c":null}}`)
-	f.Add(`{"format":1,"steps":[{"path":"/a","new":{"kind":"directory"},"top":0},{"path":"/a/b","top":0}]}`)
-	path := filepath.Join(f.TempDir(), "record")
-	f.Fuzz(func(t *testing.T, text string) {
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		ledger, _ := receipt.ReadLedger(path)
-		for name, r := range ledger.Receipts {
-			if r == nil || filepath.Dir(filepath.Join("/x/y", name)) != "/x/y" {
-				t.Fatalf("accepted the receipt %q", name)
-			}
-		}
-		if steps, _, err := readJournal(path); err == nil {
-			for i := range steps {
-				(&transaction{steps: steps}).stagedPath(i)
-			}
-		}
-	})
 }

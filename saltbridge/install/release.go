@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"saltbridge/saltbridge/install/disk"
@@ -16,30 +15,6 @@ import (
 
 // Every change to a release's files is recorded in its history, also one that
 // does not name it. So the current revision is what was last put on the host.
-
-// Releases reads all releases, in the order of their names. A damaged one has no name.
-func (in *Installer) Releases() (releases []*history.Release, err error) {
-	names, err := disk.List(in.path(releasesDir))
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range names {
-		release, err := history.Read(in.path(releasesDir, name))
-		if err != nil {
-			return nil, err
-		}
-		releases = append(releases, release)
-	}
-	slices.SortFunc(releases, func(a, b *history.Release) int { return strings.Compare(a.Name, b.Name) })
-	return releases, nil
-}
-
-// Release reads one release, which has no revisions if it does not exist.
-func (in *Installer) Release(name string) (*history.Release, error) {
-	release, err := history.Read(in.path(releasesDir, key(name)))
-	release.Name = name
-	return release, err
-}
 
 // Drifted counts the files and links that are not as the current revision has them.
 func (in *Installer) Drifted(ctx context.Context, release *history.Release) (count int, err error) {
@@ -67,15 +42,15 @@ func (d *draft) follow(path, name string) error {
 	if err != nil {
 		return err
 	}
-	d.releases = slices.DeleteFunc(releases, func(r *history.Release) bool { return r.Name == name || !r.Overlaps(path) })
+	d.Releases = slices.DeleteFunc(releases, func(r *history.Release) bool { return r.Name == name || !r.Overlaps(path) })
 	if name != "" {
 		named, err := d.in.Release(name)
 		if err != nil {
 			return err
 		}
-		d.releases = append(d.releases, named)
+		d.Releases = append(d.Releases, named)
 	}
-	if len(d.releases) > 0 {
+	if len(d.Releases) > 0 {
 		d.visited = map[string]place{}
 	}
 	return nil
@@ -95,7 +70,7 @@ func (d *draft) currentFiles(release *history.Release) (history.Files, error) {
 func (d *draft) shares(files history.Files, belongs func(owner, path string) bool) history.Files {
 	change := history.Files{}
 	for path := range d.visited {
-		change[path] = history.Share(d.receiptAfter(path), func(owner string) bool {
+		change[path] = history.Share(d.ReceiptAfter(path), func(owner string) bool {
 			return files[path].Has(owner) || belongs(owner, path)
 		})
 	}
@@ -104,12 +79,12 @@ func (d *draft) shares(files history.Files, belongs func(owner, path string) boo
 
 // noteInReleases records a rollback or an uninstall in each release that it touches.
 func (d *draft) noteInReleases(note func(*history.Release, history.Files) error) error {
-	for _, release := range d.releases {
+	for _, release := range d.Releases {
 		files, err := d.currentFiles(release)
 		if err == nil {
 			err = note(release, d.shares(files, func(owner, path string) bool {
 				// The receipt must be one that the transaction brings.
-				return release.Includes(owner, path) && d.receiptAfter(path) != d.visited[path].receipt
+				return release.Includes(owner, path) && d.ReceiptAfter(path) != d.visited[path].receipt
 			}))
 		}
 		if err != nil && !errors.Is(err, fault.Corrupt) {
@@ -122,7 +97,7 @@ func (d *draft) noteInReleases(note func(*history.Release, history.Files) error)
 // noteInstall records the request in the release that it names, or else in the
 // one that its files are part of.
 func (w *installation) noteInstall() error {
-	for _, release := range w.releases {
+	for _, release := range w.Releases {
 		files, err := w.currentFiles(release)
 		if err != nil {
 			return err
@@ -155,9 +130,9 @@ func (w *installation) installIn(release *history.Release, files history.Files) 
 		w.warnf("the earlier revisions of the release %s are lost (%v); install each of its parts again", release.Name, release.Damage)
 	}
 	call := history.Part{
-		Destination: w.root, Owner: w.Owner, State: w.in.caller.State, Label: w.ReleaseVersion,
-		ByHand: w.in.caller.State == "" && !w.OwnerChosen,
-		RunID:  w.RunID, Job: w.in.caller.Job, Mounts: disk.MountsOf([]string{w.root}),
+		Destination: w.root, Owner: w.Owner, State: w.in.store.Caller.State, Label: w.ReleaseVersion,
+		ByHand: w.in.store.Caller.State == "" && !w.OwnerChosen,
+		RunID:  w.RunID, Job: w.in.store.Caller.Job, Mounts: disk.MountsOf([]string{w.root}),
 	}
 	for i := range w.Entries {
 		if entry := &w.Entries[i]; entry.Kind != Dir && entry.Origin != nil && !slices.Contains(call.Origins, *entry.Origin) {
@@ -172,7 +147,7 @@ func (w *installation) installIn(release *history.Release, files history.Files) 
 func (w *installation) foundInstalled(files history.Files) history.Files {
 	found, hasFile := history.Files{}, false
 	for path, p := range w.visited {
-		after := w.receiptAfter(path)
+		after := w.ReceiptAfter(path)
 		share := history.Share(p.receipt, func(owner string) bool { return owner == w.Owner || !after.Has(owner) })
 		if files[path] != nil || share == nil || p.now == nil || p.now.Kind != share.Kind {
 			continue

@@ -14,7 +14,7 @@ import (
 func (w *installation) checkPath(path string, entry *Entry) error {
 	passesThrough := path == w.in.stateDir && path != w.root && entry.Kind == Dir
 	switch {
-	case disk.Within(path, w.in.stateDir) && !passesThrough, disk.Within(path, w.in.dir):
+	case disk.Within(path, w.in.stateDir) && !passesThrough, disk.Within(path, w.in.store.Dir):
 		return inStateFolder(path)
 	case len(entry.Target) >= unix.PathMax:
 		return fault.Refused.Errorf("the target of the link %.200s is too long for Linux; exclude it", path)

@@ -114,7 +114,7 @@ func TestCrashWhileRemovingLowerDirectories(t *testing.T) {
 		h := newHost(t)
 		h.install("app", "me", one)
 		plan, renames, refused := h.plan(h.request("app", "me", two)), 0, 0
-		h.in.disk = disk.Writer{Workers: 1, Before: func(verb, path string) error {
+		h.in.store.Disk = disk.Writer{Workers: 1, Before: func(verb, path string) error {
 			if renames > step {
 				return errors.New("crashed")
 			}

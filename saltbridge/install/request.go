@@ -10,6 +10,7 @@ import (
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
 	"saltbridge/saltbridge/install/guard"
+	"saltbridge/saltbridge/install/journal"
 	"saltbridge/saltbridge/install/receipt"
 )
 
@@ -31,7 +32,7 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 		return nil, err
 	}
 	written := filepath.Clean(request.Destination)
-	purpose := intent{Destination: root, Written: written, RunID: request.RunID, Owner: request.Owner}
+	purpose := journal.Intent{Destination: root, Written: written, RunID: request.RunID, Owner: request.Owner}
 	plan := &Plan{in: in, written: written, intent: purpose}
 	plan.fill = func(ctx context.Context, d *draft) error {
 		w := installation{draft: d, Request: &request, root: root, wanted: wanted}
@@ -59,8 +60,8 @@ func (in *Installer) resolveDestination(destination string) (string, error) {
 		return "", err
 	case !utf8.ValidString(root):
 		return "", fault.Invalid.Errorf("the path %q is not valid UTF-8", root)
-	case disk.Within(root, in.dir):
-		return "", fault.Refused.Errorf("%s is where the installer keeps its own records", in.dir)
+	case disk.Within(root, in.store.Dir):
+		return "", fault.Refused.Errorf("%s is where the installer keeps its own records", in.store.Dir)
 	}
 	return root, nil
 }
@@ -105,7 +106,7 @@ func (e *Entry) problem() string {
 		return "is not a plain path inside the destination"
 	case !utf8.ValidString(e.Path) || !utf8.ValidString(e.Target) || strings.ContainsRune(e.Path, 0):
 		return "has a name that is not valid UTF-8 text; exclude it"
-	case strings.HasPrefix(filepath.Base(e.Path), temporaryPrefix):
+	case strings.HasPrefix(filepath.Base(e.Path), journal.TemporaryPrefix):
 		return "has a name that is reserved for temporary files"
 	case e.UID < 0 || e.GID < 0 || e.Mode > 0o7777:
 		return "has an impossible owner or mode"
@@ -146,8 +147,8 @@ type installation struct {
 
 // fillRecalling drafts again if the change is about to replace one that draft.recall learns from.
 func (w *installation) fillRecalling(ctx context.Context) error {
-	c := &keptChange{folder: w.in.path(keptDir, key(w.root))}
-	if found, _ := disk.ReadRecord(c.path(intentFile), &c.intent); !found {
+	c, found := w.in.store.ChangeWithoutID(w.root)
+	if !found {
 		return nil
 	}
 	*w.draft, w.leftovers = *w.in.newDraft(w.Inspector), nil
@@ -195,7 +196,7 @@ func (w *installation) place(ctx context.Context, entry *Entry) error {
 		if err := w.checkReplaceable(p, want); err != nil {
 			return err
 		}
-		if err := w.put(ctx, p, want, content{open: entry.Open, origin: entry.Origin}); err != nil {
+		if err := w.put(ctx, p, want, journal.Content{Open: entry.Open, Origin: entry.Origin}); err != nil {
 			return err
 		}
 	}
@@ -204,7 +205,7 @@ func (w *installation) place(ctx context.Context, entry *Entry) error {
 		return nil
 	}
 	if settled && want.Is(File) && (p.receipt == nil || p.receipt.Stamp != p.now.Stamp) {
-		w.restamped[path], w.restamped[filepath.Dir(path)] = true, true
+		w.Restamped[path], w.Restamped[filepath.Dir(path)] = true, true
 	}
 	p.record(w.receiptFor(p, entry, settled))
 	return nil

@@ -12,6 +12,7 @@ import (
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
 	"saltbridge/saltbridge/install/history"
+	"saltbridge/saltbridge/install/journal"
 	"saltbridge/saltbridge/install/receipt"
 )
 
@@ -38,21 +39,21 @@ func (in *Installer) PlanReturn(ctx context.Context, name, to, runID string) (*R
 	if r.to != nil {
 		parts = slices.Concat(parts, r.to.Parts)
 	}
-	purpose := intent{Returns: name}
+	purpose := journal.Intent{Returns: name}
 	for _, part := range parts {
 		purpose.Destination = commonAncestor(purpose.Destination, part.Destination)
 		r.mounts = append(r.mounts, part.Mounts...)
 	}
 	if r.to != r.from {
 		// They lead to files that are not there any more.
-		r.outdated, err = in.changesWhere(func(c *keptChange) bool {
+		r.outdated, err = in.store.ChangesWhere(func(c *journal.KeptChange) bool {
 			return slices.ContainsFunc(parts, func(p history.Part) bool { return p.Destination == c.Destination && p.Owner == c.Owner })
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	purpose.Destination, purpose.Forgets = cmp.Or(purpose.Destination, "/"), folderNames(r.outdated)
+	purpose.Destination, purpose.Forgets = cmp.Or(purpose.Destination, "/"), journal.FolderNames(r.outdated)
 	plan := &Plan{in: in, written: purpose.Destination, intent: purpose, fill: r.fill}
 	return &Return{Plan: plan, From: r.from, To: r.to}, plan.inspect(ctx)
 }
@@ -80,7 +81,7 @@ type returnPlanner struct {
 	name     string
 	from, to *history.Revision
 	mounts   []disk.Mount
-	outdated []*keptChange
+	outdated []*journal.KeptChange
 }
 
 func (r *returnPlanner) fill(ctx context.Context, d *draft) error {
@@ -127,7 +128,7 @@ func (r *returnPlanner) fill(ctx context.Context, d *draft) error {
 		return err
 	}
 	r.noteStates(d)
-	d.releases = []*history.Release{release}
+	d.Releases = []*history.Release{release}
 	if target == nil {
 		release.Revisions, release.Changed = nil, true
 	} else {
@@ -162,7 +163,7 @@ func (r *returnPlanner) restore(ctx context.Context, d *draft, path string, inst
 		d.steps[len(d.steps)-1].Receipt = p.receipt
 	}
 	if len(wanted.Claims) > 1 {
-		p.record(d.receiptAfter(path).With(wanted.Claims[1:]))
+		p.record(d.ReceiptAfter(path).With(wanted.Claims[1:]))
 	}
 	return nil
 }
@@ -195,12 +196,12 @@ func (r *returnPlanner) takeOver(d *draft, p place, owner string, installed, wan
 
 // findContents prefers the old files of the outdated changes to the release's
 // copies, since those can be linked back on a full disk.
-func (r *returnPlanner) findContents(ctx context.Context, d *draft, release *history.Release, steps []step) error {
+func (r *returnPlanner) findContents(ctx context.Context, d *draft, release *history.Release, steps []journal.Step) error {
 	linkable := map[string]string{}
 	for _, c := range r.outdated {
-		for i := range c.steps {
-			if s := &c.steps[i]; s.Old.Is(File) {
-				linkable[s.Old.SHA256+s.Path] = c.path(keptName(i))
+		for i := range c.Steps {
+			if s := &c.Steps[i]; s.Old.Is(File) {
+				linkable[s.Old.SHA256+s.Path] = c.CopyPath(i)
 			}
 		}
 	}
@@ -213,7 +214,7 @@ func (r *returnPlanner) findContents(ctx context.Context, d *draft, release *his
 		source := cmp.Or(linkable[s.New.SHA256+s.Path], copied)
 		from, intact, err := d.keptContent(ctx, source, s.New)
 		if intact && source != copied {
-			from.kept = source
+			from.Kept = source
 		} else if source != copied {
 			from, intact, err = d.keptContent(ctx, copied, s.New)
 		}
@@ -221,7 +222,7 @@ func (r *returnPlanner) findContents(ctx context.Context, d *draft, release *his
 			return errors.Join(err, fault.Corrupt.Errorf("%s, the kept copy of %s, is missing or damaged; "+
 				"install the version that you want instead", copied, s.Path))
 		}
-		s.open, s.kept = from.open, from.kept
+		s.Open, s.Kept = from.Open, from.Kept
 	}
 	return nil
 }
@@ -229,7 +230,7 @@ func (r *returnPlanner) findContents(ctx context.Context, d *draft, release *his
 // noteStates finds the states whose files the steps change.
 func (r *returnPlanner) noteStates(d *draft) {
 	for _, part := range r.from.Parts {
-		changes := func(s step) bool { return s.Receipt.Has(part.Owner) && disk.Within(s.Path, part.Destination) }
+		changes := func(s journal.Step) bool { return s.Receipt.Has(part.Owner) && disk.Within(s.Path, part.Destination) }
 		if part.State != "" && r.to != r.from && slices.ContainsFunc(d.steps, changes) {
 			d.states[part.State] = true
 		}

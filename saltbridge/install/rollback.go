@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"saltbridge/saltbridge/install/guard"
+	"saltbridge/saltbridge/install/journal"
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
@@ -27,27 +28,30 @@ func (in *Installer) PlanRollback(ctx context.Context, path, runID string) (*Pla
 	if !filepath.IsAbs(path) {
 		return nil, fault.Invalid.Errorf("%q is not an absolute path", path)
 	}
-	r := &rollbackPlanner{in: in, named: scope{written: filepath.Clean(path)}, runID: runID}
+	r := &rollbackPlanner{in: in, named: journal.Scope{Written: filepath.Clean(path)}, runID: runID}
 	var err error
-	if r.named.path, err = disk.ResolveParent(r.named.written); err != nil {
+	if r.named.Path, err = disk.ResolveParent(r.named.Written); err != nil {
 		return nil, err
 	}
-	if r.selection, err = in.selectChanges(r.named, runID); err != nil {
+	if r.Selection, err = in.store.SelectChanges(r.named, runID); err != nil {
 		return nil, err
 	}
 	if err := r.compose(); err != nil {
 		return nil, err
 	}
-	purpose := intent{Destination: r.path, Written: r.written, Undoes: r.changes[len(r.changes)-1].ID, Reverts: folderNames(r.changes)}
+	purpose := journal.Intent{
+		Destination: r.Path, Written: r.Written,
+		Undoes: r.Changes[len(r.Changes)-1].ID, Reverts: journal.FolderNames(r.Changes),
+	}
 	plan := &Plan{in: in, written: path, intent: purpose, fill: r.fill}
 	return plan, plan.inspect(ctx)
 }
 
 // rollbackPlanner drafts the way back from recorded changes.
 type rollbackPlanner struct {
-	selection
+	journal.Selection
 	in    *Installer
-	named scope
+	named journal.Scope
 	runID string
 	// spans are sorted by path, so a directory precedes what it holds.
 	spans []*span
@@ -70,21 +74,21 @@ type span struct {
 func (r *rollbackPlanner) compose() error {
 	spans := map[string]*span{}
 	r.owners = map[string]bool{}
-	for _, c := range r.changes {
-		if c.damage != nil {
+	for _, c := range r.Changes {
+		if c.Damage != nil {
 			return fault.Corrupt.Errorf("the record of the change to %s is lost: %w; "+
-				"install the version that you want instead", c.Destination, c.damage)
+				"install the version that you want instead", c.Destination, c.Damage)
 		}
 		r.owners[c.Owner] = true
 		for _, i := range r.stepsToRevert(c) {
-			s := &c.steps[i]
+			s := &c.Steps[i]
 			if spans[s.Path] == nil {
-				spans[s.Path] = &span{path: s.Path, before: s.released(), receipt: s.Receipt, kept: c.path(keptName(i))}
+				spans[s.Path] = &span{path: s.Path, before: s.Released(), receipt: s.Receipt, kept: c.CopyPath(i)}
 			}
 			spans[s.Path].after = s.New
 		}
 	}
-	if len(spans) == 0 && len(r.changes[len(r.changes)-1].undone) == 0 {
+	if len(spans) == 0 && len(r.Changes[len(r.Changes)-1].Undone) == 0 {
 		return fault.NoChange.Errorf("the last change only repaired drift, and no earlier one is kept")
 	}
 	if len(spans) == 0 {
@@ -92,7 +96,7 @@ func (r *rollbackPlanner) compose() error {
 	}
 	r.spans = slices.SortedFunc(maps.Values(spans), func(a, b *span) int { return cmp.Compare(a.path, b.path) })
 	var mounts []disk.Mount
-	for _, c := range r.changes {
+	for _, c := range r.Changes {
 		mounts = append(mounts, c.Mounts...)
 	}
 	return checkMounted(mounts, sortedKeys(spans), func(path string) bool { return spans[path].after != nil })
@@ -100,14 +104,14 @@ func (r *rollbackPlanner) compose() error {
 
 // stepsToRevert adds, to the steps in the scope, the removed directories above
 // it, which come back with their own modes.
-func (r *rollbackPlanner) stepsToRevert(c *keptChange) []int {
+func (r *rollbackPlanner) stepsToRevert(c *journal.KeptChange) []int {
 	var inScope, above []int
-	for i := range c.steps {
-		switch s := &c.steps[i]; {
-		case s.repairs() || c.isUndone(s.Path):
-		case r.covers(c, s.Path):
+	for i := range c.Steps {
+		switch s := &c.Steps[i]; {
+		case s.Repairs() || c.IsUndone(s.Path):
+		case r.Covers(c, s.Path):
 			inScope = append(inScope, i)
-		case s.New == nil && s.Old.Is(Dir) && disk.Within(r.path, s.Path):
+		case s.New == nil && s.Old.Is(Dir) && disk.Within(r.Path, s.Path):
 			above = append(above, i)
 		}
 	}
@@ -115,14 +119,6 @@ func (r *rollbackPlanner) stepsToRevert(c *keptChange) []int {
 		return nil
 	}
 	return append(inScope, above...)
-}
-
-// released is what the step replaced, without any drift of its attributes.
-func (s *step) released() *State {
-	if s.Receipt != nil && !s.Receipt.Made && s.Receipt.SameContent(s.Old) {
-		return &s.Receipt.State
-	}
-	return s.Old
 }
 
 // checkMounted keeps the old files from being restored into an empty mount
@@ -162,18 +158,18 @@ func mountPointOf(dir string, mounts []disk.Mount) (point string) {
 }
 
 func (r *rollbackPlanner) fill(ctx context.Context, d *draft) error {
-	if now, err := r.in.selectChanges(r.named, r.runID); err != nil || !r.same(now) {
-		return fault.Conflict.Errorf("%s was changed again meanwhile", r.path)
+	if now, err := r.in.store.SelectChanges(r.named, r.runID); err != nil || !r.Same(now) {
+		return fault.Conflict.Errorf("%s was changed again meanwhile", r.Path)
 	}
-	for _, damage := range r.damaged {
-		d.warnf("an earlier change below %s stays, since its record is lost: %v", r.path, damage)
+	for _, damage := range r.Damaged {
+		d.warnf("an earlier change below %s stays, since its record is lost: %v", r.Path, damage)
 	}
-	if err := d.follow(r.path, ""); err != nil {
+	if err := d.follow(r.Path, ""); err != nil {
 		return err
 	}
-	for _, c := range r.changes {
-		if c.stateID() != "" && !c.Uninstalls {
-			d.states[c.stateID()] = true
+	for _, c := range r.Changes {
+		if c.StateID() != "" && !c.Uninstalls {
+			d.states[c.StateID()] = true
 		}
 	}
 	for _, s := range slices.Backward(r.spans) {
@@ -274,10 +270,10 @@ func (r *rollbackPlanner) replacedBy(p place, s *span) string {
 
 // keptContent hashes a kept copy once: whoever had the file open when it was
 // replaced could still write to it.
-func (s *span) keptContent(ctx context.Context) (content, error) {
-	var from content
+func (s *span) keptContent(ctx context.Context) (journal.Content, error) {
+	var from journal.Content
 	if s.receipt != nil && s.receipt.SameContent(s.before) && len(s.receipt.Claims) > 0 {
-		from.origin = &s.receipt.Claims[0].Origin
+		from.Origin = &s.receipt.Claims[0].Origin
 	}
 	if !s.before.Is(File) {
 		return from, nil
@@ -293,7 +289,7 @@ func (s *span) keptContent(ctx context.Context) (content, error) {
 		}
 		s.verified = true
 	}
-	from.kept = s.kept
-	from.open = func(context.Context) (io.ReadCloser, error) { return disk.Open(s.kept, unix.O_RDONLY) }
+	from.Kept = s.kept
+	from.Open = func(context.Context) (io.ReadCloser, error) { return disk.Open(s.kept, unix.O_RDONLY) }
 	return from, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"saltbridge/saltbridge/install/disk"
 	"saltbridge/saltbridge/install/fault"
+	"saltbridge/saltbridge/install/journal"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,7 +43,7 @@ func (h *host) cannotRollBack(run, path string, kind error, text string) {
 }
 
 func (h *host) keptFolders() []string {
-	folders, err := filepath.Glob(h.in.path(keptDir, "*"))
+	folders, err := filepath.Glob(h.stored(keptDir, "*"))
 	h.must(err)
 	return folders
 }
@@ -87,7 +88,7 @@ func TestAFirstRunGoesBackWithoutATrace(t *testing.T) {
 	h.inRun("first", "only claims", "app/bin/a", tree{".": "file 644 1"})
 	h.rollbackRun("first", "app")
 	h.holds(tree{})
-	receipts, _ := disk.List(h.in.path(receiptsDir))
+	receipts, _ := disk.List(h.stored(receiptsDir))
 	h.equal("ledgers", 0, len(receipts))
 }
 
@@ -309,12 +310,12 @@ func TestRandomRunsGoBackWhole(t *testing.T) {
 // keepAsTheFirstRelease leaves version 2 of a tool, with version 1 kept.
 func (h *host) keepAsTheFirstRelease() {
 	h.put(tree{"tool": "file 755 2"})
-	h.must(h.in.makeFolders())
+	h.must(h.in.store.MakeFolders())
 	state := func(text string) string {
 		return fmt.Sprintf(`{"kind":"file","sha256":"%s","size":1,"mode":493,"uid":%d,"gid":%d}`,
 			entryOf("", "file 755 "+text).SHA256, os.Geteuid(), os.Getegid())
 	}
-	folder := h.in.path(keptDir, key(h.path("tool")))
+	folder := h.stored(keptDir, key(h.path("tool")))
 	h.must(os.Mkdir(folder, 0o700))
 	for name, text := range map[string]string{
 		"intent": fmt.Sprintf(`{"format":1,"id":"18c0000000000000abcdefgh","destination":%q,"owner":"tool","run_id":"died","dirs":[%q]}`,
@@ -356,9 +357,13 @@ func TestARepairThatTheFirstReleaseKeptIsNotRolledBack(t *testing.T) {
 	h.install("tool", "me", file("2"))
 	// That release kept a repair as it kept any other change.
 	path := filepath.Join(h.keptFolders()[0], journalFile)
-	steps, _, err := readJournal(path)
+	var recorded struct {
+		disk.Versioned
+		Steps []journal.Step `json:"steps"`
+	}
+	_, err := disk.ReadRecord(path, &recorded)
 	h.must(err)
-	steps[0].Receipt.State = *steps[0].New
-	h.must(h.in.disk.RewriteRecord(path, &journal{Steps: steps}))
+	recorded.Steps[0].Receipt.State = *recorded.Steps[0].New
+	h.must(h.in.store.Disk.RewriteRecord(path, &recorded))
 	h.cannotRollBack("", "tool", fault.NoChange, "only repaired drift")
 }

@@ -23,9 +23,9 @@ func (w *installation) succeedEarlierVersions() error {
 		return err
 	}
 	// A state takes over its destination from the one call by hand that had it in the release.
-	for _, release := range w.releases {
+	for _, release := range w.Releases {
 		parts := release.PartsAt(w.root)
-		if release.Name == w.Release && w.in.caller.State != "" && len(parts) == 1 && parts[0].ByHand {
+		if release.Name == w.Release && w.in.store.Caller.State != "" && len(parts) == 1 && parts[0].ByHand {
 			predecessors[parts[0].Owner] = true
 		}
 	}
@@ -37,7 +37,7 @@ func (w *installation) succeedEarlierVersions() error {
 
 // ownerOf lets a call by hand act for the owner who has its files in the release that it names.
 func (in *Installer) ownerOf(request *Request, root string) (string, error) {
-	if request.Release == "" || request.OwnerChosen || in.caller.State != "" {
+	if request.Release == "" || request.OwnerChosen || in.store.Caller.State != "" {
 		return request.Owner, nil
 	}
 	release, err := in.Release(request.Release)

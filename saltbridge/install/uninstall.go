@@ -13,6 +13,7 @@ import (
 	"saltbridge/saltbridge/install/fault"
 	"saltbridge/saltbridge/install/guard"
 	"saltbridge/saltbridge/install/history"
+	"saltbridge/saltbridge/install/journal"
 	"saltbridge/saltbridge/install/receipt"
 )
 
@@ -64,14 +65,14 @@ func (in *Installer) PlanUninstall(ctx context.Context, removal Removal) (*Plan,
 	if len(leaving) == 0 {
 		return nil, fault.NoChange
 	}
-	purpose := intent{Destination: u.root, Written: u.Path, Owner: u.Owner, RunID: u.RunID, Uninstalls: true}
+	purpose := journal.Intent{Destination: u.root, Written: u.Path, Owner: u.Owner, RunID: u.RunID, Uninstalls: true}
 	if u.Path == "" {
 		purpose.Destination = ""
 		for path := range leaving {
 			purpose.Destination = commonAncestor(purpose.Destination, path)
 		}
 	}
-	u.changes, err = in.changesWhere(func(c *keptChange) bool {
+	u.changes, err = in.store.ChangesWhere(func(c *journal.KeptChange) bool {
 		return !c.Uninstalls && (disk.Within(c.Destination, purpose.Destination) || disk.Within(purpose.Destination, c.Destination))
 	})
 	if err != nil {
@@ -90,7 +91,7 @@ type uninstallPlanner struct {
 	// root is Path, resolved.
 	root string
 	// changes are the kept changes nearby.
-	changes []*keptChange
+	changes []*journal.KeptChange
 }
 
 // resolve lets a link to a directory stand for that directory, unless it was itself installed.
@@ -102,7 +103,7 @@ func (u *uninstallPlanner) resolve() (err error) {
 	if u.root, err = disk.ResolveParent(u.Path); err != nil {
 		return err
 	}
-	ledger, err := receipt.ReadLedger(u.in.path(receiptsDir, key(filepath.Dir(u.root))))
+	ledger, err := u.in.store.ReadLedger(filepath.Dir(u.root))
 	if err != nil || ledger.Get(u.root) != nil && ledger.Get(u.root).Kind == Symlink {
 		return err
 	}
@@ -125,7 +126,7 @@ func (u *uninstallPlanner) selected() (leaving map[string]func(string) bool, dam
 		}
 	}
 	leaving = map[string]func(string) bool{}
-	damage, err = u.in.eachReceipt(func(path string, r *receipt.Receipt) error {
+	damage, err = u.in.store.EachReceipt(func(path string, r *receipt.Receipt) error {
 		leaves := func(owner string) bool {
 			return (u.Owner == "" || owner == u.Owner) && (u.Release == "" || files[path].Has(owner))
 		}
@@ -143,19 +144,19 @@ func (u *uninstallPlanner) selected() (leaving map[string]func(string) bool, dam
 // outdated names the kept changes of the destinations that go, once it is sure
 // that their filesystems are there: an empty mount point looks uninstalled.
 func (u *uninstallPlanner) outdated(leaving map[string]func(string) bool) ([]string, error) {
-	var outdated []*keptChange
+	var outdated []*journal.KeptChange
 	var mounts []disk.Mount
 	for _, c := range u.changes {
 		mounts = append(mounts, c.Mounts...)
-		goes := func(s step) bool {
+		goes := func(s journal.Step) bool {
 			leaves := leaving[s.Path]
 			return leaves != nil && (leaves(c.Owner) || c.Owner == "")
 		}
-		if disk.Within(c.Destination, u.root) && slices.ContainsFunc(c.steps, goes) {
+		if disk.Within(c.Destination, u.root) && slices.ContainsFunc(c.Steps, goes) {
 			outdated = append(outdated, c)
 		}
 	}
-	return folderNames(outdated), checkMounted(mounts, sortedKeys(leaving), func(string) bool { return true })
+	return journal.FolderNames(outdated), checkMounted(mounts, sortedKeys(leaving), func(string) bool { return true })
 }
 
 func (u *uninstallPlanner) fill(ctx context.Context, d *draft) error {
@@ -178,9 +179,9 @@ func (u *uninstallPlanner) fill(ctx context.Context, d *draft) error {
 		return err
 	}
 	for _, c := range u.changes {
-		changes := func(s step) bool { return s.Receipt.Has(c.Owner) && disk.Within(s.Path, c.Destination) }
-		if c.stateID() != "" && slices.ContainsFunc(d.steps, changes) {
-			d.states[c.stateID()] = true
+		changes := func(s journal.Step) bool { return s.Receipt.Has(c.Owner) && disk.Within(s.Path, c.Destination) }
+		if c.StateID() != "" && slices.ContainsFunc(d.steps, changes) {
+			d.states[c.StateID()] = true
 		}
 	}
 	return d.noteInReleases(func(release *history.Release, change history.Files) error {

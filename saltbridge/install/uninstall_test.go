@@ -44,7 +44,7 @@ func TestAnUninstallLeavesTheHostAsItWas(t *testing.T) {
 		installed := h.tree()
 		h.checkReported(h.uninstall(removal), installed, tree{})
 		h.holds(tree{})
-		h.equal("receipts", tree{}, h.read(h.in.path(receiptsDir)))
+		h.equal("receipts", tree{}, h.read(h.stored(receiptsDir)))
 		h.equal("kept changes", 1, len(h.keptFolders()))
 		_, err := h.in.PlanUninstall(h.Context(), Removal{Owner: "me"})
 		h.fails(err, fault.NoChange, "")
@@ -108,13 +108,13 @@ func TestWhatTheFirstReleaseReplacedComesBack(t *testing.T) {
 		h := newHost(t)
 		h.put(tree{"tool": "file 700 theirs"})
 		h.install("tool", "me", file("1"))
-		h.must(os.Rename(h.keptFolders()[0], h.in.path(keptDir, key(h.path("tool")))))
-		path := h.in.path(receiptsDir, key(h.root))
+		h.must(os.Rename(h.keptFolders()[0], h.stored(keptDir, key(h.path("tool")))))
+		path := h.stored(receiptsDir, key(h.root))
 		ledger, err := receipt.ReadLedger(path)
 		h.must(err)
 		ledger.Receipts["tool"].Original = nil
-		h.must(h.in.disk.RewriteRecord(path, ledger))
-		h.must(os.RemoveAll(h.in.path(originalsDir)))
+		h.must(h.in.store.Disk.RewriteRecord(path, ledger))
+		h.must(os.RemoveAll(h.stored(originalsDir)))
 		if upgrades {
 			h.install("tool", "me", file("2"))
 		}
@@ -154,7 +154,7 @@ func TestPruneEndsTheWaysBackByAge(t *testing.T) {
 	held := statedir.Measure(h.in.KeptDirs()...).Bytes
 	h.equal("freed", held, h.prune(time.Now()).Freed)
 	h.cannotReturn("", "", fault.NoRelease, "")
-	left, err := filepath.Glob(h.in.path("[kor]*", "*"))
+	left, err := filepath.Glob(h.stored("[kor]*", "*"))
 	h.must(err)
 	h.equal("what is left", []string(nil), left)
 }

@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"context"
@@ -15,9 +15,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// commit runs under the install lock. When it fails, undo restores everything.
-func (t *transaction) commit(ctx context.Context, d *draft) error {
-	if err := t.stageStore(ctx, d); err != nil {
+// Commit runs under the install lock. When it fails, Undo restores everything.
+// The steps are those that were staged, as the look under the lock found them.
+func (t *Transaction) Commit(ctx context.Context, steps []Step, records *Records) error {
+	for i := range steps {
+		steps[i].Staged = t.steps[i].Staged
+	}
+	t.steps = steps
+	if err := t.stageStore(ctx, records); err != nil {
 		return err
 	}
 	if len(t.steps) > 0 {
@@ -27,14 +32,14 @@ func (t *transaction) commit(ctx context.Context, d *draft) error {
 		if err := t.publish(ctx); err != nil {
 			return err
 		}
-		if err := t.verify(d); err != nil {
+		if err := t.verify(records); err != nil {
 			return err
 		}
 	}
-	if err := t.disk.SyncRemaining(slices.Sorted(maps.Keys(d.restamped))); err != nil {
+	if err := t.disk.SyncRemaining(slices.Sorted(maps.Keys(records.Restamped))); err != nil {
 		return err
 	}
-	if err := t.writeLedgers(d); err != nil {
+	if err := t.writeLedgers(records); err != nil {
 		return err
 	}
 	marker, err := t.disk.Create(t.marker())
@@ -42,16 +47,16 @@ func (t *transaction) commit(ctx context.Context, d *draft) error {
 		return err
 	}
 	_ = marker.Close()
-	return t.disk.Sync(t.marker(), t.in.path(committedDir))
+	return t.disk.Sync(t.marker(), t.store.path(committedDir))
 }
 
 // prepare makes durable all that undoing and rolling back will need.
-func (t *transaction) prepare(ctx context.Context) error {
+func (t *Transaction) prepare(ctx context.Context) error {
 	draftJournal := t.path(journalFile + ".new")
 	unsynced := append([]string{draftJournal}, t.Dirs...)
 	replaced := 0
 	for i := range t.steps {
-		if t.keeps() && t.steps[i].Old.Is(File) {
+		if t.keeps() && t.steps[i].Old.Is(disk.File) {
 			replaced++
 		}
 	}
@@ -59,7 +64,7 @@ func (t *transaction) prepare(ctx context.Context) error {
 	defer batch.Close()
 	for i := range t.steps {
 		s := &t.steps[i]
-		if t.keeps() && s.Old.Is(File) {
+		if t.keeps() && s.Old.Is(disk.File) {
 			if err := t.keep(ctx, i); err != nil {
 				return fmt.Errorf("cannot keep a copy of %s: %w", s.Path, err)
 			}
@@ -98,9 +103,9 @@ func explainReplace(path string, err error) error {
 
 // keep saves step i's old file. A link costs nothing and lets a rollback work
 // on a full disk, but a file with other names could be changed through them.
-func (t *transaction) keep(ctx context.Context, i int) error {
+func (t *Transaction) keep(ctx context.Context, i int) error {
 	s, path := &t.steps[i], t.path(keptName(i))
-	if s.oldLinks == 1 && t.disk.Link(s.Path, path) == nil {
+	if s.OldLinks == 1 && t.disk.Link(s.Path, path) == nil {
 		return nil
 	}
 	source, err := disk.Open(s.Path, unix.O_RDONLY)
@@ -117,7 +122,7 @@ func (t *transaction) keep(ctx context.Context, i int) error {
 }
 
 // publish renames the steps into place.
-func (t *transaction) publish(ctx context.Context) error {
+func (t *Transaction) publish(ctx context.Context) error {
 	for i := range t.steps {
 		if ctx.Err() != nil {
 			return disk.PathError("put in place", t.steps[i].Path, ctx.Err())
@@ -132,10 +137,10 @@ func (t *transaction) publish(ctx context.Context) error {
 	return t.disk.SyncRemaining(t.Dirs)
 }
 
-func (t *transaction) publishStep(i int) error {
+func (t *Transaction) publishStep(i int) error {
 	s := &t.steps[i]
 	switch {
-	case s.adjusts():
+	case s.Adjusts():
 		return t.disk.SetAttributesAt(s.Path, s.New)
 	case s.swaps():
 		return t.disk.Replace(t.stagedPath(i), s.Path)
@@ -152,7 +157,7 @@ func (t *transaction) publishStep(i int) error {
 }
 
 // verify checks what the renames left, and stamps the receipts with it.
-func (t *transaction) verify(d *draft) error {
+func (t *Transaction) verify(records *Records) error {
 	path := func(i int) string {
 		if t.steps[i].New == nil {
 			return ""
@@ -161,7 +166,7 @@ func (t *transaction) verify(d *draft) error {
 	}
 	return disk.LstatEach(len(t.steps), path, func(i int, stat *unix.Stat_t) error {
 		s := &t.steps[i]
-		if s.makes() && !s.staged(stat) || stat == nil {
+		if s.Makes() && !s.staged(stat) || stat == nil {
 			return fault.Conflict.Errorf("%s was changed by another program while it was being installed", s.Path)
 		}
 		now := disk.Describe(stat)
@@ -169,7 +174,7 @@ func (t *transaction) verify(d *draft) error {
 			return fault.Refused.Errorf("the filesystem gave %s the mode %04o and the owner %d:%d, not %04o and %d:%d",
 				s.Path, now.Mode, now.UID, now.GID, s.New.Mode, s.New.UID, s.New.GID)
 		}
-		if ledger := d.ledgers[filepath.Dir(s.Path)]; ledger != nil && s.New.Is(File) {
+		if ledger := records.Ledgers[filepath.Dir(s.Path)]; ledger != nil && s.New.Is(disk.File) {
 			if r := ledger.Get(s.Path); r != nil && r.State == *s.New {
 				stamped := *r
 				stamped.Stamp = now.Stamp
@@ -181,18 +186,18 @@ func (t *transaction) verify(d *draft) error {
 }
 
 // staged reports whether stat, which may be nil, is the inode made for the step.
-func (s *step) staged(stat *unix.Stat_t) bool {
+func (s *Step) staged(stat *unix.Stat_t) bool {
 	if stat == nil || disk.Describe(stat).Kind != s.New.Kind {
 		return false
 	}
-	return s.New.Is(Dir) && stat.Ino == s.Staged.Inode || s.Staged.SameData(disk.StampOf(stat))
+	return s.New.Is(disk.Dir) && stat.Ino == s.Staged.Inode || s.Staged.SameData(disk.StampOf(stat))
 }
 
 // writeLedgers stages the new receipts, and the reserve for a rollback.
-func (t *transaction) writeLedgers(d *draft) error {
+func (t *Transaction) writeLedgers(records *Records) error {
 	var unsynced []string
 	var newest int64
-	ledgers := d.changedLedgers()
+	ledgers := records.ChangedLedgers()
 	batch := t.disk.NewBatch(len(ledgers), t.path(""))
 	defer batch.Close()
 	for _, ledger := range ledgers {
@@ -206,7 +211,7 @@ func (t *transaction) writeLedgers(d *draft) error {
 		}
 	}
 	if t.keeps() {
-		if err := t.reserveForRollback(unsynced, len(d.releases)); err != nil {
+		if err := t.reserveForRollback(unsynced, len(records.Releases)); err != nil {
 			return err
 		}
 	}
@@ -214,7 +219,7 @@ func (t *transaction) writeLedgers(d *draft) error {
 	return batch.Sync(append(unsynced, t.path(""))...)
 }
 
-func (t *transaction) writeLedger(path string, ledger *receipt.Ledger) error {
+func (t *Transaction) writeLedger(path string, ledger *receipt.Ledger) error {
 	if len(ledger.Receipts) > 0 {
 		return t.disk.WriteRecord(path, ledger)
 	}
@@ -227,7 +232,7 @@ func (t *transaction) writeLedger(path string, ledger *receipt.Ledger) error {
 
 // reserveForRollback sets aside twice what this transaction's records take,
 // and room for the directories that it removes.
-func (t *transaction) reserveForRollback(ledgers []string, releases int) error {
+func (t *Transaction) reserveForRollback(ledgers []string, releases int) error {
 	const block = 4096
 	size := int64(16*block) * int64(1+releases)
 	for _, path := range append([]string{t.path(intentFile), t.path(journalFile)}, ledgers...) {

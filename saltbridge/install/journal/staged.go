@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"context"
@@ -21,28 +21,28 @@ import (
 // and its path in the installer's folder, with a plus for each slash.
 const storePrefix = "store+"
 
-func (t *transaction) storePath(elements ...string) string {
+func (t *Transaction) storePath(elements ...string) string {
 	return t.path(storePrefix + strings.Join(elements, "+"))
 }
 
 // stageStore runs before any rename, while both old and new files can be read.
-func (t *transaction) stageStore(ctx context.Context, d *draft) error {
+func (t *Transaction) stageStore(ctx context.Context, records *Records) error {
 	copies := 0
-	for _, release := range d.releases {
+	for _, release := range records.Releases {
 		copies += len(release.Contents)
 	}
 	batch := t.disk.NewBatch(min(copies, len(t.steps)), t.path(""))
 	defer batch.Close()
-	if err := t.stageOriginals(ctx, d); err != nil {
+	if err := t.stageOriginals(ctx, records); err != nil {
 		return err
 	}
 	staged := map[string]string{}
 	for i := range t.steps {
-		if len(d.releases) > 0 && t.steps[i].New.Is(File) {
+		if len(records.Releases) > 0 && t.steps[i].New.Is(disk.File) {
 			staged[t.steps[i].New.SHA256] = t.stagedPath(i)
 		}
 	}
-	for _, release := range d.releases {
+	for _, release := range records.Releases {
 		if err := t.stageRelease(ctx, release, staged); err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func (t *transaction) stageStore(ctx context.Context, d *draft) error {
 
 // stageRelease copies each file when it joins the release, since it may be
 // edited or removed before the next revision replaces it.
-func (t *transaction) stageRelease(ctx context.Context, release *history.Release, staged map[string]string) error {
+func (t *Transaction) stageRelease(ctx context.Context, release *history.Release, staged map[string]string) error {
 	folder := filepath.Base(release.Dir)
 	for _, sum := range slices.Sorted(maps.Keys(release.Contents)) {
 		source := staged[sum]
@@ -62,7 +62,7 @@ func (t *transaction) stageRelease(ctx context.Context, release *history.Release
 		}
 		kept, err := disk.Lstat(filepath.Join(release.Dir, sum))
 		if err == nil && kept == nil {
-			err = t.stageCopy(ctx, source, &State{SHA256: sum}, releasesDir, folder, sum)
+			err = t.stageCopy(ctx, source, &disk.State{SHA256: sum}, releasesDir, folder, sum)
 		}
 		if err != nil {
 			return err
@@ -76,7 +76,7 @@ func (t *transaction) stageRelease(ctx context.Context, release *history.Release
 
 // stageCopy skips a source that does not hold the wanted content. Whoever needs
 // the copy then says that it is missing.
-func (t *transaction) stageCopy(ctx context.Context, from string, want *State, to ...string) error {
+func (t *Transaction) stageCopy(ctx context.Context, from string, want *disk.State, to ...string) error {
 	source, err := disk.Open(from, unix.O_RDONLY)
 	if err != nil {
 		return disk.IgnoreAbsent(err)
@@ -92,17 +92,17 @@ func (t *transaction) stageCopy(ctx context.Context, from string, want *State, t
 	}
 	defer file.Close()
 	var reader io.Reader = source
-	if !strings.Contains(from, temporaryPrefix+t.ID) {
+	if !strings.Contains(from, TemporaryPrefix+t.ID) {
 		reader = struct{ io.Reader }{source} // Fill hashes anything but a bare file
 	}
-	err = t.disk.Fill(ctx, file, reader, &State{SHA256: want.SHA256, Size: info.Size()}, func(int64) {})
+	err = t.disk.Fill(ctx, file, reader, &disk.State{SHA256: want.SHA256, Size: info.Size()}, func(int64) {})
 	if errors.Is(err, fault.Corrupt) {
 		return t.disk.Remove(file.Name())
 	}
 	return err
 }
 
-func (t *transaction) pathsWithPrefix(prefix string) (paths []string, err error) {
+func (t *Transaction) pathsWithPrefix(prefix string) (paths []string, err error) {
 	names, err := disk.List(t.path(""))
 	for _, name := range slices.Sorted(slices.Values(names)) {
 		if strings.HasPrefix(name, prefix) {
@@ -113,17 +113,17 @@ func (t *transaction) pathsWithPrefix(prefix string) (paths []string, err error)
 }
 
 // activateStore moves a release's record last, since its name sorts after those of its files.
-func (t *transaction) activateStore() error {
+func (t *Transaction) activateStore() error {
 	paths, err := t.pathsWithPrefix(storePrefix)
 	if err != nil {
 		return err
 	}
 	dirs := map[string]bool{}
 	for _, staged := range paths {
-		path := t.in.path(strings.Split(strings.TrimPrefix(filepath.Base(staged), storePrefix), "+")...)
+		path := t.store.path(strings.Split(strings.TrimPrefix(filepath.Base(staged), storePrefix), "+")...)
 		dir := filepath.Dir(path)
 		if !dirs[dir] {
-			if err := t.in.makeFolder(dir); err != nil {
+			if err := t.store.makeFolder(dir); err != nil {
 				return err
 			}
 			dirs[dir] = true
@@ -142,7 +142,7 @@ func (t *transaction) activateStore() error {
 
 // activateRecord frees what the release then has no use for. If a crash comes
 // in between, the release's next change or a prune does that.
-func (t *transaction) activateRecord(staged, path string) error {
+func (t *Transaction) activateRecord(staged, path string) error {
 	dir := filepath.Dir(path)
 	if err := t.disk.Sync(dir); err != nil {
 		return err
@@ -154,16 +154,5 @@ func (t *transaction) activateRecord(staged, path string) error {
 	if err != nil {
 		return err
 	}
-	return t.in.sweepRelease(release)
-}
-
-func (in *Installer) sweepRelease(release *history.Release) error {
-	if len(release.Revisions) == 0 {
-		return in.disk.RemoveTree(release.Dir)
-	}
-	names, err := release.Unused()
-	for _, name := range names {
-		err = errors.Join(err, in.disk.Remove(filepath.Join(release.Dir, name)))
-	}
-	return err
+	return t.store.sweepRelease(release)
 }

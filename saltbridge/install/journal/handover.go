@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"context"
@@ -11,18 +11,18 @@ import (
 
 // HandOver gives a run the changes that the caller's unreported jobs made, so
 // that its rollback takes them back. The destination is that of the calling state.
-func (in *Installer) HandOver(ctx context.Context, destination, runID string) error {
+func (st *Store) HandOver(ctx context.Context, destination, runID string) error {
 	root, _ := disk.ResolveParent(filepath.Clean(destination)) // a name that is no path matches nothing
-	unreported := func() ([]*keptChange, error) {
-		changes, _, err := in.keptChanges("")
-		return slices.DeleteFunc(changes, func(c *keptChange) bool {
-			return c.RunID == runID || !c.madeBy(in.caller.Unreported, in.caller.State, root)
+	unreported := func() ([]*KeptChange, error) {
+		changes, _, err := st.keptChanges("")
+		return slices.DeleteFunc(changes, func(c *KeptChange) bool {
+			return c.RunID == runID || !c.madeBy(st.Caller.Unreported, st.Caller.State, root)
 		}), err
 	}
 	if changes, err := unreported(); len(changes) == 0 {
 		return err
 	}
-	lock, err := in.lock(ctx, root)
+	lock, err := st.Lock(ctx, root)
 	if err != nil {
 		return err
 	}
@@ -30,12 +30,12 @@ func (in *Installer) HandOver(ctx context.Context, destination, runID string) er
 	changes, err := unreported()
 	for _, c := range changes {
 		c.RunID = runID
-		err = errors.Join(err, in.disk.RewriteRecord(c.path(intentFile), &c.intent))
+		err = errors.Join(err, st.Disk.RewriteRecord(c.path(intentFile), &c.Intent))
 	}
-	releases, releasesErr := in.Releases()
+	releases, releasesErr := st.Releases()
 	for _, release := range releases {
-		if release.HandOver(in.caller.Unreported, runID); release.Changed {
-			err = errors.Join(err, in.rewriteRelease(release))
+		if release.HandOver(st.Caller.Unreported, runID); release.Changed {
+			err = errors.Join(err, st.rewriteRelease(release))
 		}
 	}
 	return errors.Join(err, releasesErr)
@@ -43,7 +43,7 @@ func (in *Installer) HandOver(ctx context.Context, destination, runID string) er
 
 // madeBy reports whether one of a state's jobs made the change. An intent that
 // names no job is known by its owner and destination.
-func (c *keptChange) madeBy(jobs []string, state, destination string) bool {
+func (c *KeptChange) madeBy(jobs []string, state, destination string) bool {
 	if c.Job != "" {
 		return slices.Contains(jobs, c.Job)
 	}
@@ -56,12 +56,12 @@ const reportedJob = "reported"
 // markReported serves a change whose intent names no job. A state with nothing
 // left to report has reported that change, so madeBy must not take it for the
 // work of a later job, such as a repair whose result is lost.
-func (t *transaction) markReported() error {
+func (t *Transaction) markReported() error {
 	if t.State == "" || len(t.Unreported) > 0 {
 		return nil
 	}
-	var earlier intent
-	path := t.in.path(keptDir, key(t.Destination), intentFile)
+	var earlier Intent
+	path := t.store.path(keptDir, key(t.Destination), intentFile)
 	if found, _ := disk.ReadRecord(path, &earlier); !found || earlier.Job != "" || earlier.Owner != t.State {
 		return nil
 	}

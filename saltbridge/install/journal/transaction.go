@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"context"
@@ -16,7 +16,8 @@ import (
 	"saltbridge/saltbridge/install/disk"
 )
 
-const temporaryPrefix = ".saltbridge-"
+// TemporaryPrefix begins the name of each temporary beside a destination.
+const TemporaryPrefix = ".saltbridge-"
 
 // A transaction's folder holds these, and kept copies named by their step.
 const (
@@ -31,8 +32,8 @@ const (
 	ledgerPrefix = "ledger-"
 )
 
-// intent says what a transaction is for, and where its temporaries lie.
-type intent struct {
+// Intent says what a transaction is for, and where its temporaries lie.
+type Intent struct {
 	disk.Versioned
 	// ID sorts by time.
 	ID          string `json:"id"`
@@ -60,18 +61,18 @@ type intent struct {
 	Mounts []disk.Mount `json:"mounts,omitempty"`
 }
 
-type journal struct {
+type journalRecord struct {
 	disk.Versioned
-	Steps []step `json:"steps"`
+	Steps []Step `json:"steps"`
 }
 
-// transaction is one attempt at a plan. Its process is alive for as long as
+// Transaction is one attempt at a plan. Its process is alive for as long as
 // its folder is locked.
-type transaction struct {
-	intent
-	in    *Installer
+type Transaction struct {
+	Intent
+	store *Store
 	disk  *disk.Writer
-	steps []step
+	steps []Step
 	alive *os.File
 	// journaled is true once a destination may have changed.
 	journaled bool
@@ -79,21 +80,22 @@ type transaction struct {
 	isRelease bool
 }
 
-func (in *Installer) newTransaction(purpose intent, steps []step) *transaction {
-	purpose.ID = in.newID()
-	purpose.Job, purpose.State, purpose.Unreported = in.caller.Job, in.caller.State, in.caller.Unreported
+// NewTransaction gives the steps an ID, and writes nothing.
+func (st *Store) NewTransaction(purpose Intent, steps []Step) *Transaction {
+	purpose.ID = st.newID()
+	purpose.Job, purpose.State, purpose.Unreported = st.Caller.Job, st.Caller.State, st.Caller.Unreported
 	purpose.Dirs = dirsOf(steps)
 	purpose.Mounts = disk.MountsOf(purpose.Dirs)
-	return &transaction{intent: purpose, in: in, disk: &in.disk, steps: steps, isRelease: isRelease(steps)}
+	return &Transaction{Intent: purpose, store: st, disk: &st.Disk, steps: steps, isRelease: isRelease(steps)}
 }
 
 // timeDigits is how many hexadecimal digits of an ID are its time in nanoseconds.
 const timeDigits = 16
 
 // newID sorts after that of each kept change, even if the clock was set back.
-func (in *Installer) newID() string {
+func (st *Store) newID() string {
 	moment := time.Now().UnixNano()
-	names, _ := disk.List(in.path(keptDir)) // finish fails if it cannot be read
+	names, _ := disk.List(st.path(keptDir)) // Finish fails if it cannot be read
 	for _, name := range names {
 		_, id, _ := strings.Cut(name, "-")
 		moment = max(moment, timeOfID(id)+1)
@@ -107,7 +109,7 @@ func timeOfID(id string) int64 {
 	return moment
 }
 
-func dirsOf(steps []step) []string {
+func dirsOf(steps []Step) []string {
 	dirs := map[string]bool{}
 	for i := range steps {
 		if steps[i].Top == i {
@@ -117,38 +119,38 @@ func dirsOf(steps []step) []string {
 	return slices.Sorted(maps.Keys(dirs))
 }
 
-func (t *transaction) path(name string) string { return t.in.path(pendingDir, t.ID, name) }
+func (t *Transaction) path(name string) string { return t.store.path(pendingDir, t.ID, name) }
 
-func (t *transaction) marker() string { return t.in.path(committedDir, t.ID) }
+func (t *Transaction) marker() string { return t.store.path(committedDir, t.ID) }
 
 // keptFolder is where the transaction's folder goes, if it keeps.
-func (t *transaction) keptFolder() string { return t.in.path(keptDir, key(t.Destination)+"-"+t.ID) }
+func (t *Transaction) keptFolder() string { return t.store.path(keptDir, key(t.Destination)+"-"+t.ID) }
 
 // keeps is true when the transaction can be taken back.
-func (t *transaction) keeps() bool { return t.Undoes == "" && t.Returns == "" && t.isRelease }
+func (t *Transaction) keeps() bool { return t.Undoes == "" && t.Returns == "" && t.isRelease }
 
 // revertedFolders are the kept folders of the changes that a rollback takes back.
-func (t *transaction) revertedFolders() []string {
+func (t *Transaction) revertedFolders() []string {
 	if t.Undoes != "" && len(t.Reverts) == 0 {
-		return []string{t.in.path(keptDir, key(t.Destination))}
+		return []string{t.store.path(keptDir, key(t.Destination))}
 	}
 	return t.keptFolders(t.Reverts)
 }
 
 // spentFolders are the kept folders whose copies and reserves the transaction may use up.
-func (t *transaction) spentFolders() []string {
+func (t *Transaction) spentFolders() []string {
 	return append(t.revertedFolders(), t.keptFolders(t.Forgets)...)
 }
 
-func (t *transaction) keptFolders(names []string) (folders []string) {
+func (t *Transaction) keptFolders(names []string) (folders []string) {
 	for _, name := range names {
-		folders = append(folders, t.in.path(keptDir, filepath.Base(name)))
+		folders = append(folders, t.store.path(keptDir, filepath.Base(name)))
 	}
 	return folders
 }
 
-// freeReserves frees the space that was set aside for a rollback's records.
-func (t *transaction) freeReserves() error {
+// FreeReserves frees the space that was set aside for a rollback's records.
+func (t *Transaction) FreeReserves() error {
 	for _, folder := range t.spentFolders() {
 		if err := t.disk.Remove(filepath.Join(folder, reserveFile)); err != nil {
 			return err
@@ -161,21 +163,21 @@ func keptName(step int) string { return strconv.Itoa(step) }
 
 // stagedPath is where step i's new inode waits. A new directory waits whole,
 // under one temporary name, so that a single rename puts it in place.
-func (t *transaction) stagedPath(i int) string {
+func (t *Transaction) stagedPath(i int) string {
 	top := t.steps[i].Top
 	topPath := t.steps[top].Path
-	return filepath.Join(filepath.Dir(topPath), temporaryPrefix+t.ID+"-"+strconv.Itoa(top)) + t.steps[i].Path[len(topPath):]
+	return filepath.Join(filepath.Dir(topPath), TemporaryPrefix+t.ID+"-"+strconv.Itoa(top)) + t.steps[i].Path[len(topPath):]
 }
 
 // asidePath is where step i's old inode waits until the commit. Undoing needs
 // only a rename from there, and so no space.
-func (t *transaction) asidePath(i int) string {
-	return filepath.Join(filepath.Dir(t.steps[i].Path), temporaryPrefix+t.ID+"-"+strconv.Itoa(i)+".old")
+func (t *Transaction) asidePath(i int) string {
+	return filepath.Join(filepath.Dir(t.steps[i].Path), TemporaryPrefix+t.ID+"-"+strconv.Itoa(i)+".old")
 }
 
-// claim makes the transaction's folder. The caller holds the install lock, so
+// Claim makes the transaction's folder. The caller holds the install lock, so
 // that nobody takes the folder for abandoned before it is locked.
-func (t *transaction) claim(ctx context.Context) (err error) {
+func (t *Transaction) Claim(ctx context.Context) (err error) {
 	if err := t.disk.Mkdir(t.path("")); err != nil {
 		return err
 	}
@@ -183,16 +185,17 @@ func (t *transaction) claim(ctx context.Context) (err error) {
 	return err
 }
 
-func (t *transaction) release() {
+// Close gives up the claim. Whoever next takes the lock settles what has not ended.
+func (t *Transaction) Close() {
 	if t.alive != nil {
 		_ = t.alive.Close()
 	}
 }
 
-func (i *intent) isTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix+i.ID) }
+func (i *Intent) isTemporary(name string) bool { return strings.HasPrefix(name, TemporaryPrefix+i.ID) }
 
 // checkMounts fails while a filesystem that the transaction wrote to is not there.
-func (i *intent) checkMounts() error {
+func (i *Intent) checkMounts() error {
 	for _, m := range i.Mounts {
 		// The directory may have been moved to another disk, with all that it held.
 		if names, _ := disk.List(m.Dir); slices.ContainsFunc(names, i.isTemporary) {

@@ -1,4 +1,11 @@
-package install
+// Package journal changes files all or nothing, and keeps the installer's folder.
+// It is given its steps, and decides nothing about what a path should hold.
+//
+// A Transaction is claimed under Store.Lock, staged without it, and committed
+// under it again. Finish ends one that committed, and Undo one that did not. If
+// its process dies, whoever next takes the lock does that. A finished one may
+// stay as a KeptChange, from which a rollback is planned.
+package journal
 
 import (
 	"context"
@@ -29,14 +36,14 @@ const (
 	originalsDir = "originals"
 )
 
-// Installer manages files with the records in one folder. It holds nothing in
-// memory: any number of them, in any process, may share the folder.
-type Installer struct {
-	dir string
-	// stateDir holds dir and saltbridge's other records. Nothing is installed in it.
-	stateDir string
-	disk     disk.Writer
-	caller   Caller
+// Store is the installer's folder. It holds nothing in memory: any number of
+// them, in any process, may share the folder.
+type Store struct {
+	// Dir is absolute and resolved.
+	Dir string
+	// Disk makes every change, to the folder and to the host.
+	Disk   disk.Writer
+	Caller Caller
 }
 
 // Caller is recorded with each change, for HandOver.
@@ -48,32 +55,8 @@ type Caller struct {
 	Unreported []string
 }
 
-// For returns an installer that acts for the caller.
-func (in *Installer) For(caller Caller) *Installer {
-	acting := *in
-	acting.caller = caller
-	return &acting
-}
-
-// New makes nothing: the folder appears with the first change.
-func New(dir string) (*Installer, error) {
-	absolute, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
-	}
-	resolved, err := disk.Resolve(absolute)
-	if err != nil {
-		return nil, err
-	}
-	stateDir, err := disk.Resolve(filepath.Dir(absolute))
-	if err != nil {
-		return nil, err
-	}
-	return &Installer{dir: resolved, stateDir: stateDir, disk: disk.Writer{Workers: 8}}, nil
-}
-
-func (in *Installer) path(elements ...string) string {
-	return filepath.Join(in.dir, filepath.Join(elements...))
+func (st *Store) path(elements ...string) string {
+	return filepath.Join(st.Dir, filepath.Join(elements...))
 }
 
 // key names the record that belongs to a resolved path.
@@ -82,39 +65,40 @@ func key(path string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-func (in *Installer) makeFolders() error {
+// MakeFolders makes the folders that a transaction needs, durably.
+func (st *Store) MakeFolders() error {
 	for _, name := range []string{"", receiptsDir, committedDir, keptDir, pendingDir} {
-		if err := in.makeFolder(in.path(name)); err != nil {
+		if err := st.makeFolder(st.path(name)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (in *Installer) makeFolder(path string) error {
-	if parent := filepath.Dir(path); path != in.dir && parent != in.dir {
-		if err := in.makeFolder(parent); err != nil {
+func (st *Store) makeFolder(path string) error {
+	if parent := filepath.Dir(path); path != st.Dir && parent != st.Dir {
+		if err := st.makeFolder(parent); err != nil {
 			return err
 		}
 	}
-	made, err := in.disk.EnsureDir(path)
+	made, err := st.Disk.EnsureDir(path)
 	if made {
-		return in.disk.Sync(filepath.Dir(path))
+		return st.Disk.Sync(filepath.Dir(path))
 	}
 	return err
 }
 
-// lock takes the one lock under which destinations and receipts change, and
+// Lock takes the one lock under which destinations and receipts change, and
 // settles what dead processes left. The caller closes the file.
-func (in *Installer) lock(ctx context.Context, destination string) (*os.File, error) {
-	file, err := filelock.Whole(ctx, in.dir)
+func (st *Store) Lock(ctx context.Context, destination string) (*os.File, error) {
+	file, err := filelock.Whole(ctx, st.Dir)
 	if err != nil && ctx.Err() != nil {
 		return nil, fmt.Errorf("cannot get the install lock, which another install holds: %w", err)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := in.settleAbandoned(destination); err != nil {
+	if err := st.settleAbandoned(destination); err != nil {
 		_ = file.Close()
 		return nil, err
 	}

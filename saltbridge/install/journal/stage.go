@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"context"
@@ -17,13 +17,13 @@ import (
 // one commit of the filesystem's journal serves them all.
 const syncGroup = 32
 
-// stage records the intent, then makes and syncs every new inode under a
+// Stage records the intent, then makes and syncs every new inode under a
 // temporary name. It needs no lock.
-func (t *transaction) stage(ctx context.Context, progress func(done, total int64)) error {
-	if err := t.disk.WriteRecord(t.path(intentFile), &t.intent); err != nil {
+func (t *Transaction) Stage(ctx context.Context, progress func(done, total int64)) error {
+	if err := t.disk.WriteRecord(t.path(intentFile), &t.Intent); err != nil {
 		return err
 	}
-	if err := t.disk.Sync(t.path(intentFile), t.path(""), t.in.path(pendingDir)); err != nil {
+	if err := t.disk.Sync(t.path(intentFile), t.path(""), t.store.path(pendingDir)); err != nil {
 		return err
 	}
 	batch := t.disk.NewBatch(len(t.steps), t.Dirs...)
@@ -32,10 +32,10 @@ func (t *transaction) stage(ctx context.Context, progress func(done, total int64
 	for i := range t.steps {
 		s, err := &t.steps[i], ctx.Err()
 		switch {
-		case err != nil || !s.makes():
-		case s.New.Is(File):
+		case err != nil || !s.Makes():
+		case s.New.Is(disk.File):
 			files = append(files, i)
-		case s.New.Is(Dir):
+		case s.New.Is(disk.Dir):
 			dirs = append(dirs, i)
 			err = t.disk.Mkdir(t.stagedPath(i))
 		default:
@@ -66,7 +66,7 @@ func (t *transaction) stage(ctx context.Context, progress func(done, total int64
 }
 
 // wrapStepError names the path that the user knows, in place of a temporary one.
-func (t *transaction) wrapStepError(i int, err error) error {
+func (t *Transaction) wrapStepError(i int, err error) error {
 	var errno unix.Errno
 	if errors.As(err, &errno) && !disk.IsAbsent(err) {
 		return disk.PathError("write", t.steps[i].Path, err)
@@ -77,9 +77,9 @@ func (t *transaction) wrapStepError(i int, err error) error {
 	return nil
 }
 
-func (t *transaction) stampStaged() error {
+func (t *Transaction) stampStaged() error {
 	path := func(i int) string {
-		if !t.steps[i].makes() {
+		if !t.steps[i].Makes() {
 			return ""
 		}
 		return t.stagedPath(i)
@@ -93,7 +93,7 @@ func (t *transaction) stampStaged() error {
 	})
 }
 
-func (t *transaction) stageFiles(ctx context.Context, batch *disk.Batch, files []int, progress func(done, total int64)) error {
+func (t *Transaction) stageFiles(ctx context.Context, batch *disk.Batch, files []int, progress func(done, total int64)) error {
 	var total int64
 	for _, i := range files {
 		total += t.steps[i].New.Size
@@ -121,7 +121,7 @@ func (t *transaction) stageFiles(ctx context.Context, batch *disk.Batch, files [
 	return nil
 }
 
-func (t *transaction) stageGroup(ctx context.Context, batch *disk.Batch, group []int, copied func(int64)) error {
+func (t *Transaction) stageGroup(ctx context.Context, batch *disk.Batch, group []int, copied func(int64)) error {
 	var written []*os.File
 	defer func() {
 		for _, file := range written {
@@ -155,13 +155,13 @@ func (t *transaction) stageGroup(ctx context.Context, batch *disk.Batch, group [
 }
 
 // writeStaged may return a file to close along with an error.
-func (t *transaction) writeStaged(ctx context.Context, i int, copied func(int64)) (*os.File, error) {
+func (t *Transaction) writeStaged(ctx context.Context, i int, copied func(int64)) (*os.File, error) {
 	s, path := &t.steps[i], t.stagedPath(i)
-	if s.kept != "" && t.disk.Link(s.kept, path) == nil {
+	if s.Kept != "" && t.disk.Link(s.Kept, path) == nil {
 		copied(s.New.Size)
 		return disk.Open(path, unix.O_RDONLY)
 	}
-	source, err := s.open(ctx)
+	source, err := s.Open(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"cmp"
@@ -15,8 +15,8 @@ const keptRuns = 8
 
 // dropOutdated removes the destination's earlier changes that no rollback needs
 // once the transaction is kept.
-func (t *transaction) dropOutdated() error {
-	changes, outdated, err := t.in.keptChanges(key(t.Destination))
+func (t *Transaction) dropOutdated() error {
+	changes, outdated, err := t.store.keptChanges(key(t.Destination))
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (t *transaction) dropOutdated() error {
 		}
 	}
 	for _, folder := range outdated {
-		if err := t.in.dropKept(folder); err != nil {
+		if err := t.store.dropKept(folder); err != nil {
 			return err
 		}
 	}
@@ -49,36 +49,36 @@ func (t *transaction) dropOutdated() error {
 
 // replaces reports whether the transaction takes the place of another run's
 // change. One that its state has yet to report stays, to be handed over.
-func (t *transaction) replaces(c *keptChange) (bool, error) {
+func (t *Transaction) replaces(c *KeptChange) (bool, error) {
 	switch {
-	case c.damage != nil:
+	case c.Damage != nil:
 		return true, nil
 	case c.madeBy(t.Unreported, t.State, t.Destination):
 		return false, nil
 	case !t.Uninstalls && !c.Uninstalls && c.Owner == t.Owner && (c.State == t.State || c.State == ""):
 		return true, nil
 	}
-	err := c.load()
-	return c.damage != nil || c.isUndone(c.Destination) || c.overlaps(t.steps), err
+	err := c.Load()
+	return c.Damage != nil || c.IsUndone(c.Destination) || c.overlaps(t.steps), err
 }
 
 // markUndone frees the copies that a committed rollback has restored, and
 // notes its scope. The change itself stays, so that a second rollback does not
 // go on to an older one.
-func (t *transaction) markUndone() error {
+func (t *Transaction) markUndone() error {
 	for _, folder := range t.revertedFolders() {
-		c := &keptChange{folder: folder}
-		if found, err := disk.ReadRecord(c.path(intentFile), &c.intent); !found {
+		c := &KeptChange{folder: folder}
+		if found, err := disk.ReadRecord(c.path(intentFile), &c.Intent); !found {
 			if err != nil && !errors.Is(err, fault.Corrupt) {
 				return err
 			}
 			continue
 		}
-		if err := c.load(); err != nil {
+		if err := c.Load(); err != nil {
 			return err
 		}
-		for i := range c.steps {
-			if c.steps[i].Old.Is(File) && t.scope().covers(c, c.steps[i].Path) {
+		for i := range c.Steps {
+			if c.Steps[i].Old.Is(disk.File) && t.scope().Covers(c, c.Steps[i].Path) {
 				if err := t.disk.Remove(c.path(keptName(i))); err != nil {
 					return err
 				}

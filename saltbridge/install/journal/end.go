@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"errors"
@@ -14,12 +14,12 @@ import (
 // rememberedCommits is how many commits Committed can answer for.
 const rememberedCommits = 2000
 
-// undo takes back a transaction that did not commit. It only renames and
+// Undo takes back a transaction that did not commit. It only renames and
 // removes, and can be repeated from any point.
-func (t *transaction) undo() error {
+func (t *Transaction) Undo() error {
 	// The marker is there if only its sync failed.
-	if committed, err := t.in.Committed(t.ID); committed || err != nil {
-		if err := errors.Join(err, t.disk.Remove(t.marker()), t.disk.Sync(t.in.path(committedDir))); err != nil {
+	if committed, err := t.store.Committed(t.ID); committed || err != nil {
+		if err := errors.Join(err, t.disk.Remove(t.marker()), t.disk.Sync(t.store.path(committedDir))); err != nil {
 			return err
 		}
 	}
@@ -41,8 +41,8 @@ func (t *transaction) undo() error {
 	}
 	// Staging gave the kept copies their privileges back.
 	for _, folder := range t.spentFolders() {
-		c := &keptChange{folder: folder}
-		if err := errors.Join(c.load(), t.dropPrivileges(folder, c.steps)); err != nil {
+		c := &KeptChange{folder: folder}
+		if err := errors.Join(c.Load(), t.dropPrivileges(folder, c.Steps)); err != nil {
 			return err
 		}
 	}
@@ -50,14 +50,14 @@ func (t *transaction) undo() error {
 }
 
 // undoStep leaves alone whatever another program has put at the path since.
-func (t *transaction) undoStep(i int) error {
+func (t *Transaction) undoStep(i int) error {
 	s := &t.steps[i]
 	now, err := disk.Lstat(s.Path)
 	if err != nil {
 		return err
 	}
-	if s.adjusts() {
-		if now == nil || disk.Describe(now).Kind != Dir {
+	if s.Adjusts() {
+		if now == nil || disk.Describe(now).Kind != disk.Dir {
 			return nil
 		}
 		return t.disk.SetAttributesAt(s.Path, s.Old)
@@ -70,7 +70,7 @@ func (t *transaction) undoStep(i int) error {
 			return err
 		}
 	}
-	if s.Old.Is(Dir) && now != nil && !published {
+	if s.Old.Is(disk.Dir) && now != nil && !published {
 		// The directory may have been caught while it was emptied.
 		return disk.IgnoreAbsent(t.moveTemporaries(t.asidePath(i), s.Path))
 	}
@@ -80,8 +80,8 @@ func (t *transaction) undoStep(i int) error {
 	return disk.IgnoreAbsent(t.disk.Replace(t.asidePath(i), s.Path))
 }
 
-// finish completes a transaction that committed. It can be repeated from any point.
-func (t *transaction) finish() error {
+// Finish completes a transaction that committed. It can be repeated from any point.
+func (t *Transaction) Finish() error {
 	if err := t.activateLedgers(); err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (t *transaction) finish() error {
 	if err := t.removeTemporaries(); err != nil {
 		return err
 	}
-	if err := errors.Join(t.in.forgetOldCommits(), t.forget()); err != nil {
+	if err := errors.Join(t.store.forgetOldCommits(), t.forget()); err != nil {
 		return err
 	}
 	if !t.keeps() {
@@ -112,32 +112,32 @@ func (t *transaction) finish() error {
 	if err := t.disk.Move(t.path(""), t.keptFolder()); err != nil {
 		return err
 	}
-	return t.disk.Sync(t.in.path(keptDir), t.in.path(pendingDir))
+	return t.disk.Sync(t.store.path(keptDir), t.store.path(pendingDir))
 }
 
 // hasStagedRecords is true while the commit has yet to put some records in force.
-func (t *transaction) hasStagedRecords() bool {
+func (t *Transaction) hasStagedRecords() bool {
 	names, _ := disk.List(t.path(""))
 	return slices.ContainsFunc(names, func(name string) bool {
 		return strings.HasPrefix(name, ledgerPrefix) || strings.HasPrefix(name, storePrefix)
 	})
 }
 
-func (t *transaction) activateLedgers() error {
+func (t *Transaction) activateLedgers() error {
 	paths, err := t.pathsWithPrefix(ledgerPrefix)
 	if err != nil {
 		return err
 	}
 	for _, staged := range paths {
-		if err := t.activateLedger(staged, t.in.path(receiptsDir, strings.TrimPrefix(filepath.Base(staged), ledgerPrefix))); err != nil {
+		if err := t.activateLedger(staged, t.store.path(receiptsDir, strings.TrimPrefix(filepath.Base(staged), ledgerPrefix))); err != nil {
 			return err
 		}
 	}
-	return t.disk.Sync(t.in.path(receiptsDir))
+	return t.disk.Sync(t.store.path(receiptsDir))
 }
 
 // activateLedger never puts an empty file in force, which would read as damage.
-func (t *transaction) activateLedger(staged, path string) error {
+func (t *Transaction) activateLedger(staged, path string) error {
 	if stat, _ := disk.Lstat(staged); stat == nil || stat.Size > 0 {
 		return t.disk.Replace(staged, path)
 	}
@@ -148,7 +148,7 @@ func (t *transaction) activateLedger(staged, path string) error {
 }
 
 // removeTemporaries removes the transaction's temporaries, durably.
-func (t *transaction) removeTemporaries() error {
+func (t *Transaction) removeTemporaries() error {
 	var swept []string
 	for _, dir := range t.Dirs {
 		names, err := disk.List(dir)
@@ -170,10 +170,10 @@ func (t *transaction) removeTemporaries() error {
 
 // dropPrivileges takes setuid, setgid and capabilities from the kept copies in a
 // folder. The journal remembers them.
-func (t *transaction) dropPrivileges(folder string, steps []step) error {
+func (t *Transaction) dropPrivileges(folder string, steps []Step) error {
 	for i := range steps {
-		if old := steps[i].Old; old.Is(File) && (old.Privileged() || steps[i].released().Privileged()) {
-			harmless := &State{Mode: old.Mode &^ 0o6000, UID: -1, GID: -1}
+		if old := steps[i].Old; old.Is(disk.File) && (old.Privileged() || steps[i].Released().Privileged()) {
+			harmless := &disk.State{Mode: old.Mode &^ 0o6000, UID: -1, GID: -1}
 			if err := disk.IgnoreAbsent(t.disk.SetAttributesAt(filepath.Join(folder, keptName(i)), harmless)); err != nil {
 				return err
 			}
@@ -183,26 +183,26 @@ func (t *transaction) dropPrivileges(folder string, steps []step) error {
 }
 
 // discard ends the transaction: without its intent, the rest is only litter.
-func (t *transaction) discard() error {
+func (t *Transaction) discard() error {
 	if err := t.disk.Remove(t.path(intentFile)); err != nil {
 		return err
 	}
 	if err := t.disk.RemoveTree(t.path("")); err != nil {
 		return err
 	}
-	return t.disk.Sync(t.in.path(pendingDir))
+	return t.disk.Sync(t.store.path(pendingDir))
 }
 
-func (in *Installer) forgetOldCommits() error {
-	ids, err := disk.List(in.path(committedDir))
+func (st *Store) forgetOldCommits() error {
+	ids, err := disk.List(st.path(committedDir))
 	if err != nil || len(ids) <= rememberedCommits {
 		return err
 	}
 	slices.Sort(ids)
 	for _, id := range ids[:len(ids)-rememberedCommits] {
-		pending, err := disk.Lstat(in.path(pendingDir, id))
+		pending, err := disk.Lstat(st.path(pendingDir, id))
 		if err == nil && pending == nil {
-			err = in.disk.Remove(in.path(committedDir, id))
+			err = st.Disk.Remove(st.path(committedDir, id))
 		}
 		if err != nil {
 			return err

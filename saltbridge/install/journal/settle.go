@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"context"
@@ -15,9 +15,9 @@ import (
 // Settle finishes or undoes the transactions of dead processes, and clears
 // their temporaries. It fails only for those that concern the destination.
 // When there are none, it neither locks nor writes.
-func (in *Installer) Settle(ctx context.Context, destination string) error {
-	ids, err := disk.List(in.path(pendingDir))
-	if err != nil || !slices.ContainsFunc(ids, in.abandoned) {
+func (st *Store) Settle(ctx context.Context, destination string) error {
+	ids, err := disk.List(st.path(pendingDir))
+	if err != nil || !slices.ContainsFunc(ids, st.abandoned) {
 		return err
 	}
 	root, err := disk.ResolveParent(destination)
@@ -25,50 +25,50 @@ func (in *Installer) Settle(ctx context.Context, destination string) error {
 		// A link on the way may lead to the very filesystem that is missing.
 		root = destination
 	}
-	lock, err := in.lock(ctx, root)
+	lock, err := st.Lock(ctx, root)
 	if err != nil {
 		return err
 	}
 	return lock.Close()
 }
 
-// CanSettle fails with fault.Unmounted while the transaction that Hooks.Begin
-// named has to wait for its filesystem.
-func (in *Installer) CanSettle(id string) error {
-	t := &transaction{intent: intent{ID: id}, in: in}
-	if found, _ := disk.ReadRecord(t.path(intentFile), &t.intent); !found {
+// CanSettle fails with fault.Unmounted while the transaction with the ID
+// has to wait for its filesystem.
+func (st *Store) CanSettle(id string) error {
+	t := &Transaction{Intent: Intent{ID: id}, store: st}
+	if found, _ := disk.ReadRecord(t.path(intentFile), &t.Intent); !found {
 		return nil // settle has nothing to wait for, or says why it cannot read it
 	}
 	return t.explain(t.checkMounts())
 }
 
 // explain adds the way out to the absence of a filesystem.
-func (t *transaction) explain(err error) error {
+func (t *Transaction) explain(err error) error {
 	if errors.Is(err, fault.Unmounted) {
 		return fmt.Errorf("%w; mount it as it was, or if it is gone for good, remove %s", err, t.path(""))
 	}
 	return err
 }
 
-// Committed reports whether the transaction that Hooks.Begin named took effect.
-func (in *Installer) Committed(id string) (bool, error) {
-	stat, err := disk.Lstat(in.path(committedDir, id))
+// Committed reports whether the transaction with the ID took effect.
+func (st *Store) Committed(id string) (bool, error) {
+	stat, err := disk.Lstat(st.path(committedDir, id))
 	return stat != nil, err
 }
 
 // settleAbandoned runs under the install lock. One destination on a broken
 // filesystem must not stop the others, unless receipts are still to be moved.
-func (in *Installer) settleAbandoned(destination string) error {
-	ids, err := disk.List(in.path(pendingDir))
+func (st *Store) settleAbandoned(destination string) error {
+	ids, err := disk.List(st.path(pendingDir))
 	if err != nil {
 		return err
 	}
 	slices.Sort(ids)
 	for _, id := range ids {
-		if !in.abandoned(id) {
+		if !st.abandoned(id) {
 			continue
 		}
-		t := &transaction{intent: intent{ID: id}, in: in, disk: &in.disk}
+		t := &Transaction{Intent: Intent{ID: id}, store: st, disk: &st.Disk}
 		committed, err := t.settle(destination)
 		if err != nil && (t.concerns(destination) || committed && t.hasStagedRecords()) {
 			return fmt.Errorf("cannot settle an interrupted change to %q: %w", t.Destination, t.explain(err))
@@ -78,20 +78,20 @@ func (in *Installer) settleAbandoned(destination string) error {
 }
 
 // concerns takes a transaction whose destination is unknown to concern any.
-func (t *transaction) concerns(destination string) bool {
+func (t *Transaction) concerns(destination string) bool {
 	return t.Destination == "" || disk.Within(destination, t.Destination) || disk.Within(t.Destination, destination)
 }
 
 // settle ends an abandoned transaction, on behalf of a call for the destination.
-func (t *transaction) settle(destination string) (committed bool, err error) {
-	var recorded intent
+func (t *Transaction) settle(destination string) (committed bool, err error) {
+	var recorded Intent
 	found, intentErr := disk.ReadRecord(t.path(intentFile), &recorded)
 	if intentErr != nil && !errors.Is(intentErr, fault.Corrupt) {
 		return false, intentErr
 	}
 	if found {
 		recorded.ID = t.ID
-		t.intent = recorded
+		t.Intent = recorded
 	} else if intentErr == nil {
 		// It has either not begun or all but ended.
 		return false, t.discard()
@@ -101,7 +101,7 @@ func (t *transaction) settle(destination string) (committed bool, err error) {
 	if journalErr != nil && !errors.Is(journalErr, fault.Corrupt) {
 		return false, journalErr
 	}
-	if committed, err = t.in.Committed(t.ID); err != nil {
+	if committed, err = t.store.Committed(t.ID); err != nil {
 		return false, err
 	}
 	// A change whose journal is lost is kept all the same, so that a rollback says so.
@@ -111,21 +111,21 @@ func (t *transaction) settle(destination string) (committed bool, err error) {
 	}
 	switch {
 	case committed:
-		return true, t.finish()
+		return true, t.Finish()
 	case journalErr == nil:
-		return false, t.undo()
+		return false, t.Undo()
 	case !t.concerns(destination):
 		return false, nil // left for a call that will hear of it
 	}
-	if err := t.undo(); err != nil {
+	if err := t.Undo(); err != nil {
 		return false, err
 	}
 	return false, fault.Corrupt.Errorf("%w; old and new files may be mixed: install it again, and restart what uses it",
 		journalErr)
 }
 
-func readJournal(path string) ([]step, bool, error) {
-	var recorded journal
+func readJournal(path string) ([]Step, bool, error) {
+	var recorded journalRecord
 	found, err := disk.ReadRecord(path, &recorded)
 	for i := range recorded.Steps {
 		s := &recorded.Steps[i]
@@ -140,4 +140,4 @@ func readJournal(path string) ([]step, bool, error) {
 }
 
 // abandoned reports whether the process of a pending transaction is gone.
-func (in *Installer) abandoned(id string) bool { return filelock.IsFree(in.path(pendingDir, id)) }
+func (st *Store) abandoned(id string) bool { return filelock.IsFree(st.path(pendingDir, id)) }

@@ -1,4 +1,4 @@
-package install
+package journal
 
 import (
 	"errors"
@@ -12,13 +12,13 @@ import (
 
 // setAside frees step i's path, in a way that a rename can undo. A directory
 // holds only the transaction's temporaries by now.
-func (t *transaction) setAside(i int) error {
+func (t *Transaction) setAside(i int) error {
 	s := &t.steps[i]
 	err := t.disk.Move(s.Path, t.asidePath(i))
 	switch {
-	case s.Old.Is(Dir) && errors.Is(err, unix.EXDEV):
+	case s.Old.Is(disk.Dir) && errors.Is(err, unix.EXDEV):
 		return t.setAsideLowerDir(i)
-	case s.Old.Is(Dir) && err == nil:
+	case s.Old.Is(disk.Dir) && err == nil:
 		return t.checkHoldsOnlyTemporaries(i)
 	}
 	return disk.PathError("remove", s.Path, err)
@@ -26,7 +26,7 @@ func (t *transaction) setAside(i int) error {
 
 // checkHoldsOnlyTemporaries saves a file that another program put into a
 // directory just before that was set aside.
-func (t *transaction) checkHoldsOnlyTemporaries(i int) error {
+func (t *Transaction) checkHoldsOnlyTemporaries(i int) error {
 	names, err := disk.List(t.asidePath(i))
 	for _, name := range names {
 		if !t.isTemporary(name) {
@@ -39,7 +39,7 @@ func (t *transaction) checkHoldsOnlyTemporaries(i int) error {
 
 // setAsideLowerDir is for a directory in a lower layer of overlayfs, which can
 // be removed but not renamed. A new one like it takes over what it holds.
-func (t *transaction) setAsideLowerDir(i int) error {
+func (t *Transaction) setAsideLowerDir(i int) error {
 	s, aside := &t.steps[i], t.asidePath(i)
 	if err := t.disk.Mkdir(aside); err != nil {
 		return disk.PathError("remove", s.Path, err)
@@ -58,7 +58,7 @@ func (t *transaction) setAsideLowerDir(i int) error {
 }
 
 // moveTemporaries moves the transaction's own names to another directory, durably.
-func (t *transaction) moveTemporaries(from, to string) error {
+func (t *Transaction) moveTemporaries(from, to string) error {
 	names, err := disk.List(from)
 	if err != nil || len(names) == 0 {
 		return err
