@@ -118,10 +118,10 @@ def _fetch(
 
 
 def _may_remove(args: dict[str, Any]) -> bool:
-    rehearsal = __salt__["saltbridge.apply_manifests"](**args, test=True)
-    if rehearsal["result"] is False:
-        return bool(rehearsal.get("code") != "bad_argument")
-    return any(change["action"] in ("deleted", "released") for change in rehearsal["changes"].values())
+    dry_run = __salt__["saltbridge.apply_manifests"](**args, test=True)
+    if dry_run["result"] is False:
+        return bool(dry_run.get("code") != "bad_argument")
+    return any(change["action"] in ("deleted", "released") for change in dry_run["changes"].values())
 
 
 def _are_whole(folders: dict[_Folder, list[str]]) -> bool:
