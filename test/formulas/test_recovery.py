@@ -154,3 +154,18 @@ def test_another_attempt_does_not_rotate_away_the_first_snapshot(site):
         site.upgrade()
         paths.append(site.status()["snapshot"]["path"])
     assert paths == ["/var/backups/etcd/rollout.db", "/var/backups/etcd/rollout.db.retry"]
+
+
+@pytest.mark.parametrize(("blind", "said"), [({"ctl1"}, "ctl1 is down"), ({"ctl1", "ctl2"}, "refused")])
+def test_a_control_node_that_cannot_reach_etcd_leaves_the_answer_to_another(site, blind, said):
+    seeing = site.fleet._cluster_health
+
+    def health(minion, **args):
+        if minion in blind:
+            checks = {"etcd": {"status": "failed", "detail": "connection refused"}}
+            raise Refusal("connection refused", "unhealthy", {"checks": checks})
+        return seeing(minion, **args)
+
+    site.fleet._cluster_health, site.world.dead_members = health, {"ctl1"}
+    notes = site.commands.plan("reboot", {"control": "ctl*", "compute": "cmp*"})["notes"]
+    assert any(note.startswith("No healthy node starts") and said in note for note in notes), notes

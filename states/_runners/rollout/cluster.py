@@ -74,8 +74,11 @@ class Operators:
                 # An unhealthy cluster may be only this node's view, so the next look is another's.
                 if not is_verdict or function == "cluster_health":
                     self.note_failure(minion)
-                if is_verdict:
+                if is_verdict and not _saw_no_etcd(error):
                     raise
+        # If no node reaches etcd, that is the answer.
+        if blind := [failure for failure in failures.values() if _saw_no_etcd(failure)]:
+            raise blind[0]
         if len(failures) == 1:
             raise failures.popitem()[1]
         causes = "".join(f"\n{minion}: {error}" for minion, error in failures.items())
@@ -91,6 +94,13 @@ class Operators:
             self.note_failure(minion)
             return []
         return [answer for answer in answers if answer["result"] is True]
+
+
+def _saw_no_etcd(error: RolloutError) -> bool:
+    """A control node may know only its own member, so another must say what is wrong when that is down."""
+    data = (error.answer.get("data") if isinstance(error, RefusalError) else None) or {}
+    failed = ((data.get("checks") or {}).get("etcd") or {}).get("status") == "failed"
+    return failed and not (data.get("etcd") or {}).get("members")
 
 
 class Cluster:
