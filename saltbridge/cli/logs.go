@@ -41,7 +41,7 @@ func (p Program) logsCall(command *cobra.Command) callFunc {
 		case !*follow && (flags.json || flags.async):
 			return p.call(ctx, machine, request, flags)
 		}
-		reader := logReader{Program: p, machine: machine, request: request, flags: flags}
+		reader := logReader{Program: p, machine: machine, request: request, flags: flags, follows: *follow}
 		err := followPace.Until(ctx, func() (bool, error) {
 			ended, err := reader.catchUp(ctx)
 			return ended || !*follow, err
@@ -60,15 +60,22 @@ type logReader struct {
 	// request asks for the next page.
 	request wire.Request
 	flags   callFlags
+	follows bool
+	// lastAnswer is zero until a daemon has answered.
+	lastAnswer time.Time
 }
 
 // catchUp prints all that there is, and reports whether the job has ended.
 func (r *logReader) catchUp(ctx context.Context) (ended bool, err error) {
 	for {
 		page := r.fetch(ctx)
+		if page.Code == op.Unavailable && r.follows && time.Since(r.lastAnswer) < wire.ReconnectTime {
+			return false, nil // The daemon may be restarting, and the job outlasts that.
+		}
 		if page.Code != "" {
 			return false, r.fail(ctx, page)
 		}
+		r.lastAnswer = time.Now()
 		logs, _ := page.Data["logs"].(map[string]any)
 		ended, more := page.Data["ended"] == true, page.Data["more"] == true
 		if err := r.show(page, logs, ended && !more); err != nil {

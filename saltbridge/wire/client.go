@@ -23,8 +23,8 @@ const (
 	KeepaliveInterval = 10 * time.Second
 	// silenceLimit is when a caller takes a silent daemon for hung.
 	silenceLimit = 60 * time.Second
-	// reconnectTime is how long a call in progress waits for a daemon to come back.
-	reconnectTime     = 60 * time.Second
+	// ReconnectTime is how long a call in progress waits for a daemon to come back.
+	ReconnectTime     = 60 * time.Second
 	reconnectInterval = 50 * time.Millisecond
 	// mostHangUps outlasts a stopping daemon, which drops the connections that it
 	// has just accepted. One that refuses this user drops them all.
@@ -72,7 +72,7 @@ func Call(ctx context.Context, socket string, request Request, onProgress func(o
 				lost = time.Now()
 			}
 		}
-		if errors.Is(err, errSilent) || connections > mostConnections || !lost.IsZero() && time.Since(lost) > reconnectTime {
+		if errors.Is(err, errSilent) || connections > mostConnections || !lost.IsZero() && time.Since(lost) > ReconnectTime {
 			return op.Errorf(op.Unavailable, "lost the daemon at %s during %s, whose outcome is unknown: %w", socket, request.ID, err)
 		}
 		if !wait.Pause(ctx, reconnectInterval) {

@@ -95,6 +95,8 @@ def test_every_example_call_is_understood(tutored):
         if language == "sh"
         for call in re.findall(pattern, text.replace("\\\n", ""), re.MULTILINE)
         if (REPOSITORY / f"docs/reference/{call.split()[0]}.md").exists()
+        # A shell variable has a value only where its guide is followed.
+        and not re.search(r'[ =]"\$\w+"', call)
     }
     assert len(calls) > 30
     wrong = {}

@@ -1,11 +1,14 @@
 import gzip
 import json
 import sys
+from pathlib import Path
 
 from rig import images
 from rig.daemon import Client, Daemon
-from rig.process import REPOSITORY, needs, run
+from rig.process import REPOSITORY, missing, needs, run
 from rig.salt import Minion
+
+BASH_COMPLETION = Path("/usr/share/bash-completion/bash_completion")
 
 
 def only(folder, pattern):
@@ -42,9 +45,11 @@ def test_man_pages_and_completions(downloads, short_tmp):
         text in page("saltbridge-extract") for text in ("source_hash", "saltbridge.extracted", "--json")
     )
 
+    if not BASH_COMPLETION.exists():
+        missing(BASH_COMPLETION, "apt-get install bash-completion")
     scripts = {
         "bash": f"""
-            . {needs("/usr/share/bash-completion/bash_completion", "apt-get install bash-completion")}
+            . {BASH_COMPLETION}
             . {share}/bash-completion/completions/saltbridge
             COMP_WORDS=(saltbridge extr) COMP_CWORD=1 COMP_LINE='saltbridge extr' COMP_POINT=15
             __start_saltbridge; echo $COMPREPLY
