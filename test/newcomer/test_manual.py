@@ -89,7 +89,9 @@ def test_the_rollback_example_restores_the_file_when_the_kubelet_fails(tutored):
 def test_every_example_call_is_understood(tutored):
     pattern = r"^(?:salt-call (?:--local )?saltbridge\.|salt \S+ saltbridge\.|saltbridge )(\w+(?: .*)?)$"
     calls = {
-        shlex.join(word for word in shlex.split(call, comments=True) if not word.startswith("timeout="))
+        shlex.join(
+            word for word in shlex.split(call, comments=True) if not word.startswith(("timeout=", "--out="))
+        )
         for page in PAGES
         for language, text in blocks(page)
         if language == "sh"
