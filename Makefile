@@ -56,7 +56,7 @@ test-go:
 test-suites: build tools
 	$(WITH_RACE) $(GO_BUILD) $(RACE) -o bin/saltbridge-race ./cmd/saltbridge
 	SALTBRIDGE=$(CURDIR)/bin/saltbridge-race GORACE=atexit_sleep_ms=0 \
-		$(VENV)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder --durations 15 $(SUITES)
+		$(VENV)/pytest -q -n 4 --dist loadgroup --no-loadscope-reorder --durations 15 $(SUITES)
 
 test-cluster: build tools ## Upgrade a cluster of three nodes from a Salt master
 	$(VENV)/pytest test/cluster
