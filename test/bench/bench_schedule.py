@@ -1,5 +1,6 @@
 """The rollout's schedule, against waves and against the best that is possible, and the master's work."""
 
+import heapq
 import random
 import statistics
 import sys
@@ -23,6 +24,14 @@ def uneven(nodes, seed, unit):
 
 def in_waves(durations, size):
     return sum(max(durations[start : start + size]) for start in range(0, len(durations), size))
+
+
+def in_a_window(durations, size):
+    """A sliding window that has no overhead, and takes the nodes in their order."""
+    ends = [0] * size
+    for duration in durations:
+        heapq.heapreplace(ends, ends[0] + duration)
+    return max(ends)
 
 
 def at_best(durations, size):
@@ -77,6 +86,8 @@ def main():
     gains = [in_waves(durations, 5) / by_the_engine(durations, 5)[0] for durations in samples]
     gain = statistics.median(gains)
     print(f"Waves over the engine, 40 nodes, 5 at once: {gain:.2f} ({min(gains):.2f} to {max(gains):.2f})")
+    limit = statistics.median(in_waves(durations, 5) / in_a_window(durations, 5) for durations in samples)
+    print(f"  Waves over a window without overhead: {limit:.2f}")
 
     cpu = {}
     for nodes in 250, 1000:
@@ -84,6 +95,7 @@ def main():
         elapsed, cpu[nodes] = by_the_engine(durations, 20)
         ratio = elapsed / at_best(durations, 20)
         print(f"The engine over the best, {nodes} nodes, 20 at once: {ratio:.2f}; {cpu[nodes]:.1f} s of CPU")
+        print(f"  Waves over the engine: {in_waves(durations, 20) / elapsed:.2f}")
     growth = cpu[1000] / cpu[250]
     print(f"Four times the nodes take {growth:.1f} times the CPU")
 
