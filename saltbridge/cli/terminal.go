@@ -6,6 +6,11 @@ import (
 	"unicode"
 )
 
+var (
+	spellOutBreaks = strings.NewReplacer("\n", `\n`, "\t", `\t`)
+	foldBreaks     = strings.NewReplacer("\n", " ", "\t", " ")
+)
+
 // asText spells out whatever could steer a terminal or reorder its line, since
 // names and output come from images, clusters and containers.
 func asText(text string) string {
@@ -22,12 +27,12 @@ func asText(text string) string {
 
 // asName is asText for what must stay one cell of one line.
 func asName(name string) string {
-	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(asText(name))
+	return spellOutBreaks.Replace(asText(name))
 }
 
 // oneLine folds a message into a line of at most width characters.
 func oneLine(message string, width int) string {
-	runes := []rune(asText(strings.NewReplacer("\n", " ", "\t", " ").Replace(message)))
+	runes := []rune(asText(foldBreaks.Replace(message)))
 	if len(runes) > width {
 		return string(runes[:max(0, width-1)]) + "…"
 	}
