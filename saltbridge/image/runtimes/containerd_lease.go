@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -12,6 +13,8 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/opencontainers/go-digest"
+	chain "github.com/opencontainers/image-spec/identity"
 	"golang.org/x/sys/unix"
 )
 
@@ -39,6 +42,26 @@ func (c *Containerd) lease(ctx context.Context, client *containerd.Client) (_ co
 		defer cancel()
 		return client.LeasesService().Delete(ctx, lease)
 	}, nil
+}
+
+// leaseSnapshots is a lease that also names each snapshot of an image before it is
+// unpacked. containerd does not always lease one that it finds already there, such as
+// a failed attempt's, and may collect it just as the next layer is put on top.
+func (c *Containerd) leaseSnapshots(
+	ctx context.Context, client *containerd.Client, snapshotter string, diffIDs []digest.Digest,
+) (_ context.Context, release func() error, _ error) {
+	ctx, release, err := c.lease(ctx, client)
+	if err != nil {
+		return nil, nil, err
+	}
+	id, _ := leases.FromContext(ctx)
+	for _, snapshot := range chain.ChainIDs(slices.Clone(diffIDs)) {
+		resource := leases.Resource{ID: snapshot.String(), Type: "snapshots/" + snapshotter}
+		if err := client.LeasesService().AddResource(ctx, leases.Lease{ID: id}, resource); err != nil {
+			return nil, nil, errors.Join(fmt.Errorf("cannot lease a snapshot from containerd: %w", err), release())
+		}
+	}
+	return ctx, release, nil
 }
 
 // sweepLeases deletes the leases of this state folder's dead processes. It runs

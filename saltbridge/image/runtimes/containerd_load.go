@@ -37,7 +37,11 @@ func (c *Containerd) load(ctx context.Context, query image.Query, from *origin) 
 	if err != nil {
 		return err
 	}
-	ctx, release, err := c.lease(ctx, client)
+	diffIDs, err := parseDiffIDs(from.ID, from.documents[from.ID])
+	if err != nil {
+		return err
+	}
+	ctx, release, err := c.leaseSnapshots(ctx, client, snapshotter, diffIDs)
 	if err != nil {
 		return err
 	}
@@ -136,9 +140,13 @@ func diffIDsOf(ctx context.Context, client *containerd.Client, identity image.Id
 	if err != nil {
 		return nil, err
 	}
+	return parseDiffIDs(identity.ID, data)
+}
+
+func parseDiffIDs(id digest.Digest, data []byte) ([]digest.Digest, error) {
 	var config struct{ RootFS ocispec.RootFS }
 	if err := json.Unmarshal(data, &config); err != nil {
-		return nil, image.Errorf(image.ErrCorrupt, "cannot parse the configuration %s: %w", identity.ID, err)
+		return nil, image.Errorf(image.ErrCorrupt, "cannot parse the configuration %s: %w", id, err)
 	}
 	return config.RootFS.DiffIDs, nil
 }
@@ -187,7 +195,7 @@ func (c *Containerd) makeUsable(ctx context.Context, query image.Query, identity
 	}
 	unpacked, err := c.unpacked(ctx, client, identity)
 	if err == nil && !unpacked {
-		err = c.unpack(ctx, client, record, query.Platform)
+		err = c.unpack(ctx, client, record, identity, query.Platform)
 	}
 	if err != nil {
 		return err
@@ -202,12 +210,18 @@ func (c *Containerd) makeUsable(ctx context.Context, query image.Query, identity
 	return c.awaitKubeletFinds(ctx, client, query, identity)
 }
 
-func (c *Containerd) unpack(ctx context.Context, client *containerd.Client, record images.Image, platform image.Platform) error {
+func (c *Containerd) unpack(
+	ctx context.Context, client *containerd.Client, record images.Image, identity image.Identity, platform image.Platform,
+) error {
 	snapshotter, err := c.Snapshotter(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, release, err := c.lease(ctx, client)
+	diffIDs, err := diffIDsOf(ctx, client, identity)
+	if err != nil {
+		return err
+	}
+	ctx, release, err := c.leaseSnapshots(ctx, client, snapshotter, diffIDs)
 	if err != nil {
 		return err
 	}
