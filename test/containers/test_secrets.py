@@ -106,3 +106,31 @@ def test_once_counts_what_an_env_file_holds_and_a_key_does_not_need_it(sh, tmp_p
     skipped = sh("true", env_file=tmp_path / "gone", once_key="v1")
     assert (skipped.result, skipped.changes) == (True, {})
     assert sh("true", env_file=tmp_path / "gone").code == "not_found"
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_secret_in_the_name_of_a_collected_file_is_masked(daemon, gate, secrets, tmp_path, adopted):
+    script = """
+        read -r typed; mkdir /out; cd /out; touch plain "$PASSWORD.key" "$TOKEN.key" "$typed.key"
+        ln -s "$PASSWORD.key" link; ln -s "/$typed" astray
+    """
+    out = tmp_path / "out"
+    pending = daemon.begin(
+        "run_container", "test", collect={"/out": out}, **gate.args(after=script), **secrets
+    )
+    gate.reached()
+    if adopted:
+        daemon.kill()
+        pending = daemon.start().resend(pending)
+    gate.open()
+    done = pending.result()
+    assert (out / "link").readlink() == Path(f"{PASSWORD}.key") and (out / f"{TYPED}.key").exists(), done
+    names = {Path(path).name for path in done.changes["collected"]}
+    if adopted:
+        assert names == {"<redacted>", *(f"<redacted> ({number})" for number in range(2, 6))}
+    else:
+        assert names == {"link", "plain", "<redacted>.key", "<redacted>.key (2)", "<redacted>.key (3)"}
+    assert "left out" in done.warnings[0]
+    # Only the records by which the files are found again have their true names.
+    places = traces(daemon, done, daemon.call("job", pending.id))
+    assert [place for place in places if not Path(place).is_relative_to(daemon.state_dir / "install")] == []

@@ -180,6 +180,10 @@ func (j *Job) resume(ctx context.Context) (Result, error) {
 	}
 	j.masker = j.runner.Secrets.Input.Masker()
 	state, err := j.runner.Adopt(ctx)
+	// A runtime that cannot start a command quotes it, with its variables filled in.
+	if j.log.refusal != nil && errors.Is(err, pod.ErrCannotExecute) {
+		err = fmt.Errorf("a container %w; the cause is not shown, since its secrets could not be masked", pod.ErrCannotExecute)
+	}
 	return j.conclude(ctx, state, err)
 }
 

@@ -90,6 +90,9 @@ func (j *Job) Collect(ctx context.Context, wanted []Collection, style CollectSty
 	if j.Mounts, err = j.Mounts.resolved(ctx, &j.Runner); err != nil {
 		return op.Result{}, fmt.Errorf("cannot collect: %w", err)
 	}
+	// The container names its files, and it has read stdin too.
+	j.masker = j.secrets.Masker()
+	defer func() { result.Warnings = j.withholdWarnings(result.Warnings) }()
 	staging := filepath.Join(j.Run.Dir, "collected")
 	defer os.RemoveAll(staging)
 	plans := make([]*install.Plan, len(wanted))
@@ -99,41 +102,51 @@ func (j *Job) Collect(ctx context.Context, wanted []Collection, style CollectSty
 			plans[i], err = j.planCollection(ctx, one, gathered, style, clean)
 		}
 		if err != nil {
-			return op.Result{}, fmt.Errorf("cannot collect %s: %w", one.Destination, err)
+			return op.Result{}, fmt.Errorf("cannot collect %s: %w", one.Destination, j.withhold(err))
 		}
 		result.Warnings = append(result.Warnings, gathered.Warnings[:min(len(gathered.Warnings), installing.MaxWarnings)]...)
 	}
 	beforeCrash := j.Collecting
-	if err := j.recordCollecting(plans); err != nil {
+	if err := j.recordCollecting(wanted, plans); err != nil {
 		return result, err
 	}
 	var changes []install.Change
+	names := j.newNameMasker()
 	for i := 0; i < len(plans) && err == nil; i++ {
 		var outcome install.Outcome
 		if outcome, err = plans[i].Apply(ctx, install.Hooks{}); err != nil {
-			err = fmt.Errorf("cannot collect %s: %w", wanted[i].Destination, err)
+			err = fmt.Errorf("cannot collect %s: %w", wanted[i].Destination, j.withhold(err))
 		}
-		changes, result.Warnings = append(changes, outcome.Changes...), append(result.Warnings, outcome.Warnings...)
+		changes = append(changes, names.changes(wanted[i].Destination, outcome.Changes)...)
+		result.Warnings = append(result.Warnings, outcome.Warnings...)
 	}
-	collected := installing.Changes(changes)
-	maps.Copy(collected, beforeCrash)
-	if len(collected) > 0 {
+	if collected := j.withEarlier(changes, beforeCrash); len(collected) > 0 {
 		result.Changes = map[string]any{"collected": collected}
 	}
 	return result, err
 }
 
-func (j *Job) recordCollecting(plans []*install.Plan) error {
+// withEarlier describes the changes, and adds those that were begun before a crash.
+func (j *Job) withEarlier(changes []install.Change, earlier map[string]any) map[string]any {
+	// Those include these, whose hidden names would not match them.
+	if j.cannotMask() && len(earlier) > 0 {
+		return earlier
+	}
+	described := installing.Changes(changes)
+	maps.Copy(described, earlier)
+	return described
+}
+
+func (j *Job) recordCollecting(wanted []Collection, plans []*install.Plan) error {
 	var changes []install.Change
-	for _, plan := range plans {
-		changes = append(changes, plan.Changes...)
+	names := j.newNameMasker()
+	for i, plan := range plans {
+		changes = append(changes, names.changes(wanted[i].Destination, plan.Changes)...)
 	}
 	if len(changes) == 0 {
 		return nil
 	}
-	collecting := installing.Changes(changes)
-	maps.Copy(collecting, j.Collecting)
-	j.Collecting = collecting
+	j.Collecting = j.withEarlier(changes, j.Collecting)
 	return j.Runner.Save()
 }
 

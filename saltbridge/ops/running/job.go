@@ -61,8 +61,9 @@ type Job struct {
 	owner  *Runner
 	call   *op.Call
 	Runner container.Runner
-	// masker is nil in an adopted job, which has only the relay's masked logs to tell of.
-	masker *run.Masker
+	// An adopted job has neither secrets nor a masker.
+	secrets run.Secrets
+	masker  *run.Masker
 }
 
 // variablesMasker hides the secrets that the engine is given, and might quote.
@@ -122,9 +123,11 @@ func (j *Job) finish(ctx context.Context) {
 		j.Result.Warnings[i] = j.masker.Text(warning)
 	}
 	if err != nil {
-		j.Failure, j.Code = j.masker.Text(err.Error()), (&op.Operation{Info: op.Info{Codes: Codes}}).CodeOf(err)
+		j.Failure, j.Code = j.masker.Text(err.Error()), codeOf(err)
 	}
 }
+
+func codeOf(err error) op.Code { return (&op.Operation{Info: op.Info{Codes: Codes}}).CodeOf(err) }
 
 // ExitError fails a run that was stopped, or whose exit code is not accepted.
 func (j *Job) ExitError(accepted bool) error {

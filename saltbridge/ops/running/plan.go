@@ -119,7 +119,7 @@ func (l *Launch) Run(ctx context.Context, call *op.Call, held image.Identity, on
 	if err != nil {
 		return job.conclude(err)
 	}
-	job.Runner.Engine, job.masker = l.engine, variablesMasker(spec.Secrets)
+	job.Runner.Engine, job.secrets, job.masker = l.engine, spec.Secrets, variablesMasker(spec.Secrets)
 	return job.conclude(job.Runner.Complete(ctx, &spec))
 }
 

@@ -26,6 +26,10 @@ func (j *Job) conclude(runErr error) (op.Result, error) {
 		return op.Result{}, op.ErrUndone
 	}
 	runErr = j.masker.Error(runErr)
+	// An engine that cannot start a command quotes it.
+	if runErr != nil && j.cannotMask() && j.Run.Created && !j.Runner.MayHaveRun() {
+		runErr = fmt.Errorf("the container did not start: %w", j.withhold(runErr))
+	}
 	result := op.Result{Comment: j.Result.Comment, Warnings: j.Result.Warnings, Data: map[string]any{
 		"container": j.Run.Name, "runtime": j.Runtime, "image": j.Image, "digest": j.Digest, "started": j.Runner.MayHaveRun(),
 	}}
