@@ -105,6 +105,22 @@ def test_a_log_is_kept_beyond_the_kubelets_rotation_and_a_burst_is_whole_or_admi
     assert result.data["log_complete"] is False and "rotated" in result.warnings[0]
 
 
+def test_output_that_was_rotated_away_before_anybody_read_it_is_recovered(live, worker, gate):
+    talk = f"{gate.awaiting('talk')}; echo first; yes {'x' * 99999} | head -n 110"
+    script = f"touch /gate/begun; {talk}; {gate.awaiting('go')}; echo last"
+    pending = begin(live, script, host_paths=gate.host_path)
+    gate.wait_for("begun")
+    live.daemon.kill()
+    gate.open("talk")
+    logs = worker.path("/var/log/pods")
+    wait_until(lambda: list(logs.glob(f"{live.name}_job-*/main/0.log.*")), "the kubelet to rotate the log")
+    gate.open("go")
+    result = live.daemon.start().resend(pending).result()
+    lines = Path(result.data["log_file"]).read_text().split()
+    assert (lines[0][:9], lines[1], lines[-1][-4:]) == ("first", "x" * 99999, "last"), result.warnings
+    assert result.data["log_complete"] is False and "rotated it" in result.warnings[0]
+
+
 def test_a_log_beyond_its_limit_keeps_its_start_and_its_end(live):
     result = begin(
         live, f"echo first; yes {'x' * 999} | head -n 600; sleep 1; echo last", log_limit="256k"

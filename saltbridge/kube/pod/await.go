@@ -137,7 +137,7 @@ func withWarning(awaited, warning string) string {
 func (w *watcher) followWitness(ctx context.Context) {
 	if w.log == nil || w.log.container != w.state.Witness {
 		w.log.abandon()
-		w.log = w.newFollower(w.state.Witness)
+		w.log = w.newFollower(w.state)
 		if w.state.witness.State.Running != nil {
 			w.log.follow(context.WithoutCancel(ctx))
 		}

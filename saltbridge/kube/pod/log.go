@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -29,6 +30,7 @@ var followPace = wait.Pace{First: time.Second, Longest: 8 * time.Second}
 type follower struct {
 	container string
 	open      func(ctx context.Context, follow bool) (io.ReadCloser, error)
+	folder    logFolder
 	retry     func(context.Context, func() error) error
 	file      io.WriteCloser
 	// fileErr is why there is no file.
@@ -36,16 +38,20 @@ type follower struct {
 	copier  logCopier
 	// opened is when the kubelet first answered.
 	opened time.Time
+	// lookedBack says that what was rotated away before that has been looked for.
+	lookedBack bool
+	// lookBackErr is why some of it could not be read.
+	lookBackErr error
 
 	following *task
 	// stopRepeating lets the request in progress be the last.
 	stopRepeating context.CancelFunc
 }
 
-func (r *Runner) newFollower(container string) *follower {
-	f := &follower{container: container, retry: r.Client.Retry}
+func (r *Runner) newFollower(state State) *follower {
+	f := &follower{container: state.Witness, folder: r.logFolder(state), retry: r.Client.Retry}
 	f.open = func(ctx context.Context, follow bool) (io.ReadCloser, error) {
-		options := &corev1.PodLogOptions{Container: container, Follow: follow, Timestamps: true}
+		options := &corev1.PodLogOptions{Container: f.container, Follow: follow, Timestamps: true}
 		return r.Client.API.REST().Get().Namespace(r.Run.Namespace).Resource("pods").Name(r.Run.Name).SubResource("log").
 			VersionedParams(options, typed.Parameters()).Stream(ctx)
 	}
@@ -79,7 +85,33 @@ func (f *follower) read(ctx context.Context, follow bool) error {
 	if f.opened.IsZero() {
 		f.opened = time.Now()
 	}
-	return f.copier.copy(stream)
+	answer := bufio.NewReader(stream)
+	if !f.lookedBack {
+		// Once the kubelet has its file open, no rotation can come between that and the look.
+		if _, err := answer.Peek(1); err != nil && err != io.EOF {
+			return err
+		}
+		f.lookBack(ctx)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		f.lookedBack = true
+	}
+	return f.copier.copy(answer)
+}
+
+// lookBack saves what was rotated away before the log could be opened, which
+// is only once the kubelet has reported the container's start.
+func (f *follower) lookBack(ctx context.Context) {
+	// Without a listing, beganLate judges by the times.
+	names, _ := f.folder.rotated(ctx)
+	f.lookBackErr = nil
+	for _, name := range names {
+		f.copier.rotated = true
+		if err := f.folder.copyRotated(ctx, name, &f.copier); err != nil {
+			f.lookBackErr = err
+		}
+	}
 }
 
 // abandon keeps what was saved so far. A nil follower has nothing.
@@ -116,7 +148,9 @@ func (f *follower) finish(ctx context.Context, status corev1.ContainerStatus) []
 	if err := f.file.Close(); err != nil {
 		gaps = append(gaps, err.Error())
 	}
-	if f.copier.rotated {
+	if f.lookBackErr != nil {
+		gaps = append(gaps, fmt.Sprintf("a part that the kubelet had rotated away could not be read (%v)", f.lookBackErr))
+	} else if f.copier.rotated {
 		gaps = append(gaps, "the kubelet rotated it, and can drop lines when it does")
 	}
 	if !f.opened.IsZero() && f.beganLate(status) {

@@ -1,7 +1,9 @@
 package pod
 
 import (
+	"compress/gzip"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -65,7 +67,7 @@ func TestALogSaysWhenAPartMayBeMissing(t *testing.T) {
 	} {
 		file := &builderFile{}
 		f := &follower{
-			file: file, opened: logStart.Add(time.Duration(test.opened) * time.Second),
+			folder: folderOf(nil), file: file, opened: logStart.Add(time.Duration(test.opened) * time.Second),
 			open: func(context.Context, bool) (io.ReadCloser, error) {
 				return io.NopCloser(strings.NewReader(test.last)), nil
 			},
@@ -81,6 +83,57 @@ func TestALogSaysWhenAPartMayBeMissing(t *testing.T) {
 		gaps := f.finish(t.Context(), corev1.ContainerStatus{ContainerID: "containerd://a", State: corev1.ContainerState{Terminated: ended}})
 		if file.String() != test.wantLog || len(gaps) > 1 || !strings.Contains(fmt.Sprint(gaps), test.wantGaps) {
 			t.Errorf("%s: got %.40q and %q", name, file.String(), gaps)
+		}
+	}
+}
+
+// folderOf serves files as the kubelet does.
+func folderOf(files map[string]string) logFolder {
+	return func(_ context.Context, name string) (io.ReadCloser, error) {
+		text, found := files[name]
+		if !found {
+			return nil, errors.New("not served")
+		}
+		return io.NopCloser(strings.NewReader(text)), nil
+	}
+}
+
+func TestWhatWasRotatedAwayBeforeTheFirstReadIsRecovered(t *testing.T) {
+	const older, newer = "0.log.20300101-000001", "0.log.20300101-000002"
+	var packed strings.Builder
+	packer := gzip.NewWriter(&packed)
+	fmt.Fprint(packer, stamped(0, "stdout P a b\n"), stamped(0, "stdout F c\n"), stamped(0, "stderr F \n"))
+	if err := packer.Close(); err != nil {
+		t.Fatal(err)
+	}
+	files := map[string]string{older + ".gz": packed.String(), newer: stamped(1, "stdout F d\n")}
+	for name, test := range map[string]struct {
+		listed                   []string
+		answer, wantLog, wantGap string
+	}{
+		"none":               {[]string{"0.log"}, stamped(2, "e\n"), "e\n", "[]"},
+		"two":                {[]string{newer, older + ".gz", "0.log"}, stamped(2, "e\n"), "a bc\n\nd\ne\n", "rotated it"},
+		"being compressed":   {[]string{newer, newer + ".gz", newer + ".tmp"}, stamped(2, "e\n"), "d\ne\n", "rotated it"},
+		"silent since":       {[]string{newer}, "", "d\n", "rotated it"},
+		"just after opening": {[]string{newer}, stamped(1, "d\n") + stamped(2, "e\n"), "d\ne\n", "rotated it"},
+		"gone":               {[]string{older}, stamped(2, "e\n"), "e\n", "could not be read"},
+	} {
+		files[""] = ""
+		for _, listed := range test.listed {
+			files[""] += fmt.Sprintf("<a href=%q>%[1]s</a>\n", listed)
+		}
+		file := &builderFile{}
+		f := &follower{
+			folder: folderOf(files), file: file, opened: logStart,
+			open: func(context.Context, bool) (io.ReadCloser, error) {
+				return io.NopCloser(strings.NewReader(test.answer)), nil
+			},
+			retry: func(_ context.Context, attempt func() error) error { return attempt() },
+		}
+		f.copier.destination = file
+		gaps := f.finish(t.Context(), corev1.ContainerStatus{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}})
+		if file.String() != test.wantLog || len(gaps) > 1 || !strings.Contains(fmt.Sprint(gaps), test.wantGap) {
+			t.Errorf("%s: got %q and %q", name, file.String(), gaps)
 		}
 	}
 }
