@@ -69,7 +69,13 @@ def fetched(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:
     for _ in range(_MOST_FETCHES):
         args["source"], folders = _fetch(sources, saltenv, template, variables)
         prunes = folders and __salt__["saltbridge_input.boolean"](args.get("prune"))
-        if not prunes or not _may_remove(args) or _are_whole(folders):
+        if not prunes:
+            return args
+        if not _is_masterless():
+            if not _may_remove(args):
+                return args
+            _outwait_masters_list()
+        if all(folder.names() == names for folder, names in folders.items()):
             return args
     raise _UnsettledError("files keep coming and going in the source's folder; call again when they rest")
 
@@ -81,11 +87,19 @@ class _Folder(NamedTuple):
 
     def names(self) -> list[str]:
         """List its manifests as the master does. The minion's cache keeps files that were deleted."""
+        if _is_masterless():
+            import salt.fileserver  # too slow for the calls that name no folder
+
+            salt.fileserver.Fileserver(__opts__).clear_file_list_cache({"saltenv": [self.saltenv]})
         return [
             name
             for name in sorted(__salt__["cp.list_master"](self.saltenv, self.prefix))
             if name.startswith(self.prefix) and _is_manifest(name[len(self.prefix) :], self.are_templates)
         ]
+
+
+def _is_masterless() -> bool:
+    return __opts__.get("file_client") == "local"
 
 
 def _fetch(
@@ -124,17 +138,17 @@ def _may_remove(args: dict[str, Any]) -> bool:
     return any(change["action"] in ("deleted", "released") for change in dry_run["changes"].values())
 
 
-def _are_whole(folders: dict[_Folder, list[str]]) -> bool:
+def _outwait_masters_list() -> None:
     """
-    Say whether the folders' lists were as new as their files.
+    Return when the master's list of files is newer than this call.
 
     Salt serves a file's present text, but a cached list, which lacks a new file that objects have moved to.
-    A minion can neither clear that cache nor see its age, so it must outwait it.
+    A minion can neither clear that cache nor see its age. Nor do the files' times tell, since they stay the
+    same when a folder is moved into place.
     """
     seconds = float(__salt__["config.get"]("fileserver_list_cache_time", _DEFAULT_LIST_CACHE_SECONDS))
     log.info("saltbridge waits %g s for Salt's list of files to be renewed, before it prunes", seconds)
     time.sleep(seconds)
-    return all(folder.names() == names for folder, names in folders.items())
 
 
 def cached(args: dict[str, Any], low: dict[str, Any]) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 
 import base64
 import json
-from concurrent.futures import ThreadPoolExecutor
+import runpy
+
+import pytest
 
 from rig import images
 from rig.manifests import Widgets, config_map, deployment, namespace, stream, thing
-from rig.process import unique, wait_until
+from rig.process import REPOSITORY, unique
 from rig.salt import Minion
 
 PLANTED = "planted-7c1f9e"
@@ -130,29 +132,44 @@ def test_a_secrets_values_appear_nowhere(site, tmp_path):
     assert base64.b64encode(PLANTED[:12].encode()).decode() not in seen
 
 
-def test_objects_that_moved_to_a_new_file_are_not_pruned_for_salts_cached_list(site, audit, short_tmp):
-    minion = Minion(short_tmp / "minion", site.daemon.socket)
+def test_objects_that_moved_to_a_new_file_are_not_pruned_for_salts_cached_list(site, short_tmp):
+    minion = Minion(short_tmp / "minion", site.daemon.socket, config={"fileserver_list_cache_time": 3600})
     moved, stays, goes = map(config_map, ["moved", "stays", "goes"])
     site.apply(moved, stays, goes)
     (minion.files / "addon").mkdir()
     (minion.files / "addon/main.yaml").write_text(stream(stays))
-    minion.configure(fileserver_list_cache_time=0)
-    minion.call("cp.list_master")
-    minion.configure(fileserver_list_cache_time=8)
+    (minion.folder / "root/var/cache/salt/minion/file_lists/roots/base.p").unlink(missing_ok=True)
+    assert "addon/main.yaml" in minion.call("cp.list_master")
     (minion.files / "addon/new.yaml").write_text(stream(moved))
 
-    # However slowly Salt starts, its list is young until the first request arrives.
-    def asked():
-        (minion.folder / "root/var/cache/salt/minion/file_lists/roots/base.p").touch()
-        return len(audit.requests()) > before
-
     words = [site.name, "source=salt://addon", f"namespace={site.namespace}", "prune=true"]
-    before = len(audit.requests())
-    with ThreadPoolExecutor() as pool:
-        call = pool.submit(minion.call, "saltbridge.apply_manifests", *words)
-        wait_until(lambda: asked() or call.done(), "the first request")
-    assert call.result()["changes"] == {site.key("goes"): {"action": "deleted"}}
+    changes = minion.call("saltbridge.apply_manifests", *words)["changes"]
+    assert changes == {site.key("goes"): {"action": "deleted"}}
     assert site.config_maps() == {"moved", "stays"}
+
+
+@pytest.mark.parametrize(
+    ("action", "files", "waited"), [("deleted", ["main", "new"], 40), ("changed", ["main"], 0)]
+)
+def test_a_masters_cached_list_is_outwaited_only_before_a_removal(
+    tmp_path, monkeypatch, action, files, waited
+):
+    """The master is a stand-in, whose list has the new file once the clock has run for 20 seconds."""
+    waits = []
+    monkeypatch.setattr("time.sleep", waits.append)
+    (tmp_path / "copy").write_text("text")
+    salt = {
+        "cp.list_master": lambda *_: ["addon/main.yaml", "addon/new.yaml"][: 1 if sum(waits) < 20 else 2],
+        "cp.cache_file": lambda *_: str(tmp_path / "copy"),
+        "config.get": lambda _, default: default,
+        "saltbridge_input.boolean": bool,
+        "saltbridge.apply_manifests": lambda **_: {"result": None, "changes": {"moved": {"action": action}}},
+    }
+    dunders = {"__salt__": salt, "__opts__": {"file_client": "remote"}}
+    fetched = runpy.run_path(REPOSITORY / "states/_modules/saltbridge_sources.py", dunders)["fetched"]
+    sources = fetched({"source": "salt://addon/", "prune": True}, {})["source"]
+    assert [source["file"] for source in sources] == [f"salt://addon/{name}.yaml" for name in files]
+    assert sum(waits) == waited
 
 
 def test_salt_fetches_and_renders(site, short_tmp, series):
