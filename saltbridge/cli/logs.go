@@ -10,9 +10,7 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -150,20 +148,15 @@ func (r *logReader) show(page wire.Result, logs map[string]any, last bool) error
 		}
 	}
 	if last && (len(logs) == 0 || page.Data["status"] != "succeeded") {
-		fmt.Fprintln(r.Stderr, "saltbridge:", page.Comment)
+		fmt.Fprintln(r.Stderr, "saltbridge:", asText(page.Comment))
 	}
 	return nil
 }
 
-// writeLog keeps a container's output from steering a terminal.
+// writeLog gives a pipe or a file the log as it is.
 func writeLog(out io.Writer, text string) error {
-	if newProgressBar(out).terminal != nil {
-		text = strings.Map(func(r rune) rune {
-			if unicode.IsControl(r) && !strings.ContainsRune("\n\r\t", r) {
-				return unicode.ReplacementChar
-			}
-			return r
-		}, text)
+	if terminalOf(out) != nil {
+		text = asText(text)
 	}
 	_, err := io.WriteString(out, text)
 	return err

@@ -20,10 +20,10 @@ type progressBar struct {
 }
 
 func newProgressBar(out io.Writer) *progressBar {
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
-		return &progressBar{terminal: file}
+	if os.Getenv("TERM") == "dumb" {
+		return &progressBar{}
 	}
-	return &progressBar{}
+	return &progressBar{terminal: terminalOf(out)}
 }
 
 func (b *progressBar) show(progress op.Progress) {

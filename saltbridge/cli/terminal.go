@@ -1,21 +1,33 @@
 package cli
 
 import (
+	"io"
+	"os"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"golang.org/x/term"
 )
 
 var (
-	spellOutBreaks = strings.NewReplacer("\n", `\n`, "\t", `\t`)
-	foldBreaks     = strings.NewReplacer("\n", " ", "\t", " ")
+	spellOutBreaks = strings.NewReplacer("\r", `\r`, "\n", `\n`, "\t", `\t`)
+	foldBreaks     = strings.NewReplacer("\r\n", " ", "\n", " ", "\t", " ")
 )
+
+// terminalOf returns nil for what is not a terminal.
+func terminalOf(out io.Writer) *os.File {
+	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		return file
+	}
+	return nil
+}
 
 // asText spells out whatever could steer a terminal or reorder its line, since
 // names and output come from images, clusters and containers.
 func asText(text string) string {
 	var out strings.Builder
-	for _, r := range text {
+	for _, r := range strings.ReplaceAll(text, "\r\n", "\n") {
 		if unicode.IsGraphic(r) || r == '\n' || r == '\t' {
 			out.WriteRune(r)
 		} else {
@@ -27,7 +39,7 @@ func asText(text string) string {
 
 // asName is asText for what must stay one cell of one line.
 func asName(name string) string {
-	return spellOutBreaks.Replace(asText(name))
+	return asText(spellOutBreaks.Replace(name))
 }
 
 // oneLine folds a message into a line of at most width characters.
