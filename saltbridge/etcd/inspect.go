@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -81,70 +80,6 @@ func (t Target) Inspect(ctx context.Context) (*Cluster, error) {
 	cluster.findLeader()
 	cluster.readAlarms()
 	return cluster, nil
-}
-
-// contact is the member list as one endpoint gave it.
-type contact struct {
-	endpoint string
-	list     *pb.MemberListResponse
-	// current says that the member had a quorum, so its list is not stale.
-	current bool
-	err     error
-}
-
-// firstContact prefers the first endpoint that has a quorum, and else any that answers.
-func (t Target) firstContact(ctx context.Context) (contact, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	endpoints := slices.Compact(slices.Sorted(slices.Values(splitURLs(strings.Join(t.Endpoints, ",")))))
-	contacts := make(chan contact, len(endpoints))
-	for _, endpoint := range endpoints {
-		c, err := t.connect(endpoint)
-		if err != nil {
-			return contact{}, err
-		}
-		go func() {
-			defer c.Close()
-			contacts <- c.listMembers(ctx)
-		}()
-	}
-	var stale contact
-	var faults []string
-	for range endpoints {
-		switch next := <-contacts; {
-		case next.err != nil:
-			faults = append(faults, fmt.Sprintf("%s: %v", next.endpoint, next.err))
-		case next.current:
-			return next, nil
-		default:
-			stale = next
-		}
-	}
-	if stale.list == nil {
-		slices.Sort(faults)
-		return contact{}, fmt.Errorf("%w: %s", ErrUnreachable, strings.Join(faults, "; "))
-	}
-	return stale, nil
-}
-
-func (c *connection) listMembers(ctx context.Context) contact {
-	found := contact{endpoint: c.address.String()}
-	list := func() error {
-		ctx, cancel := context.WithTimeout(ctx, answerTime)
-		defer cancel()
-		answer, err := pb.NewClusterClient(c).MemberList(ctx, &pb.MemberListRequest{})
-		if err == nil {
-			found.list = answer
-		}
-		return explain(err)
-	}
-	// The read brings the member up to date, so the list is asked for again after it.
-	if found.err = list(); found.err == nil {
-		reading, cancel := context.WithTimeout(ctx, answerTime)
-		defer cancel()
-		found.current = c.read(reading) == nil && list() == nil
-	}
-	return found
 }
 
 func (t Target) probe(ctx context.Context, listed *pb.Member, endpoints []string) Member {

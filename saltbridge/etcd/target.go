@@ -4,6 +4,7 @@ package etcd
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -37,6 +38,8 @@ type Target struct {
 	KeyFile   string   `json:"key_file"`
 	// LocalMember is the member that runs on this node, if Discover found one.
 	LocalMember string `json:"local_member"`
+	// MoreEndpoints, if set, is asked when none of Endpoints answers.
+	MoreEndpoints func(context.Context) ([]string, error) `json:"-"`
 }
 
 // Discover fills in what the target leaves out from a kubeadm node's static

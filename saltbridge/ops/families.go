@@ -72,7 +72,8 @@ func (s Setup) Catalogue() op.Catalogue {
 	add("Control plane", &controlplane.Family{
 		Cluster: cluster,
 		StaticPods: controlplane.StaticPods{
-			Ledger: staticpod.Ledger{Dir: s.folder("static-pods"), Key: s.Dir.Key}, RuntimeSocket: s.Config.ContainerdAddress,
+			Cluster: cluster,
+			Ledger:  staticpod.Ledger{Dir: s.folder("static-pods"), Key: s.Dir.Key}, RuntimeSocket: s.Config.ContainerdAddress,
 		},
 	})
 	add("Host", &host.Family{Images: imageSet, Config: &s.Config, Version: s.Version, InstanceID: s.Dir.ID, DaemonError: s.DaemonError})

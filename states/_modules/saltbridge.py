@@ -1293,7 +1293,7 @@ def cluster_health(
 
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -1874,6 +1874,8 @@ def ensure_static_pod(
     stable_for: Any = None,
     allow_downtime: Any = None,
     wait_for: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     endpoints: Any = None,
     ca_file: Any = None,
     cert_file: Any = None,
@@ -1939,9 +1941,15 @@ def ensure_static_pod(
         How long to wait for etcd to be able to spare the member. When unset: it is refused
         at once.
 
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -1985,6 +1993,8 @@ def ensure_static_pod(
         "stable_for": stable_for,
         "allow_downtime": allow_downtime,
         "wait_for": wait_for,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "endpoints": endpoints,
         "ca_file": ca_file,
         "cert_file": cert_file,
@@ -2000,6 +2010,8 @@ def etcd_health(
     without: Any = None,
     tolerate: Any = None,
     wait_for: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     endpoints: Any = None,
     ca_file: Any = None,
     cert_file: Any = None,
@@ -2032,9 +2044,15 @@ def etcd_health(
     wait_for (duration)
         How long to wait for the answer to become yes. When unset: it looks once.
 
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -2069,6 +2087,8 @@ def etcd_health(
         "without": without,
         "tolerate": tolerate,
         "wait_for": wait_for,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "endpoints": endpoints,
         "ca_file": ca_file,
         "cert_file": cert_file,
@@ -3492,6 +3512,8 @@ def reboot(
     if_needed: Any = None,
     max_delay: Any = None,
     allow_downtime: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     endpoints: Any = None,
     ca_file: Any = None,
     cert_file: Any = None,
@@ -3521,9 +3543,15 @@ def reboot(
     allow_downtime (boolean)
         Reboot a member of an etcd that is too small to spare one.
 
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -3557,6 +3585,8 @@ def reboot(
         "if_needed": if_needed,
         "max_delay": max_delay,
         "allow_downtime": allow_downtime,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "endpoints": endpoints,
         "ca_file": ca_file,
         "cert_file": cert_file,
@@ -3964,6 +3994,8 @@ def restart_static_pod(
     stable_for: Any = None,
     allow_downtime: Any = None,
     wait_for: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     endpoints: Any = None,
     ca_file: Any = None,
     cert_file: Any = None,
@@ -3999,9 +4031,15 @@ def restart_static_pod(
         How long to wait for etcd to be able to spare the member. When unset: it is refused
         at once.
 
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -4037,6 +4075,8 @@ def restart_static_pod(
         "stable_for": stable_for,
         "allow_downtime": allow_downtime,
         "wait_for": wait_for,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "endpoints": endpoints,
         "ca_file": ca_file,
         "cert_file": cert_file,
@@ -4981,6 +5021,8 @@ def snapshot_etcd(
     name: Any = None,
     max_age: Any = None,
     keep: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     endpoints: Any = None,
     ca_file: Any = None,
     cert_file: Any = None,
@@ -5012,9 +5054,15 @@ def snapshot_etcd(
         How many snapshots to keep, this one included. Earlier ones get their time after the
         name. When unset: the last is replaced.
 
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -5048,6 +5096,8 @@ def snapshot_etcd(
         "name": name,
         "max_age": max_age,
         "keep": keep,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "endpoints": endpoints,
         "ca_file": ca_file,
         "cert_file": cert_file,

@@ -816,7 +816,7 @@ def cluster_healthy(
 
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -1291,6 +1291,8 @@ def static_pod_running(
     stable_for: Any = None,
     allow_downtime: Any = None,
     wait_for: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     endpoints: Any = None,
     ca_file: Any = None,
     cert_file: Any = None,
@@ -1354,9 +1356,15 @@ def static_pod_running(
         How long to wait for etcd to be able to spare the member. When unset: it is refused
         at once.
 
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -1399,6 +1407,8 @@ def static_pod_running(
         "stable_for": stable_for,
         "allow_downtime": allow_downtime,
         "wait_for": wait_for,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "endpoints": endpoints,
         "ca_file": ca_file,
         "cert_file": cert_file,
@@ -1414,6 +1424,8 @@ def etcd_healthy(
     without: Any = None,
     tolerate: Any = None,
     wait_for: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     endpoints: Any = None,
     ca_file: Any = None,
     cert_file: Any = None,
@@ -1444,9 +1456,15 @@ def etcd_healthy(
     wait_for (duration)
         How long to wait for the answer to become yes. When unset: it looks once.
 
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -1478,6 +1496,8 @@ def etcd_healthy(
         "without": without,
         "tolerate": tolerate,
         "wait_for": wait_for,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "endpoints": endpoints,
         "ca_file": ca_file,
         "cert_file": cert_file,
@@ -3201,6 +3221,8 @@ def etcd_snapshot(
     name: Any = None,
     max_age: Any = None,
     keep: Any = None,
+    kubeconfig: Any = None,
+    context: Any = None,
     endpoints: Any = None,
     ca_file: Any = None,
     cert_file: Any = None,
@@ -3230,9 +3252,15 @@ def etcd_snapshot(
         How many snapshots to keep, this one included. Earlier ones get their time after the
         name. When unset: the last is replaced.
 
+    kubeconfig (text)
+        The kubeconfig file. When unset: the daemon's, then the usual places on a node.
+
+    context (text)
+        The kubeconfig's context. When unset: its current one.
+
     endpoints (list of text)
         Client URLs of etcd; one that answers is enough. When unset: those in this node's
-        static pods.
+        static pods, and then those that the kubeconfig's cluster knows.
 
     ca_file (text)
         The CA certificate of etcd. When this and cert_file are unset: those that this
@@ -3263,6 +3291,8 @@ def etcd_snapshot(
         "name": name,
         "max_age": max_age,
         "keep": keep,
+        "kubeconfig": kubeconfig,
+        "context": context,
         "endpoints": endpoints,
         "ca_file": ca_file,
         "cert_file": cert_file,

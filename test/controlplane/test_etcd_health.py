@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from rig.etcd_cluster import EtcdCluster
+from rig.workloads import pod_spec
 
 
 def test_one_endpoint_leads_to_every_member(daemon, cluster):
@@ -57,8 +58,7 @@ def test_an_alarm_fails_it_though_reads_succeed(daemon, netns):
     assert "of its quota" in answer.warnings[0]
 
 
-def test_it_finds_etcd_in_the_api_servers_manifest(daemon, cluster, tmp_path):
-    assert daemon.call("etcd_health", manifest_dir=tmp_path).code == "not_found"
+def write_api_server_manifest(folder, cluster):
     flags = {
         "servers": cluster.urls["m2"],
         "cafile": cluster.ca,
@@ -66,8 +66,42 @@ def test_it_finds_etcd_in_the_api_servers_manifest(daemon, cluster, tmp_path):
         "keyfile": cluster.client.key,
     }
     container = {"command": ["kube-apiserver", *(f"--etcd-{flag}={value}" for flag, value in flags.items())]}
-    (tmp_path / "kube-apiserver.yaml").write_text(yaml.safe_dump({"spec": {"containers": [container]}}))
+    (folder / "kube-apiserver.yaml").write_text(yaml.safe_dump({"spec": {"containers": [container]}}))
+
+
+def test_it_finds_etcd_in_the_api_servers_manifest(daemon, cluster, tmp_path):
+    assert daemon.call("etcd_health", manifest_dir=tmp_path).code == "not_found"
+    write_api_server_manifest(tmp_path, cluster)
     assert len(daemon.ok("etcd_health", manifest_dir=tmp_path).data["members"]) == 3
+
+
+def test_a_node_that_knows_only_its_dead_member_finds_the_others(
+    daemon, cluster, kubernetes, tmp_path, request
+):
+    write_api_server_manifest(tmp_path, cluster)
+    pods = "/api/v1/namespaces/kube-system/pods"
+    request.addfinalizer(lambda: kubernetes.api(f"{pods}?labelSelector=component=etcd", "DELETE"))
+    for name, url in cluster.urls.items():
+        metadata = {
+            "name": f"etcd-{name}",
+            "labels": {"tier": "control-plane", "component": "etcd"},
+            "annotations": {"kubeadm.kubernetes.io/etcd.advertise-client-urls": url},
+        }
+        kubernetes.api(pods, "POST", {"metadata": metadata, "spec": pod_spec()})
+    cluster.members["m2"].kill()
+
+    blind = daemon.call("etcd_health", manifest_dir=tmp_path, kubeconfig=tmp_path / "absent")
+    assert (blind.code, "give endpoints" in blind.comment) == ("unavailable", True), blind
+    args = {"manifest_dir": tmp_path, "kubeconfig": kubernetes.kubeconfig}
+    # An election may follow.
+    daemon.ok("etcd_health", without="m2", wait_for=60, **args)
+    for answer in (
+        daemon.call("etcd_health", **args),
+        daemon.call("cluster_health", checks="etcd", wait=False, **args),
+    ):
+        assert (answer.code, "m2 is not healthy" in answer.comment) == ("unhealthy", True), answer
+    assert daemon.ok("snapshot_etcd", tmp_path / "etcd.db", **args).data["member"] in ("m1", "m3")
+    assert daemon.call("etcd_health", endpoints=cluster.urls["m2"], **args).code == "unavailable"
 
 
 def test_bad_input_names_its_cause_and_no_secret(daemon, cluster):

@@ -84,7 +84,9 @@ func (m *member) target(given etcd.Target, manifest string) (etcd.Target, error)
 	folder := filepath.Dir(manifest)
 	if len(given.Endpoints) == 0 {
 		given.Endpoints = m.clientURLs()
-		if found, err := (etcd.Target{}).Discover(folder); err == nil && filepath.Base(manifest) == "etcd.yaml" {
+		if filepath.Base(manifest) != "etcd.yaml" {
+			given.MoreEndpoints = nil
+		} else if found, err := (etcd.Target{}).Discover(folder); err == nil {
 			given.Endpoints = append(given.Endpoints, found.Endpoints...)
 		}
 	}

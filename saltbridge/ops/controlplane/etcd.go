@@ -19,19 +19,6 @@ var etcdCodes = map[error]op.Code{
 	etcd.ErrNoSource:      op.Unhealthy,
 }
 
-// EtcdArgs is embedded by operations that talk to etcd.
-type EtcdArgs struct {
-	Endpoints   []string `arg:"endpoints" help:"Client URLs of etcd; one that answers is enough. When unset: those in this node's static pods."`
-	CAFile      string   `arg:"ca_file,path" help:"The CA certificate of etcd. When this and cert_file are unset: those that this node's static pods name."`
-	CertFile    string   `arg:"cert_file,path" help:"A client certificate for etcd."`
-	KeyFile     string   `arg:"key_file,path" help:"Its key, unless cert_file holds it."`
-	ManifestDir string   `arg:"manifest_dir,path" default:"/etc/kubernetes/manifests" help:"The folder of this node's static pods."`
-}
-
-func (a *EtcdArgs) target() (etcd.Target, error) {
-	return etcd.Target{Endpoints: a.Endpoints, CAFile: a.CAFile, CertFile: a.CertFile, KeyFile: a.KeyFile}.Discover(a.ManifestDir)
-}
-
 type etcdHealthArgs struct {
 	Name     string        `arg:"name" help:"A label."`
 	Without  string        `arg:"without" help:"Ask instead whether the cluster keeps its quorum if this member stops now. Give its name, ID or address."`
@@ -40,7 +27,7 @@ type etcdHealthArgs struct {
 	EtcdArgs
 }
 
-func etcdHealthOperation() *op.Operation {
+func (f *Family) etcdHealthOperation() *op.Operation {
 	return op.Declare(op.Spec[etcdHealthArgs]{
 		Info: op.Info{
 			Function: "etcd_health", State: "etcd_healthy", Kind: op.Query, Timeout: 10 * time.Minute, Codes: etcdCodes,
@@ -55,15 +42,15 @@ the leader, the alarms, the quorum, and each member's lag and database size.`,
     - without: ctl2
     - wait_for: 2m`,
 		},
-		Plan: planEtcdHealth,
+		Plan: f.planEtcdHealth,
 	})
 }
 
-func planEtcdHealth(ctx context.Context, call *op.Call, args *etcdHealthArgs) (*op.Plan, error) {
+func (f *Family) planEtcdHealth(ctx context.Context, call *op.Call, args *etcdHealthArgs) (*op.Plan, error) {
 	var cluster *etcd.Cluster
 	var lookErr error
 	finding := lookFor(ctx, call, args.WaitFor, func(ctx context.Context) (finding check.Finding) {
-		if cluster, finding, lookErr = args.look(ctx); lookErr != nil {
+		if cluster, finding, lookErr = args.look(ctx, args.finder(f.Cluster, call)); lookErr != nil {
 			finding = check.Fail("%v", lookErr)
 			finding.Final = !errors.Is(lookErr, etcd.ErrUnreachable)
 		}
@@ -89,8 +76,8 @@ func planEtcdHealth(ctx context.Context, call *op.Call, args *etcdHealthArgs) (*
 	return plan, op.Errorf(op.Unhealthy, "%s", finding.Detail)
 }
 
-func (a *etcdHealthArgs) look(ctx context.Context) (*etcd.Cluster, check.Finding, error) {
-	target, err := a.target()
+func (a *etcdHealthArgs) look(ctx context.Context, find etcdFinder) (*etcd.Cluster, check.Finding, error) {
+	target, err := find()
 	if err != nil {
 		return nil, check.Finding{}, err
 	}

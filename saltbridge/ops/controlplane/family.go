@@ -14,10 +14,10 @@ type Family struct {
 
 // Operations declares them.
 func (f *Family) Operations() []*op.Operation {
-	return append(rebootOperations(),
+	return append(f.rebootOperations(),
 		f.clusterHealthOperation(),
-		etcdHealthOperation(),
-		snapshotOperation(),
+		f.etcdHealthOperation(),
+		f.snapshotOperation(),
 		certificatesOperation(),
 		f.StaticPods.ensureOperation(),
 		f.StaticPods.restartOperation(),

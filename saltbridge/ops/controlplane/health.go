@@ -11,7 +11,6 @@ import (
 	"saltbridge/saltbridge/check"
 	"saltbridge/saltbridge/kube/health"
 	"saltbridge/saltbridge/op"
-	"saltbridge/saltbridge/ops/kubeapi"
 )
 
 // lookInterval keeps a wait from listing a large cluster's nodes without pause.
@@ -25,7 +24,6 @@ type clusterHealthArgs struct {
 	APIServers []string      `arg:"api_servers" help:"URLs of more API servers. Name those that do not run as kubeadm's pods, since a cluster forgets one that has stopped."`
 	StableFor  time.Duration `arg:"stable_for" help:"How long every check must have passed."`
 	Wait       bool          `arg:"wait" default:"true" help:"With false, look once and return what was found."`
-	kubeapi.KubeArgs
 	EtcdArgs
 }
 
@@ -66,7 +64,9 @@ the check's name.`,
 }
 
 func (f *Family) planClusterHealth(ctx context.Context, call *op.Call, args *clusterHealthArgs) (*op.Plan, error) {
-	cluster := health.Cluster{Etcd: args.target, APIServers: args.APIServers, Namespaces: args.Namespaces, Tolerate: args.Tolerate}
+	cluster := health.Cluster{
+		Etcd: args.finder(f.Cluster, call), APIServers: args.APIServers, Namespaces: args.Namespaces, Tolerate: args.Tolerate,
+	}
 	if !slices.Equal(args.Checks, []string{"etcd"}) {
 		var err error
 		if cluster.Client, err = f.Cluster.Client(call, args.KubeArgs); err != nil {

@@ -46,7 +46,7 @@ type rebootChanges struct {
 	BootID op.Change `json:"boot_id"`
 }
 
-func rebootOperations() []*op.Operation {
+func (f *Family) rebootOperations() []*op.Operation {
 	return []*op.Operation{
 		op.Declare(op.Spec[rebootArgs]{
 			Info: op.Info{
@@ -63,7 +63,7 @@ runs a member of etcd, it is refused unless the quorum can spare that member.`,
 				Example: "if_needed=true",
 			},
 			Locks:   func(*rebootArgs) []string { return []string{"reboot"} },
-			Plan:    planReboot,
+			Plan:    f.planReboot,
 			Recover: recoverReboot,
 		}),
 		op.Declare(op.Spec[struct{}]{
@@ -89,7 +89,7 @@ func planRebootNeeded(ctx context.Context, _ *op.Call, _ *struct{}) (*op.Plan, e
 	return &op.Plan{Result: result}, err
 }
 
-func planReboot(ctx context.Context, call *op.Call, args *rebootArgs) (*op.Plan, error) {
+func (f *Family) planReboot(ctx context.Context, call *op.Call, args *rebootArgs) (*op.Plan, error) {
 	if args.IfNeeded {
 		if plan, err := planRebootNeeded(ctx, call, nil); err != nil || plan.Data["needed"] == false {
 			return plan, err
@@ -101,9 +101,10 @@ func planReboot(ctx context.Context, call *op.Call, args *rebootArgs) (*op.Plan,
 	if call.Detach == nil && !call.Test {
 		return nil, op.Errorf(op.BadArgument, "only the daemon can see a reboot through, so it cannot go with --local")
 	}
+	findEtcd := args.finder(f.Cluster, call)
 	id, err := reboot.BootID()
 	if err == nil {
-		_, err = args.checkEtcd(ctx)
+		_, err = args.checkEtcd(ctx, findEtcd)
 	}
 	if err != nil {
 		return nil, err
@@ -111,11 +112,11 @@ func planReboot(ctx context.Context, call *op.Call, args *rebootArgs) (*op.Plan,
 	return &op.Plan{
 		Result:       op.Result{Comment: "Would reboot.", Changes: op.ChangesOf(rebootChanges{op.Change{Old: id, New: "a new one"}})},
 		RecordsFirst: true,
-		Apply:        func(ctx context.Context) (op.Result, error) { return op.Result{}, args.apply(ctx, call, id) },
+		Apply:        func(ctx context.Context) (op.Result, error) { return op.Result{}, args.apply(ctx, call, findEtcd, id) },
 	}, nil
 }
 
-func (a *rebootArgs) apply(ctx context.Context, call *op.Call, bootID string) error {
+func (a *rebootArgs) apply(ctx context.Context, call *op.Call, findEtcd etcdFinder, bootID string) error {
 	if err := call.Record(rebootFacts{BootID: bootID}); err != nil {
 		return err
 	}
@@ -127,7 +128,7 @@ func (a *rebootArgs) apply(ctx context.Context, call *op.Call, bootID string) er
 	}
 	facts := rebootFacts{BootID: bootID, Begun: true}
 	var err error
-	if facts.Etcd, err = a.takeTurn(ctx, call); err == nil {
+	if facts.Etcd, err = a.takeTurn(ctx, call, findEtcd); err == nil {
 		err = call.Record(facts)
 	}
 	if err == nil {
@@ -140,8 +141,8 @@ func (a *rebootArgs) apply(ctx context.Context, call *op.Call, bootID string) er
 }
 
 // checkEtcd returns the cluster if this host is a member whose turn must be taken.
-func (a *rebootArgs) checkEtcd(ctx context.Context) (etcd.Target, error) {
-	target, err := a.target()
+func (a *rebootArgs) checkEtcd(ctx context.Context, find etcdFinder) (etcd.Target, error) {
+	target, err := find()
 	if errors.Is(err, etcd.ErrNotConfigured) {
 		return etcd.Target{}, nil
 	}
@@ -177,8 +178,8 @@ func (a *rebootArgs) checkEtcd(ctx context.Context) (etcd.Target, error) {
 }
 
 // takeTurn looks again once no other node can decide to stop its member.
-func (a *rebootArgs) takeTurn(ctx context.Context, call *op.Call) (etcd.Target, error) {
-	target, err := a.checkEtcd(ctx)
+func (a *rebootArgs) takeTurn(ctx context.Context, call *op.Call, find etcdFinder) (etcd.Target, error) {
+	target, err := a.checkEtcd(ctx, find)
 	if err != nil || target.LocalMember == "" {
 		return target, err
 	}
@@ -193,7 +194,7 @@ func (a *rebootArgs) takeTurn(ctx context.Context, call *op.Call) (etcd.Target, 
 	if err != nil && !errors.Is(err, etcd.ErrNoWrites) {
 		return target, fmt.Errorf("the host was not rebooted, since %w; call reboot again", err)
 	}
-	_, err = a.checkEtcd(ctx)
+	_, err = a.checkEtcd(ctx, find)
 	return target, err
 }
 

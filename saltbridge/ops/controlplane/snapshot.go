@@ -29,7 +29,7 @@ type snapshotFacts struct {
 	Path string `json:"path"`
 }
 
-func snapshotOperation() *op.Operation {
+func (f *Family) snapshotOperation() *op.Operation {
 	return op.Declare(op.Spec[snapshotArgs]{
 		Info: op.Info{
 			Function: "snapshot_etcd", State: "etcd_snapshot", Kind: op.State, Timeout: 30 * time.Minute,
@@ -46,7 +46,7 @@ for a new one the member and the revision.`,
     - keep: 7`,
 		},
 		Locks: func(args *snapshotArgs) []string { return []string{"path:" + args.Name} },
-		Plan:  planSnapshot,
+		Plan:  f.planSnapshot,
 		Recover: func(_ context.Context, _ *op.Call, recorded op.Facts) (op.Result, error) {
 			var facts snapshotFacts
 			if err := recorded.Decode(&facts); err != nil {
@@ -60,7 +60,7 @@ for a new one the member and the revision.`,
 	})
 }
 
-func planSnapshot(ctx context.Context, call *op.Call, args *snapshotArgs) (*op.Plan, error) {
+func (f *Family) planSnapshot(ctx context.Context, call *op.Call, args *snapshotArgs) (*op.Plan, error) {
 	backup, err := etcd.Backup{Path: args.Name, MaxAge: args.MaxAge, Keep: args.Keep}.Plan()
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func planSnapshot(ctx context.Context, call *op.Call, args *snapshotArgs) (*op.P
 		plan.Comment = fmt.Sprintf("%s is a whole snapshot from %s.", args.Name, backup.Taken.UTC().Format(time.RFC3339))
 		plan.Data = snapshotData(args.Name, backup.Present)
 	} else {
-		if job.target, job.sources, err = args.sources(ctx); err != nil {
+		if job.target, job.sources, err = snapshotSources(ctx, args.finder(f.Cluster, call)); err != nil {
 			return nil, err
 		}
 		plan.Comment = fmt.Sprintf("Would save a snapshot from %s to %s, since %s.", job.sources[0].Name, args.Name, backup.Why)
@@ -83,8 +83,8 @@ func planSnapshot(ctx context.Context, call *op.Call, args *snapshotArgs) (*op.P
 	return plan, nil
 }
 
-func (a *snapshotArgs) sources(ctx context.Context) (etcd.Target, []etcd.Member, error) {
-	target, err := a.target()
+func snapshotSources(ctx context.Context, find etcdFinder) (etcd.Target, []etcd.Member, error) {
+	target, err := find()
 	if err != nil {
 		return target, nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"saltbridge/saltbridge/etcd"
 	"saltbridge/saltbridge/kube/staticpod"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/kubeapi"
 )
 
 const staticPodTimeout = 15 * time.Minute
@@ -25,7 +26,8 @@ var staticPodCodes = map[error]op.Code{
 
 // StaticPods is what the operations on static pods use.
 type StaticPods struct {
-	Ledger staticpod.Ledger
+	Cluster kubeapi.Cluster
+	Ledger  staticpod.Ledger
 	// RuntimeSocket serves when the kubelet names none.
 	RuntimeSocket string
 }
@@ -62,7 +64,7 @@ changes. The data has the pod's name, its UID and its containers' IDs.`,
 			if call.Triggered {
 				request.Restart = staticpod.ReasonWatched
 			}
-			return s.plan(ctx, call, request)
+			return s.plan(ctx, call, request, args.EtcdArgs)
 		},
 		Recover: s.resume,
 	})
@@ -81,7 +83,7 @@ This is ensure_static_pod with the present manifest, and a restart on every call
 		Plan: func(ctx context.Context, call *op.Call, args *StaticPodArgs) (*op.Plan, error) {
 			request := args.request()
 			request.Restart = "a restart was asked for"
-			return s.plan(ctx, call, request)
+			return s.plan(ctx, call, request, args.EtcdArgs)
 		},
 		Recover: s.resume,
 	})
@@ -100,13 +102,13 @@ func (s StaticPods) open(call *op.Call) (*staticpod.Node, error) {
 	})
 }
 
-func (s StaticPods) plan(ctx context.Context, call *op.Call, request staticpod.Request) (*op.Plan, error) {
+func (s StaticPods) plan(ctx context.Context, call *op.Call, request staticpod.Request, etcdArgs EtcdArgs) (*op.Plan, error) {
 	node, err := s.open(call)
 	if err != nil {
 		return nil, err
 	}
 	plan := &op.Plan{Release: node.Close, RecordsFirst: true}
-	request.LooksOnce = call.Test
+	request.LooksOnce, request.Etcd = call.Test, etcdArgs.given(s.Cluster, call)
 	found, err := node.Plan(ctx, request)
 	if err != nil {
 		return plan, err

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"saltbridge/saltbridge/etcd"
 	"saltbridge/saltbridge/kube/staticpod"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/scalar"
@@ -47,7 +46,6 @@ func (a *StaticPodArgs) locks() []string { return []string{"path:" + a.path()} }
 func (a *StaticPodArgs) request() staticpod.Request {
 	return staticpod.Request{Path: a.path(), Options: staticpod.Options{
 		ReadyWithin: a.ReadyWithin, StableFor: a.StableFor, WaitFor: a.WaitFor, AllowDowntime: a.AllowDowntime,
-		Etcd: etcd.Target{Endpoints: a.Endpoints, CAFile: a.CAFile, CertFile: a.CertFile, KeyFile: a.KeyFile},
 	}}
 }
 
