@@ -53,7 +53,10 @@ type download struct {
 // Stream gives each call the full number of retries, so a download goes on for
 // as long as it makes progress.
 func (d *download) Stream(ctx context.Context, p []byte, offset int64) (n int, err error) {
-	d.offset = offset
+	// The reader may not know the size, if only a later answer told it.
+	if d.offset = offset; offset == d.size {
+		return 0, io.EOF
+	}
 	if d.body != nil {
 		if n, err = d.readBody(p); n > 0 {
 			return n, nil

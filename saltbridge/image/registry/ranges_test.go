@@ -203,7 +203,14 @@ func TestAnAddressIsDownloaded(t *testing.T) {
 		"wrong ranges":            onParts(wrongBytes),
 		"no size":                 unsized(len(large())),
 		"no size, and broken off": unsized(100_000),
-		"busy at first":           func(w http.ResponseWriter, r *http.Request, n int) bool { return n < 2 && answer(503)(w, r, n) },
+		"a size only at the second try": func(w http.ResponseWriter, r *http.Request, n int) bool {
+			if n == 0 {
+				check(t, http.NewResponseController(w).Flush())
+				breakOff(r)
+			}
+			return false
+		},
+		"busy at first": func(w http.ResponseWriter, r *http.Request, n int) bool { return n < 2 && answer(503)(w, r, n) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			check(t, newSource().Download(t.Context(), must(url.Parse(serve(t, farAway, f).URL)), nil, checkLarge))
