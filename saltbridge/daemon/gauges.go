@@ -2,11 +2,13 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
 )
 
 // gaugeTime is below the ten seconds that Prometheus gives a scrape.
@@ -24,12 +26,9 @@ type gaugeCollector struct {
 	log             *slog.Logger
 	value, readable *prometheus.Desc
 
-	// mu keeps scrapes, which anyone may ask for, from reading side by side.
-	mu sync.Mutex
-	// The last reading also serves the scrapes that waited for it.
-	readAt  time.Time
-	reading float64
-	err     error
+	// readings lets the scrapes, which anyone may ask for, share the one in progress.
+	readings singleflight.Group
+	failing  atomic.Bool
 }
 
 func newGaugeCollector(gauge Gauge, log *slog.Logger) *gaugeCollector {
@@ -54,19 +53,22 @@ func (c *gaugeCollector) Collect(metrics chan<- prometheus.Metric) {
 	metrics <- prometheus.MustNewConstMetric(c.readable, prometheus.GaugeValue, readable)
 }
 
-func (c *gaugeCollector) read() (float64, error) {
-	asked := time.Now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.readAt.After(asked) {
-		return c.reading, c.err
+// read gives up even on a reading that cannot be interrupted, as on a mount that hangs.
+func (c *gaugeCollector) read() (reading float64, err error) {
+	answers := c.readings.DoChan(c.Name, func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), gaugeTime)
+		defer cancel()
+		return c.Read(ctx)
+	})
+	select {
+	case answer := <-answers:
+		reading, _ = answer.Val.(float64)
+		err = answer.Err
+	case <-time.After(gaugeTime):
+		err = fmt.Errorf("it took more than %v; look for a filesystem that hangs", gaugeTime)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), gaugeTime)
-	defer cancel()
-	reading, err := c.Read(ctx)
-	if err != nil && c.err == nil {
+	if wasFailing := c.failing.Swap(err != nil); err != nil && !wasFailing {
 		c.log.Warn("cannot read a gauge", "gauge", c.Name, "error", err)
 	}
-	c.readAt, c.reading, c.err = time.Now(), reading, err
 	return reading, err
 }
