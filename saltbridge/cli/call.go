@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 
 	"saltbridge/saltbridge/daemon"
@@ -31,6 +32,20 @@ func (f *callFlags) bind(command *cobra.Command) {
 	flags.BoolVar(&f.full, "full", false, "print the whole result, rather than a table or a summary")
 	flags.BoolVar(&f.async, "async", false, "print the job's id, and do not wait")
 	flags.BoolVar(&f.local, "local", false, "run without a daemon")
+}
+
+// command spells another call for the user to make, which reaches the same daemon or state folder.
+func (f callFlags) command(words ...string) string {
+	words = append([]string{"saltbridge"}, words...)
+	if f.local {
+		words = append(words, "--local")
+	}
+	for _, flag := range [][2]string{{"--config", f.config}, {"--socket", f.socket}, {"--state-dir", f.stateDir}} {
+		if name, value := flag[0], flag[1]; value != "" {
+			words = append(words, name, value)
+		}
+	}
+	return shellquote.Join(words...)
 }
 
 func (p Program) callCommand(machine *machine, operation *op.Operation) *cobra.Command {
@@ -125,7 +140,7 @@ func (p Program) callDaemon(ctx context.Context, machine *machine, request wire.
 	case errors.Is(err, wire.ErrNotSent), ctx.Err() != nil && operation.Kind == op.Query:
 		return errInterrupted
 	case ctx.Err() != nil:
-		return fmt.Errorf("%w; the job goes on: `saltbridge wait %[2]s` or `saltbridge cancel %[2]s`", errInterrupted, request.ID)
+		return fmt.Errorf("%w; the job goes on: `%s` or `%s`", errInterrupted, flags.command("wait", request.ID), flags.command("cancel", request.ID))
 	case request.Fun == doctor:
 		// The doctor is needed most when there is no daemon.
 		machine.daemonError = err

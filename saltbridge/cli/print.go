@@ -28,7 +28,7 @@ func (p Program) print(request wire.Request, result wire.Result, flags callFlags
 	}
 	var out bytes.Buffer
 	if flags.full || !tables[request.Fun].write(&out, result) {
-		if err := writeResult(&out, request, result, flags.full); err != nil {
+		if err := writeResult(&out, request, result, flags); err != nil {
 			return err
 		}
 	}
@@ -39,7 +39,7 @@ func (p Program) print(request wire.Request, result wire.Result, flags callFlags
 	return err
 }
 
-func writeResult(out io.Writer, request wire.Request, result wire.Result, full bool) error {
+func writeResult(out io.Writer, request wire.Request, result wire.Result, flags callFlags) error {
 	if result.Code == op.BadArgument {
 		return nil
 	}
@@ -47,7 +47,7 @@ func writeResult(out io.Writer, request wire.Request, result wire.Result, full b
 		fmt.Fprintln(out, result.Comment)
 	}
 	changes, shortened := any(result.Changes), false
-	if !full {
+	if !flags.full {
 		changes, shortened = summaryOf(result.Changes)
 	}
 	if len(result.Changes) > 0 {
@@ -61,7 +61,7 @@ func writeResult(out io.Writer, request wire.Request, result wire.Result, full b
 		}
 	}
 	if shortened {
-		fmt.Fprintln(out, wayToSeeAll(request))
+		fmt.Fprintln(out, wayToSeeAll(request, flags))
 	}
 	return nil
 }
@@ -75,10 +75,10 @@ func writeSection(out io.Writer, title string, content any) error {
 	return encoder.Close()
 }
 
-func wayToSeeAll(request wire.Request) string {
+func wayToSeeAll(request wire.Request, flags callFlags) string {
 	if request.Test || request.Fun == "wait" {
 		return "To see every change, add --full."
 	}
 	// The same call again would find nothing to change.
-	return fmt.Sprintf("To see every change, run `saltbridge wait %s --full`.", request.ID)
+	return fmt.Sprintf("To see every change, run `%s`.", flags.command("wait", request.ID, "--full"))
 }

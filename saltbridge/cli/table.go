@@ -19,7 +19,7 @@ type table struct {
 	columns []column
 	// byName is the heading of the first column, if the data is a map.
 	byName string
-	// closing prints the result's comment below.
+	// closing prints the result's comment below, as is also done when the data says that there is more.
 	closing bool
 }
 
@@ -51,18 +51,25 @@ var tables = map[string]table{
 	}},
 }
 
-// write says whether the result had any rows.
+// write says whether the result had the table's data.
 func (t table) write(out *bytes.Buffer, result wire.Result) bool {
-	lines := t.lines(result.Data[t.key])
-	if len(lines) == 0 {
+	data, found := result.Data[t.key]
+	if !found {
 		return false
+	}
+	lines := t.lines(data)
+	if len(lines) == 0 {
+		if result.Code == "" {
+			fmt.Fprintln(out, result.Comment)
+		}
+		return true
 	}
 	writer := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, cells := range append([][]string{t.headings()}, lines...) {
 		fmt.Fprintln(writer, strings.Join(cells, "\t"))
 	}
 	_ = writer.Flush() // into memory
-	if t.closing && result.Code == "" {
+	if (t.closing || result.Data["more"] == true) && result.Code == "" {
 		fmt.Fprintf(out, "\n%s\n", result.Comment)
 	}
 	return true

@@ -49,3 +49,24 @@ func TestEveryLongPartOfAChangeIsSummedUp(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
+
+func TestATableSaysWhenItIsEmptyOrCutShort(t *testing.T) {
+	empty := wire.Result{Comment: "None.", Data: row{"jobs": []any{}}}
+	cut := wire.Result{Comment: "There are more.", Data: row{"jobs": []any{row{"id": "j"}}, "more": true}}
+	if got := printed(t, "jobs", empty); got != empty.Comment {
+		t.Errorf("got %q", got)
+	}
+	if got := printed(t, "jobs", cut); !strings.HasPrefix(got, "ID ") || !strings.HasSuffix(got, cut.Comment) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestOnlyLineEndsAndTabsReachATerminalAsTheyAre(t *testing.T) {
+	const text = "a\r\n\tb\rc\x1b[2J\u202e\n"
+	if got, want := asText(text), "a\n\tb"+`\rc\x1b[2J\u202e`+"\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if got, want := asName(text), `a\r\n\tb\rc\x1b[2J\u202e\n`; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

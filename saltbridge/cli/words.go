@@ -8,8 +8,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/spf13/cobra"
-
 	"saltbridge/saltbridge/op"
 )
 
@@ -71,7 +69,7 @@ func withAbsolutePaths(field op.Field, value any) any {
 			}
 		}
 	case string:
-		if field.Path && !field.Inside {
+		if isHostPath(field) {
 			return absolute(value)
 		}
 		if _, err := os.Stat(value); field.Location && err == nil {
@@ -97,26 +95,4 @@ func absolute(path string) string {
 	return path
 }
 
-// completeWords offers the arguments not yet given, and an argument's choices.
-func completeWords(operation *op.Operation) cobra.CompletionFunc {
-	return func(_ *cobra.Command, given []string, partial string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		if strings.ContainsAny(partial, "/.") {
-			return nil, cobra.ShellCompDirectiveDefault
-		}
-		var offers []cobra.Completion
-		if key, _, isValue := strings.Cut(partial, "="); isValue {
-			field, _ := operation.Field(key)
-			for _, choice := range field.Choices {
-				offers = append(offers, key+"="+choice)
-			}
-			return offers, cobra.ShellCompDirectiveNoFileComp
-		}
-		used := " " + strings.Join(given, " ")
-		for _, field := range operation.Fields {
-			if field.Name != "name" && strings.HasPrefix(field.Name, partial) && !strings.Contains(used, " "+field.Name+"=") {
-				offers = append(offers, cobra.CompletionWithDesc(field.Name+"=", field.Help))
-			}
-		}
-		return offers, cobra.ShellCompDirectiveNoSpace | cobra.ShellCompDirectiveNoFileComp
-	}
-}
+func isHostPath(field op.Field) bool { return field.Path && !field.Inside }

@@ -53,7 +53,7 @@ func TestOnlyACallThatChangesSomethingWrites(t *testing.T) {
 	dry.Test = true
 	expect(t, "the dry run", p.do(dry), Outcome{Changes: Values{"a": change("1", "2")}, Data: Values{}})
 	expect(t, "the converged call", p.do(call("same", "set", "a", "1")), Outcome{Result: new(true), Changes: Values{}, Data: Values{}})
-	expect(t, "jobs", p.do(Submission{ID: "list", Function: "jobs"}).Data, Values{"jobs": []any{}})
+	expect(t, "jobs", p.do(Submission{ID: "list", Function: "jobs"}).Data, Values{"jobs": []any{}, "more": false})
 	expect(t, "the state folder", w.files(), before)
 
 	w.apply = func(_ context.Context, call *op.Call, _ *workArgs) error {

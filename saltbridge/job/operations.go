@@ -23,6 +23,7 @@ func Operations(engine func() *Engine) []*op.Operation {
 					"`data.jobs` has each job's `id`, `function`, `name`, `status`, `started`, `seconds`, `background` and `comment`. " +
 					"Where they apply, it also has `finished`, a failure's `code`, the `jid` of the Salt job that began it, the `state`'s ID, and `test`. " +
 					"The status is `queued`, `running`, `succeeded`, `failed`, `canceled` or `interrupted`. " +
+					"`data.more` says that `limit` left some out. " +
 					"Calls that only read, or found nothing to do, are listed only if they were sent to the background.",
 				Example: "status=failed since=24h",
 			},
@@ -30,8 +31,12 @@ func Operations(engine func() *Engine) []*op.Operation {
 				if err := args.checkFunctions(engine().Catalogue); err != nil {
 					return nil, err
 				}
-				jobs := engine().summaries(args)
-				return &op.Plan{Result: op.Result{Comment: fmt.Sprintf("Jobs listed: %d.", len(jobs)), Data: map[string]any{"jobs": jobs}}}, nil
+				jobs, more := engine().summaries(args)
+				comment := fmt.Sprintf("Jobs listed: %d.", len(jobs))
+				if more {
+					comment += " There are older ones: raise limit to see them."
+				}
+				return &op.Plan{Result: op.Result{Comment: comment, Data: map[string]any{"jobs": jobs, "more": more}}}, nil
 			},
 		}),
 		logsOperation(engine),

@@ -60,7 +60,7 @@ func (j *job) summaryOf(r record) Summary {
 // summaries lists what the filter matches, newest first: every unfinished job,
 // and up to its limit of those that were recorded or failed. A query is a job
 // to speak of only in the background.
-func (e *Engine) summaries(wanted *filter) []Summary {
+func (e *Engine) summaries(wanted *filter) (listed []Summary, more bool) {
 	unfinished, finished := []Summary{}, []Summary{}
 	seen, now, limit := map[string]bool{}, time.Now(), wanted.Limit
 	add := func(job *job) (matches bool) {
@@ -89,7 +89,7 @@ func (e *Engine) summaries(wanted *filter) []Summary {
 	}
 	found := 0
 	for _, id := range e.store.writtenSince(wanted.Since.resolve(now)) {
-		if found == limit {
+		if found > limit {
 			break
 		}
 		if r, err := e.store.read(finishedDir, id); err == nil && add(newJob(*r)) {
@@ -98,14 +98,14 @@ func (e *Engine) summaries(wanted *filter) []Summary {
 	}
 	newestFirst := func(a, b Summary) int { return b.Started.Compare(a.Started) }
 	slices.SortFunc(finished, newestFirst)
-	listed := append(unfinished, finished[:min(limit, len(finished))]...)
+	listed = append(unfinished, finished[:min(limit, len(finished))]...)
 	slices.SortStableFunc(listed, newestFirst)
-	return listed
+	return listed, len(finished) > limit
 }
 
 // OldestStart returns when the oldest unfinished job began, in any process, or the zero time.
 func (e *Engine) OldestStart() time.Time {
-	unfinished := e.summaries(&filter{})
+	unfinished, _ := e.summaries(&filter{})
 	if len(unfinished) == 0 {
 		return time.Time{}
 	}

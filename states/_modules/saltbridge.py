@@ -2812,9 +2812,9 @@ def jobs(
     `data.jobs` has each job's `id`, `function`, `name`, `status`, `started`, `seconds`,
     `background` and `comment`. Where they apply, it also has `finished`, a failure's
     `code`, the `jid` of the Salt job that began it, the `state`'s ID, and `test`. The
-    status is `queued`, `running`, `succeeded`, `failed`, `canceled` or `interrupted`. Calls
-    that only read, or found nothing to do, are listed only if they were sent to the
-    background.
+    status is `queued`, `running`, `succeeded`, `failed`, `canceled` or `interrupted`.
+    `data.more` says that `limit` left some out. Calls that only read, or found nothing to
+    do, are listed only if they were sent to the background.
 
     Arguments:
 

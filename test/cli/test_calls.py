@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shlex
 import signal
 import socket
 import subprocess
@@ -84,6 +85,9 @@ def test_help_version_and_completion():
     assert "extract\t" in output("__complete", "ext")
     assert "source_hash=\t" in output("__complete", "extract", "/tool", "source=/tool", "so")
     assert "pull=always" in output("__complete", "extract", "/tool", "pull=")
+    assert "clean=true" in output("__complete", "extract", "/tool", "clean=")
+    for words in ["extract", ""], ["inventory", "opt"], ["drain", "node", "kubeconfig="]:
+        assert output("__complete", *words) == ":0\n", "the shell completes a path"
     assert "complete" in output("completion", "bash")
 
 
@@ -158,10 +162,18 @@ def test_a_large_change_is_summed_up_and_can_be_seen_whole(daemon, short_tmp):
     )
     words = ["extract", short_tmp / "app", f"image=oci:{image}", "source=/app"]
     assert "add --full" in daemon.cli(*words, "--test").stdout
-    summary = daemon.cli(*words).stdout
+    summary = daemon.cli(*words, "--local").stdout
     assert "30 added" in summary and len(summary.splitlines()) < 20
-    whole = daemon.cli(*summary.split("`")[1].split()[1:]).stdout
+    hint = shlex.split(summary.split("`")[1])
+    assert hint[-3:] == ["--local", "--config", str(daemon.config_file)]
+    whole = run([binary(), *hint[1:]]).stdout
     assert all(f"{short_tmp}/app/{name}:" in whole for name in names)
+
+
+def test_the_table_of_jobs_says_when_it_leaves_some_out(daemon, layout, short_tmp):
+    for name in "one", "two":
+        daemon.ok("extract", short_tmp / name, image=f"oci:{layout}", source="/tool")
+    assert ["raise limit" in daemon.cli("jobs", f"limit={limit}").stdout for limit in (1, 2)] == [True, False]
 
 
 def test_names_from_an_image_cannot_steer_the_terminal(daemon, short_tmp):
