@@ -36,3 +36,14 @@ def test_a_node_reboots_and_with_one_down_no_other_may(cluster, request):
     client.ok("cluster_health", tolerate="ctl3", **args)
     down = client.call("cluster_health", wait=False, **args).data["checks"]
     assert "ctl3 (https://" in down["api"]["detail"] and "ctl3 is not healthy" in down["etcd"]["detail"]
+
+
+@pytest.mark.full
+def test_the_first_node_names_its_own_dead_member(cluster, request):
+    first = cluster.controls[0]
+    client, manifest = Client(first.socket), "/etc/kubernetes/manifests/etcd.yaml"
+    first.sh(f"mv {manifest} /root/etcd.yaml")
+    request.addfinalizer(lambda: first.sh(f"mv /root/etcd.yaml {manifest}"))
+    wait_until(lambda: "ctl1 is not healthy" in client.call("etcd_health").comment, "the member to be named")
+    client.ok("etcd_health", without="ctl1", wait_for=60)
+    assert client.call("etcd_health", without="ctl2").code == "unhealthy"
