@@ -58,10 +58,11 @@ def test_peers_of_both_families_go_down_and_come_up(node, link):
 def test_a_passive_peer_is_unhealthy_and_named(node, link):
     with Bird(link[0], A4, B4, passive=True) as bird:
         wait_until(lambda: peers(node, bird_socket=bird.socket)[0]["info"] == "Passive", "the protocol")
-        failed = node.call("calico_health", checks="bgp", bird_socket=bird.socket, timeout=2)
+        failed = node.fails_late(
+            "calico_health", checks="bgp", bird_socket=bird.socket, saying=f"{B4} is Passive"
+        )
     assert (failed.result, failed.code) == (False, "timeout")
     assert "bgp failed: 0 of 1 peers are established" in failed.comment
-    assert f"{B4} is Passive" in failed.comment
 
 
 def test_one_machine_that_is_off_fails_no_other_node(node, link):

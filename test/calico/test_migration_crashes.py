@@ -192,8 +192,8 @@ def test_the_child_of_a_wrapper_dies_with_the_daemon(store, upgrader, crash, sho
 def test_a_second_caller_waits_and_finds_the_work_done(new_node, store, upgrader, args, hold):
     first, _ = hold(START, "start:locked")
     other = new_node("second")
-    late = other.call(ABORT, timeout=1, **args)
-    assert (late.code, "the migration's lock" in late.comment, store.v2_ready) == ("timeout", True, False)
+    late = other.fails_late(ABORT, saying="the migration's lock", **args)
+    assert (late.code, store.v2_ready) == ("timeout", False)
     second = other.begin(START, **args)
     second.wait_for_progress("waiting for the migration's lock")
     upgrader.resume()

@@ -31,16 +31,17 @@ def test_each_example_alert_fires_for_its_cause(netns, short_tmp):
 
         daemon.ok("extract", short_tmp / "tool", image=image, source="/tool")
         wait_until(lambda: sum(prometheus.query("saltbridge_cache_bytes")) >= 1 << 20, "the cache's size")
-        assert prometheus.query("saltbridge_drifted_files + saltbridge_oldest_job_seconds") == [0]
+        # That scrape may have come while the job still ran.
+        calm = "saltbridge_drifted_files + saltbridge_oldest_job_seconds"
+        wait_until(lambda: prometheus.query(calm) == [0], "no drift and no job")
         await_alerts()
 
         (short_tmp / "tool").write_text("edited")
         stuck = f"127.0.0.1:{silent.getsockname()[1]}/tool"
         job = daemon.ok("extract", short_tmp / "held", image=stuck, source="/tool", envelope={"async": True})
         await_alerts("Drift", "JobRunsLong")
-        assert prometheus.alerts()["SaltbridgeDrift"]["annotations"]["summary"].startswith(
-            f"Drifted files on {address}: 1;"
-        )
+        drift = wait_until(lambda: prometheus.alerts().get("SaltbridgeDrift"), "the alert")
+        assert drift["annotations"]["summary"].startswith(f"Drifted files on {address}: 1;")
         daemon.ok("cancel", job.data["job"])
         daemon.stop()
         await_alerts("Down")

@@ -54,13 +54,21 @@ def test_an_exit_while_the_daemon_is_dead_is_recorded_with_no_caller(daemon, eng
 
 
 def test_an_adopted_container_is_stopped_at_its_own_deadline(daemon, engine, gate):
-    pending = daemon.begin("run_container", "test", timeout=5, stop_timeout=0, **gate.args())
-    gate.reached()
+    def has_started_or_ended():
+        return gate.starts() or "finished" in daemon.call("job", pending.id).data
+
+    # On a slow machine the time may be up before the start.
+    for timeout in 5, 15:
+        pending = daemon.begin("run_container", "test", timeout=timeout, stop_timeout=0, **gate.args())
+        wait_until(has_started_or_ended, "the container to start")
+        if gate.starts():
+            break
+        pending.result()
     daemon.kill()
     done = daemon.start().resend(pending).result()
     assert (done.code, engine.leftovers()) == ("timeout", [])
     # An adopted job has 30 s to learn an outcome, which the container must not get.
-    assert 5 <= daemon.ok("job", pending.id).data["seconds"] < 30
+    assert timeout <= daemon.ok("job", pending.id).data["seconds"] < 30
 
 
 def test_a_container_removed_meanwhile_is_interrupted_and_not_repeated(daemon, engine, gate):

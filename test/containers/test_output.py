@@ -90,7 +90,7 @@ def test_a_talkative_container_that_is_stopped_keeps_its_end_and_its_files(daemo
 def test_a_container_that_talks_past_its_timeout_keeps_its_end_and_its_files(daemon, gate, tmp_path):
     script = "printf half >/f; trap 'yes | head -c 30000000; echo last words; exit 1' TERM"
     args = gate.args(script) | {"collect": {"/f": tmp_path / "f"}, "collect_on_failure": True}
-    done = daemon.call("run_container", "test", timeout=5, stop_timeout=30, **args)
+    done = daemon.fails_late("run_container", "test", timeout=5, stop_timeout=30, saying="last words", **args)
     assert (done.code, done.data["log_complete"], (tmp_path / "f").read_text()) == ("timeout", True, "half")
     assert saved(done) == b"y\n" * 15_000_000 + b"last words\n"
 

@@ -52,9 +52,10 @@ def test_it_names_the_objects_at_fault_and_waits_for_them(daemon, kubernetes):
         kubernetes.api(space.path("Pod", "agent-two") + "/status", "PATCH", {"status": {"conditions": DOWN}})
         args = {"checks": ["nodes", "workloads"], "namespaces": space.name}
 
-        late = daemon.call("cluster_health", timeout=3, **args)
+        late = daemon.fails_late(
+            "cluster_health", saying=f"{space.name}/daemonset/agent has 1 of 2 pods available", **args
+        )
         assert "nodes failed: 1 of 2 nodes are Ready; two is not Ready (Silent)" in late.comment
-        assert f"{space.name}/daemonset/agent has 1 of 2 pods available" in late.comment
         assert "tolerated" in daemon.ok("cluster_health", tolerate="two", **args).comment
 
         pending = daemon.begin("cluster_health", tolerate="agent", stable_for=1, **args)

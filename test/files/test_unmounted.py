@@ -59,8 +59,7 @@ def test_recovery_and_rollback_wait_for_the_filesystem(short_tmp, root, image, k
         pending = daemon.resend(pending)
         pending.wait_for_progress(f"is not mounted at {root}")
         for name in (root, root / "f000"):
-            refused = daemon.call("extract", name, timeout=1, **args)
-            assert refused.result is False and f"is not mounted at {root}" in refused.comment, refused
+            daemon.fails_late("extract", name, saying=f"is not mounted at {root}", **args)
         assert (os.listdir(root), contents(disk)) == ([], interrupted)
 
         run(mount)

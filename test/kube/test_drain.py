@@ -43,9 +43,10 @@ def test_a_drain_blocks_until_a_slow_pod_is_gone(live, worker, gate):
     live.daemon.ok("cancel", drain.id)
     assert drain.result().changes == {"unschedulable": {"old": False, "new": True}, "evicted": [slow]}
 
-    late = live.daemon.call("drain", worker.name, ignore_daemonsets=True, timeout=2)
+    late = live.daemon.fails_late(
+        "drain", worker.name, ignore_daemonsets=True, saying=f"{slow} (terminating)"
+    )
     assert (late.result, late.code, late.changes) == (False, "timeout", {})
-    assert f"{slow} (terminating)" in late.comment
 
     drain = live.daemon.begin("drain", worker.name, ignore_daemonsets=True)
     drain.wait_for_progress(slow)
@@ -64,9 +65,9 @@ def test_a_budget_holds_a_pod_which_then_comes_back_elsewhere(live, worker):
     wait_until(lambda: live.get("PodDisruptionBudget", "quorum")["status"]["currentHealthy"])
     elsewhere = live.bare_node()
 
-    held = live.daemon.call("drain", worker.name, timeout=2)
-    assert (held.code, list(held.changes)) == ("timeout", ["unschedulable"])
-    assert f"{live.name}/web-0 (eviction refused: The disruption budget quorum needs" in held.comment
+    refusal = f"{live.name}/web-0 (eviction refused: The disruption budget quorum needs"
+    held = live.daemon.fails_late("drain", worker.name, saying=refusal)
+    assert (held.code, held.data["unschedulable"], "evicted" in held.changes) == ("timeout", True, False)
     assert not live.terminating()
 
     drain = live.daemon.begin("drain", worker.name)
@@ -163,7 +164,7 @@ def test_each_failed_drain_says_how_to_undo_its_cordon(bare):
     drain = bare.daemon.begin("drain", node, owner=owner)
     drain.wait_for_progress("terminating")
     bare.daemon.ok("cancel", drain.id)
-    failures = [drain.result(), bare.daemon.call("drain", node, owner=owner, timeout=2)]
+    failures = [drain.result(), bare.daemon.fails_late("drain", node, owner=owner, saying="terminating")]
     bare.place_pod("lone", node, None)
     failures.append(bare.daemon.call("drain", node, owner="another"))
     assert [failure.code for failure in failures] == ["canceled", "timeout", "refused"]
@@ -280,10 +281,10 @@ def test_waits_outlast_restarts_of_the_api_server_and_the_daemon(bare):
     try:
         for wait in waits:
             wait.wait_for_progress("waiting for the API server")
-        down = bare.daemon.call("node_status", node, timeout=1)
+        down = bare.daemon.fails_late("node_status", node, saying="connection refused")
     finally:
         bare.server.restart()
-    assert down.code == "timeout" and "connection refused" in down.comment
+    assert down.code == "timeout"
     bare.remove_pod("web")
     bare.patch("Deployment", "web/status", status={"observedGeneration": 1})
     assert [wait.result().result for wait in waits] == [True, True]

@@ -96,8 +96,8 @@ def test_a_drain_waits_for_the_volumes_of_pods_that_left(bare):
     )
     args = {"wait_for_volumes": True, "ignore_daemonsets": True}
 
-    late = bare.daemon.call("drain", node, timeout=2, **args)
-    assert late.code == "timeout" and f"volumes still attached: {moving}." in late.comment
+    late = bare.daemon.fails_late("drain", node, saying=f"volumes still attached: {moving}.", **args)
+    assert late.code == "timeout"
 
     again = bare.daemon.begin("drain", node, **args)
     again.wait_for_progress(moving)
@@ -124,9 +124,9 @@ def test_evicted_workloads_are_awaited_until_they_are_as_before(live, worker):
     # A repeated drain sees no pods, and must not forget them.
     assert live.daemon.ok("drain", worker.name, note_workloads=True).data["workloads"] == noted
     live.patch("Deployment", "scaled-away", spec={"replicas": 0})
-    late = live.daemon.call("wait_evicted", worker.name, tolerate="db", timeout=2)
-    assert late.code == "timeout"
-    assert late.comment.endswith(f"not yet available again: {live.name}/deployment/shop has 0 of 2 pods")
+    awaited = f"not yet available again: {live.name}/deployment/shop has 0 of 2 pods"
+    late = live.daemon.fails_late("wait_evicted", worker.name, tolerate="db", saying=awaited)
+    assert late.code == "timeout" and late.comment.endswith(awaited)
 
     assert live.daemon.ok("uncordon", worker.name).data["workloads"] == noted
     live.daemon.ok("wait_evicted", worker.name)

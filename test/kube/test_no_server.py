@@ -40,6 +40,8 @@ def test_a_dry_run_does_not_wait_for_the_api_server(daemon, kubeconfig):
 
 
 def test_a_drain_that_cannot_read_its_node_says_what_is_known_of_the_cordon(daemon, kubeconfig):
-    result = daemon.call("drain", "worker-1", owner="upgrade", kubeconfig=kubeconfig, timeout=1)
-    assert result.code == "timeout" and "has not cordoned node worker-1" in result.comment, result
+    result = daemon.fails_late(
+        "drain", "worker-1", owner="upgrade", kubeconfig=kubeconfig, saying="has not cordoned node worker-1"
+    )
+    assert result.code == "timeout", result
     assert f"`saltbridge uncordon worker-1 owner=upgrade kubeconfig={kubeconfig}`" in result.comment

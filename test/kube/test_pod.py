@@ -149,7 +149,9 @@ def test_a_pod_is_adopted_and_runs_once(live, gate, stop):
 
 
 def test_an_adopted_pod_is_stopped_at_its_own_deadline(live):
-    pending = begin(live, "trap 'exit 0' TERM; sleep 999 & wait", timeout=4)
+    # A signal that comes before the trap is ignored, and the default grace would then outlast the bound.
+    brief = {"spec": {"terminationGracePeriodSeconds": 1}}
+    pending = begin(live, "trap 'exit 0' TERM; sleep 999 & wait", timeout=4, pod_spec_override=brief)
     pending.wait_for_progress("waiting for pod")
     live.daemon.kill()
     done = live.daemon.start().resend(pending).result()
@@ -176,7 +178,15 @@ def test_a_pod_that_is_stopped_has_not_succeeded(live, gate):
 
 
 def test_a_pending_pod_says_why(live):
-    unplaced = begin(live, "true", timeout=3, pod_spec_override="spec: {nodeSelector: {disk: none}}")
+    nowhere = {
+        "image": IMAGE,
+        "namespace": live.name,
+        "pod_spec_override": "spec: {nodeSelector: {disk: none}}",
+    }
+    unplaced = live.daemon.fails_late(
+        "run_pod", "job", saying="didn't match Pod's node affinity/selector", **nowhere
+    )
+    assert unplaced.code == "timeout"
     volumes = [{"name": "v", "configMap": {"name": "absent"}}]
     containers = [{"volumeMounts": [{"name": "v", "mountPath": "/v"}]}]
     unmounted = begin(
@@ -184,8 +194,6 @@ def test_a_pending_pod_says_why(live):
     )
     unmounted.wait_for_progress("FailedMount")
     live.daemon.ok("cancel", unmounted.id)
-    unplaced = unplaced.result()
-    assert unplaced.code == "timeout" and "didn't match Pod's node affinity/selector" in unplaced.comment
     assert 'configmap "absent" not found' in unmounted.result().comment
     assert live.list("Pod") == []
 

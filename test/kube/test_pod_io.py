@@ -117,7 +117,7 @@ def test_output_that_was_rotated_away_before_anybody_read_it_is_recovered(live, 
     gate.open("go")
     result = live.daemon.start().resend(pending).result()
     lines = Path(result.data["log_file"]).read_text().split()
-    assert (lines[0][:9], lines[1], lines[-1][-4:]) == ("first", "x" * 99999, "last"), result.warnings
+    assert (lines[0], lines[1], lines[-1][-4:]) == ("first", "x" * 99999, "last"), result.warnings
     assert result.data["log_complete"] is False and "rotated it" in result.warnings[0]
 
 

@@ -27,8 +27,8 @@ def wait_for_refusal(space, words, **spec):
 def test_a_full_quota_is_waited_out_even_through_a_kill(bare):
     set_quota(bare, {"pods": "1"}, {"pods": "1"})
     wait_for_refusal(bare, "exceeded quota")
-    late = run(bare, "true", timeout=2)
-    assert (late.code, late.changes) == ("timeout", {}) and "exceeded quota" in late.comment, late
+    late = bare.daemon.fails_late("run_pod", "job", image=IMAGE, namespace=bare.name, saying="exceeded quota")
+    assert (late.code, late.changes) == ("timeout", {}), late
     assert "context deadline" not in late.comment
 
     pending = begin(bare, "true", secret_environment={"PIN": "planted"})

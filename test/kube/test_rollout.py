@@ -91,11 +91,8 @@ def test_only_the_current_generation_counts(bare):
     both = {"workloads": ["deploy/web", "sts/other"], "namespace": bare.name}
     dry = bare.daemon.call("wait_rollout", test=True, **both)
     assert (dry.result, dry.changes) == (True, {}) and dry.comment.startswith("Would wait for deployment/web")
-    late = bare.daemon.call("wait_rollout", timeout=2, **both)
-    assert late.code == "timeout"
-    assert (
-        "deployment/web (its controller has not yet seen generation 2); statefulset/other (" in late.comment
-    )
+    awaited = "deployment/web (its controller has not yet seen generation 2); statefulset/other ("
+    assert bare.daemon.fails_late("wait_rollout", saying=awaited, **both).code == "timeout"
 
 
 def test_a_name_without_a_kind_means_that_workload(bare):
@@ -114,8 +111,9 @@ def test_a_mistyped_name_never_passes_for_a_label(bare):
     rolled_out(bare, "DaemonSet", "calico-node")
     args = {"namespace": bare.name, "change_timeout": 0}
     for envelope in None, {"state": "the network is up"}, {"state": "calico-nod"}:
-        typo = bare.daemon.call("wait_rollout", "calico-nod", timeout=2, envelope=envelope, **args)
-        assert typo.code == "timeout" and "named calico-nod (it does not exist)" in typo.comment
+        absent = "named calico-nod (it does not exist)"
+        typo = bare.daemon.fails_late("wait_rollout", "calico-nod", saying=absent, envelope=envelope, **args)
+        assert typo.code == "timeout"
     assert "give the state an ID of several words" in typo.comment
 
     for name in "addons are up", "wait_for_addons":

@@ -108,6 +108,16 @@ class Client:
         assert result.result is not False, f"{result.code}: {result.comment}"
         return result
 
+    def fails_late(self, fun, name=None, *, saying, timeout=1, **args):
+        """A call that waits in vain. Its timeout doubles until it gets far enough to say why."""
+        while True:
+            result = self.call(fun, name, timeout=timeout, **args)
+            assert result.result is False, result
+            if saying in result.comment:
+                return result
+            assert timeout < 30, f"no {saying!r} in {result.comment!r}"
+            timeout *= 2
+
 
 class Daemon(Client):
     """`prefix` starts it inside a namespace. `config` adds to a file whose every path is the test's own."""

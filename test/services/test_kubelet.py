@@ -10,6 +10,7 @@ import pytest
 from rig.contract import check_contract
 from rig.kubernetes import NEW, OLD, program
 from rig.node import KUBECONFIG, KUBELET_CERTIFICATE, KUBELET_SETTINGS
+from rig.process import wait_until
 
 SETTINGS = "/etc/kubernetes/kubelet.yaml"
 
@@ -88,18 +89,21 @@ def test_a_broken_kubelet_fails_while_its_node_says_ready(host, client, cluster,
 
 
 def test_a_heartbeat_from_the_future_is_not_this_process(host, client, cluster, kubelet):
+    lease = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{host.name}"
+    wait_until(lambda: cluster.api(lease), "the node's lease")
     host.sh("systemctl stop kubelet")
     future = (datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(hours=1)).strftime("%FT%T")
-    lease = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{host.name}"
     cluster.api(lease, "PATCH", {"spec": {"renewTime": f"{future}.000000Z"}})
     ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{future}Z"}
     cluster.api(f"/api/v1/nodes/{host.name}/status", "PATCH", {"status": {"conditions": [ready]}})
     # Alive, and with a health endpoint, but silent.
     host.write("/srv/silent/healthz", "ok")
     pretend(host, "v1.34.0", "exec busybox httpd -f -p 127.0.0.1:10248 -h /srv/silent")
-    result = client.call("ensure_kubelet", "kubelet", stable_for=0, timeout=3)
-    assert (result.result, result.code) == (False, "timeout")
-    assert "says Ready=True, but this kubelet process has sent no heartbeat" in result.comment
+    silent = "says Ready=True, but this kubelet process has sent no heartbeat"
+    assert (
+        client.fails_late("ensure_kubelet", "kubelet", stable_for=0, timeout=3, saying=silent).code
+        == "timeout"
+    )
 
 
 @pytest.fixture

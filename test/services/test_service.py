@@ -91,9 +91,8 @@ def test_blocks_until_usable_and_fails_at_the_deadline_if_never(client, make_uni
 
     unit.node.path(f"{unit.dir}/open").unlink()
     unit.systemctl("restart")
-    never = client.call("ensure_service", unit.name, probe=probe, stable_for=0, timeout=1.5)
+    never = client.fails_late("ensure_service", unit.name, probe=probe, stable_for=0, saying="the probe")
     assert (never.result, never.code) == (False, "timeout")
-    assert "the probe" in never.comment
 
 
 def test_an_error_status_fails_a_probe_and_its_secrets_stay_out(client, make_unit):

@@ -105,9 +105,8 @@ def test_a_crashing_pod_gives_its_log_without_secrets_and_is_taken_back(client, 
 def test_a_pod_that_does_not_come_up_is_taken_back(client, pod, container, args, cause):
     pod.start(pod.manifest())
     text = pod.file.read_bytes()
-    result = client.call(ENSURE, pod.name, manifest=pod.manifest(**container), **args, **QUICK)
-    assert result.result is False
-    assert cause in result.comment
+    args = {"timeout": 600, **args, **QUICK}
+    result = client.fails_late(ENSURE, pod.name, manifest=pod.manifest(**container), saying=cause, **args)
     assert result.comment.endswith("put back, and its pod is ready.")
     assert pod.file.read_bytes() == text
     assert pod.running()
@@ -150,8 +149,8 @@ def test_nothing_is_touched_when_the_outcome_is_in_doubt(client, host, pod):
         pod.write(pod.manifest("--edited"))
         assert "runs with another command" in client.call(ENSURE, pod.name, ready_within=1, **QUICK).comment
         pod.write(pod.manifest())
-        result = client.call(ENSURE, pod.name, envelope={"state": "s", "triggered": True}, timeout=1)
-        assert "the kubelet does not run" in result.comment
+        fired = {"state": "s", "triggered": True}
+        result = client.fails_late(ENSURE, pod.name, envelope=fired, saying="the kubelet does not run")
         assert (result.result, result.changes, pod.observe()) == (False, {}, before)
     finally:
         host.sh("systemctl start kubelet")
