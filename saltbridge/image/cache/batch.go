@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -50,8 +51,9 @@ func (b *batch) copyAndHash(file *os.File, content io.Reader, size int64) (strin
 	if b.buffer == nil {
 		b.buffer = make([]byte, 256<<10)
 	}
-	hash := sha256.New()
-	written, err := io.CopyBuffer(io.MultiWriter(hash, Writer(file)), content, b.buffer)
+	hash, writer := sha256.New(), newEagerWriter(file, size)
+	written, err := io.CopyBuffer(io.MultiWriter(hash, writer), content, b.buffer)
+	err = cmp.Or(err, writer.wait())
 	if err == nil && written != size {
 		err = image.Errorf(image.ErrCorrupt, "got %d bytes of a file, want %d", written, size)
 	}
@@ -66,7 +68,7 @@ func (b *batch) Commit(ctx context.Context) error {
 			return err
 		}
 		if c.HasFile(sum) {
-			c.TouchFile(sum)
+			Touch(c.stampPath(sum))
 			delete(b.temps, sum)
 			_ = os.Remove(temp) // or else it goes with the lease
 		}

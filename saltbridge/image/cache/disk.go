@@ -3,15 +3,19 @@ package cache
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
-// writebackStep is how much is written before the disk is set to work on it.
-const writebackStep = 4 << 20
+const (
+	// writebackStep is how much is written before the disk is set to work on it.
+	writebackStep = 4 << 20
+	// syncStep is how much is written before the disk is asked to make it durable.
+	syncStep = 16 << 20
+)
 
 // checkRoom refuses a large file at once, rather than fill the host's disk first.
 func checkRoom(file *os.File, size int64) error {
@@ -46,21 +50,39 @@ func UnnamedFile(dir string) (*os.File, error) {
 	return file, nil
 }
 
-// Writer writes a large file that will be synced.
-func Writer(file *os.File) io.Writer { return &eagerWriter{file: file} }
-
-// eagerWriter starts writeback as it goes, so that the final sync finds little
-// left to wait for.
+// eagerWriter writes a large file that will be synced. It starts writeback as it
+// goes, and now and then syncs in the background, since a disk keeps what it was
+// sent in a cache of its own. The final sync then finds little left to wait for.
 type eagerWriter struct {
-	file             *os.File
-	written, started int64
+	file *os.File
+	size int64
+	// Each of these is an offset up to which that has been done, or begun.
+	allocated, written, started, synced int64
+	syncs                               errgroup.Group
+}
+
+func newEagerWriter(file *os.File, size int64) *eagerWriter {
+	w := &eagerWriter{file: file, size: size}
+	w.syncs.SetLimit(1)
+	return w
 }
 
 func (w *eagerWriter) Write(p []byte) (int, error) {
+	// Blocks that are taken in bulk cost a fifth less CPU. The size is only a claim, so it goes in steps.
+	if w.written >= w.allocated && w.size-w.allocated >= writebackStep {
+		_ = unix.Fallocate(int(w.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, w.allocated, writebackStep) // the write reports errors
+		w.allocated += writebackStep
+	}
 	n, err := w.file.Write(p)
 	if w.written += int64(n); w.written-w.started >= writebackStep {
 		_ = unix.SyncFileRange(int(w.file.Fd()), w.started, w.written-w.started, unix.SYNC_FILE_RANGE_WRITE) // the sync reports errors
 		w.started = w.written
 	}
+	if w.written-w.synced >= syncStep && w.syncs.TryGo(w.file.Sync) {
+		w.synced = w.written
+	}
 	return n, err
 }
+
+// wait must be heeded: Linux reports a failed write to one sync only.
+func (w *eagerWriter) wait() error { return w.syncs.Wait() }

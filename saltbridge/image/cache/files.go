@@ -26,7 +26,11 @@ func (c *Cache) stampPath(sum string) string { return c.Path(FilesDir, sum+stamp
 // Stamp changes whenever the file does.
 func Stamp(info fs.FileInfo) string {
 	stat := info.Sys().(*syscall.Stat_t)
-	return fmt.Sprintf("%d:%d:%d", stat.Ino, stat.Size, stat.Ctim.Nano())
+	return stampOf(stat.Ino, stat.Size, stat.Ctim.Nano())
+}
+
+func stampOf(inode uint64, size, changed int64) string {
+	return fmt.Sprintf("%d:%d:%d", inode, size, changed)
 }
 
 func (c *Cache) writeStamp(sum string, info fs.FileInfo) error {
@@ -37,9 +41,6 @@ func (c *Cache) writeStamp(sum string, info fs.FileInfo) error {
 	}
 	return nil
 }
-
-// TouchFile marks the file with that SHA-256 as used.
-func (c *Cache) TouchFile(sum string) { Touch(c.stampPath(sum)) }
 
 // HasFile reports whether OpenFile would succeed.
 func (c *Cache) HasFile(sum string) bool {
@@ -87,7 +88,9 @@ func (c *Cache) checkFile(file *os.File, sum string) error {
 }
 
 // Touch marks something in the cache as used. Failure only makes it go sooner.
-func Touch(path string) {
+func Touch(path string) { touchAt(unix.AT_FDCWD, path) }
+
+func touchAt(dir int, path string) {
 	now := unix.NsecToTimespec(time.Now().UnixNano())
-	_ = unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{now, now}, unix.AT_SYMLINK_NOFOLLOW)
+	_ = unix.UtimesNanoAt(dir, path, []unix.Timespec{now, now}, unix.AT_SYMLINK_NOFOLLOW)
 }

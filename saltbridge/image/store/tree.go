@@ -26,11 +26,20 @@ type Tree struct {
 	path string
 }
 
-func (t *Tree) missing() *image.Entry {
-	for _, entry := range t.Entries {
-		if entry.Type == image.File && !t.image.store.cache.HasFile(entry.SHA256) {
-			return &entry
+// files returns the entries that have content, and its SHA-256s.
+func (t *Tree) files() (files []*image.Entry, sums []string) {
+	for i := range t.Entries {
+		if entry := &t.Entries[i]; entry.Type == image.File {
+			files, sums = append(files, entry), append(sums, entry.SHA256)
 		}
+	}
+	return files, sums
+}
+
+func (t *Tree) missing() *image.Entry {
+	files, sums := t.files()
+	if i := t.image.store.cache.FirstMissing(sums); i >= 0 {
+		return files[i]
 	}
 	return nil
 }
@@ -49,23 +58,18 @@ func (t *Tree) Fetch(ctx context.Context) error {
 }
 
 func (t *Tree) fetch(ctx context.Context) error {
-	for _, entry := range t.Entries {
-		if entry.Type != image.File {
-			continue
-		}
-		if err := t.lease.Pin(entry.SHA256); err != nil {
-			return t.failure(err)
-		}
-		t.image.store.cache.TouchFile(entry.SHA256)
+	files, sums := t.files()
+	lost, err := t.lease.UseFiles(sums)
+	if err != nil {
+		return t.failure(err)
 	}
-	lost := t.missing()
-	if lost == nil {
+	if lost < 0 {
 		return nil
 	}
 	if _, err := t.read(ctx, true); err != nil {
 		if cache.WasStaged(t.path) {
 			err = fmt.Errorf("%w; its staged copy of %s is damaged or has left the cache, so stage it again",
-				err, path.Join(t.Source, lost.Path))
+				err, path.Join(t.Source, files[lost].Path))
 		}
 		return t.failure(err)
 	}
