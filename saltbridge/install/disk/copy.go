@@ -82,38 +82,6 @@ func copySmall(file, source *os.File, size int64) error {
 	return err
 }
 
-// copyDirect writes whole chunks from the source's pages straight to the disk.
-// They must be synced anyway, and a second copy in the page cache takes as long
-// again. It says how far it came: the ordinary way then does the rest, or names
-// the failure.
-func copyDirect(ctx context.Context, file, source *os.File, size int64, copied func(int64)) (done int64) {
-	if size < copyChunk {
-		return 0
-	}
-	flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0)
-	if err == nil {
-		_, err = unix.FcntlInt(file.Fd(), unix.F_SETFL, flags|unix.O_DIRECT)
-	}
-	if err != nil {
-		return 0
-	}
-	defer func() { _, _ = unix.FcntlInt(file.Fd(), unix.F_SETFL, flags) }()
-	for ; size-done >= copyChunk && ctx.Err() == nil; done += copyChunk {
-		// Only the kernel reads the pages, so a source that shrinks is an error and no signal.
-		pages, err := unix.Mmap(int(source.Fd()), done, copyChunk, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_POPULATE)
-		if err != nil {
-			break
-		}
-		n, _ := unix.Pwrite(int(file.Fd()), pages, done)
-		_ = unix.Munmap(pages)
-		if n != copyChunk {
-			break
-		}
-		copied(copyChunk)
-	}
-	return done
-}
-
 // copyChunks goes on from done, where source stands. It uses copy_file_range,
 // through io.CopyN, where both ends allow it.
 func copyChunks(ctx context.Context, file *os.File, source io.Reader, done, size int64, copied func(int64)) error {

@@ -7,13 +7,14 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"saltbridge/saltbridge/install/fault"
 )
 
 func TestLargeFilesAreCopiedWhole(t *testing.T) {
-	content := make([]byte, 2*copyChunk+5)
+	content := make([]byte, (directWrites+2)*copyChunk+5)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	canceled, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -39,14 +40,32 @@ func TestLargeFilesAreCopiedWhole(t *testing.T) {
 				must(t, err)
 				defer file.Close()
 
-				var counted int64
-				err = d.Fill(c.ctx, file, source, &State{Size: int64(c.want)}, func(n int64) { counted += n })
+				var counted atomic.Int64
+				err = d.Fill(c.ctx, file, source, &State{Size: int64(c.want)}, func(n int64) { counted.Add(n) })
 				got, _ := os.ReadFile(file.Name())
-				if !errors.Is(err, c.err) || err == nil && (!bytes.Equal(got, content[:c.want]) || counted != int64(c.want)) {
-					t.Fatalf("in %s: wrote %d bytes and counted %d: %v", dir, len(got), counted, err)
+				if !errors.Is(err, c.err) || err == nil && (!bytes.Equal(got, content[:c.want]) || counted.Load() != int64(c.want)) {
+					t.Fatalf("in %s: wrote %d bytes and counted %d: %v", dir, len(got), counted.Load(), err)
 				}
 			}
 		})
+	}
+}
+
+func TestDirectWritesThatFailInPartCountForNothing(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "source"), make([]byte, 2*copyChunk), 0o600))
+	source, err := os.Open(filepath.Join(dir, "source"))
+	must(t, err)
+	defer source.Close()
+	file, err := os.Create(filepath.Join(dir, "copy"))
+	must(t, err)
+	defer file.Close()
+
+	// The last chunk lies past the source's end, as if that had shrunk.
+	var counted atomic.Int64
+	done := copyDirect(t.Context(), file, source, 3*copyChunk, func(n int64) { counted.Add(n) })
+	if done != 0 || counted.Load() != 0 {
+		t.Fatalf("came to %d, and counted %d", done, counted.Load())
 	}
 }
 
