@@ -122,7 +122,8 @@ def socket() -> str:
 
         salt '*' saltbridge_bridge.socket
     """
-    return str(__salt__["saltbridge_input.trimmed"](_setting("socket") or _DEFAULT_SOCKET))
+    configured = _setting("socket")
+    return str(__salt__["saltbridge_input.trimmed"](configured)) if configured else _DEFAULT_SOCKET
 
 
 def _would_be_started(run: dict[str, Any]) -> bool:
