@@ -13,13 +13,13 @@ import statistics
 import sys
 from pathlib import Path
 
+from bench.minion import packaged_minion
 from bench.workload import MIB, KeptLayer, Payload
 
 from rig.daemon import Daemon
 from rig.downloads import Downloads, sha256
 from rig.images import directory, file
 from rig.process import scratch
-from rig.salt import Minion
 
 # In MiB, shaped like a release of containerd.
 PROGRAMS = {"containerd": 56, "containerd-shim-runc-v2": 13, "containerd-stress": 26, "ctr": 28}
@@ -34,7 +34,7 @@ class Bench:
         folder = stack.enter_context(scratch("bench"))
         self.web = stack.enter_context(Downloads())
         self.daemon = stack.enter_context(Daemon(folder / "daemon", {"log_level": "info"}))
-        self.minion = Minion(folder / "minion", self.daemon.socket)
+        self.minion = packaged_minion(folder / "minion", self.daemon.socket)
         self.out = folder / "out"
         payload = Payload()
         contents = {f"bin/{name}": payload.take(mib) for name, mib in PROGRAMS.items()}

@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 
 from bench import limits, workload
+from bench.minion import packaged_minion
 
 from rig.daemon import Daemon
 from rig.docker import Docker
 from rig.process import TOOLS, needs, scratch
-from rig.salt import Minion
 
 MEMORY_TARGET_MIB = 150
 
@@ -32,10 +32,11 @@ class Installs:
         config = {"docker_host": self.docker.host, "log_level": "info"}
         trust = {"SSL_CERT_FILE": registry.ca} if registry.ca else {}
         self.daemon = stack.enter_context(Daemon(self.folder / "daemon", config, netns.prefix, trust))
-        self.minion = Minion(self.folder / "minion", self.daemon.socket)
+        self.minion = packaged_minion(self.folder / "minion", self.daemon.socket)
         built, self.wanted = workload.build()
         for name, image in built.items():
             registry.push(f"{name}:1", image)
+        self.url = f"{'https' if registry.ca else 'http'}://{address}"
         self.references = {name: f"{address}/{name}:1" for name in built}
         self.layers = {name: image.layers for name, image in built.items()}
         compressed = sum(len(layer.data) for layer in set().union(*self.layers.values()))
@@ -133,7 +134,24 @@ class Installs:
         self.record("nothing local", "saltbridge", self.apply(self.saltbridge_formula())[0])
         layers = list((self.daemon.state_dir / "images/blobs").iterdir())
         self.note("limit", "CPU", limits.cpu_seconds(self.unpacker, layers))
+        self.note("limit", "transfer", self.transfer_seconds(layers))
         self.note("limit", "disk", limits.disk_seconds([self.out / w.name for w in self.wanted], self.tmp))
+
+    def transfer_seconds(self, layers):
+        """The CPU that it takes to send and receive the layers. The servers share the cores."""
+        digests = {layer.name.replace("-", ":") for layer in layers}
+        urls = {
+            layer.digest: f"{self.url}/v2/{repository}/blobs/{layer.digest}"
+            for repository, stack in self.layers.items()
+            for layer in stack
+            if layer.digest in digests
+        }
+        command = [needs("curl", "apt-get install curl"), "--fail", "--silent", "--noproxy", "*"]
+        if self.registry.ca:
+            command += ["--cacert", self.registry.ca]
+        for url in urls.values():
+            command += ["--output", os.devnull, url]
+        return limits.busy_seconds(lambda: self.netns.run(command))
 
     def with_crane(self):
         self.empty(self.out)
@@ -145,11 +163,12 @@ class Installs:
 
     def least_with_nothing_local(self):
         """`staged` computes while it writes the cache. Only then does `extracted` write the destination."""
-        cpu, disk = self.median("limit", "CPU"), self.median("limit", "disk")
+        cpu, transfer, disk = (self.median("limit", part) for part in ("CPU", "transfer", "disk"))
         cores = len(os.sched_getaffinity(0))
-        print(f"\nInflating and hashing take {cpu:.2f} s of CPU, on {cores} cores.", end=" ")
+        print(f"\nOn {cores} cores, inflating and hashing take {cpu:.2f} s of CPU,", end=" ")
+        print(f"and the transfer {transfer:.2f} s.", end=" ")
         print(f"Writing the programs once takes the disk {disk:.2f} s.")
-        return max(cpu / cores, disk) + disk
+        return max((cpu + transfer) / cores, disk) + disk
 
     def report(self, targets, least):
         """A target is a case, a peer, and the least ratio. `least` has the machine's limit for some cases."""

@@ -4,6 +4,7 @@ import mmap
 import os
 import shutil
 import time
+from pathlib import Path
 
 from rig.process import REPOSITORY, run
 
@@ -20,6 +21,20 @@ def cpu_seconds(unpacker, layers):
     """To inflate the layers, and to hash them before and after."""
     assert layers
     return float(run([unpacker, *layers]).stdout)
+
+
+def busy_seconds(action):
+    """The CPU time of all programs and the kernel during an action."""
+
+    def busy():
+        user, nice, system, _idle, _iowait, irq, softirq = map(
+            int, Path("/proc/stat").read_text().split()[1:8]
+        )
+        return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+
+    before = busy()
+    action()
+    return busy() - before
 
 
 def disk_seconds(files, folder):
