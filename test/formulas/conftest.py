@@ -27,5 +27,5 @@ def hurried(load, monkeypatch):
     """The stand-in for the fleet answers at once, so nothing needs sparing."""
     for name in "engine._FIRST_LOOK_SECONDS", "engine._LAST_LOOK_SECONDS", "engine._TICK", "lifecycle._TICK":
         monkeypatch.setattr(f"rollout.{name}", 0.005)
-    for name in "gates._PAUSE_AFTER_ERROR", "store._LOOK_SECONDS", "reboots._POLL_SECONDS":
+    for name in "waiting._PAUSE_SECONDS", "store._LOOK_SECONDS":
         monkeypatch.setattr(f"rollout.{name}", 0.005)

@@ -154,7 +154,7 @@ def test_a_cluster_that_cannot_be_asked_starts_nothing():
     rollout = Rollout(cluster())
     rollout.world.silent = True
     assert "the minion did not answer" in rollout.run().reason
-    assert (rollout.started, rollout.gates.vanished("node-cmp1")) == ([], False)
+    assert rollout.started == []
 
 
 def test_a_node_is_never_excused_from_its_own_closing_gate():

@@ -6,13 +6,13 @@ import contextlib
 import math
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .errors import Interrupted, RefusalError, RolloutError, SilenceError
 from .settings import Slot
+from .waiting import attempts
 
 _BUSY = re.compile(r'The function "state\.\w+" is running as PID ')
 _OUTPUT_LINES = 10
@@ -176,15 +176,8 @@ class Calls:
     def _states(
         self, minion: str, function: str, args: dict[str, Any], deadline: float
     ) -> list[dict[str, Any]]:
-        # A job in Salt's own queue is hidden from saltutil.find_job. Its minion would
-        # count as dead, and the job would still run later, with nobody to check it.
-        args = {**args, "queue": False}
-        give_up = time.monotonic() + _BUSY_SECONDS
         with self._state_runs.setdefault(minion, threading.Lock()):
-            while _is_busy(reply := self.send([minion], function, args, deadline=deadline).get(minion)):
-                if (left := give_up - time.monotonic()) <= 0:
-                    raise RolloutError("other state runs have kept the minion busy for an hour")
-                self.call(minion, "rollout_node.await_state_runs", seconds=left)
+            reply = self._send_when_idle(minion, function, args, deadline)
         if reply is None:
             raise SilenceError(_describe(reply))
         if not isinstance(reply.value, dict) or not all("_|-" in tag for tag in reply.value):
@@ -194,6 +187,19 @@ class Calls:
             for tag, state in reply.value.items()
         ]
         return sorted(states, key=lambda state: state.get("__run_num__", 0))
+
+    def _send_when_idle(
+        self, minion: str, function: str, args: dict[str, Any], deadline: float
+    ) -> Reply | None:
+        # A job in Salt's own queue is hidden from saltutil.find_job. Its minion would
+        # count as dead, and the job would still run later, with nobody to check it.
+        args = {**args, "queue": False}
+        for left in attempts(_BUSY_SECONDS, pause=0):
+            reply = self.send([minion], function, args, deadline=deadline).get(minion)
+            if not _is_busy(reply):
+                return reply
+            self.call(minion, "rollout_node.await_state_runs", seconds=left)
+        raise RolloutError("other state runs have kept the minion busy for an hour")
 
 
 def together(*tasks: Callable[[], _Result]) -> list[_Result]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ from .settings import FIXED_KEYS, Settings, check_plan, merge, overlay
 from .store import Run, Store
 from .targets import find_nodes
 from .values import PolicyError
+from .waiting import attempts
 
 _ABORT_SECONDS = 600
 # What the estimate of the time left needs. None of these can hold a secret.
@@ -89,11 +89,12 @@ class Commands:
 
     def abort(self, id: object) -> dict[str, Any]:
         run = self._open_run(id, "abort")
-        deadline = time.monotonic() + _ABORT_SECONDS
-        while not run.take():
+        for _ in attempts(_ABORT_SECONDS, pause=0):
+            if run.take():
+                break
             run.request("abort")
-            if time.monotonic() > deadline:
-                raise RolloutError(f"{run.id} is still ending; `salt-run rollout.status` shows at which step")
+        else:
+            raise RolloutError(f"{run.id} is still ending; `salt-run rollout.status` shows at which step")
         with self._fleet() as fleet, contextlib.ExitStack() as stack:
             stack.callback(run.release)
             if run.is_open:

@@ -13,13 +13,13 @@ from .observe import observed
 from .policy import Policy
 from .progress import Progress
 from .schedule import Decision, Observed
+from .waiting import attempts
 
 # A function that has blocked a node is not asked again for so many seconds.
 _OBJECTION_LASTS = 5
 _ASKED_AT_ONCE = 8
 # One wait for health ends after so many seconds, since what is excused changes as other nodes start.
 _HEALTH_WAIT = 25
-_PAUSE_AFTER_ERROR = 1
 
 
 class Cluster(Protocol):
@@ -147,31 +147,18 @@ class Gates:
 
     def await_health(self, progress: Progress, minion: str, without_it: bool = False) -> None:
         """Wait until the cluster is healthy, with this node back in it or without it, or raise GateError."""
-        deadline = time.monotonic() + self._policy.gate_timeout
-        while True:
-            timeout = max(1, min(_HEALTH_WAIT, deadline - time.monotonic()))
+        for left in attempts(self._policy.gate_timeout):
+            args = self.health_args(progress, minion)
+            args["timeout"] = round(max(1, min(_HEALTH_WAIT, left)), 3)
+            if without_it:
+                args["tolerate"].append(progress.members[minion].name)
             try:
-                args = {**self.health_args(progress, minion), "timeout": round(timeout, 3)}
-                args["tolerate"] += [progress.members[minion].name] if without_it else []
                 answer = self._cluster.query("cluster_health", **args)
             except Exception as error:
                 answer = {"result": False, "comment": f"the cluster cannot be asked: {error}"}
             if answer.get("result") is True:
                 return
-            if time.monotonic() + _PAUSE_AFTER_ERROR >= deadline:
-                raise GateError(
-                    f"after gate_timeout ({self._policy.gate_timeout:g}s), {answer.get('comment')}"
-                )
-            time.sleep(_PAUSE_AFTER_ERROR)
-
-    def vanished(self, name: str) -> bool:
-        """Say whether the cluster clearly has no such node."""
-        try:
-            return (
-                name in self._data("survey_nodes", "missing", {"nodes": [name], "budgets": False})["missing"]
-            )
-        except GateError:
-            return False
+        raise GateError(f"after gate_timeout ({self._policy.gate_timeout:g}s), {answer.get('comment')}")
 
     def notes(self, progress: Progress) -> list[str]:
         """Name for a plan the downtime to expect, the gates that do not apply, and those that are shut."""

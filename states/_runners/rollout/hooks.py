@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,8 +14,7 @@ from .errors import RolloutError
 from .report import Report
 from .settings import ROLES, Slot
 from .values import PolicyError
-
-_POLL_SECONDS = 1
+from .waiting import attempts
 
 
 class Hook(NamedTuple):
@@ -170,16 +168,13 @@ def run_pending(calls: Calls, report: Report) -> list[str]:
 
 
 def _await_idle(calls: Calls, minion: str, step: str, limits: Mapping[str, Any]) -> None:
-    deadline = time.monotonic() + limits["reboot_timeout"]
-    while True:
+    for _ in attempts(limits["reboot_timeout"]):
         args = {"seconds": limits["slot_timeout"]}
         reply = calls.send([minion], "rollout_node.await_idle", args, until_restart=True).get(minion)
         # Only a minion that is rebooting is expected to be silent.
         if (reply or step != "reboot") and not checked(reply)["data"]["rebooting"]:
             return
-        if time.monotonic() >= deadline:
-            raise RolloutError("it is not back from its reboot")
-        time.sleep(_POLL_SECONDS)
+    raise RolloutError("it is not back from its reboot")
 
 
 def _run_second_half(calls: Calls, report: Report, key: str) -> list[str]:
@@ -196,10 +191,9 @@ def _run(calls: Calls, report: Report, call: Mapping[str, Any], half: str) -> No
     with report.step(call["for"], f"hook {call['hook']}: {half}") as changes:
         if "sls" in call:
             calls.apply(call["minion"], _slot(call), call["pillar"], changes)
-        elif (
-            calls.ask(call["minion"], call["function"], call["args"], call["kwargs"], call["timeout"])
-            is False
-        ):
+            return
+        answer = calls.ask(call["minion"], call["function"], call["args"], call["kwargs"], call["timeout"])
+        if answer is False:
             raise RolloutError(f"{call['function']} returned False")
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 from .calls import checked
 from .cluster import Cluster, Node
 from .errors import RefusalError, RolloutError
-
-_POLL_SECONDS = 1
+from .waiting import attempts
 
 
 def reboot(cluster: Cluster, node: Node) -> None:
@@ -43,8 +41,7 @@ def _await_node(cluster: Cluster, node: Node, outcome: dict[str, Any]) -> None:
     if node.kubelet:
         return
     timeout = cluster.settings.reboot_timeout
-    deadline = time.monotonic() + timeout
-    while True:
+    for _ in attempts(timeout):
         try:
             nodes = cluster.operators.call("survey_nodes", nodes=[node.name], budgets=False)["data"]["nodes"]
             status = nodes.get(node.name, {})
@@ -54,15 +51,12 @@ def _await_node(cluster: Cluster, node: Node, outcome: dict[str, Any]) -> None:
         except RolloutError as error:
             # The only API server may be on this node.
             last = str(error)
-        if time.monotonic() >= deadline:
-            raise RolloutError(f"it is not back in the cluster after reboot_timeout ({timeout:g}s): {last}")
-        time.sleep(_POLL_SECONDS)
+    raise RolloutError(f"it is not back in the cluster after reboot_timeout ({timeout:g}s): {last}")
 
 
 def _outcome(cluster: Cluster, node: Node, job: str) -> dict[str, Any]:
     timeout = cluster.settings.reboot_timeout
-    deadline = time.monotonic() + timeout
-    while True:
+    for _ in attempts(timeout):
         try:
             replies = cluster.calls.send([node.minion], "saltbridge.job", {}, [job], until_restart=True)
             if outcome := checked(replies.get(node.minion))["data"].get("outcome"):
@@ -72,6 +66,4 @@ def _outcome(cluster: Cluster, node: Node, job: str) -> dict[str, Any]:
             if isinstance(error, RefusalError) and error.code == "not_found":
                 return dict(error.answer)
             last = str(error)
-        if time.monotonic() >= deadline:
-            raise RolloutError(f"it is not back after reboot_timeout ({timeout:g}s): {last}")
-        time.sleep(_POLL_SECONDS)
+    raise RolloutError(f"it is not back after reboot_timeout ({timeout:g}s): {last}")

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .errors import RolloutError
+from .waiting import attempts
 
 _FORMAT = 1
 _KEPT = 30
@@ -64,13 +65,10 @@ class Run:
     def take(self) -> bool:
         """Become the run's one writer, unless another process is."""
         lock = self._path.with_suffix(".lock").open("ab")
-        deadline = time.monotonic() + _LOOK_SECONDS
         # Somebody who only looks holds the lock for an instant.
-        while not _try_lock(lock, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                lock.close()
-                return False
-            time.sleep(0.01)
+        if not any(_try_lock(lock, fcntl.LOCK_EX) for _ in attempts(_LOOK_SECONDS, pause=0.01)):
+            lock.close()
+            return False
         self._lock, self._stream = lock, self._path.open("ab", buffering=0)
         self._stream.truncate(self._read())
         if self.fields.get("state") == "running":

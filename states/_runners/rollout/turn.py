@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +12,11 @@ from .errors import RefusalError, RolloutError
 from .gates import GateError, Gates
 from .hooks import Hooks
 from .progress import Progress
+from .waiting import attempts
 
 # The pods of a node that is down never report that they have ended.
 _DEAD_PODS = {"skip_wait_for_delete_timeout": "10s"}
-_RETRY_SECONDS = 1
+# How long the job that returns a node may wait, before each step gets a job of its own.
 _QUICK_SECONDS = 5
 
 
@@ -99,26 +99,25 @@ class Turn:
 
     def _uncordon(self) -> bool:
         """Say whether the drain has disturbed any workloads."""
-        cluster = self.cluster
-        deadline = time.monotonic() + cluster.policy.gate_timeout
-        with cluster.report.step(self.node.minion, "uncordon") as changes:
-            while not (answer := self._try_to_uncordon(deadline)):
-                time.sleep(_RETRY_SECONDS)
+        with self.cluster.report.step(self.node.minion, "uncordon") as changes:
+            answer = self._uncordon_when_possible()
             self._note(answer, changes)
-        cluster.run.set_node(self.node.minion, cordoned=False, marked=False)
+        self.cluster.run.set_node(self.node.minion, cordoned=False, marked=False)
         return bool(answer["data"].get("workloads"))
 
-    def _try_to_uncordon(self, deadline: float) -> dict[str, Any] | None:
-        try:
-            return self._operate("uncordon")
-        except RefusalError as error:
-            if error.code == "refused":
-                # The cordon is someone else's, so the node is left as it was found.
-                return {"changes": {}, "data": error.answer.get("data") or {}, "warnings": [str(error)]}
-            # The only API server may still be starting.
-            if error.code not in ("unavailable", "timeout") or time.monotonic() >= deadline:
-                raise
-        return None
+    def _uncordon_when_possible(self) -> dict[str, Any]:
+        for _ in attempts(self.cluster.policy.gate_timeout):
+            try:
+                return self._operate("uncordon")
+            except RefusalError as error:
+                if error.code == "refused":
+                    # The cordon is someone else's, so the node is left as it was found.
+                    return {"changes": {}, "data": error.answer.get("data") or {}, "warnings": [str(error)]}
+                # The only API server may still be starting.
+                if error.code not in ("unavailable", "timeout"):
+                    raise
+                last = error
+        raise last
 
     def _await_workloads(self) -> None:
         cluster, node = self.cluster, self.node
