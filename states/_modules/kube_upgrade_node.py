@@ -1,11 +1,12 @@
 """
-A node's side of the plan ``kubernetes`` of ``salt-run rollout``, which is the only caller.
+Finds out what an upgrade would do on a node, and fetches what it needs. Nothing is installed.
+
+``salt-run rollout`` is the only caller.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import shutil
 import tempfile
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     __pillar__: dict[str, Any] = {}
     __grains__: dict[str, Any] = {}
 
-_FORMAT = 1
 # These run as containers. The other images are only read for their files.
 _RUN_IMAGES = [
     f"kubernetes_{name}_image"
@@ -86,7 +86,7 @@ def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str,
         if result["changes"] and not result["data"].get("digest") and "@" in image:
             raise CommandExecutionError(result["comment"])
     files = _included(plan["files"], exclude)
-    dry_runs = {label: _dry_run(file) for label, file in files.items()}
+    dry_runs = {label: _call(file["function"], **file["args"], test=True) for label, file in files.items()}
     pending = {label: result["data"] for label, result in dry_runs.items() if result["changes"]}
     units = {
         key: __salt__["rollout_node.for_function"](args)
@@ -110,7 +110,7 @@ def survey(overrides: dict[str, str], images: list[str], exclude: list[dict[str,
             },
             "architecture": __grains__.get("cpuarch"),
             **_overrides_in(__pillar__),
-            "journals": [path.stem for path in _journal("any").parent.glob("*.json")],
+            "journals": __salt__["kube_upgrade_journal.names"](),
         }
     )
 
@@ -164,65 +164,6 @@ def stage(overrides: dict[str, str], images: list[str], exclude: list[dict[str, 
     return _answer({}, changes)
 
 
-def begin(
-    journal: str, overrides: dict[str, str], exclude: list[dict[str, str]], version: str, resume: bool
-) -> dict[str, Any]:
-    """
-    Note which files are about to be replaced, so that ``restore`` works even in a later run.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt-run rollout.start kubernetes  # which calls this
-    """
-    planned = _included(__salt__["kube_node.plan"](overrides)["files"], exclude)
-    wanted = list(map(_without_logins, planned.values()))
-    earlier = _read(journal)
-    # A node that was put back in service by hand has moved on if it has another kubelet.
-    if earlier and not resume and earlier["version"] != version:
-        earlier = None
-    kept = [file for file in earlier["files"] if file in wanted] if earlier else []
-    if earlier and resume:
-        # Only the last change to a file can be taken back, so another target must not pile on top.
-        _roll_back([file for file in earlier["files"] if file not in wanted])
-    files = [file for file in wanted if file in kept or _differs(file)]
-    path = _journal(journal)
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    draft = path.with_suffix(".new")
-    with draft.open("w") as stream:
-        json.dump(
-            {"format": _FORMAT, "version": earlier["version"] if earlier else version, "files": files}, stream
-        )
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(path)
-    return _answer({})
-
-
-def install(journal: str) -> dict[str, Any]:
-    """
-    Install the files that ``begin`` has noted, as the states of kube_node would.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt-run rollout.start kubernetes  # which calls this
-    """
-    noted, changes = _read(journal), {}
-    if noted is None:
-        raise CommandExecutionError(f"{_journal(journal)} has gone, and with it the list of files to install")
-    for file in noted["files"]:
-        state = file["args"]["owner"].replace(":", " ", 1)
-        result = __salt__[f"saltbridge.{file['function']}"](**{**file["args"], **_logins(file)})
-        if result["changes"]:
-            changes[state] = result["changes"]
-        if not result["result"]:
-            return {"result": False, "changes": changes, "comment": f"{state}: {result['comment']}"}
-    return _answer({}, changes)
-
-
 def check_flags(overrides: dict[str, str], version: str, ignore: list[str]) -> dict[str, Any]:
     """
     Fail if the coming kubelet lacks a flag of the present one, or say why that is ``unchecked``.
@@ -234,7 +175,7 @@ def check_flags(overrides: dict[str, str], version: str, ignore: list[str]) -> d
         salt-run rollout.start kubernetes  # which calls this
     """
     plan = __salt__["kube_node.plan"](overrides)
-    folder = _journal("any").parent
+    folder = Path(__opts__["cachedir"], "kube_upgrade")
     folder.mkdir(mode=0o700, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch, contextlib.ExitStack() as cleanup:
         if file := plan["files"].get("kubelet"):
@@ -252,9 +193,9 @@ def check_flags(overrides: dict[str, str], version: str, ignore: list[str]) -> d
     return _answer({"unchecked": None if result["result"] else result["comment"]})
 
 
-def restore(journal: str) -> dict[str, Any]:
+def labels(overrides: dict[str, str], exclude: list[dict[str, str]]) -> list[str]:
     """
-    Put back the files that were replaced since ``begin``, and return the kubelet's version of then.
+    Name the files of kube_node that an upgrade with these exclusions installs.
 
     CLI Example:
 
@@ -262,50 +203,7 @@ def restore(journal: str) -> dict[str, Any]:
 
         salt-run rollout.start kubernetes  # which calls this
     """
-    noted = _read(journal) or {"files": [], "version": None}
-    changes = _roll_back(noted["files"])
-    commit(journal)
-    return _answer({"version": noted["version"]}, changes)
-
-
-def confirm(journal: str, kubelet: dict[str, Any], idle: bool) -> dict[str, Any]:
-    """
-    Commit if the new files and their kubelet are still there. With ``idle``,
-    check only the kubelet while states are running, and answer ``busy``.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt-run rollout.start kubernetes  # which calls this
-    """
-    busy = idle and bool(__salt__["saltutil.is_running"]("state.*"))
-    noted = _read(journal) or {"files": []}
-    if not busy and (changed := [file["args"]["name"] for file in noted["files"] if _differs(file)]):
-        raise CommandExecutionError(
-            f"{', '.join(changed)} is not as the overrides say: the install slot left it out, "
-            "or a highstate has put the old one back"
-        )
-    result = __salt__["saltbridge.ensure_kubelet"](**kubelet)
-    if not result["result"]:
-        return {**result, "kubelet_failed": True}
-    if not busy:
-        commit(journal)
-    return _answer({"busy": busy}, result["changes"])
-
-
-def commit(journal: str) -> dict[str, Any]:
-    """
-    Keep the files that were replaced since ``begin``.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt-run rollout.start kubernetes  # which calls this
-    """
-    _journal(journal).unlink(missing_ok=True)
-    return _answer({})
+    return list(_included(__salt__["kube_node.plan"](overrides)["files"], exclude))
 
 
 def _included(files: Mapping[str, Any], exclude: list[dict[str, str]]) -> dict[str, Any]:
@@ -325,7 +223,7 @@ def _outdated(
     files: Mapping[str, Any], dry_runs: Mapping[str, Any], exclude: list[dict[str, str]]
 ) -> dict[str, Any]:
     """Return the files that a highstate would take from another image, and their present images."""
-    labels, values = [], {}
+    outdated, values = [], {}
     for label, file in _included(__salt__["kube_node.plan"]({})["files"], exclude).items():
         path = file["args"]["name"]
         if not os.path.exists(path):
@@ -340,11 +238,11 @@ def _outdated(
         wanted = {origin.get("digest") for origin in result["data"].get("tools") or [result["data"]]}
         # Drift is for a highstate to mend.
         if not wanted <= {receipt.get("digest") for receipt in present.values()}:
-            labels.append(label)
+            outdated.append(label)
             receipt = present.get(os.path.realpath(path)) or {}
             if receipt.get("image") and (key := __salt__["kube_node.override_of"](label)):
                 values[key] = f"{receipt['image'].partition('@')[0]}@{receipt['digest']}"
-    return {"files": labels, "values": values}
+    return {"files": outdated, "values": values}
 
 
 def _unpack_kubelet(version: str, folder: str) -> str:
@@ -360,25 +258,8 @@ def _unpack_kubelet(version: str, folder: str) -> str:
     return str(program) if program.exists() else ""
 
 
-def _without_logins(file: Mapping[str, Any]) -> dict[str, Any]:
-    """A journal holds no secret, so _differs takes them from pillar again."""
-    return {**file, "args": {key: value for key, value in file["args"].items() if key not in _LOGIN_ARGS}}
-
-
-def _logins(file: Mapping[str, Any]) -> dict[str, Any]:
-    section = (__pillar__.get("kube_node") or {}).get("files" if file["function"] == "extract" else "tools")
-    given = (section or {}).get(file["args"]["owner"].partition(":")[2])
-    return _pick(given, _LOGIN_ARGS) if isinstance(given, Mapping) else {}
-
-
 def _overrides_in(pillar: Mapping[str, Any]) -> dict[str, Any]:
     return {key: (pillar.get("saltbridge") or {}).get(key) or {} for key in ("overrides", "saved")}
-
-
-def _roll_back(files: list[dict[str, Any]]) -> dict[str, str]:
-    # A file that still differs from the target was never reached, and its last change is an older one.
-    names = [file["args"]["name"] for file in reversed(files) if not _differs(file)]
-    return {name: "rolled back" for name in names if _call("rollback", name=name)["changes"]}
 
 
 def _to_pull(overrides: dict[str, str], more: list[str]) -> list[str]:
@@ -395,36 +276,6 @@ def _to_pull(overrides: dict[str, str], more: list[str]) -> list[str]:
 
 def _values(overrides: dict[str, str]) -> dict[str, str]:
     return {key: entry["value"] for key, entry in __salt__["kube_node.images"](overrides).items()}
-
-
-def _differs(file: Mapping[str, Any]) -> bool:
-    return bool(_dry_run(file)["changes"])
-
-
-def _dry_run(file: Mapping[str, Any]) -> dict[str, Any]:
-    return _call(file["function"], **{**file["args"], **_logins(file)}, test=True)
-
-
-def _journal(name: str) -> Path:
-    return Path(__opts__["cachedir"], "kube_upgrade", f"{name}.json")
-
-
-def _read(journal: str) -> dict[str, Any] | None:
-    path = _journal(journal)
-    try:
-        noted: dict[str, Any] = json.loads(path.read_text())
-        is_newer = noted["format"] > _FORMAT
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
-        path.unlink()
-        raise CommandExecutionError(
-            f"{path} was damaged, and is removed. It listed the files that an unfinished upgrade had "
-            "replaced, so a rollout cannot put those back: run it again to go on, or call saltbridge.rollback"
-        ) from None
-    if is_newer:
-        raise CommandExecutionError(f"cannot read {path}: it was written by newer saltbridge modules")
-    return noted
 
 
 def _pick(args: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

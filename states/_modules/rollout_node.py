@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.2
 # Leave to call `steps` must not be leave to call anything.
-_STEP_MODULES = ("saltbridge", "kube_upgrade_node", "rollout_node")
+_STEP_MODULES = ("saltbridge", "kube_upgrade_journal", "rollout_node")
 _STAGING = {"extracted": "extract", "tools_installed": "install_tools"}
 
 

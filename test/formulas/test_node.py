@@ -249,7 +249,7 @@ def test_an_upgrade_stages_every_kind_of_tool_and_journals_no_login(site):
     tags = call("survey", json.dumps(overrides), "[]", "[]")["data"]["tags"]
     assert {tag: digest[:7] for tag, digest in tags.items()} == {image: "sha256:", kubectl: "sha256:"}
     assert call("await_state_runs", module="rollout_node")["result"] is True
-    call("begin", "node", "{}", "[]", "v1.34.3", "False")
+    call("begin", "node", "{}", "[]", "v1.34.3", "False", module="kube_upgrade_journal")
     journal = site.node.path(JOURNAL).read_text()
     assert "/new" in journal and "hunter22" not in journal
     site.node.sh(f"rm -r /srv/pillar {JOURNAL}")
@@ -272,7 +272,8 @@ def test_the_journal_of_a_killed_upgrade_holds_for_as_long_as_the_old_kubelet_ru
     site.set_pillar({"files": {"kubeadm": {"name": "/opt/kubeadm"}}})
 
     def noted(version):
-        site.call("begin", "node", json.dumps({"kubernetes_kubeadm_image": image}), "[]", version, "False")
+        overrides = json.dumps({"kubernetes_kubeadm_image": image})
+        site.call("begin", "node", overrides, "[]", version, "False", module="kube_upgrade_journal")
         return [file["args"] for file in json.loads(site.node.path(JOURNAL).read_text())["files"]]
 
     (args,) = noted("v1.33.4")

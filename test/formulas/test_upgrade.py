@@ -57,7 +57,7 @@ def test_the_default_install_needs_no_state_run_while_the_node_is_cordoned(site)
     assert site.upgrade(slots={}, update="compute", compute="cmp1")["result"] is True
     sent = site.world.sent
     cordoned = sent[sent.index(("ctl1", "saltbridge.drain")) + 1 :]
-    jobs = [job for job in cordoned if job[1] != "kube_upgrade_node.begin"]
+    jobs = [job for job in cordoned if job[1] != "kube_upgrade_journal.begin"]
     assert jobs[:2] == [("cmp1", "rollout_node.steps"), ("ctl1", "rollout_node.steps")]
     assert site.did("install", "restart", "confirm") == [
         "cmp1 install",

@@ -241,6 +241,6 @@ def _describe(reply: Reply | None) -> str:
     if reply is None:
         return "the minion did not answer"
     text = "\n".join(map(str, reply.value)) if isinstance(reply.value, list) else str(reply.value)
-    if re.fullmatch(r"'(saltbridge|rollout_node|kube_upgrade_node)\.\w+' is not available\.\s*", text):
+    if re.fullmatch(r"'(saltbridge|rollout_node|kube_upgrade_\w+)\.\w+' is not available\.\s*", text):
         return f"{text} Apply the saltbridge formula to the minion first."
     return re.sub(r"^ERROR(?: executing '[\w.]+')?: ", "", text)

@@ -107,7 +107,7 @@ class Migration:
             changes.update(self._overrides)
         self._each(self._plan.nodes, self._plan.check_calico)
         # While a journal is left, the next run comes back to save and to check.
-        cluster.calls.call_all(minions, "kube_upgrade_node.commit", journal=_JOURNAL)
+        cluster.calls.call_all(minions, "kube_upgrade_journal.commit", journal=_JOURNAL)
 
     def _each(self, nodes: list[Node], work: Callable[[Node], None], despite_failures: bool = False) -> None:
         """Take the control nodes one by one, and then at_once of the others at a time."""
@@ -199,7 +199,7 @@ class Migration:
                 "version": "",
                 "resume": True,
             }
-            cluster.calls.call(node.minion, "kube_upgrade_node.begin", **note)
+            cluster.calls.call(node.minion, "kube_upgrade_journal.begin", **note)
             cluster.calls.apply(
                 node.minion, Slot(["kube_node.calico"], [], cluster.settings.slot_timeout), pillar, changes
             )
@@ -218,7 +218,7 @@ class Migration:
 
     def _restore(self, node: Node) -> None:
         self._cluster.call(
-            node, "Calico migration: restore files", "kube_upgrade_node.restore", journal=_JOURNAL
+            node, "Calico migration: restore files", "kube_upgrade_journal.restore", journal=_JOURNAL
         )
         self._cluster.apply(
             node,

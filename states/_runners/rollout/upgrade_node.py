@@ -37,7 +37,7 @@ def begin(plan: Upgrade, node: Node) -> None:
         "resume": node.left_cordoned or plan.settings.simple or node.status["unschedulable"],
     }
     try:
-        plan.cluster.calls.call(node.minion, "kube_upgrade_node.begin", **note)
+        plan.cluster.calls.call(node.minion, "kube_upgrade_journal.begin", **note)
     except RolloutError as error:
         raise plan.report.failed(node.minion, "prepare", error, {}) from None
 
@@ -98,7 +98,7 @@ def _install(plan: Upgrade, node: Node) -> dict[str, Any] | None:
         move_on(plan, node, "calico_config")
         if node.minion in plan.plain:
             _note_move(plan, node, "install")
-            batch.insert(0, Step("install", "kube_upgrade_node.install", {"journal": JOURNAL}))
+            batch.insert(0, Step("install", "kube_upgrade_journal.install", {"journal": JOURNAL}))
         else:
             move_on(plan, node, "install")
         answers = plan.cluster.do(node, [*batch, *checks], "a heartbeat from the new kubelet")
@@ -129,13 +129,13 @@ def _checks(node: Node) -> list[Step]:
 
 def _confirmation(node: Node, idle: bool) -> Step:
     args = {"journal": JOURNAL, "kubelet": _kubelet_args(node, node.version), "idle": idle}
-    return Step("confirm", "kube_upgrade_node.confirm", args)
+    return Step("confirm", "kube_upgrade_journal.confirm", args)
 
 
 def _restore(plan: Upgrade, node: Node) -> str:
     cluster = plan.cluster
     plan.saved.move_back(node.minion, ["install", *(["calico_config"] if plan.calico_overrides else [])])
-    answer = cluster.call(node, "restore the old files", "kube_upgrade_node.restore", journal=JOURNAL)
+    answer = cluster.call(node, "restore the old files", "kube_upgrade_journal.restore", journal=JOURNAL)
     version = str(answer["data"]["version"] or node.status["kubelet_version"])
     failures = []
     try:
