@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from rig.fleet import Site
 from rig.process import REPOSITORY, TOOLS
 from rig.salt import SERIES, salt_call
 
@@ -29,3 +30,9 @@ def hurried(load, monkeypatch):
         monkeypatch.setattr(f"rollout.{name}", 0.005)
     for name in "waiting._PAUSE_SECONDS", "store._LOOK_SECONDS":
         monkeypatch.setattr(f"rollout.{name}", 0.005)
+
+
+@pytest.fixture
+def site(load, hurried, tmp_path):
+    """The real rollout, against a stand-in for the minions."""
+    return Site(load, tmp_path)

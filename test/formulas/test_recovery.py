@@ -2,14 +2,9 @@
 
 import pytest
 
-from rig.fleet import KUBELET, Refusal, Site, states
+from rig.fleet import KUBELET, Refusal, states
 
 SOON = "50ms"
-
-
-@pytest.fixture
-def site(load, hurried, tmp_path):
-    return Site(load, tmp_path)
 
 
 def test_a_control_node_that_answers_again_is_upgraded_on_resume(site):

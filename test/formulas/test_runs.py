@@ -24,11 +24,6 @@ HOOKS = [
 
 
 @pytest.fixture
-def site(load, hurried, tmp_path):
-    return Site(load, tmp_path)
-
-
-@pytest.fixture
 def aside():
     """Calls a function in another thread, as another terminal would."""
     with ThreadPoolExecutor() as pool:
