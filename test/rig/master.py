@@ -44,6 +44,10 @@ class Master(Server):
         }
         (self.folder / "master").write_text(json.dumps(config, default=os.fspath))
         self._prefix = self._make_user(roots)
+        self.restart()
+
+    def restart(self):
+        """Starts the master, also after `process.stop()`. Its minions may not be back yet."""
         self.process = self.spawn("master", self.command("salt-master"), graceful=False)
         self.process.wait_for(lambda: self.lan.accepts(4506, self.lan.address), "the master")
 

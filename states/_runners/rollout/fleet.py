@@ -1,19 +1,16 @@
-"""All that a rollout asks of Salt: jobs on minions, events, and the master's pillar and keys."""
+"""What a rollout asks of Salt: jobs on minions, events, and the master's pillar."""
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import os
+import functools
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import salt.client
 import salt.config
-import salt.crypt
 import salt.loader
 import salt.pillar
 import salt.utils.args
@@ -23,20 +20,25 @@ import salt.utils.minions
 from salt.exceptions import AuthenticationError, SaltException
 
 from .calls import Limits, Reply
+from .cipher import Cipher
 from .errors import Interrupted, OverdueError, RolloutError
+from .master import Master
 
 # How often a wait looks whether the run is ending. An answer ends it at once.
 _TICK = 0.25
+_LISTEN_SECONDS = 30
+_NO_WAIT = Limits(silence=0)
 
 
 class _Job:
-    def __init__(self, jid: str) -> None:
-        self.jid = jid
+    def __init__(self, function: str, arguments: list[Any], limits: Limits) -> None:
+        self.function, self.arguments, self.limits = function, arguments, limits
+        self.jid, self.sent = "", 0.0
         self.minions: list[str] = []
         self.awaited: set[str] = set()
+        self.sent_again: set[str] = set()
         self.replies: dict[str, Reply] = {}
         self.changed = threading.Condition()
-        self.ends_at_restart = False
 
 
 class SaltFleet:
@@ -47,7 +49,9 @@ class SaltFleet:
         self._jobs: dict[str, _Job] = {}
         self._lock = threading.RLock()
         self._client: Any = None
-        self._crypticle: Any = None
+        self._master, self._cipher = Master(opts), Cipher(self._opts)
+        # When the master that the client was made for started.
+        self._master_started: float | None = None
         self._closed = False
 
     def send(
@@ -58,31 +62,28 @@ class SaltFleet:
         kwargs: Mapping[str, Any],
         limits: Limits,
     ) -> dict[str, Reply | None]:
-        job = self._publish(target, function, args, kwargs, limits.until_restart)
-        deadline = time.monotonic() + limits.deadline
-        half = limits.silence / 2
-        try:
-            while not self._wait(job, min(half, deadline - time.monotonic()), limits.interrupted):
+        job = _Job(function, salt.utils.args.condition_input(list(args), dict(kwargs)), limits)
+        with self._published(job, target):
+            deadline = time.monotonic() + limits.deadline
+            while not _wait(job, min(limits.silence / 2, deadline - time.monotonic())):
                 if time.monotonic() >= deadline:
-                    self._terminate(job, limits)
+                    self._terminate(job)
                     raise OverdueError(f"it had not ended after {limits.deadline:g}s, and was terminated")
-                self._drop_silent(job, half, deadline, limits.interrupted)
-        finally:
-            del self._jobs[job.jid]
+                self._drop_silent(job, deadline)
         return {minion: job.replies.get(minion) for minion in job.minions}
 
     def notify(self, minions: list[str], function: str) -> None:
         if minions:
-            del self._jobs[self._publish(minions, function, [], {}).jid]
+            with self._published(_Job(function, [], _NO_WAIT), minions):
+                pass
 
     def announce(self, tag: str, data: Mapping[str, Any]) -> None:
         # Nothing depends on these events, so an absent master shows at the next job.
-        with self._lock, contextlib.suppress(SaltException, OSError):
-            self._connected().event.fire_event(dict(data), tag)
+        with contextlib.suppress(SaltException, OSError, RolloutError), self._connected() as client:
+            client.event.fire_event(dict(data), tag)
 
     def possible_nodes(self) -> set[str]:
-        with self._lock:
-            match = salt.utils.minions.CkMinions(self._connected().opts).check_minions
+        match = salt.utils.minions.CkMinions(self._client_opts).check_minions
         keys = ("saltbridge", "kube_node", "kubernetes")
         return {minion for key in keys for minion in match(f"{key}:*", "pillar", greedy=True)["minions"]}
 
@@ -96,98 +97,102 @@ class SaltFleet:
         return pillar
 
     def encrypt(self, value: Any) -> str:
-        return base64.b64encode(self._cipher().dumps({"value": value})).decode()
+        return self._cipher.encrypt(value)
 
     def decrypt(self, text: str) -> Any:
-        try:
-            return self._cipher().loads(base64.b64decode(text))["value"]
-        except (SaltException, ValueError, KeyError):
-            raise RolloutError(f"it was encrypted with another key than {self._key_file()}") from None
+        return self._cipher.decrypt(text)
 
     def close(self) -> None:
         self._closed = True
         if self._client:
             self._client.destroy()
 
-    def _wait(self, job: _Job, seconds: float, interrupted: Callable[[], bool]) -> bool:
-        deadline = time.monotonic() + seconds
-        with job.changed:
-            while job.awaited and (left := deadline - time.monotonic()) > 0:
-                if interrupted():
-                    raise Interrupted
-                job.changed.wait(min(left, _TICK))
-            return not job.awaited
-
-    def _drop_silent(
-        self, job: _Job, seconds: float, deadline: float, interrupted: Callable[[], bool]
-    ) -> None:
-        """Ask the quiet minions whether they are still at work."""
+    def _drop_silent(self, job: _Job, deadline: float) -> None:
+        """Ask the quiet minions whether they are still at work, and wait no longer for the others."""
         with job.changed:
             quiet = sorted(job.awaited)
         if not quiet:
             return
-        probe = self._publish(quiet, "saltutil.find_job", [job.jid], {})
-        try:
+        probe = _Job("saltutil.find_job", [job.jid], job.limits._replace(until_restart=False))
+        with self._published(probe, quiet):
             # A job that has just ended is not found, and its answer is then on its way.
-            self._wait(job, min(seconds, deadline - time.monotonic()), interrupted)
-        finally:
-            del self._jobs[probe.jid]
+            _wait(job, min(job.limits.silence / 2, deadline - time.monotonic()))
         if time.monotonic() >= deadline:
             return
         with job.changed:
-            job.awaited &= {minion for minion, reply in probe.replies.copy().items() if reply.value}
+            replies = probe.replies.copy()
+            mute = job.awaited - replies.keys()
+            idle = {minion for minion in job.awaited - mute if not replies[minion].value}
+            if not self._master.may_have_lost(probe.sent):
+                job.awaited -= mute
+            missed = idle - job.sent_again if self._master.may_have_lost(job.sent) else set()
+            job.awaited -= idle - missed
+        if missed:
+            # A minion ignores a job whose id it has seen, so one that has done it does not do it again.
+            job.sent_again |= missed
+            with self._connected(job.limits) as client:
+                self._publish(client, job, sorted(missed))
 
-    def _terminate(self, job: _Job, limits: Limits) -> None:
+    def _terminate(self, job: _Job) -> None:
         with job.changed:
             late = sorted(job.awaited)
-        plain = Limits(limits.silence, interrupted=limits.interrupted)
+        plain = Limits(job.limits.silence, interrupted=job.limits.interrupted)
         if late:
             self.send(late, "saltutil.kill_job", [job.jid], {}, plain)
 
-    def _publish(
-        self,
-        target: str | list[str],
-        function: str,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        ends_at_restart: bool = False,
-    ) -> _Job:
-        kind = "list" if isinstance(target, list) else "compound"
-        arguments = salt.utils.args.condition_input(list(args), dict(kwargs))
-        with self._lock:
-            job = _Job(salt.utils.jid.gen_jid(self._opts))
-            # Holding the condition keeps an early answer waiting until the minions are known.
-            with job.changed:
-                self._jobs[job.jid] = job
-                try:
-                    published = self._pub(target, function, arguments, kind, jid=job.jid)
-                except SaltException as error:
-                    del self._jobs[job.jid]
-                    cause = str(error) or "the master is not running"
-                    raise RolloutError(f"cannot send {function}: {cause}") from None
-                matched = (published or {}).get("minions") or []
-                job.minions = target if isinstance(target, list) else matched
-                job.awaited, job.ends_at_restart = set(matched), ends_at_restart
-        return job
-
-    def _pub(self, *args: Any, jid: str) -> Any:
+    @contextlib.contextmanager
+    def _published(self, job: _Job, target: str | list[str]) -> Iterator[None]:
+        """Send the job, and collect its replies until the block ends."""
         try:
-            return self._connected().pub(*args, jid=jid)
-        except AuthenticationError:
-            # A master that has restarted has a new key for its clients.
-            self._client = salt.client.LocalClient(mopts=self._client.opts, listen=False)
-            return self._client.pub(*args, jid=jid)
+            # Holding the condition keeps an early answer waiting until the minions are known.
+            with self._connected(job.limits) as client, job.changed:
+                job.jid, job.sent = salt.utils.jid.gen_jid(self._opts), time.time()
+                self._jobs[job.jid] = job
+                matched = self._publish(client, job, target)
+                job.minions = target if isinstance(target, list) else matched
+                job.awaited = set(matched)
+            yield
+        finally:
+            self._jobs.pop(job.jid, None)
 
-    def _connected(self) -> Any:
-        if self._client is None:
-            opts = salt.config.client_config(self._opts["conf_file"])
-            client = salt.client.LocalClient(mopts=opts, listen=False)
-            listening = threading.Event()
-            threading.Thread(target=self._listen, args=(opts, listening), daemon=True).start()
-            if not listening.wait(30):
-                raise RolloutError("cannot listen to the master's events; is salt-master running?")
-            self._client = client
+    def _publish(self, client: Any, job: _Job, target: str | list[str]) -> list[str]:
+        """Return the minions that match."""
+        call = (target, job.function, job.arguments, "list" if isinstance(target, list) else "compound")
+        try:
+            try:
+                published = client.pub(*call, jid=job.jid)
+            except AuthenticationError:
+                # The master has restarted during the call, and has a new key for its clients.
+                published = self._new_client().pub(*call, jid=job.jid)
+        except SaltException as error:
+            cause = str(error) or "salt-master is not running"
+            raise RolloutError(f"cannot send {job.function}: {cause}") from None
+        return list((published or {}).get("minions") or [])
+
+    @contextlib.contextmanager
+    def _connected(self, limits: Limits = _NO_WAIT) -> Iterator[Any]:
+        """Yield a client for the master that is running, which only this thread may use meanwhile."""
+        started = self._master.wait(limits.silence, limits.interrupted)
+        with self._lock:
+            if self._client is None:
+                listening = threading.Event()
+                threading.Thread(
+                    target=self._listen, args=(self._client_opts, listening), daemon=True
+                ).start()
+                if not listening.wait(_LISTEN_SECONDS):
+                    raise RolloutError("cannot listen to the master's events; is salt-master running?")
+            if started != self._master_started:
+                self._new_client()
+                self._master_started = started
+            yield self._client
+
+    def _new_client(self) -> Any:
+        self._client = salt.client.LocalClient(mopts=self._client_opts, listen=False)
         return self._client
+
+    @functools.cached_property
+    def _client_opts(self) -> dict[str, Any]:
+        return dict(salt.config.client_config(self._opts["conf_file"]))
 
     def _listen(self, opts: dict[str, Any], listening: threading.Event) -> None:
         with salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=False) as bus:
@@ -209,33 +214,17 @@ class SaltFleet:
         elif tag[1:2] == ["minion"] and tag[3:] == ["start"]:
             for job in self._jobs.copy().values():
                 with job.changed:
-                    if job.ends_at_restart:
+                    if job.limits.until_restart:
                         job.awaited.discard(tag[2])
                         job.changed.notify()
 
-    def _key_file(self) -> Path:
-        return Path(self._opts["pki_dir"], "rollout.key")
 
-    def _cipher(self) -> Any:
-        with self._lock:
-            if self._crypticle is None:
-                try:
-                    key = _read_or_make(self._key_file(), salt.crypt.Crypticle.generate_key_string())
-                except OSError as error:
-                    raise RolloutError(f"cannot use {self._key_file()}: {error.strerror}") from None
-                self._crypticle = salt.crypt.Crypticle(self._opts, key)
-        return self._crypticle
-
-
-def _read_or_make(path: Path, text: str) -> str:
-    if not path.exists():
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        # Unlike a rename, a link leaves the key of a process that was quicker.
-        with contextlib.suppress(FileExistsError):
-            os.link(draft, path)
-        draft.unlink()
-    return path.read_text()
+def _wait(job: _Job, seconds: float) -> bool:
+    """Say whether every answer has come within that time."""
+    deadline = time.monotonic() + seconds
+    with job.changed:
+        while job.awaited and (left := deadline - time.monotonic()) > 0:
+            if job.limits.interrupted():
+                raise Interrupted
+            job.changed.wait(min(left, _TICK))
+        return not job.awaited
