@@ -1,4 +1,4 @@
-"""Preflight's compilation of a slot, by each series of real Salt."""
+"""Compiling and applying a slot, by each series of real Salt."""
 
 import json
 from types import SimpleNamespace
@@ -23,15 +23,20 @@ def minion(short_tmp, series):
 
 
 @pytest.fixture
-def compile_slot(load, minion):
+def calls(load, minion):
     """salt-call takes the place of the master's transport."""
-    module, slot = load("rollout.calls"), load("rollout.settings").Slot
+    module = load("rollout.calls")
 
     def send(_target, function, _args, kwargs, _limits):
         words = [f"{key}={json.dumps(value)}" for key, value in kwargs.items()]
         return {"minion": module.Reply(json.loads(minion.run(function, *words).stdout)["local"])}
 
-    calls = module.Calls(SimpleNamespace(send=send), 30)
+    return module.Calls(SimpleNamespace(send=send), 30)
+
+
+@pytest.fixture
+def compile_slot(load, calls):
+    slot = load("rollout.settings").Slot
     return lambda sls, *exclude: calls.compile("minion", slot([sls], list(exclude), 60), PILLAR)
 
 
@@ -44,6 +49,27 @@ def test_a_missing_requisite_is_refused(compile_slot, minion, load):
     minion.write("a:\n  test.nop:\n    - require:\n      - test: mistyped\n", "site")
     with pytest.raises(load("rollout.errors").RolloutError, match="mistyped"):
         compile_slot("site")
+
+
+def test_a_command_that_fails_shows_what_it_printed(calls, minion, load):
+    # Each prints its own name backwards, which no quoting of the command could show.
+    def command(name, more="exit 3", **args):
+        line = f"echo {name[::-1]} | rev >&2; {more}"
+        return {"cmd.run": [{"name": line}, *({key: value} for key, value in args.items())]}
+
+    states = {
+        "plain": command("plain", "seq 100; exit 3"),
+        "checked": command("checked", "true", check_cmd=["false"]),
+        "retried": command("retried", retry={"attempts": 2, "interval": 0}),
+        "stateful": command("stateful", "echo changed=yes; exit 3", stateful=True),
+        "mute": command("mute", "echo changed=no; exit 3", stateful=True),
+    }
+    minion.write(json.dumps(states), "site")
+    with pytest.raises(load("rollout.errors").RolloutError) as failure:
+        calls.apply("minion", load("rollout.settings").Slot(["site"], [], 60), {}, {})
+    lines = str(failure.value).splitlines()
+    assert {"plain", "checked", "retried", "stateful"} <= set(lines), lines
+    assert "mute: it failed, and only the minion's log may say why" in lines
 
 
 def test_a_highstate_gives_the_new_version_only_to_the_states_that_a_rollout_has_applied(minion):

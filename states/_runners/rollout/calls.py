@@ -15,7 +15,8 @@ from .settings import Slot
 from .waiting import attempts
 
 _BUSY = re.compile(r'The function "state\.\w+" is running as PID ')
-_OUTPUT_LINES = 10
+_OUTPUT_LINES, _LINE_LENGTH = 10, 500
+_NO_CAUSE = "it failed, and only the minion's log may say why"
 _BUSY_SECONDS = 3600
 _Result = TypeVar("_Result")
 
@@ -223,12 +224,14 @@ def checked(reply: Reply | None) -> dict[str, Any]:
 
 
 def _failure(state: Mapping[str, Any]) -> str:
-    """The comment of a command says only that it ran."""
-    text, changes = f"{state['id']}: {state['comment']}", state["changes"]
-    if not isinstance(changes, Mapping) or not changes.get("retcode"):
-        return text
-    output = str(changes.get("stderr") or changes.get("stdout") or "").splitlines()[-_OUTPUT_LINES:]
-    return "\n".join([f"{text}, and exited with {changes['retcode']}", *(line[:500] for line in output)])
+    """The comment of a command says only that it ran, so the end of its output is added."""
+    changes = state["changes"] if isinstance(state["changes"], Mapping) else {}
+    # Salt drops all that a stateful command has printed, unless that reports a change.
+    text = f"{state['id']}: {state.get('comment') or _NO_CAUSE}"
+    if changes.get("retcode"):
+        text += f", and exited with {changes['retcode']}"
+    output = str(changes.get("stderr") or "").strip() or str(changes.get("stdout") or "").strip()
+    return "\n".join([text, *(line[:_LINE_LENGTH] for line in output.splitlines()[-_OUTPUT_LINES:])])
 
 
 def _is_busy(reply: Reply | None) -> bool:
