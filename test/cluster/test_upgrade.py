@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from rig.cluster import BUDGET, COMPUTE, CONTROL, MINIONS, NODES, PODS, cordoned
 from rig.daemon import Client
 from rig.kubernetes import NEW, OLD
 from rig.process import Process, run, unique, wait_until
+from rig.simulation import runner
 from rig.workloads import set_cordon
 
 GATED = {"install": ["kube_node", "gate"]}
@@ -32,7 +34,9 @@ def distinct(values):
 
 
 def saved(cluster):
-    return json.JSONDecoder().raw_decode(cluster.saved.read_text().partition("set saved = ")[2])[0]
+    contents = runner("saved_file").Contents()
+    runner("saved_file").SavedFile(cluster.saved, contents).read()
+    return vars(contents)
 
 
 class Jobs:
@@ -288,6 +292,57 @@ def test_a_detached_run_of_states_is_watched_fails_at_its_deadline_and_is_resume
     assert node.sh("cat /run/hooks").splitlines() == ["before cmp2", "after cmp2"] * 2
 
 
+@pytest.mark.full
+def test_a_run_outlasts_a_restart_of_the_master_and_is_resumed_after_a_longer_absence(cluster):
+    master, jobs = cluster.master, Jobs(cluster)
+    first, second = (cluster.nodes[minion] for minion in COMPUTE)
+    for node in first, second:
+        node.sh("mkdir /run/gate")
+    words = [
+        f"control={CONTROL}",
+        "compute=cmp*",
+        "update=[compute]",
+        "sls=gate",
+        "timeout=60",
+        "detach=True",
+    ]
+    started = master.runner("rollout.start", "states", *words)
+    record = master.folder / f"root/var/cache/salt/master/rollout/{started['id']}.jsonl"
+
+    def has_failed():
+        return '"state": "failed", "reason"' in record.read_text()
+
+    def reach(node):
+        wait_until(lambda: node.path("/run/gate/reached").exists() or has_failed(), node.name, timeout=600)
+        assert not has_failed(), master.runner("rollout.status")
+
+    def reboot_checks():
+        loads = master.folder.glob("root/var/cache/salt/master/jobs/*/*/.load.p")
+        return sum(b"saltbridge.reboot" in load.read_bytes() for load in loads)
+
+    # The first node's states end while nobody can take their answer. Its next job
+    # is published before it listens again, as when a minion is slow to reconnect.
+    reach(first)
+    master.process.stop()
+    before, deaf = reboot_checks(), "OUTPUT -p tcp --dport 4505 -j REJECT --reject-with tcp-reset"
+    first.sh(f"iptables -I {deaf}; rm -r /run/gate")
+    master.restart()
+    wait_until(lambda: reboot_checks() > before, "the next job")
+    first.sh(f"iptables -D {deaf}")
+
+    reach(second)
+    master.process.stop()
+    wait_until(has_failed, "the run to give the master up", timeout=300)
+    second.sh("rm -r /run/gate")
+    master.restart()
+    status = master.runner("rollout.status")
+    assert [status["nodes"][minion]["state"] for minion in COMPUTE] == ["done", "failed"]
+    assert "salt-master is not running" in status["reason"] and status["cordoned"] == [second.name]
+    resumed = master.runner("rollout.resume")
+    assert (resumed["id"], resumed["state"], cluster.cordoned()) == (started["id"], "done", []), resumed
+    assert [name for _, _, name in jobs.take("uncordon")] == COMPUTE
+
+
 @pytest.fixture(scope="package")
 def migration(cluster):
     control = cluster.nodes[CONTROL]
@@ -381,7 +436,7 @@ def test_a_dead_minion_stops_the_rollout(cluster):
 def test_a_file_in_roots_folder_is_honoured_and_the_refusal_says_how_to_move_it(cluster):
     before = saved(cluster)
     cluster.saved.rename(cluster.master.pillar / "kube_upgrade_saved.sls")
-    cluster.saved.parent.rmdir()
+    shutil.rmtree(cluster.saved.parent)
     refusal = cluster.master.orchestrate("kube_upgrade.clean", {}, test=True)["kube_upgrade saved overrides"]
     assert refusal["result"] is False and "the master runs as salt" in refusal["comment"]
     cluster.master.sh(refusal["comment"].partition("As root, run: ")[2])

@@ -63,11 +63,8 @@ def prove_pillar_is_read(plan: Upgrade) -> None:
             for node in plan.nodes
         }
         token = secrets.token_hex(8)
-        saved.write(token, probe)
-        try:
+        with saved.probing(token, probe):
             answers = plan.cluster.calls.call_all(minions, "kube_upgrade_node.saved_pillar")
-        finally:
-            saved.write()
         after = {minion: answer["data"] for minion, answer in answers.items()}
         if missed := [minion for minion in minions if after[minion]["saved"].get("token") != token]:
             raise RolloutError(

@@ -19,6 +19,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from . import disk
 from .errors import RolloutError
 from .waiting import attempts
 
@@ -106,7 +107,7 @@ class Run:
         if wish is None:
             path.unlink(missing_ok=True)
         else:
-            _replace(path, wish)
+            disk.replace(path, wish)
 
     def requested(self) -> str | None:
         try:
@@ -115,7 +116,7 @@ class Run:
             return None
 
     def keep_settings(self, encrypted: str) -> None:
-        _replace(self._path.with_suffix(".settings"), encrypted)
+        disk.replace(self._path.with_suffix(".settings"), encrypted)
 
     def kept_settings(self) -> str:
         try:
@@ -225,7 +226,7 @@ class Store:
                 (self._folder / f"{old}.jsonl").unlink()
         run = Run(self._folder, f"run-{int(ids[0].partition('-')[2]) + 1 if ids else 1}")
         first = {"format": _FORMAT, "state": "paused", "started": time.time(), **fields}
-        _replace(self._folder / f"{run.id}.jsonl", json.dumps({"run": first}, default=str) + "\n")
+        disk.replace(self._folder / f"{run.id}.jsonl", json.dumps({"run": first}, default=str) + "\n")
         run.take()
         return run
 
@@ -236,17 +237,3 @@ def _try_lock(file: IO[bytes], kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _replace(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with draft.open("w") as stream:
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
