@@ -163,7 +163,7 @@ def test_a_node_is_never_excused_from_its_own_closing_gate():
     )
     assert rollout.decide().start == ["cmp1"]
     rollout.world.hosts["cmp2"].ready = False
-    with pytest.raises(runner("gates").GateError, match=r"0\.1s\), node-cmp1 is broken$"):
+    with pytest.raises(runner("errors").GateError, match=r"0\.1s\), node-cmp1 is broken$"):
         rollout.gates.await_health(rollout.progress, "cmp1")
     rollout.world.hosts["cmp1"].ready = True
     rollout.gates.await_health(rollout.progress, "cmp1")

@@ -14,6 +14,7 @@ from .errors import Interrupted, RefusalError, RolloutError, SilenceError
 from .settings import Slot
 from .waiting import attempts
 
+SILENT = "the minion did not answer"
 _BUSY = re.compile(r'The function "state\.\w+" is running as PID ')
 _OUTPUT_LINES, _LINE_LENGTH = 10, 500
 _NO_CAUSE = "it failed, and only the minion's log may say why"
@@ -74,6 +75,7 @@ class Calls:
         self.fleet, self._silence = fleet, silence
         # Setting this ends every wait with Interrupted.
         self.ending = threading.Event()
+        # One item for each thread that is in `uninterrupted`. Unlike a counter, a list needs no lock.
         self._critical: list[None] = []
         # Two state runs that reach a minion together would each refuse to start.
         self._state_runs: dict[str, threading.Lock] = {}
@@ -135,9 +137,7 @@ class Calls:
         quietly: bool = False,
     ) -> Any:
         """Call any function, which fails by its return code."""
-        reply = self.send([minion], function, kwargs, args, deadline).get(minion)
-        if reply is None:
-            raise SilenceError(_describe(reply))
+        reply = _answered(self.send([minion], function, kwargs, args, deadline).get(minion))
         if reply.retcode:
             # What a function prints may hold a secret.
             output = "" if quietly else f": {_describe(reply)}"
@@ -179,8 +179,6 @@ class Calls:
     ) -> list[dict[str, Any]]:
         with self._state_runs.setdefault(minion, threading.Lock()):
             reply = self._send_when_idle(minion, function, args, deadline)
-        if reply is None:
-            raise SilenceError(_describe(reply))
         if not isinstance(reply.value, dict) or not all("_|-" in tag for tag in reply.value):
             raise RolloutError(_describe(reply))
         states = [
@@ -189,14 +187,12 @@ class Calls:
         ]
         return sorted(states, key=lambda state: state.get("__run_num__", 0))
 
-    def _send_when_idle(
-        self, minion: str, function: str, args: dict[str, Any], deadline: float
-    ) -> Reply | None:
+    def _send_when_idle(self, minion: str, function: str, args: dict[str, Any], deadline: float) -> Reply:
         # A job in Salt's own queue is hidden from saltutil.find_job. Its minion would
         # count as dead, and the job would still run later, with nobody to check it.
         args = {**args, "queue": False}
         for left in attempts(_BUSY_SECONDS, pause=0):
-            reply = self.send([minion], function, args, deadline=deadline).get(minion)
+            reply = _answered(self.send([minion], function, args, deadline=deadline).get(minion))
             if not _is_busy(reply):
                 return reply
             self.call(minion, "rollout_node.await_state_runs", seconds=left)
@@ -214,13 +210,18 @@ def together(*tasks: Callable[[], _Result]) -> list[_Result]:
 
 
 def checked(reply: Reply | None) -> dict[str, Any]:
-    if reply is None:
-        raise SilenceError(_describe(reply))
+    reply = _answered(reply)
     if not isinstance(reply.value, dict):
         raise RolloutError(_describe(reply))
     if reply.value.get("result") is not True:
         raise RefusalError(reply.value)
     return reply.value
+
+
+def _answered(reply: Reply | None) -> Reply:
+    if reply is None:
+        raise SilenceError(SILENT)
+    return reply
 
 
 def _failure(state: Mapping[str, Any]) -> str:
@@ -234,15 +235,13 @@ def _failure(state: Mapping[str, Any]) -> str:
     return "\n".join([text, *(line[:_LINE_LENGTH] for line in output.splitlines()[-_OUTPUT_LINES:])])
 
 
-def _is_busy(reply: Reply | None) -> bool:
+def _is_busy(reply: Reply) -> bool:
     """Say whether Salt refused to start, because another state run is in progress."""
-    lines = reply.value if reply and isinstance(reply.value, list) else []
+    lines = reply.value if isinstance(reply.value, list) else []
     return any(_BUSY.match(str(line)) for line in lines)
 
 
-def _describe(reply: Reply | None) -> str:
-    if reply is None:
-        return "the minion did not answer"
+def _describe(reply: Reply) -> str:
     text = "\n".join(map(str, reply.value)) if isinstance(reply.value, list) else str(reply.value)
     if re.fullmatch(r"'(saltbridge|rollout_node|kube_upgrade_\w+)\.\w+' is not available\.\s*", text):
         return f"{text} Apply the saltbridge formula to the minion first."

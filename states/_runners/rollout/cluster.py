@@ -36,6 +36,15 @@ class Node:
         self.left_cordoned = False
         self.is_down = False
 
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.status.get("labels") or {}
+
+    @property
+    def pillar(self) -> dict[str, str]:
+        """What its slots and hooks get as the pillar `rollout`."""
+        return {"minion": self.minion, "node": self.name, "role": self.role}
+
 
 class Step(NamedTuple):
     name: str
@@ -83,6 +92,10 @@ class Operators:
             raise failures.popitem()[1]
         causes = "".join(f"\n{minion}: {error}" for minion, error in failures.items())
         raise RolloutError(f"no control node can reach the cluster{causes}")
+
+    def statuses(self, names: list[str]) -> dict[str, Any]:
+        """Return what the API server says of each of these nodes that it has."""
+        return dict(self.call("survey_nodes", nodes=names, budgets=False)["data"]["nodes"])
 
     def try_steps(self, steps: Sequence[Step]) -> list[dict[str, Any]]:
         """Call functions of saltbridge in one job, and return the answers up to the first failure."""
@@ -132,6 +145,9 @@ class Cluster:
     def with_role(self, role: str) -> list[Node]:
         return [node for node in self.nodes if node.role == role]
 
+    def zone_of(self, node: Node) -> str:
+        return node.labels.get(self.policy.zone_label, "")
+
     def tolerates(self, node: Node) -> bool:
         return not self.policy.tolerate.isdisjoint((node.minion, node.name))
 
@@ -147,9 +163,7 @@ class Cluster:
         report.begin(node.minion, [step.name for step in steps], waits_for)
         calls = [[step.function, dict(step.args)] for step in steps]
         try:
-            answers: list[dict[str, Any]] = self.calls.call(node.minion, "rollout_node.steps", calls=calls)[
-                "data"
-            ]
+            answers = list(self.calls.call(node.minion, "rollout_node.steps", calls=calls)["data"])
         except RolloutError as error:
             raise report.failed(node.minion, ", ".join(step.name for step in steps), error, {}) from None
         for step, answer in zip(steps, answers):

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from . import background, lifecycle, values, view
+from . import background, ending, lifecycle, values, view
 from .calls import Calls, Fleet
 from .cluster import Cluster, owner_of
 from .errors import RolloutError
@@ -99,7 +99,7 @@ class Commands:
             stack.callback(run.release)
             if run.is_open:
                 calls, report = Calls(fleet, run.fields["timeout"]), Report(run, fleet, self._show)
-                lifecycle.finish(calls, report, "aborted", error=run.fields.get("error"))
+                ending.finish(calls, report, "aborted", error=run.fields.get("error"))
             return view.status(run, fleet)
 
     def orchestrate(self, name: str, pillar: Mapping[str, Any], test: bool) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 from .cluster import Cluster, Node
 from .errors import Interrupted, Paused, RolloutError
@@ -14,13 +15,20 @@ from .gates import Gates
 from .policy import Policy
 from .progress import CONTROL, Member, Progress
 from .schedule import Decision
-from .turn import Turn, what_is_left
+from .turn import Aftermath, Turn, aftermath_of
 
 # How long a shut gate is left alone. The wait grows, since each look is a job or two.
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.5, 5
 _TICK = 0.2
 
 Work = Callable[[Turn], None]
+
+
+class _Ended(NamedTuple):
+    node: Node
+    error: BaseException | None = None
+    # It is known only after a RolloutError.
+    aftermath: Aftermath | None = None
 
 
 class Engine:
@@ -30,7 +38,7 @@ class Engine:
         self._nodes = {node.minion: node for node in cluster.nodes}
         self._progress = progress_of(cluster, cluster.pending if only is None else only)
         self._gates = gates_of(cluster, cluster.policy)
-        self._ended: queue.Queue[tuple[Node, str, BaseException | None]] = queue.Queue()
+        self._ended: queue.Queue[_Ended] = queue.Queue()
         self._failures: list[str] = []
         self._waits: dict[str, str] = {}
 
@@ -71,13 +79,13 @@ class Engine:
     def _schedule(
         self, progress: Progress, gates: Gates, nodes: Iterable[Node], work: Work, goal: str
     ) -> None:
+        """`goal` is the state that is stored for a node whose work has succeeded."""
         left = {node.minion for node in nodes if progress.members[node.minion].state == "pending"}
         interval = _FIRST_LOOK_SECONDS
         try:
             while left or progress.running:
-                if self._cluster.policy.control_leads and any(
-                    one.role == CONTROL for one in progress.failed.values()
-                ):
+                control_failed = any(member.role == CONTROL for member in progress.failed.values())
+                if control_failed and self._cluster.policy.control_leads:
                     raise self._stopped("no upgrade goes on past a control node that has failed")
                 progress.paused = self._run.requested() == "pause"
                 decision = gates.decide(progress, time.time())
@@ -97,7 +105,7 @@ class Engine:
                     interval = _FIRST_LOOK_SECONDS if has_ended else min(interval * 1.5, _LAST_LOOK_SECONDS)
         finally:
             while progress.running:
-                self._record(progress, goal, *self._ended.get())
+                self._record(progress, goal, self._ended.get())
 
     def _follow(self, decision: Decision, progress: Progress, left: set[str]) -> None:
         if decision.state == "paused":
@@ -126,19 +134,19 @@ class Engine:
         progress.move(node.minion, "running", now)
         self._cluster.operators.avoided.add(node.minion)
 
-        def take_turn() -> None:
-            left, failure = "", None
-            try:
-                try:
-                    work(turn)
-                except RolloutError:
-                    left = what_is_left(self._cluster, node)
-                    raise
-            except BaseException as error:
-                failure = error
-            self._ended.put((node, left, failure))
+        threading.Thread(target=self._take_turn, args=(turn, work), name=node.minion, daemon=True).start()
 
-        threading.Thread(target=take_turn, name=node.minion, daemon=True).start()
+    def _take_turn(self, turn: Turn, work: Work) -> None:
+        """Whatever happens, the scheduling thread must hear that the turn has ended."""
+        try:
+            try:
+                work(turn)
+                ended = _Ended(turn.node)
+            except RolloutError as error:
+                ended = _Ended(turn.node, error, aftermath_of(self._cluster, turn.node))
+        except BaseException as error:
+            ended = _Ended(turn.node, error)
+        self._ended.put(ended)
 
     def _await_change(self, progress: Progress, goal: str, wake_at: float) -> bool:
         """Return at once when a node ends, and say whether one did."""
@@ -150,15 +158,14 @@ class Engine:
                 if time.time() >= wake_at or self._run.requested() not in (wish, "abort"):
                     return False
                 continue
-            self._record(progress, goal, *ended)
+            self._record(progress, goal, ended)
             while not self._ended.empty():
-                self._record(progress, goal, *self._ended.get())
+                self._record(progress, goal, self._ended.get())
             return True
         raise Interrupted
 
-    def _record(
-        self, progress: Progress, goal: str, node: Node, left: str, error: BaseException | None
-    ) -> None:
+    def _record(self, progress: Progress, goal: str, ended: _Ended) -> None:
+        node, error, aftermath = ended
         cluster, minion, now = self._cluster, node.minion, time.time()
         progress.move(minion, "failed" if error else "done", now)
         if error is None:
@@ -167,14 +174,15 @@ class Engine:
             self._run.set_node(
                 minion, sync=True, state=goal, step="", step_started=None, waiting_for="", **times
             )
-        elif left == "vanished":
+        elif aftermath is Aftermath.VANISHED:
             self._skip(progress, minion, f"the cluster has no node {node.name} any more")
         elif isinstance(error, RolloutError):
-            text = str(error) + (f"\n{minion} stays cordoned." if left else "")
+            cordoned = aftermath is Aftermath.CORDONED
+            text = str(error) + (f"\n{minion} stays cordoned." if cordoned else "")
             self._failures.append(text)
             encrypted = cluster.calls.fleet.encrypt(text)
             self._run.set_node(
-                minion, state="failed", ended=now, waiting_for="", error=encrypted, cordoned=bool(left)
+                minion, state="failed", ended=now, waiting_for="", error=encrypted, cordoned=cordoned
             )
         else:
             self._run.set_node(minion, state="failed", ended=now, waiting_for="", reason="it was interrupted")
@@ -204,10 +212,11 @@ def progress_of(cluster: Cluster, pending: Iterable[Node]) -> Progress:
     minions, members = {node.minion for node in pending}, []
     for node in cluster.nodes:
         stored = cluster.run.nodes.get(node.minion, {})
-        state = (
-            "pending" if node.minion in minions else "done" if stored.get("state") == "done" else "skipped"
-        )
-        zone = (node.status.get("labels") or {}).get(cluster.policy.zone_label, "")
+        if node.minion in minions:
+            state = "pending"
+        else:
+            state = "done" if stored.get("state") == "done" else "skipped"
+        zone = cluster.zone_of(node)
         # One that has started before goes first.
         started = stored.get("started") or (time.time() if node.left_cordoned else None)
         members.append(Member(node.minion, node.name, node.role, state, zone, started, stored.get("ended")))

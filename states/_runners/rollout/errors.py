@@ -26,6 +26,10 @@ class OverdueError(RolloutError):
     """A job was still running at its deadline, and was told to end."""
 
 
+class GateError(RolloutError):
+    """A gate did not open, or could not be asked."""
+
+
 class StepError(RolloutError):
     """A failure that names its minion and its step."""
 

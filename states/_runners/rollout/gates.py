@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from . import schedule
+from .errors import GateError
 from .observe import observed
 from .policy import Policy
 from .progress import Progress
@@ -22,7 +23,7 @@ _ASKED_AT_ONCE = 8
 _HEALTH_WAIT = 25
 
 
-class Cluster(Protocol):
+class Informant(Protocol):
     """Both methods raise an exception when there is no answer. Threads call them side by side."""
 
     def query(self, function: str, /, **args: Any) -> Mapping[str, Any]:
@@ -32,13 +33,9 @@ class Cluster(Protocol):
         """Call any Salt function. A return code other than 0 is no answer."""
 
 
-class GateError(Exception):
-    """A gate did not open, or could not be asked."""
-
-
 class Gates:
     def __init__(
-        self, policy: Policy, cluster: Cluster, *, drains: bool = True, owner: str = "kube_upgrade"
+        self, policy: Policy, cluster: Informant, *, drains: bool = True, owner: str = "kube_upgrade"
     ) -> None:
         self._policy, self._cluster, self._drains, self._owner = policy, cluster, drains, owner
         self._seen = Observed()
@@ -133,13 +130,13 @@ class Gates:
         own += progress.interrupted.copy().values()
         return schedule.tolerated(progress, self._policy) | {member.name for member in own}
 
-    def excused(self, progress: Progress, minion: str) -> list[str]:
+    def _excused(self, progress: Progress, minion: str) -> list[str]:
         """List what may be down when this node is to count as done: never the node itself."""
         others = self._accounted_for(progress) | set(self._seen.out)
         return sorted(others - {minion, progress.members[minion].name})
 
     def health_args(self, progress: Progress, minion: str) -> dict[str, Any]:
-        tolerate = self.excused(progress, minion)
+        tolerate = self._excused(progress, minion)
         return {**self._policy.health, "tolerate": tolerate, "timeout": self._policy.gate_timeout}
 
     def was_out(self, name: str) -> bool:

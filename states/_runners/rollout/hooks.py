@@ -140,13 +140,12 @@ class Hooks:
     def _call(self, hook: Hook, half: Mapping[str, Any], node: Node) -> dict[str, Any]:
         """Return all that is needed to run the half, also in another process."""
         settings = self._cluster.settings
-        about = {"minion": node.minion, "node": node.name, "role": node.role}
         return {
-            **_filled(half, about),
+            **_filled(half, node),
             "hook": hook.name,
             "for": node.minion,
             "minion": hook.minion or node.minion,
-            "pillar": {**settings.pillar, "rollout": about},
+            "pillar": {**settings.pillar, "rollout": node.pillar},
             "timeout": settings.slot_timeout,
         }
 
@@ -205,11 +204,12 @@ def _key(hook: Hook, node: Node) -> str:
     return f"hook {hook.name}" if hook.shared else f"hook {hook.name} for {node.minion}"
 
 
-def _filled(value: Any, about: Mapping[str, str]) -> Any:
+def _filled(value: Any, node: Node) -> Any:
+    """Put the names in the place of {node} and {minion}."""
     if isinstance(value, Mapping):
-        return {key: _filled(item, about) for key, item in value.items()}
+        return {key: _filled(item, node) for key, item in value.items()}
     if isinstance(value, list):
-        return [_filled(item, about) for item in value]
+        return [_filled(item, node) for item in value]
     if isinstance(value, str):
-        return value.replace("{node}", about["node"]).replace("{minion}", about["minion"])
+        return value.replace("{node}", node.name).replace("{minion}", node.minion)
     return value

@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
 from . import hooks
-from .calls import Calls, together
-from .cluster import Cluster, Operators, owner_of
+from .calls import Calls
+from .cluster import Cluster
+from .ending import finish
 from .engine import Engine, gates_of, progress_of
 from .errors import Interrupted, Paused, RolloutError
 from .plans import Maintenance, Plan
+from .progress import Member
 from .report import Report
 from .upgrade import Upgrade
 from .values import PolicyError
@@ -35,7 +35,7 @@ def note_nodes(cluster: Cluster, skipped: Mapping[str, str]) -> None:
             node.minion: {
                 "node": node.name,
                 "role": node.role,
-                "zone": (node.status.get("labels") or {}).get(cluster.policy.zone_label, ""),
+                "zone": cluster.zone_of(node),
                 "state": "skipped" if node.minion in skipped else "pending",
                 "reason": skipped.get(node.minion, ""),
                 "cordoned": node.left_cordoned,
@@ -106,62 +106,6 @@ def supervise(calls: Calls, report: Report, work: Callable[[], None]) -> None:
         finish(calls, report, **_outcome(calls, run.requested(), errors[0] if errors else None))
 
 
-def finish(calls: Calls, report: Report, state: str, reason: str = "", error: str | None = None) -> None:
-    """Leave nothing on the cluster but cordons. This needs no settings, so any run can be aborted."""
-    run, owner = report.run, owner_of(report.run.fields["plan"])
-    controls = [minion for minion, known in run.fields["minions"].items() if known["role"] == "control"]
-    operators = Operators(calls, controls, run.fields["access"])
-    operators.avoided = {minion for minion in controls if run.nodes.get(minion, {}).get("state") == "failed"}
-    operators.avoided |= set(run.fields.get("avoided", ()))
-    cut_off = {minion: step for minion, step in run.fields.get("cut_off", {}).items() if minion in run.nodes}
-    draining = {minion: run.nodes[minion]["node"] for minion, step in cut_off.items() if step == "drain"}
-
-    def attempt(what: str, task: Callable[[], object]) -> None:
-        try:
-            task()
-        except RolloutError as failure:
-            report.warn(f"{what}: {failure}")
-
-    def remove_taints() -> None:
-        # An uncordon takes the taint off its own node.
-        if any(node["state"] != "done" for node in run.nodes.values()):
-            operators.call("avoid_nodes", nodes=[], owner=owner)
-        run.set(tainted=False)
-
-    def count_cordons() -> None:
-        names = [node["node"] for node in run.nodes.values()]
-        found = operators.call("survey_nodes", nodes=names, budgets=False)["data"]["nodes"]
-        owners = {
-            minion: found.get(node["node"], {}).get("cordon_owner") for minion, node in run.nodes.items()
-        }
-        # A drain that was sent may reach the daemon only after it was canceled.
-        owners.update(dict.fromkeys(draining, owner))
-        run.set_nodes({minion: {"cordoned": each == owner} for minion, each in owners.items()})
-
-    if draining:
-        cancel = partial(calls.try_all, controls, "rollout_node.cancel_drains", nodes=list(draining.values()))
-        attempt("A drain may still be going on", cancel)
-    if (busy := sorted(cut_off.keys() - draining.keys())) and not run.pending_hooks:
-        report.warn(f"The step that was in progress on {', '.join(busy)} ends by itself, and is not checked.")
-    tasks = [lambda: report.warn(*hooks.run_pending(calls, report))]
-    if run.fields.get("tainted"):
-        tasks.append(partial(attempt, "Some nodes may keep their PreferNoSchedule taint", remove_taints))
-    if earlier := run.fields.get("earlier_taints"):
-        untaint = partial(operators.call, "avoid_nodes", nodes=[], owner=earlier)
-        tasks.append(partial(attempt, "Some nodes may keep an earlier run's PreferNoSchedule taint", untaint))
-    if state == "aborted" and run.nodes:
-        tasks.append(
-            partial(
-                attempt, "The cordons are as last noted, since the cluster cannot be asked", count_cordons
-            )
-        )
-    together(*tasks)
-    warnings = calls.fleet.encrypt(report.warnings) if report.warnings else None
-    idle = {"step": "", "step_started": None, "waiting_for": ""}
-    run.set(True, state=state, reason=reason, error=error, warnings=warnings, ended=time.time(), **idle)
-    calls.fleet.announce("rollout/end", {"id": run.id, "state": state})
-
-
 def _outcome(calls: Calls, request: str | None, error: BaseException | None) -> dict[str, Any]:
     if error is None:
         return {"state": "done"}
@@ -193,7 +137,7 @@ def _planned(cluster: Cluster, opts: Mapping[str, Any], test: bool) -> Iterator[
         yield plan, has_work
 
 
-def _waves(cluster: Cluster, members: list[Any]) -> Iterator[int]:
+def _waves(cluster: Cluster, members: list[Member]) -> Iterator[int]:
     """Number the groups that would start together if every node took equally long."""
     policy, wave, size, previous = cluster.policy, 0, 0, None
     for number, member in enumerate(members):

@@ -38,9 +38,7 @@ class Migration:
     @property
     def has_begun(self) -> bool:
         """From then on the cluster is not healthy until the migration has ended."""
-        return self._phase == "completed" or any(
-            _JOURNAL in node.survey["journals"] for node in self._plan.nodes
-        )
+        return self._phase == "completed" or bool(self._half_way())
 
     def is_pending(self) -> bool:
         cluster = self._cluster
@@ -54,9 +52,11 @@ class Migration:
                 cluster.calls.call(
                     self._plan.first.minion, "saltbridge.extract", **self._upgrader(), test=True
                 )
-        return self._phase != "completed" or any(
-            _JOURNAL in node.survey["journals"] for node in self._plan.nodes
-        )
+        return self._phase != "completed" or bool(self._half_way())
+
+    def _half_way(self) -> list[Node]:
+        """List the nodes on which an earlier run has begun the migration, and not ended it."""
+        return [node for node in self._plan.nodes if _JOURNAL in node.survey["journals"]]
 
     def _check_reach(self) -> None:
         """There is no way back from completion, so nothing may be left on Calico 2."""
@@ -148,7 +148,7 @@ class Migration:
         return {"name": self._args["upgrader"], "mode": "0755", "source": "/calico-upgrade", **given}
 
     def _convert_nodes(self, was_unfinished: bool) -> None:
-        touched = [node for node in self._plan.nodes if _JOURNAL in node.survey["journals"]]
+        touched = self._half_way()
 
         def convert(node: Node) -> None:
             if node not in touched:

@@ -51,21 +51,18 @@ class Plan:
         raise NotImplementedError
 
     def pillar(self, node: Node) -> dict[str, Any]:
-        return {
-            **self.settings.pillar,
-            "rollout": {"minion": node.minion, "node": node.name, "role": node.role},
-        }
+        return {**self.settings.pillar, "rollout": node.pillar}
 
     def close(self) -> None:
         pass
 
     def note_nodes(self) -> None:
         """Store which nodes need work."""
-        states = {
-            True: {"state": "pending", "reason": ""},
-            False: {"state": "skipped", "reason": "it is up to date"},
-        }
-        self.cluster.run.set_nodes({node.minion: states[bool(node.reasons)] for node in self.nodes})
+        pending, skipped = (
+            {"state": "pending", "reason": ""},
+            {"state": "skipped", "reason": "it is up to date"},
+        )
+        self.cluster.run.set_nodes({node.minion: pending if node.reasons else skipped for node in self.nodes})
 
     def unfinished(self, node: Node, has_traces: bool = False) -> list[str]:
         began = self.cluster.run.nodes[node.minion].get("started")
@@ -118,10 +115,8 @@ class Plan:
             slots = [self.settings.slots[name].arguments(self.pillar(node)) for name in names]
             with self.report.step(node.minion, "download"):
                 calls, deadline = self.cluster.calls, self.settings.slot_timeout
-                missed = calls.ask(node.minion, "rollout_node.download", [], {"slots": slots}, deadline)[
-                    "data"
-                ]
-            if missed:
+                answer = calls.ask(node.minion, "rollout_node.download", [], {"slots": slots}, deadline)
+            if missed := answer["data"]:
                 self.report.warn(f"Some nodes will download {', '.join(missed)} only when they are drained.")
 
 

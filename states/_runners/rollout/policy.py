@@ -11,8 +11,6 @@ from .blockers import Blockers, read_blockers
 from .values import PolicyError
 from .windows import Window, read_windows
 
-__all__ = ["KEYS", "Policy", "PolicyError", "read_policy"]
-
 KEYS = frozenset(
     {
         *("at_once", "tolerate", "gate_timeout", "max_failures", "allow_downtime", "zone_label"),

@@ -58,10 +58,6 @@ class Progress:
     def has_pending(self) -> bool:
         return bool(self.control_queue or self.zone_queues)
 
-    def unfinished(self, role: str) -> int:
-        queues = [self.control_queue] if role == CONTROL else list(self.zone_queues.values())
-        return sum(map(len, queues)) + sum(member.role == role for member in self.running.values())
-
     def order(self) -> list[Member]:
         """List the pending members in the order in which they start if nothing holds one back."""
         queues = [self.control_queue, *self.zone_queues.values()]

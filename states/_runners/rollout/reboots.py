@@ -43,8 +43,7 @@ def _await_node(cluster: Cluster, node: Node, outcome: dict[str, Any]) -> None:
     timeout = cluster.settings.reboot_timeout
     for _ in attempts(timeout):
         try:
-            nodes = cluster.operators.call("survey_nodes", nodes=[node.name], budgets=False)["data"]["nodes"]
-            status = nodes.get(node.name, {})
+            status = cluster.operators.statuses([node.name]).get(node.name, {})
             if status.get("ready") and status["boot_id"] == outcome["data"]["boot_id"]:
                 return
             last = "its kubelet has not reported Ready since the reboot"

@@ -27,7 +27,7 @@ _FORMAT = 1
 _KEPT = 30
 _ID = re.compile(r"run-(\d+)")
 _LOOK_SECONDS = 0.2
-DIED = "the process that was carrying out the run has died"
+_DIED = "the process that was carrying out the run has died"
 
 
 class Run:
@@ -51,6 +51,11 @@ class Run:
     def is_open(self) -> bool:
         """It is running, or can be resumed."""
         return self.state not in ("done", "aborted") and not self.fields.get("replaced_by")
+
+    @property
+    def controls(self) -> list[str]:
+        """The control nodes' minions, whether or not the run is for them."""
+        return [minion for minion, known in self.fields["minions"].items() if known["role"] == "control"]
 
     def look(self) -> Run:
         """Read it without its lock. One whose process has died is shown as failed."""
@@ -125,7 +130,7 @@ class Run:
             raise RolloutError(f"the settings of {self.id} are lost; abort it, and start another") from None
 
     def _death(self) -> list[dict[str, Any]]:
-        died = {"state": "failed", "reason": DIED, "waiting_for": ""}
+        died = {"state": "failed", "reason": _DIED, "waiting_for": ""}
         steps = {minion: node["step"] for minion, node in self.nodes.items() if node["state"] == "running"}
         cut_off = {**self.fields.get("cut_off", {}), **steps}
         return [{"nodes": dict.fromkeys(steps, died)}, {"run": {**died, "cut_off": cut_off}}]

@@ -8,13 +8,12 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from .calls import Reply, checked, together
+from .calls import SILENT, Reply, checked, together
 from .cluster import Cluster, Node, Operators
 from .errors import RolloutError, SilenceError
 from .report import FLEET
 
 _CONTROL_LABEL = "node-role.kubernetes.io/control-plane"
-_SILENT = "the minion did not answer"
 
 
 def find_nodes(cluster: Cluster) -> dict[str, str]:
@@ -125,7 +124,7 @@ def _choose(cluster: Cluster, selected: Mapping[str, Any] | None) -> None:
     for node in nodes:
         node.chosen = True
     computes = [node for node in nodes if node.role == "compute"]
-    if misplaced := [node.minion for node in computes if _CONTROL_LABEL in (node.status.get("labels") or {})]:
+    if misplaced := [node.minion for node in computes if _CONTROL_LABEL in node.labels]:
         raise RolloutError(
             f"compute targets {', '.join(misplaced)}, whose node has the label {_CONTROL_LABEL}; "
             "add it to control, so that the quorum is kept"
@@ -135,7 +134,7 @@ def _choose(cluster: Cluster, selected: Mapping[str, Any] | None) -> None:
 def _excuse(cluster: Cluster, faults: Mapping[str, Any]) -> dict[str, str]:
     skipped, unusable = {}, []
     for node in cluster.nodes:
-        fault = faults.get(node.minion, _SILENT)
+        fault = faults.get(node.minion, SILENT)
         if not node.chosen:
             if not node.answers:
                 cluster.report.warn(f"{node.minion} is left out of the checks: {fault}")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections.abc import Callable
 from typing import Any
 
 from .calls import together
 from .cluster import Cluster, Node, Step
 from .errors import RefusalError, RolloutError
-from .gates import GateError, Gates
+from .gates import Gates
 from .hooks import Hooks
 from .progress import Progress
 from .waiting import attempts
@@ -18,6 +19,14 @@ from .waiting import attempts
 _DEAD_PODS = {"skip_wait_for_delete_timeout": "10s"}
 # How long the job that returns a node may wait, before each step gets a job of its own.
 _QUICK_SECONDS = 5
+
+
+class Aftermath(enum.Enum):
+    """How a failed turn has left its node."""
+
+    IN_SERVICE = enum.auto()
+    CORDONED = enum.auto()
+    VANISHED = enum.auto()
 
 
 class Turn:
@@ -35,9 +44,9 @@ class Turn:
             hooks.enter(node)
             together(during_drain, *([] if cluster.settings.simple else [self._drain]))
             work()
-            passed = (
-                [] if cluster.settings.simple or hooks.names(node, "after") else self._return_in_one_job()
-            )
+            # The second halves of hooks come between the uncordon and the waits.
+            in_one_job = not cluster.settings.simple and not hooks.names(node, "after")
+            passed = self._return_in_one_job() if in_one_job else []
             has_workloads = bool(passed) or (uncordons(cluster, node) and self._uncordon())
         except RolloutError as error:
             # The status must name the step that failed, and not the hooks that followed it.
@@ -59,10 +68,7 @@ class Turn:
 
     def await_health(self, step: str = "health", without_it: bool = False) -> None:
         with self.cluster.report.step(self.node.minion, step, "the cluster to be healthy"):
-            try:
-                self._gates.await_health(self._progress, self.node.minion, without_it)
-            except GateError as error:
-                raise RolloutError(error) from None
+            self._gates.await_health(self._progress, self.node.minion, without_it)
 
     def _drain(self) -> None:
         cluster, node = self.cluster, self.node
@@ -157,12 +163,12 @@ def steps_around(cluster: Cluster, hooks: Hooks, node: Node, work: list[str]) ->
     return [*steps, *hooks.names(node, "after"), *(["workloads"] if drains else []), "health"]
 
 
-def what_is_left(cluster: Cluster, node: Node) -> str:
-    """After a failure, say `vanished`, `cordoned` or nothing. What cannot be asked is as last noted."""
+def aftermath_of(cluster: Cluster, node: Node) -> Aftermath:
+    """If the cluster cannot be asked, the node is as last noted."""
     cordoned = cluster.run.nodes[node.minion].get("cordoned")
     with contextlib.suppress(RolloutError):
-        data = cluster.operators.call("survey_nodes", nodes=[node.name], budgets=False)["data"]
-        if node.name not in data["nodes"]:
-            return "vanished"
-        cordoned = data["nodes"][node.name]["cordon_owner"] == cluster.owner
-    return "cordoned" if cordoned else ""
+        status = cluster.operators.statuses([node.name]).get(node.name)
+        if status is None:
+            return Aftermath.VANISHED
+        cordoned = status["cordon_owner"] == cluster.owner
+    return Aftermath.CORDONED if cordoned else Aftermath.IN_SERVICE

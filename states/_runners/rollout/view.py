@@ -32,7 +32,7 @@ def summary(run: Run) -> dict[str, Any]:
 
 def status(run: Run, fleet: Fleet) -> dict[str, Any]:
     fields, is_running = run.fields, run.state == "running"
-    warnings = _opened(fleet, fields.get("warnings"), [])
+    warnings = _decrypted(fleet, fields.get("warnings"), [])
     if fields.get("calico_locked") and not is_running:
         warnings = [*warnings, LOCKED]
     if not is_running and not fields.get("replaced_by"):
@@ -64,9 +64,9 @@ def leftovers(run: Run) -> list[str]:
     lines, fields = [], run.fields
     marked = sorted(node["node"] for node in run.nodes.values() if node.get("marked"))
     if marked:
-        control = next(minion for minion, known in fields["minions"].items() if known["role"] == "control")
         args = {"owner": owner_of(fields["plan"]), **fields["access"]}
-        command = ["salt", control, "saltbridge.uncordon", "NODE", *(f"{key}={args[key]}" for key in args)]
+        command = ["salt", run.controls[0], "saltbridge.uncordon", "NODE"]
+        command += [f"{key}={value}" for key, value in args.items()]
         lines.append(
             f"A drain may still keep {', '.join(marked)} out of external load balancers, which "
             f"kubectl uncordon does not undo. To return a node by hand, run `{shlex.join(command)}`."
@@ -148,10 +148,10 @@ def _seconds_left(run: Run) -> int | None:
 
 
 def _reason(fields: Mapping[str, Any], fleet: Fleet) -> str | None:
-    return str(_opened(fleet, fields.get("error"), "")) or fields.get("reason") or None
+    return str(_decrypted(fleet, fields.get("error"), "")) or fields.get("reason") or None
 
 
-def _opened(fleet: Fleet, encrypted: str | None, nothing: Any) -> Any:
+def _decrypted(fleet: Fleet, encrypted: str | None, nothing: Any) -> Any:
     try:
         return fleet.decrypt(encrypted) if encrypted else nothing
     except RolloutError as error:
