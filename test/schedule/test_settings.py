@@ -99,6 +99,6 @@ def test_numbers_and_durations():
     ],
 )
 def test_bad_settings_are_refused(text, words):
-    with pytest.raises(policies.PolicyError) as refusal:
+    with pytest.raises(runner("values").PolicyError) as refusal:
         policy(text)
     assert words in str(refusal.value) and "PLANTED" not in str(refusal.value)
