@@ -36,7 +36,7 @@ func (c *Cache) checkFiles(sums []string, touch bool) (firstMissing int) {
 			if err != nil {
 				return
 			}
-			defer unix.Close(dir) //nolint:errcheck // Nothing was written through it.
+			defer unix.Close(dir)
 			for i := start; i < min(start+share, len(sums)); i++ {
 				present[i] = matchesStamp(dir, sums[i]) || c.HasFile(sums[i])
 				if touch {
