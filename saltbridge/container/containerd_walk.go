@@ -12,7 +12,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"saltbridge/saltbridge/image/runtimes"
+	"saltbridge/saltbridge/image/unpacked"
 )
 
 func (c *containerdEngine) walk(ctx context.Context, run *Run, source string, visit visitor) error {
@@ -43,7 +43,17 @@ func (c *containerdEngine) withView(ctx context.Context, run *Run, use func(view
 		return err
 	}
 	defer root.Close()
-	return use(view{root: root, binds: slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type != "bind" })})
+	seen := view{root: root}
+	for _, bind := range slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type != "bind" }) {
+		// The runtime has followed the links on the way, also those in earlier binds.
+		found, err := locate(bind.Destination, seen.lstat)
+		if err != nil {
+			return err
+		}
+		bind.Destination = found.Path
+		seen.binds = append(seen.binds, bind)
+	}
+	return use(seen)
 }
 
 func (c *containerdEngine) mountSnapshot(ctx context.Context, run *Run) (*os.Root, error) {
@@ -51,13 +61,13 @@ func (c *containerdEngine) mountSnapshot(ctx context.Context, run *Run) (*os.Roo
 	if err != nil {
 		return nil, err
 	}
-	return runtimes.MountSnapshot(mounts, run.Dir)
+	return unpacked.MountSnapshot(mounts, run.Dir)
 }
 
 // view is what a container saw: its snapshot, with its binds on top.
 type view struct {
 	root *os.Root
-	// binds has parents before children.
+	// binds are in the order of their mounting, and their paths have no links.
 	binds []specs.Mount
 }
 
@@ -118,7 +128,7 @@ func (v view) walk(ctx context.Context, name string, visit visitor) error {
 		return err
 	}
 	defer root.Close()
-	return runtimes.FilesIn(root).Walk(ctx, inside, func(header *tar.Header, content io.Reader) error {
+	return unpacked.Files(root, nil).Walk(ctx, inside, func(header *tar.Header, content io.Reader) error {
 		header.Name = path.Join(name, relative(inside, header.Name))
 		if header.Typeflag == tar.TypeLink {
 			header.Linkname = path.Join(name, relative(inside, header.Linkname))

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
 	"saltbridge/saltbridge/run"
 )
 
@@ -17,6 +19,8 @@ type Spec struct {
 	// ImageID, if set, is the image that the name must still mean.
 	ImageID  string
 	Platform string
+	// Manifest, if set, is the one of the image's platforms that Docker must use.
+	Manifest *ocispec.Descriptor
 	// Entrypoint replaces the image's, and drops its command, unless it is nil.
 	Entrypoint, Command []string
 	// Env holds KEY=value.

@@ -7,15 +7,15 @@ type Identity struct {
 	// Digest is what NAME@DIGEST would say: that of the index or manifest which
 	// the tag points to. For an image that has none, it is the ID.
 	Digest digest.Digest `json:"digest"`
-	// ID is the digest of the image's configuration: Docker's image ID.
+	// ID is the digest of the image's configuration, as CRI and Docker's classic store give it.
 	// That of an artifact or an archive is derived, and names no blob.
 	ID digest.Digest `json:"id"`
 	// Layers, bottom first, are nil when the source does not know them.
 	Layers []Layer `json:"layers,omitempty"`
 }
 
-// Same reports whether both are one image. It also holds when Docker keeps its
-// images in containerd, and so calls an image by its digest.
+// Same reports whether both are one image. It also holds for an ID that is the
+// digest, which is all that Docker before 28 tells of an image in its containerd store.
 func (i Identity) Same(other Identity) bool {
 	return i.ID == other.ID || i.Digest == other.Digest || i.ID == other.Digest || i.Digest == other.ID
 }

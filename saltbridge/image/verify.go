@@ -26,6 +26,6 @@ type Found struct {
 // Is reports whether an image in a runtime has the content of the signed one.
 // Unlike Same, it takes nobody's word for a digest.
 func (i Identity) Is(signed Identity) bool {
-	// With containerd's store, Docker's ID is the digest.
+	// An ID may be the digest; see Same.
 	return i.ID == signed.ID || !i.HasDigest() && i.ID == signed.Digest
 }

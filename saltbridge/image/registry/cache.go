@@ -28,8 +28,8 @@ type Manifests struct {
 	Elsewhere func(context.Context, digest.Digest) []byte
 }
 
-// find returns nil for what the host lacks.
-func (m Manifests) find(ctx context.Context, wanted digest.Digest) []byte {
+// Find returns nil for what the host lacks.
+func (m Manifests) Find(ctx context.Context, wanted digest.Digest) []byte {
 	if wanted.Validate() != nil {
 		return nil
 	}
@@ -47,7 +47,8 @@ func (m Manifests) find(ctx context.Context, wanted digest.Digest) []byte {
 	return nil
 }
 
-func (m Manifests) keep(name digest.Digest, data []byte) {
+// Keep stores a document under its digest.
+func (m Manifests) Keep(name digest.Digest, data []byte) {
 	if m.Dir == "" {
 		return
 	}

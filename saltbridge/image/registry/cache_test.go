@@ -46,7 +46,7 @@ func TestNoManifestIsFetchedTwice(t *testing.T) {
 	wantGets(2)
 
 	inRuntime := newSource()
-	inRuntime.Manifests.Elsewhere = func(ctx context.Context, d digest.Digest) []byte { return restarted().Manifests.find(ctx, d) }
+	inRuntime.Manifests.Elsewhere = func(ctx context.Context, d digest.Digest) []byte { return restarted().Manifests.Find(ctx, d) }
 	wantImage(t, inRuntime, tag, images)
 	known := tag
 	known.Known = new(must(restarted().Resolve(t.Context(), tag)))
@@ -68,7 +68,7 @@ func TestKeptManifestsAreBounded(t *testing.T) {
 	for i := range maxKeptManifests {
 		writeFile(t, "", manifests.Dir, fmt.Sprint(i))
 	}
-	manifests.keep(digest.FromString("new"), []byte("new"))
+	manifests.Keep(digest.FromString("new"), []byte("new"))
 	if got := len(must(os.ReadDir(manifests.Dir))); got != maxKeptManifests {
 		t.Errorf("got %d files", got)
 	}

@@ -39,7 +39,7 @@ func (r *Repository) root(ctx context.Context, known digest.Digest) (descriptor 
 	if ref.Digest != "" {
 		name, servers = ref.Digest.String(), r.serversThat(canPull)
 	}
-	if ref.Digest != "" && ref.Digest != known && r.settings.Manifests.find(ctx, ref.Digest) == nil {
+	if ref.Digest != "" && ref.Digest != known && r.settings.Manifests.Find(ctx, ref.Digest) == nil {
 		return r.manifest(ctx, ref.Digest) // No answer to HEAD could spare the GET.
 	}
 	err = r.try(ctx, servers, func(s *server) *failure {
@@ -51,7 +51,7 @@ func (r *Repository) root(ctx context.Context, known digest.Digest) (descriptor 
 			descriptor, data = ocispec.Descriptor{Digest: known}, nil
 			return nil
 		}
-		if data = r.settings.Manifests.find(ctx, current); data != nil {
+		if data = r.settings.Manifests.Find(ctx, current); data != nil {
 			if descriptor, err = Describe(data, current); err == nil {
 				return nil
 			}
@@ -117,7 +117,7 @@ func (s *server) getManifest(ctx context.Context, name string, want digest.Diges
 	if err != nil {
 		return descriptor, nil, &failure{kind: err, text: fmt.Sprintf("cannot use what %s sent: %v", s.root.Host, err)}
 	}
-	s.settings.Manifests.keep(descriptor.Digest, data)
+	s.settings.Manifests.Keep(descriptor.Digest, data)
 	return descriptor, data, nil
 }
 
@@ -168,7 +168,7 @@ func (r *Repository) Fetch(ctx context.Context, descriptor ocispec.Descriptor, i
 	if err := descriptor.Digest.Validate(); err != nil {
 		return nil, image.Errorf(image.ErrCorrupt, "it names the digest %.80q: %w", descriptor.Digest, err)
 	}
-	if data := r.settings.Manifests.find(ctx, descriptor.Digest); data != nil {
+	if data := r.settings.Manifests.Find(ctx, descriptor.Digest); data != nil {
 		return data, nil
 	}
 	if isManifest {
@@ -179,7 +179,7 @@ func (r *Repository) Fetch(ctx context.Context, descriptor ocispec.Descriptor, i
 		before := r.Rejections()
 		data, err := r.readBlob(ctx, image.Layer{Digest: descriptor.Digest, Size: descriptor.Size})
 		if err == nil {
-			r.settings.Manifests.keep(descriptor.Digest, data)
+			r.settings.Manifests.Keep(descriptor.Digest, data)
 		}
 		if err == nil || r.Rejections() == before {
 			return data, err

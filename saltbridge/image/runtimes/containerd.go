@@ -29,6 +29,8 @@ var quickReconnect = grpc.ConnectParams{
 // Containerd is containerd, in one namespace.
 type Containerd struct {
 	options Options
+	// snapshotter is set where Docker, and not CRI, chooses it.
+	snapshotter string
 
 	mu     sync.Mutex
 	client *containerd.Client

@@ -68,6 +68,9 @@ func (c *Containerd) criSnapshotter(ctx context.Context, client *containerd.Clie
 // Snapshotter names the snapshotter that images are unpacked for: the
 // kubelet's, or else containerd's default.
 func (c *Containerd) Snapshotter(ctx context.Context) (string, error) {
+	if c.snapshotter != "" {
+		return c.snapshotter, nil
+	}
 	client, err := c.Connect(ctx)
 	if err != nil {
 		return "", err

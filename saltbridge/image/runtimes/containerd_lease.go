@@ -25,6 +25,9 @@ const (
 	leaseTime = 24 * time.Hour
 )
 
+// started is when this process did.
+var started = time.Now()
+
 // lease keeps what is made under the returned context from containerd's garbage
 // collector, until release.
 func (c *Containerd) lease(ctx context.Context, client *containerd.Client) (_ context.Context, release func() error, _ error) {
@@ -64,14 +67,14 @@ func (c *Containerd) leaseSnapshots(
 	return ctx, release, nil
 }
 
-// sweepLeases deletes the leases of this state folder's dead processes. It runs
-// before this process has any, so one with its id is a predecessor's. What it
-// fails to delete expires.
+// sweepLeases deletes the leases of this state folder's dead processes, of which
+// one may have had this one's id. What it fails to delete expires.
 func (c *Containerd) sweepLeases(ctx context.Context, client *containerd.Client) {
 	left, _ := client.LeasesService().List(ctx, fmt.Sprintf("labels.%q==%q", instanceLabel, c.options.InstanceID))
 	for _, lease := range left {
 		pid, err := strconv.Atoi(lease.Labels[processLabel])
-		if err == nil && (pid == os.Getpid() || errors.Is(unix.Kill(pid, 0), unix.ESRCH)) {
+		isPredecessors := pid == os.Getpid() && lease.CreatedAt.Before(started)
+		if err == nil && (isPredecessors || errors.Is(unix.Kill(pid, 0), unix.ESRCH)) {
 			_ = client.LeasesService().Delete(ctx, lease)
 		}
 	}

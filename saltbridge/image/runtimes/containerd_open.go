@@ -14,6 +14,7 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/layout"
+	"saltbridge/saltbridge/image/unpacked"
 )
 
 // Open implements image.Source. It prefers the unpacked image, which needs no
@@ -23,9 +24,9 @@ func (c *Containerd) Open(ctx context.Context, query image.Query, identity image
 	if err != nil {
 		return nil, err
 	}
-	unpacked, noView := c.openSnapshot(ctx, client, identity)
+	view, noView := c.openSnapshot(ctx, client, identity)
 	if noView == nil {
-		return unpacked, nil
+		return view, nil
 	}
 	// The identity may list another source's layers, or none.
 	held, err := c.find(ctx, query, fmt.Sprintf("target.digest==%q", identity.Digest))
@@ -38,6 +39,24 @@ func (c *Containerd) Open(ctx context.Context, query image.Query, identity image
 	if !identity.Same(held) {
 		return nil, image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", identity.ID)
 	}
+	return openBlobs(ctx, client, identity, held, noView)
+}
+
+// openHeld is Open for an image that Docker has found in this containerd.
+func (c *Containerd) openHeld(ctx context.Context, identity, held image.Identity) (*image.Content, error) {
+	client, err := c.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	view, noView := c.openSnapshot(ctx, client, identity)
+	if noView == nil {
+		return view, nil
+	}
+	return openBlobs(ctx, client, identity, held, noView)
+}
+
+// openBlobs reads the image from the layers of held, since there is no view of it.
+func openBlobs(ctx context.Context, client *containerd.Client, identity, held image.Identity, noView error) (*image.Content, error) {
 	if !hasLayers(ctx, client, held) {
 		return nil, image.Errorf(image.ErrUnavailable, "containerd has discarded the layers, and %v", noView)
 	}
@@ -132,9 +151,9 @@ func (c *Containerd) openSnapshot(
 	if len(mounts) != 1 {
 		return nil, fmt.Errorf("the snapshotter %s needs %d mounts", snapshotter, len(mounts))
 	}
-	root, err := mountDetached(mounts[0], c.options.TempDir)
+	root, err := unpacked.Mount(mounts[0], c.options.TempDir)
 	if err != nil {
 		return nil, err
 	}
-	return &image.Content{Merged: &mounted{root: root}, Close: func() error { return errors.Join(root.Close(), release()) }}, nil
+	return &image.Content{Merged: unpacked.Files(root, nil), Close: func() error { return errors.Join(root.Close(), release()) }}, nil
 }

@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/containerd/errdefs"
 	dockerimage "github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/client"
 	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"saltbridge/saltbridge/image"
 )
@@ -19,6 +23,20 @@ import (
 type Docker struct {
 	options Options
 	client  atomic.Pointer[client.Client]
+	// stores holds each *Containerd in which Docker has kept its images.
+	stores    sync.Map
+	lastStore atomic.Pointer[Containerd]
+}
+
+// DockerImage is one platform of an image that Docker holds.
+type DockerImage struct {
+	image.Identity
+	// Handle is what Docker calls the image's ID.
+	Handle string
+	// Manifest is set if Docker keeps the image in containerd. It names the platform.
+	Manifest *ocispec.Descriptor
+
+	inspected dockerimage.InspectResponse
 }
 
 // Name implements Runtime.
@@ -57,22 +75,52 @@ func (d *Docker) connect(ctx context.Context) (*client.Client, error) {
 	return d.client.Load(), err
 }
 
+func (d *Docker) isLocal() bool { return strings.HasPrefix(d.options.DockerHost, "unix://") }
+
 // Resolve implements image.Source.
 func (d *Docker) Resolve(ctx context.Context, query image.Query) (image.Identity, error) {
 	ref := query.Reference.Canonical()
-	found, err := d.inspect(ctx, ref.String())
+	held, err := d.lookUp(ctx, query, ref.String())
+	if err == nil && ref.Digest != "" {
+		held.Digest = ref.Digest
+	}
+	return held.Identity, err
+}
+
+// lookUp finds the query's platform of what Docker knows by a name or a handle.
+func (d *Docker) lookUp(ctx context.Context, query image.Query, name string) (DockerImage, error) {
+	found, err := d.inspect(ctx, name)
 	if err != nil {
-		return image.Identity{}, err
+		return DockerImage{}, err
 	}
-	built := image.Platform{OS: found.Os, Architecture: found.Architecture, Variant: found.Variant}
-	if err := image.CheckPlatform(built, query.Platform); err != nil {
-		return image.Identity{}, fmt.Errorf("cannot use Docker's %s: %w", ref, err)
+	var held DockerImage
+	if found.Descriptor != nil {
+		held, err = d.identifyInStore(ctx, found, query.Platform)
+	} else {
+		held.Identity, held.Handle = image.Identity{Digest: repoDigest(found, query.Reference), ID: digest.Digest(found.ID)}, found.ID
+		err = image.CheckPlatform(image.Platform{OS: found.Os, Architecture: found.Architecture, Variant: found.Variant}, query.Platform)
 	}
-	identity := image.Identity{Digest: ref.Digest, ID: digest.Digest(found.ID)}
-	if identity.Digest == "" {
-		identity.Digest = repoDigest(found, ref)
+	if err != nil {
+		return DockerImage{}, fmt.Errorf("cannot use Docker's %s: %w", name, err)
 	}
-	return identity, nil
+	held.inspected = found
+	return held, nil
+}
+
+// Find returns that very image, under whichever name Docker holds it.
+func (d *Docker) Find(ctx context.Context, query image.Query, wanted image.Identity) (DockerImage, error) {
+	// The classic store knows the ID. The other knows the digest, unless loading
+	// has given the image a new manifest.
+	names := []string{wanted.ID.String(), wanted.Digest.String(), query.Reference.Canonical().String()}
+	for _, name := range slices.Compact(names) {
+		held, err := d.lookUp(ctx, query, name)
+		switch {
+		case errors.Is(err, image.ErrNotFound):
+		case err != nil, held.Is(wanted), wanted.Is(held.Identity):
+			return held, err
+		}
+	}
+	return DockerImage{}, image.Errorf(image.ErrNotFound, "Docker does not hold %s", query.Reference.Pinned(wanted.Digest))
 }
 
 // repoDigest returns the image's digest in the reference's repository, or else its ID.
@@ -90,7 +138,11 @@ func (d *Docker) inspect(ctx context.Context, name string) (dockerimage.InspectR
 	if err != nil {
 		return dockerimage.InspectResponse{}, err
 	}
-	found, err := engine.ImageInspect(ctx, name)
+	var options []client.ImageInspectOption
+	if versions.GreaterThanOrEqualTo(engine.ClientVersion(), "1.48") {
+		options = append(options, client.ImageInspectWithManifests(true))
+	}
+	found, err := engine.ImageInspect(ctx, name, options...)
 	switch {
 	case errdefs.IsNotFound(err):
 		return found, image.Errorf(image.ErrNotFound, "Docker does not hold %s", name)
@@ -105,12 +157,8 @@ func (d *Docker) held(ctx context.Context, query image.Query) (image.Identity, e
 }
 
 func (d *Docker) locate(ctx context.Context, query image.Query, wanted image.Identity) (image.Identity, error) {
-	found, err := d.inspect(ctx, wanted.ID.String())
-	if errors.Is(err, image.ErrNotFound) {
-		query.Reference = query.Reference.Pinned(wanted.Digest)
-		return d.Resolve(ctx, query)
-	}
-	return image.Identity{Digest: repoDigest(found, query.Reference), ID: digest.Digest(found.ID)}, err
+	held, err := d.Find(ctx, query, wanted)
+	return held.Identity, err
 }
 
 func (d *Docker) addName(ctx context.Context, query image.Query, wanted image.Identity) error {
@@ -118,13 +166,9 @@ func (d *Docker) addName(ctx context.Context, query image.Query, wanted image.Id
 	if err != nil {
 		return err
 	}
-	found, err := d.locate(ctx, query, wanted)
+	held, err := d.Find(ctx, query, wanted)
 	if err != nil {
 		return err
 	}
-	return engine.ImageTag(ctx, found.ID.String(), query.Reference.String())
+	return engine.ImageTag(ctx, held.Handle, query.Reference.String())
 }
-
-// Docker lists an image only once it is unpacked.
-func (d *Docker) usable(context.Context, image.Query, image.Identity) (bool, error) { return true, nil }
-func (d *Docker) makeUsable(context.Context, image.Query, image.Identity) error     { return nil }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"strings"
 
 	dockerimage "github.com/docker/docker/api/types/image"
 	dockerregistry "github.com/docker/docker/api/types/registry"
@@ -68,9 +69,9 @@ func followMessages(stream io.Reader, activity string, progress func(image.Progr
 	layers := map[string]measure{}
 	for decoder := json.NewDecoder(stream); ; {
 		var message struct {
-			ID, Status, Error string
-			ErrorDetail       struct{ Message string }
-			ProgressDetail    measure
+			ID, Status, Stream, Error string
+			ErrorDetail               struct{ Message string }
+			ProgressDetail            measure
 		}
 		switch err := decoder.Decode(&message); {
 		case errors.Is(err, io.EOF):
@@ -81,6 +82,8 @@ func followMessages(stream io.Reader, activity string, progress func(image.Progr
 			return errors.New(message.ErrorDetail.Message)
 		case message.Error != "":
 			return errors.New(message.Error)
+		case strings.HasPrefix(message.Stream, "Error unpacking image"):
+			return errors.New(strings.TrimSpace(message.Stream))
 		case message.Status == "Downloading":
 			layers[message.ID] = message.ProgressDetail
 		case message.Status == "Download complete":

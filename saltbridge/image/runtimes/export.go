@@ -20,8 +20,15 @@ func (s *Set) Export(ctx context.Context, request image.Request, wanted image.Id
 		return layout.OpenPortable(ctx, pinned)
 	}
 	allows := func(via image.Via) bool { return request.Via == image.ViaAuto || request.Via == via }
-	if allows(image.ViaContainerd) {
-		if from, err := s.Containerd.origin(ctx, request.Query, wanted); err == nil && from.Digest == wanted.Digest {
+	for _, runtime := range []Runtime{s.Containerd, s.Docker} {
+		if !allows(runtime.Name()) {
+			continue
+		}
+		// A runtime that names no layers has not kept the manifest.
+		if held, err := runtime.locate(ctx, request.Query, wanted); err != nil || held.Digest != wanted.Digest || held.Layers == nil {
+			continue
+		}
+		if from, err := runtime.origin(ctx, request.Query, wanted); err == nil {
 			return from.portable(), nil
 		}
 	}

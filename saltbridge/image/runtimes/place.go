@@ -120,6 +120,11 @@ func (p *Placement) plan(ctx context.Context) (*Placement, error) {
 // Remember tells the tag table of a placement that has nothing to apply.
 func (p *Placement) Remember(ctx context.Context) error { return p.remember(ctx, *p.Old) }
 
+// InDocker says how Docker knows the image that Apply has returned.
+func (p *Placement) InDocker(ctx context.Context, held image.Identity) (DockerImage, error) {
+	return p.set.Docker.Find(ctx, p.target(), held)
+}
+
 // Pending reports whether Apply has anything to do.
 func (p *Placement) Pending() bool {
 	return p.Fetches || p.Renames || p.Unpacks || p.Pin != nil || p.Alias != nil && p.Alias.Pending
@@ -226,7 +231,8 @@ func (p *Placement) asReported(held image.Identity) image.Identity {
 	switch {
 	case p.fromFile():
 		held.Digest = held.ID
-	case p.bundled != nil && p.Runtime.Name() == image.ViaDocker && held.Is(p.bundled.Identity):
+	case p.bundled != nil && held.Layers == nil && held.Is(p.bundled.Identity):
+		// The runtime keeps no manifests.
 		held.Digest = p.bundled.Digest
 	case p.known() != nil && held.Same(*p.known()):
 		held.Digest = p.known().Digest
@@ -264,7 +270,7 @@ func (p *Placement) apply(ctx context.Context) (held image.Identity, err error) 
 		return image.Identity{}, err
 	}
 	reported := p.asReported(held)
-	if err := p.checkSigned(held); err != nil {
+	if err := p.checkHeld(ctx, held); err != nil {
 		return reported, err
 	}
 	if err := p.checkPulled(ctx, held); err != nil {

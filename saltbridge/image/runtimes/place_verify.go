@@ -31,7 +31,21 @@ func (p *Placement) verify(ctx context.Context) (err error) {
 		// The tag may move before the download.
 		p.remote = p.remote.Pinned(p.Signed.Digest)
 	}
-	return p.checkSigned(*p.New)
+	if p.Fetches {
+		return p.checkSigned(*p.New)
+	}
+	return p.checkHeld(ctx, *p.New)
+}
+
+// checkHeld is checkSigned for an image that is in the runtime.
+func (p *Placement) checkHeld(ctx context.Context, held image.Identity) error {
+	if err := p.checkSigned(held); err != nil || p.Signed == nil {
+		return err
+	}
+	if docker, ok := p.Runtime.(*Docker); ok {
+		return docker.checkLayers(ctx, p.target(), held)
+	}
+	return nil
 }
 
 // checkSigned refuses any image but the one whose signature was checked.

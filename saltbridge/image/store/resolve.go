@@ -89,7 +89,7 @@ func (s *Store) resolveNamed(ctx context.Context, request image.Request) (entry 
 func (s *Store) askForKnown(ctx context.Context, request image.Request, known *tableEntry) (tableEntry, error) {
 	for _, runtime := range s.runtimes(request.Via) {
 		held, err := runtime.Resolve(ctx, request.Query)
-		outdated := err == nil && known.Outdated[runtime.name] == held.ID
+		outdated := err == nil && known.isLeftover(runtime.name, held)
 		if !outdated && !errors.Is(err, image.ErrNotFound) {
 			return tableEntry{Identity: held, From: runtime.name}, err
 		}

@@ -40,6 +40,13 @@ type tableEntry struct {
 	Outdated map[image.Via]digest.Digest `json:"outdated,omitempty"`
 }
 
+// isLeftover reports whether a runtime's image is the one from before the tag was moved.
+// The ID may have been recorded as the digest; see image.Identity.Same.
+func (e *tableEntry) isLeftover(runtime image.Via, held image.Identity) bool {
+	id, isRecorded := e.Outdated[runtime]
+	return isRecorded && (id == held.ID || id == held.Digest)
+}
+
 func (s *Store) tablePath(ref image.Reference, platform image.Platform) string {
 	return s.cache.Path(cache.TableDir, cache.Key(ref.Canonical().String(), image.FormatPlatform(platform))+".json")
 }

@@ -152,7 +152,7 @@ func (s *Store) Choose(ctx context.Context, request image.Request, runtime image
 		choice.Known = &known.Identity
 	case follows:
 		choice.moves = true
-	case held == nil, known.Outdated[runtime] == held.ID:
+	case held == nil, known.isLeftover(runtime, *held):
 		choice.Known = &known.Identity
 	case request.Via == runtime:
 		choice.moves = true

@@ -1,7 +1,10 @@
 package running
 
 import (
+	"context"
+
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/runtimes"
 	"saltbridge/saltbridge/once"
 	"saltbridge/saltbridge/op"
 )
@@ -32,12 +35,16 @@ func (o *Once) ByKey() (*op.Plan, error) {
 }
 
 // byImage returns the plan of a run that has succeeded with this image, or nil.
-func (o *Once) byImage(name string, held image.Identity) (*op.Plan, error) {
+func (o *Once) byImage(ctx context.Context, placement *runtimes.Placement, held image.Identity) (*op.Plan, error) {
 	if o == nil {
 		return nil, nil
 	}
+	name := placement.Name.String()
 	o.Run.Image, o.Run.Digest = name, o.Store.Digest(o.Work, held.ID.String())
 	last, err := o.Standing(o.Format1(held.ID.String()))
+	if last == nil && err == nil && placement.Runtime.Name() == image.ViaDocker {
+		last, err = o.byDockersHandle(ctx, placement, held)
+	}
 	if last == nil {
 		return nil, err
 	}
@@ -45,6 +52,21 @@ func (o *Once) byImage(name string, held image.Identity) (*op.Plan, error) {
 		Comment: DescribeStanding(last, o.Run.Key != ""),
 		Data:    map[string]any{"image": name, "digest": held.Digest, "succeeded_as": last.Job},
 	}}, nil
+}
+
+// byDockersHandle finds a success that was recorded with the digest for the image's
+// ID. That is all that Docker's containerd store tells before Docker 28, and what format 1 has.
+func (o *Once) byDockersHandle(ctx context.Context, placement *runtimes.Placement, held image.Identity) (*once.Record, error) {
+	handle := held.Digest.String()
+	if inDocker, err := placement.InDocker(ctx, held); err == nil {
+		handle = inDocker.Handle
+	}
+	if last, err := o.Standing(o.Format1(handle)); last != nil || err != nil {
+		return last, err
+	}
+	earlier := *o.Guard
+	earlier.Run.Digest = o.Store.Digest(o.Work, handle)
+	return earlier.Standing(once.Format1{})
 }
 
 // begin returns what the job records if it succeeds, or nil.

@@ -106,7 +106,11 @@ func (l *Launch) Run(ctx context.Context, call *op.Call, held image.Identity, on
 		spec.ImageID = held.ID.String()
 	}
 	if facts.Runtime == image.ViaDocker {
-		spec.Image = held.ID.String()
+		inDocker, err := l.Placement.InDocker(ctx, held)
+		if err != nil {
+			return op.Result{}, err
+		}
+		spec.Image, spec.Manifest = inDocker.Handle, inDocker.Manifest
 	}
 	if l.Prepare != nil {
 		if err := l.Prepare(dir, &spec); err != nil {
@@ -133,7 +137,7 @@ func (r *Runner) Plan(ctx context.Context, call *op.Call, order Order) (*op.Plan
 		return nil, err
 	}
 	if expected := launch.Placement.New; expected != nil {
-		if skip, err := order.Once.byImage(launch.Placement.Name.String(), *expected); skip != nil || err != nil {
+		if skip, err := order.Once.byImage(ctx, launch.Placement, *expected); skip != nil || err != nil {
 			return skip, err
 		}
 	}
@@ -158,7 +162,7 @@ func (r *Runner) Plan(ctx context.Context, call *op.Call, order Order) (*op.Plan
 		if err != nil {
 			return op.Result{}, err
 		}
-		skip, err := order.Once.byImage(name, held)
+		skip, err := order.Once.byImage(ctx, launch.Placement, held)
 		if err != nil {
 			return op.Result{}, err
 		}

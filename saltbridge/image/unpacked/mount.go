@@ -1,4 +1,5 @@
-package runtimes
+// Package unpacked mounts the layers that a runtime has unpacked, and reads them as an image.
+package unpacked
 
 import (
 	"errors"
@@ -15,11 +16,11 @@ import (
 
 const readOnly = unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
-// mountDetached mounts an unpacked image read-only, so that the kernel applies
+// Mount mounts an unpacked image read-only, so that the kernel applies
 // its layers just as it does for a container. The mount is made on top of dir
 // in a namespace that ends at once. It then lives only through the returned
 // root: nobody else sees it, and it goes with the process, however that ends.
-func mountDetached(m mount.Mount, dir string) (root *os.Root, err error) {
+func Mount(m mount.Mount, dir string) (root *os.Root, err error) {
 	// In a user namespace, overlayfs marks directories in a way that depends on how it was mounted.
 	if ids, err := os.ReadFile("/proc/self/uid_map"); err != nil ||
 		!slices.Equal(strings.Fields(string(ids)), []string{"0", "0", "4294967295"}) {

@@ -1,4 +1,4 @@
-package runtimes
+package unpacked
 
 import (
 	"fmt"
@@ -6,12 +6,7 @@ import (
 	"strings"
 
 	"github.com/containerd/containerd/v2/core/mount"
-
-	"saltbridge/saltbridge/image"
 )
-
-// FilesIn reads a directory as if it were the root of an image.
-func FilesIn(root *os.Root) image.Filesystem { return &mounted{root: root} }
 
 // MountSnapshot gives a read-only view of the files of a container that has
 // exited. It covers dir, but only for itself.
@@ -36,5 +31,5 @@ func MountSnapshot(mounts []mount.Mount, dir string) (*os.Root, error) {
 		}
 		view.Options = append(view.Options, "lowerdir="+upper+":"+lower)
 	}
-	return mountDetached(view, dir)
+	return Mount(view, dir)
 }

@@ -1,4 +1,4 @@
-package runtimes
+package unpacked
 
 import (
 	"archive/tar"
@@ -17,10 +17,15 @@ import (
 	"saltbridge/saltbridge/image"
 )
 
+// Files reads a directory as if it were the root of an image. intact, if set,
+// fails when the image was removed while it was read.
+func Files(root *os.Root, intact func(context.Context) error) image.Filesystem {
+	return &mounted{root: root, intact: intact}
+}
+
 // mounted is the image.Filesystem of an image that is mounted at root.
 type mounted struct {
-	root *os.Root
-	// intact, if set, fails when the image was removed while it was read.
+	root   *os.Root
 	intact func(context.Context) error
 }
 
