@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/client"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
 // errBusy is a container that an earlier request is still making or removing.
@@ -27,14 +29,29 @@ type dockerEngine struct {
 	wentAway bool
 	// unfinished is true if the container had not exited when it was last inspected.
 	unfinished bool
+	// podman is nil until the engine was asked what it is.
+	podman *bool
 }
 
 func (d *dockerEngine) create(ctx context.Context, run *Run, spec *Spec) error {
 	config, host := dockerConfig(run, spec)
 	host.Binds, host.Mounts = d.binds(spec)
-	made, err := d.api.ContainerCreate(ctx, config, host, nil, nil, run.Name)
-	if err == nil {
-		d.ids[run.Name], d.createdHere = made.ID, true
+	var platform *ocispec.Platform
+	if spec.Manifest != nil {
+		platform = spec.Manifest.Platform
+	}
+	made, err := d.api.ContainerCreate(ctx, config, host, nil, platform, run.Name)
+	if err != nil {
+		return err
+	}
+	d.ids[run.Name], d.createdHere = made.ID, true
+	if spec.Manifest == nil {
+		return nil
+	}
+	// An index may list several images for one platform, and a signature may cover only one.
+	info, err := d.api.ContainerInspect(ctx, made.ID)
+	if used := info.ImageManifestDescriptor; err == nil && used != nil && used.Digest != spec.Manifest.Digest {
+		return fmt.Errorf("of the index's images Docker took %s, want %s; name that one by its digest", used.Digest, spec.Manifest.Digest)
 	}
 	return err
 }
@@ -62,20 +79,35 @@ func (d *dockerEngine) inspect(ctx context.Context, run *Run) (status, error) {
 	if err == nil {
 		info, err = d.api.ContainerInspect(ctx, id)
 	}
-	d.unfinished = err == nil && info.State.Status != container.StateExited
+	hasExited := err == nil && (info.State.Status == container.StateExited || info.State.Status == podmanStopped)
+	d.unfinished = err == nil && !hasExited
 	switch {
 	case errdefs.IsNotFound(err):
 		return status{phase: gone}, nil
 	case err != nil:
 		return status{}, err
-	case info.State.Running:
+	case info.State.Running, info.State.Status == podmanStopping:
 		return status{phase: running}, nil
+	case info.State.Status == container.StateCreated && isSet(info.State.StartedAt):
+		// Podman sets a container up again for an attach that comes just after its exit.
+		return status{}, fmt.Errorf("the engine has forgotten its exit code: %w", ErrLost)
+	case hasExited && !isSet(info.State.FinishedAt):
+		// After a power cut, Podman says that it has exited with 0.
+		return status{}, fmt.Errorf("the engine did not see it end, as after a reboot: %w", ErrLost)
+	case info.State.Status == container.StateCreated && !d.createdHere:
+		return status{phase: created}, d.checkStillSetUp(ctx, id)
 	case info.State.Status == container.StateCreated:
 		return status{phase: created}, nil
-	case info.State.Status == container.StateExited:
+	case hasExited:
 		return status{phase: exited, exit: Exit{Code: info.State.ExitCode, OutOfMemory: info.State.OOMKilled}}, nil
 	}
 	return status{phase: gone}, nil
+}
+
+// isSet reports whether a time in a container's state has come.
+func isSet(timestamp string) bool {
+	when, err := time.Parse(time.RFC3339Nano, timestamp)
+	return err == nil && !when.IsZero()
 }
 
 func (d *dockerEngine) start(ctx context.Context, run *Run) error {
@@ -96,6 +128,9 @@ func (d *dockerEngine) start(ctx context.Context, run *Run) error {
 // checkSameEngine proves that the engine has not restarted since it made the
 // container, and so cannot have forgotten a start. Its events die with it.
 func (d *dockerEngine) checkSameEngine(ctx context.Context, id string) error {
+	if podman, err := d.isPodman(ctx); podman || err != nil {
+		return err // checkStillSetUp has the proof for Podman.
+	}
 	info, err := d.api.Info(ctx)
 	if err != nil {
 		return err

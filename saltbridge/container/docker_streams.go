@@ -43,7 +43,10 @@ func (d *dockerEngine) attach(ctx context.Context, run *Run, stdin bool) (relay.
 	}()
 	select {
 	case result := <-answered:
-		return result.streams, result.err
+		if result.err != nil {
+			return relay.Streams{}, d.explainAttach(ctx, id, result.err)
+		}
+		return result.streams, nil
 	case <-ctx.Done():
 		return relay.Streams{}, ctx.Err()
 	}

@@ -158,6 +158,8 @@ func (r *Runner) gap(ctx context.Context, report relay.Report) string {
 		return "the process that saved it was ended, as by a reboot"
 	case report.Stdout.Failed || report.Stderr.Failed:
 		return "the state folder's disk did not take it"
+	case r.Run.Streams.HasStdin && brokeOffForStdin(r.Run.relay().Stderr()):
+		return "Podman broke it off, since the command left much of its stdin unread"
 	case r.Engine.cutShort(ctx, r.Run, report.Ended):
 		return "the engine went away while the container ran"
 	}
