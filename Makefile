@@ -15,8 +15,12 @@ NFPM_VERSION := 2.45.2
 RELEASE := 4567a62
 # What kubeadm 1.33 and 1.34 install.
 ETCD := etcd-3.5.21/etcd etcd-3.6.5/etcd
-# Debian's is too old to pin an image.
+# The suites run on this one, and with test-full on Debian's too.
 CONTAINERD := containerd-2.4.2/containerd
+# The version of Moby's Go module that is Docker 29.5.
+MOBY_VERSION := 2.0.0-beta.15
+# See test/rig/runtimes.py.
+RUNTIME_TESTS := $(addprefix test-,containerd-1.6 docker-29 docker-29-containerd-store podman-5)
 
 # Building, linting and generating share one build cache only with equal flags.
 export CGO_ENABLED := 0
@@ -25,6 +29,7 @@ export GOFLAGS += -trimpath
 # A cache shared with another checkout replays that one's findings, under its paths.
 export GOLANGCI_LINT_CACHE := $(TOOLS)/golangci-lint-cache
 
+.PHONY: $(RUNTIME_TESTS)
 .PHONY: help build generate demo test test-full test-go test-suites test-cluster chaos fuzz bench lint tools share dist install clean
 
 help: ## List the targets
@@ -42,8 +47,12 @@ demo: build $(TOOLS)/salt-3008/installed ## Apply a formula three times, without
 
 test: test-go test-suites ## Run the tests, and say what had to be skipped
 
-test-full: export PYTEST_ADDOPTS += --full
-test-full: test ## Also run the tests that take too long for CI
+test-full $(RUNTIME_TESTS): export PYTEST_ADDOPTS += --full
+test-full: test $(RUNTIME_TESTS) ## Also run the tests that take too long for CI, and the other runtimes
+
+test-docker-29 test-docker-29-containerd-store: $(TOOLS)/docker-29/dockerd
+$(RUNTIME_TESTS): test-%: build tools
+	RUNTIME=$* $(VENV)/pytest -q -n 2 --dist loadgroup $(or $(SUITES),test/images test/sources test/containers test/chaos)
 
 # The race detector needs a C compiler.
 RACE := $(if $(or $(shell command -v $${CC:-gcc}),$(filter true,$(CI))),-race)
@@ -108,6 +117,9 @@ $(TOOLS)/etcd-%/etcd:
 
 $(TOOLS)/containerd-%/containerd:
 	test/tools/containerd.sh $* $(@D)
+
+$(TOOLS)/docker-29/dockerd:
+	test/tools/docker.sh $(MOBY_VERSION) $(@D)
 
 # Building it takes minutes, so a package is preferred.
 $(TOOLS)/bin/golangci-lint:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from rig.daemon import Daemon
+from rig.runtimes import RUNTIME, is_affected
 from rig.salt import SERIES, Minion
 from rig.shelf import HeldRegistry
 
@@ -35,9 +36,14 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Keeps each suite on one worker, where its tests share their servers."""
-    if not config.getoption("full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+    def is_wanted(item):
+        if item.get_closest_marker("full") and not config.getoption("full"):
+            return False
+        return not RUNTIME or is_affected(item)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
     def suite(item):
         return item.path.parent.name

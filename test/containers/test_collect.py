@@ -46,6 +46,27 @@ def test_collects_what_the_container_saw(sh, tmp_path):
     ]
 
 
+def test_links_and_mounts_within_each_other(sh, engine, tmp_path):
+    entries = [images.directory("real"), images.symlink("link", "/real"), images.file("real/b/covered")]
+    image = engine.server.load("registry.test/mounts:1", images.busybox(entries))
+    script = """
+        set -e; printf root >/f; cd /real/b; printf bound >f; ln f hard; printf inner >in/f
+        ln -s f relative; ln -s /f absolute
+    """
+    out, binds = tmp_path / "out", [f"{tmp_path}/b:/link/b", f"{tmp_path}/in:/link/b/in"]
+    collect = {
+        "/real": out / "all",
+        "/real/b/relative": out / "relative",
+        "/link/b/absolute": out / "absolute",
+    }
+    done = sh(script, image=image, binds=binds, collect=collect)
+    assert done.result is True, done.comment
+    assert {name: text for name, text in tree(out).items() if not text.endswith("dir")} == {
+        **{"all/b/f": "644 bound", "all/b/hard": "644 bound", "all/b/in/f": "644 inner"},
+        **{"all/b/relative": "-> f", "relative": "644 bound", "absolute": "644 root"},
+    }
+
+
 def test_a_file_is_replaced_by_rename_and_can_be_rolled_back(sh, daemon, tmp_path):
     file = tmp_path / "file"
     file.write_text("old")

@@ -4,7 +4,9 @@ import subprocess
 import pytest
 
 from rig.engines import IMAGE
+from rig.podman import Podman
 from rig.process import run, wait_until
+from rig.runtimes import PODMAN
 
 
 def test_identical_requests_share_one_container(daemon, gate):
@@ -82,6 +84,21 @@ def test_a_container_removed_meanwhile_is_interrupted_and_not_repeated(daemon, e
     assert (done.data["stdout"], done.data["log_complete"]) == ("so far\n", False)
 
 
+@pytest.mark.full
+def test_a_power_cut_under_podman_is_no_success(daemon, engine, gate):
+    if not isinstance(engine.server, Podman):
+        pytest.skip("`make test-podman-5` runs it")
+    pending = daemon.begin("run_container", "test", once=True, **gate.args())
+    gate.reached()
+    wait_until(engine.running, "the engine to list it")
+    daemon.kill()
+    engine.server.lose_power()
+    engine.server.restart()
+    done = daemon.start().resend(pending).result()
+    assert (done.result, done.code, gate.starts()) == (False, "interrupted", 1), done
+    assert daemon.ok("run_container", "test", once=True, test=True, **gate.args()).changes
+
+
 def test_cancel_stops_the_container_of_a_dead_daemon(daemon, engine, gate):
     pending = daemon.begin("run_container", "test", stop_timeout=0, **gate.args())
     gate.reached()
@@ -139,8 +156,9 @@ def test_an_engine_restart_gives_the_real_outcome(daemon, engine, gate, end, dae
         engine.server.restart()
     gate.open()
     done = pending.result()
-    # Docker kills its containers, and containerd leaves them running.
-    expected = (False, 137, "before\n") if engine.name == "docker" else (True, 0, "before\nafter\n")
+    # Docker kills its containers, and the others leave them running.
+    kills = engine.name == "docker" and not PODMAN
+    expected = (False, 137, "before\n") if kills else (True, 0, "before\nafter\n")
     assert (done.result, done.data["exit_code"], done.data["stdout"]) == expected
     assert gate.starts() == 1
 

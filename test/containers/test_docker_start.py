@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from rig.engines import Engine
+from rig.runtimes import PODMAN
 
 
 class Relay(socketserver.ThreadingUnixStreamServer):
@@ -42,6 +43,8 @@ class RelayHandler(socketserver.BaseRequestHandler):
 def test_it_is_started_only_if_docker_cannot_have_forgotten_a_start(
     docker, gate, short_tmp, restart, code, starts
 ):
+    if PODMAN:  # Its containers outlive its service.
+        code, starts = None, 1
     engine = Engine(docker)
     gate.open()
     with (

@@ -8,6 +8,7 @@ import pytest
 
 from rig import images
 from rig.engines import IMAGE
+from rig.runtimes import PODMAN
 
 
 def test_returns_the_exit_code_and_both_streams(sh, engine):
@@ -45,7 +46,7 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
     (tmp_path / "file").write_text("bound\n")
     script = """
         echo "$A"; id -u; id -G | tr ' ' '\n' | sort -n | xargs; pwd; hostname; cat /f
-        grep -c '192.0.2.7.*peer' /etc/hosts; grep nameserver /etc/resolv.conf
+        grep -c '192.0.2.7.*peer' /etc/hosts; grep ^nameserver /etc/resolv.conf
         for dir in /ro /etc /scratch; do touch $dir/x 2>&1 || true; done
         df -k /dev/shm | awk 'END {print $2}'; head -c 3 /dev/nothing | wc -c
         grep -E '^(CapBnd|NoNewPrivs|Seccomp|Cpus_allowed_list):' /proc/self/status | xargs
@@ -77,7 +78,9 @@ def test_the_usual_arguments_reach_the_container(sh, tmp_path):
         cpuset_cpus=cpu,
     )
     assert done.data.get("stdout", done.comment).splitlines() == [
-        *["a 'b' $c", "1000", "50 77 1001", "/tmp", "box", "bound", "1", "nameserver 192.0.2.53"],
+        *["a 'b' $c", "1000", "50 77 1001", "/tmp", "box", "bound", "1"],
+        # Podman gives a container without a network no resolv.conf.
+        *([] if PODMAN else ["nameserver 192.0.2.53"]),
         *["touch: /ro/x: Read-only file system", "touch: /etc/x: Read-only file system", "2048", "3"],
         f"CapBnd: 0000000000001000 NoNewPrivs: 1 Seccomp: 2 Cpus_allowed_list: {cpu}",
         *["4242", "0"],

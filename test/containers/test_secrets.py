@@ -7,6 +7,7 @@ import pytest
 
 from rig.engines import relays
 from rig.process import wait_until
+from rig.runtimes import PODMAN
 
 PASSWORD, FROM_FILE, TYPED = "planted-password", "planted-in-a-file", "planted-on-stdin"
 KEY = "planted-first-line\nplanted-second-line"
@@ -81,7 +82,10 @@ def test_stdin_larger_than_a_pipe_is_whole_or_may_be_ignored(sh, tmp_path):
     done = sh("exec >/host/copy 2>&1; cat", stdin=text, binds=f"{tmp_path}:/host")
     assert (done.result, (tmp_path / "copy").read_text() == text) == (True, True)
     done = sh("echo ignored", stdin=text)
-    assert (done.result, done.data["stdout"], done.data["log_complete"]) == (True, "ignored\n", True)
+    if PODMAN:
+        assert (done.result, done.data["log_complete"], "unread" in done.warnings[0]) == (True, False, True)
+    else:
+        assert (done.result, done.data["stdout"], done.data["log_complete"]) == (True, "ignored\n", True)
 
 
 def test_a_command_that_got_only_a_part_of_its_stdin_fails(daemon, engine, gate):

@@ -11,6 +11,7 @@ import pytest
 from rig import images
 from rig.daemon import Daemon
 from rig.process import REPOSITORY, needs, run, scratch
+from rig.runtimes import CONTAINERD_STORE
 
 STACKS = 80
 
@@ -18,6 +19,8 @@ STACKS = 80
 @pytest.fixture(scope="module", params=["listed", "implied"])
 def stacks(request, docker, registry):
     """One image that holds many generated stacks side by side, with the model's and Docker's view."""
+    if CONTAINERD_STORE and request.param == "implied":
+        pytest.skip("containerd cannot unpack layers that imply a directory in the place of a link")
     with scratch() as folder:
         build = [needs("go", "install Go"), "build", "-trimpath", "-o", folder, "./test/images/stacks"]
         run(build, cwd=REPOSITORY, env={**os.environ, "CGO_ENABLED": "0"})
@@ -26,7 +29,9 @@ def stacks(request, docker, registry):
         image = images.Image([images.file("lister", folder / "stacks")], *layers)
     reference = registry.push(f"stacks:{request.param}", image)
     docker.cli("pull", reference)
-    seen = json.loads(docker.cli("run", "--rm", "--network=none", reference, "/lister", "list"))
+    # Podman takes the client's default of 0 for a limit.
+    options = ["--rm", "--network=none", "--pids-limit=-1"]
+    seen = json.loads(docker.cli("run", *options, reference, "/lister", "list"))
     return SimpleNamespace(image=image, reference=reference, parents=request.param, model=model, seen=seen)
 
 

@@ -41,7 +41,7 @@ class Containerd(Server):
 
     def _start(self):
         program = needs("containerd", "apt-get install containerd runc containernetworking-plugins")
-        env = dict(os.environ)
+        env, self._ctr = dict(os.environ), NEWEST / "ctr" if self.newest else "ctr"
         self.address = str(self.folder / "containerd.sock")
         disabled = ["io.containerd.internal.v1.opt", *([] if self.cri else ["io.containerd.grpc.v1.cri"])]
         if self.newest:
@@ -71,7 +71,7 @@ class Containerd(Server):
 
     def ctr(self, *words, namespace=CRI_NAMESPACE, **options):
         """Runs ctr and returns its output."""
-        command = ["ctr", "--address", self.address, "--namespace", namespace, *words]
+        command = [self._ctr, "--address", self.address, "--namespace", namespace, *words]
         return self.netns.run(command, **options).stdout
 
     def load(self, reference, image, namespace=CRI_NAMESPACE):
@@ -85,7 +85,7 @@ class Containerd(Server):
         return self.ctr("containers", "list", "--quiet", namespace=namespace).split()
 
     def _wait(self):
-        version = ["ctr", "--address", self.address, "version"]
+        version = [self._ctr, "--address", self.address, "version"]
         self.process.wait_for(lambda: run(version, check=False).returncode == 0, "containerd")
 
     def _end_tasks(self):

@@ -3,7 +3,8 @@
 import json
 
 from rig.containerd import Containerd
-from rig.process import Server, needs, remove_cgroup, run, unique
+from rig.process import TOOLS, Server, needs, remove_cgroup, run, unique
+from rig.runtimes import CONTAINERD_STORE, DOCKER_29
 
 
 class Docker(Server):
@@ -17,33 +18,45 @@ class Docker(Server):
         self.tcp_host = f"tcp://127.0.0.1:{netns.port()}" if tcp else None
 
     def _start(self):
-        program = needs("dockerd", "apt-get install docker.io")
         self.socket = self.folder / "docker.sock"
         self.host = f"unix://{self.socket}"
+        self.process = self._serve()
+        self._wait()
+        self.cleanup.callback(self._remove_containers)
+
+    def _serve(self):
+        if DOCKER_29:
+            program = needs(TOOLS / "docker-29/dockerd", "run `make test-docker-29`")
+            of_version = {
+                # Debian's runc knows no time namespaces.
+                "features": {"containerd-snapshotter": CONTAINERD_STORE, "time-namespaces": False},
+                "ip6tables": False,
+                "userland-proxy": False,
+            }
+        else:
+            program = needs("dockerd", "apt-get install docker.io")
+            of_version = {"deprecated-key-path": str(self.folder / "key.json")}
         cgroup = unique("sb")
         self.cleanup.callback(remove_cgroup, cgroup)
         # Left to itself, dockerd would use the machine's containerd if there is one.
-        containerd = self.cleanup.enter_context(Containerd(self.netns, cri=False))
+        self.containerd = self.cleanup.enter_context(Containerd(self.netns, cri=False, newest=DOCKER_29))
         settings = {
             "hosts": [host for host in (self.host, self.tcp_host) if host],
             "data-root": str(self.folder / "data"),
             "exec-root": str(self.folder / "exec"),
             "pidfile": str(self.folder / "pid"),
-            "deprecated-key-path": str(self.folder / "key.json"),
-            "containerd": containerd.address,
+            "containerd": self.containerd.address,
             "cgroup-parent": f"/{cgroup}",
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
             "bridge": "none",
             "iptables": False,
             "ip-forward": False,
+            **of_version,
             **self._settings,
         }
         (self.folder / "daemon.json").write_text(json.dumps(settings))
-        self.process = self.spawn(
-            "dockerd", self.netns.command([program, "--config-file", self.folder / "daemon.json"])
-        )
-        self._wait()
-        self.cleanup.callback(self._remove_containers)
+        command = [program, "--config-file", self.folder / "daemon.json"]
+        return self.spawn("dockerd", self.netns.command(command))
 
     def restart(self):
         """Starts it again, also after process.stop()."""

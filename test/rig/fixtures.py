@@ -10,8 +10,10 @@ from rig.etcd import Etcd
 from rig.kubernetes import Kubernetes
 from rig.netns import Lan, Namespace
 from rig.node import Node
+from rig.podman import Podman
 from rig.process import scratch
 from rig.registry import Registry
+from rig.runtimes import NEWEST_CONTAINERD, PODMAN
 
 
 def pytest_configure():
@@ -48,13 +50,13 @@ def private_registry(netns):
 
 @pytest.fixture(scope="session")
 def docker(netns):
-    with Docker(netns) as server:
+    with Podman(netns) if PODMAN else Docker(netns) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def containerd(netns):
-    with Containerd(netns) as server:
+    with Containerd(netns, newest=NEWEST_CONTAINERD) as server:
         yield server
 
 

@@ -3,9 +3,11 @@
 import json
 import re
 import struct
+import time
 
 from rig import images
 from rig.process import needs, run, unique
+from rig.runtimes import CONTAINERD_STORE
 
 
 def tool(content=None, **config):
@@ -45,7 +47,26 @@ def image_id(runtime, docker, containerd, reference):
     if runtime == "containerd":
         return cri_image_id(containerd, reference)
     found = json.loads(docker.cli("image", "inspect", reference, check=False))
-    return found[0]["Id"] if found else None
+    if not found:
+        return None
+    if not CONTAINERD_STORE:
+        return found[0]["Id"]
+    # That store calls an image by its index or manifest.
+    document = {"manifests": [{"digest": found[0]["Id"]}]}
+    while "manifests" in document:
+        [digest] = [
+            entry["digest"]
+            for entry in document["manifests"]
+            if entry.get("platform", {}).get("architecture") in (None, images.ARCHITECTURE)
+        ]
+        document = json.loads(docker.containerd.ctr("content", "get", digest, namespace="moby"))
+    return document["config"]["digest"]
+
+
+def exports(docker):
+    """Returns the images that Docker was lately asked to save, once for each time."""
+    period = ("--since=0", f"--until={time.time():.9f}")
+    return docker.cli("events", *period, "--filter=event=save", "--format={{.Actor.ID}}").split()
 
 
 def leases(containerd):

@@ -128,6 +128,28 @@ def test_the_runtimes_own_tools(runtime, host, registry, ours, docker, container
     assert [held(name) for name in names] == wanted
 
 
+def test_what_docker_has_pulled_serves_without_the_registry(make_daemon, netns, docker, containerd, tmp_path):
+    host, image = make_daemon(registry_retries=0), tool()
+    with Registry(netns) as registry:
+        name = registry.push("pulled:1", index := Index(tool(architecture="s390x"), image))
+        host.ok("pull", name, runtime="docker")
+    assert host.ok("pull", name, runtime="containerd", pull="never").data["digest"] == index.digest
+    assert cri_image_id(containerd, name) == image.config.digest
+    check_contract(
+        host,
+        "save_images",
+        tmp_path / "b.tar",
+        lambda: content(tmp_path / "b.tar"),
+        images=name,
+        via="docker",
+        pull="never",
+    )
+    removed = host.ok("remove_image", name, runtime="docker")
+    assert removed.changes == {"digest": {"old": index.digest, "new": None}}
+    host.ok("load_images", tmp_path / "b.tar", runtime="docker")
+    assert image_id("docker", docker, containerd, name) == image.config.digest
+
+
 def test_the_command_line_takes_a_relative_path(runtime, host, registry, held, tmp_path):
     name = registry.push(f"{unique('app')}:1", image := tool())
     for words in (["save_images", "b.tar", f"images={name}"], ["load_images", "b.tar", f"runtime={runtime}"]):
@@ -178,11 +200,14 @@ def test_an_image_in_use_stays(runtime, host, registry, docker, containerd, held
     assert host.call("remove_image", image.config.digest, runtime=runtime).code == "bad_argument"
 
 
-def test_a_pin_that_would_not_hold_is_refused(runtime, host, registry, held):
+def test_a_pin_that_would_not_hold_is_refused(runtime, make_daemon, netns, registry, docker):
     name = registry.push(f"{unique('pin')}:1", tool())
-    for test in (True, False):
-        refused = host.call("pull", name, runtime=runtime, pin=True, test=test)
-        assert (refused.code, "pin" in refused.comment, held(name)) == ("refused", True, None), refused
+    with Containerd(netns) as old:
+        host = make_daemon(containerd_address=old.address)
+        for test in (True, False):
+            refused = host.call("pull", name, runtime=runtime, pin=True, test=test)
+            assert (refused.code, "pin" in refused.comment) == ("refused", True), refused
+            assert image_id(runtime, docker, old, name) is None
 
 
 def test_the_kubelet_sees_a_pin(make_daemon, netns, registry, tmp_path):

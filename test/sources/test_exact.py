@@ -3,15 +3,16 @@
 import os
 import stat
 import struct
-import time
 from pathlib import Path
 
 import pytest
-from sources.runtimes import leases, tool
+from sources.runtimes import exports, leases, tool
 
 from rig.images import Image, Index, digest_of, directory, file, hardlink, opaque, symlink, whiteout
 from rig.process import unique, wait_until
+from rig.runtimes import CONTAINERD_STORE, PODMAN
 
+mounts_layers = pytest.mark.skipif(PODMAN, reason="Podman's images are always exported")
 NET_RAW = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0)
 
 
@@ -149,22 +150,23 @@ def test_zstd(via, host, registry, tmp_path):
 
 
 def was_exported(docker, image):
-    saves = docker.cli("events", "--since=0", f"--until={time.time():.9f}", "--filter=event=save")
-    return docker.inspect(image)["Id"] in saves
+    return docker.inspect(image)["Id"] in exports(docker)
 
 
+@mounts_layers
 def test_docker_exports_only_when_its_layers_cannot_be_mounted(host, unprivileged, docker, tmp_path):
     image = docker.load(f"localhost:1/{unique('exported')}:1", tool())
-    for daemon, exports in (host, False), (unprivileged, True):
+    for daemon, exported in (host, False), (unprivileged, not CONTAINERD_STORE):
         daemon.ok("extract", tmp_path / unique("tool"), image=image, source="/tool", pull="never")
-        assert was_exported(docker, image) == exports
+        assert was_exported(docker, image) == exported
     assert str(host.state_dir) not in Path(f"/proc/{host.pid}/mountinfo").read_text()
 
 
+@mounts_layers
 def test_more_layers_than_a_mount_can_name(host, docker, tmp_path):
     stack = [[file("tool", f"{number}"), file(unique("layer"))] for number in range(42)]
     image = docker.load(f"localhost:1/{unique('deep')}:1", Image(*stack))
-    assert len(docker.inspect(image)["GraphDriver"]["Data"]["LowerDir"]) > 4096
+    assert CONTAINERD_STORE or len(docker.inspect(image)["GraphDriver"]["Data"]["LowerDir"]) > 4096
     host.ok("extract", tmp_path / "tool", image=image, source="/tool", pull="never")
     assert (tmp_path / "tool").read_text() == "41"
     assert not was_exported(docker, image)
@@ -178,7 +180,7 @@ def test_a_killed_read_leaves_nothing(runtime, make_daemon, docker, containerd, 
     args = {"image": image, "via": runtime, "pull": "never"}
 
     pending = daemon.begin("extract", tmp_path / "d", source="/d", **args)
-    pending.wait_for_progress("reading /d")
+    pending.wait_for_progress("having Docker export" if PODMAN else "reading /d")
     daemon.kill()
     pending.close()
     assert (docker.containers(), docker.volumes()) == before

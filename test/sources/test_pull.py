@@ -9,6 +9,7 @@ from rig.containerd import Containerd
 from rig.contract import check_contract
 from rig.images import Image, Index, digest_of, file
 from rig.process import unique
+from rig.runtimes import NEWEST_CONTAINERD, PODMAN
 
 
 @pytest.fixture
@@ -168,9 +169,9 @@ def test_a_runtime_pulls_what_saltbridge_cannot_reach(runtime, cut_off, registry
     assert cut_off.ok("pull", image, runtime=runtime).changes["digest"]["new"] == content.digest
     assert held(image) == content.config.digest
     assert not cut_off.ok("pull", image, runtime=runtime, pull="always").changes
-    # Docker can ask about a tag without pulling it; containerd cannot.
+    # Docker can ask about a tag without pulling it; the others cannot.
     predicted = cut_off.ok("pull", image, runtime=runtime, pull="always", test=True)
-    assert bool(predicted.changes) == (runtime == "containerd")
+    assert bool(predicted.changes) == (runtime == "containerd" or PODMAN)
     assert cut_off.call("pull", f"{registry.address}/absent:1", runtime=runtime).code == "not_found"
 
 
@@ -204,7 +205,7 @@ def test_an_extraction_pulls_through_the_runtime(runtime, make_daemon, cut_off, 
 
 
 def test_another_namespace_and_a_restart(make_daemon, netns, registry, tmp_path):
-    with Containerd(netns, cri=False) as plain:
+    with Containerd(netns, cri=False, newest=NEWEST_CONTAINERD) as plain:
         daemon = make_daemon(containerd_address=f"unix://{plain.address}", containerd_namespace="tools")
         image = registry.push(f"{unique('plain')}:1", tool())
         check_contract(daemon, "pull", image, lambda: plain.images("tools"), runtime="containerd")

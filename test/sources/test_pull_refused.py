@@ -7,6 +7,7 @@ from rig.containerd import Containerd
 from rig.images import Index
 from rig.process import Server, needs, unique
 from rig.registry import PASSWORD, USERNAME, Registry
+from rig.runtimes import NEWEST_CONTAINERD, PODMAN
 
 WRONG = {"username": USERNAME, "password": "not-the-password"}
 
@@ -19,7 +20,7 @@ def guarded(netns):
 
 @pytest.fixture(scope="module")
 def logged_in(netns, guarded):
-    with Containerd(netns) as server:
+    with Containerd(netns, newest=NEWEST_CONTAINERD) as server:
         with (server.folder / "config.toml").open("a") as config:
             config.write(f'[plugins."io.containerd.grpc.v1.cri".registry.configs."{guarded.address}".auth]\n')
             config.write(f'username = "{USERNAME}"\npassword = "{PASSWORD}"\n')
@@ -46,6 +47,7 @@ def test_the_runtime_is_tried_after_a_refusal(login, make_daemon, guarded, logge
     assert cri_image_id(logged_in, image) == content.config.digest
 
 
+@pytest.mark.skipif(PODMAN, reason="Podman cannot be asked what a registry has")
 def test_a_dry_run_predicts_dockers_refusal(host, guarded):
     image = guarded.push(f"{unique('docker')}:1", tool())
     for login in None, WRONG:

@@ -187,6 +187,34 @@ def test_the_signed_configuration_over_other_layers(host, unprivileged, signed, 
     assert (result.code, (tmp_path / "tool").exists()) == ("corrupt", False), result
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["pull", "load"])
+@pytest.mark.parametrize("top_layer", ["another", "none"])
+def test_docker_runs_no_other_layers_under_the_signed_configuration(
+    way, top_layer, host, registry, ours, docker, tmp_path
+):
+    forged, name = runnable("forged"), f"{unique('forged')}:1"
+    below = forged.layers if top_layer == "none" else forged.layers[:-1]
+    image = images.Image(*below, [images.file("tool", unique("signed"))], Cmd=["cat", "/tool"])
+    reference = f"{registry.address}/{name}"
+    forged.config = image.config
+    # Docker may refuse it here already.
+    if way == "load":
+        docker.cli("load", input=forged.archive(reference), text=False, check=False)
+    else:
+        fields = {
+            "config": image.config.descriptor(),
+            "layers": [layer.descriptor() for layer in forged.layers],
+        }
+        registry.push(name, Manifest(image.media_type, [image.config, *forged.layers], **fields))
+        docker.cli("pull", reference, check=False)
+    ours.sign(registry.push(name, image))
+    ran = host.call("run_container", "run", image=reference, runtime="docker", verify=key(ours))
+    assert ran.result is False or ran.data["stdout"].startswith("signed"), ran
+    read = extract(host, tmp_path, reference, verify=key(ours), via="docker")
+    assert read.result is False or (tmp_path / "tool").read_text().startswith("signed"), read
+
+
 def test_the_signature_is_on_the_digest_that_is_named(host, registry, signed, ours, tmp_path):
     reference, index, image = signed
     assert extract(host, tmp_path, pinned(reference, index), verify=key(ours)).result
