@@ -94,11 +94,14 @@ func (e *Engine) Ack(id string) error {
 		return nil
 	}
 	defer e.deliveries.arrived(sent.key, sent.reports)
-	return e.withUnreported(sent.key, func(entry *entry) error {
-		if entry.pending == nil || entry.pending.Job != sent.reports {
-			return nil
-		}
-		// Unsynced: a lost acknowledgement only reports a change again.
-		return os.Remove(entry.path)
-	})
+	release, err := e.lockReports(sent.key)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if last, err := e.lastToAdd(sent.key); last != sent.reports {
+		return err
+	}
+	// Unsynced: a lost acknowledgement only reports a change again.
+	return os.Remove(e.store.path(unreportedDir, sent.key))
 }

@@ -59,6 +59,14 @@ func (e *Engine) withUnreported(key string, use func(*entry) error) error {
 		return err
 	}
 	defer release()
+	found, err := e.readUnreported(key)
+	if err != nil {
+		return err
+	}
+	return use(&found)
+}
+
+func (e *Engine) readUnreported(key string) (entry, error) {
 	found := entry{path: e.store.path(unreportedDir, key), pending: &unreported{}}
 	switch err := durable.ReadJSON(found.path, unreportedFormat, found.pending); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -67,9 +75,23 @@ func (e *Engine) withUnreported(key string, use func(*entry) error) error {
 		found.pending = e.lastReported(key)
 		found.lost = found.pending == nil
 	case err != nil:
-		return err
+		return entry{}, err
 	}
-	return use(&found)
+	return found, nil
+}
+
+// lastToAdd is the Job of a state's entry, or empty. It spares the decoding of
+// the changes, which for a large tree take tens of megabytes.
+func (e *Engine) lastToAdd(key string) (string, error) {
+	var head struct{ Job string }
+	if durable.ReadJSON(e.store.path(unreportedDir, key), unreportedFormat, &head) == nil && head.Job != "" {
+		return head.Job, nil
+	}
+	found, err := e.readUnreported(key)
+	if found.pending == nil {
+		return "", err
+	}
+	return found.pending.Job, nil
 }
 
 // lastReported makes a state's entry again from the newest result that carried

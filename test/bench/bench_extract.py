@@ -21,14 +21,17 @@ TARGETS = [
     ("staged earlier", "cp + sync", 0.5),
     ("converged", "baseline formula", 120),
 ]
+# A run of some milliseconds varies by half from one process to the next.
+CONVERGED_RUNS = 5
 
 
 def from_the_registry(bench):
     formula = bench.saltbridge_formula()
     bench.with_nothing_local()
-    seconds, changes = bench.without_network(formula)
-    assert changes == 0
-    bench.record("converged", "saltbridge", seconds)
+    for _ in range(CONVERGED_RUNS):
+        seconds, changes = bench.without_network(formula)
+        assert changes == 0
+        bench.record("converged", "saltbridge", seconds)
     idle_states = {name: {"test.nop": []} for name in formula}
     bench.note("limit", "Salt", bench.apply(idle_states)[0])
 

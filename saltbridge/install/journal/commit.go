@@ -201,14 +201,13 @@ func (t *Transaction) writeLedgers(records *Records) error {
 	batch := t.disk.NewBatch(len(ledgers), t.path(""))
 	defer batch.Close()
 	for _, ledger := range ledgers {
-		path := t.path(ledgerPrefix + key(ledger.Dir))
-		if err := t.writeLedger(path, ledger); err != nil {
-			return err
-		}
-		unsynced = append(unsynced, path)
+		unsynced = append(unsynced, t.path(ledgerPrefix+key(ledger.Dir)))
 		for _, r := range ledger.Receipts {
 			newest = max(newest, r.Stamp.Ctime)
 		}
+	}
+	if err := t.disk.Each(len(ledgers), func(i int) error { return t.writeLedger(unsynced[i], ledgers[i]) }); err != nil {
+		return err
 	}
 	if t.keeps() {
 		if err := t.reserveForRollback(unsynced, len(records.Releases)); err != nil {
