@@ -141,7 +141,7 @@ def cancel_drains(nodes: list[str]) -> dict[str, Any]:
     """
     for job in _unfinished("drain"):
         if job["name"] in nodes:
-            __salt__["saltbridge.cancel"](job["id"])
+            _succeeded(__salt__["saltbridge.cancel"](job["id"]))
     return _answer({})
 
 

@@ -194,6 +194,16 @@ def test_an_abort_stops_the_drain_that_it_cuts_short(site, aside):
     assert "ctl1 cancel_drains" in site.did("cancel")
 
 
+def test_an_abort_warns_of_a_drain_that_it_could_not_stop(site, aside):
+    held = site.hold("ctl1", "drain cmp1")
+    aside(site.start)
+    held.reached()
+    site.world.failing.add(("ctl1", "cancel_drains"))
+    run = site.commands.abort(None)
+    assert run["state"] == "aborted"
+    assert any(warning.startswith("A drain may still be going on: ctl1") for warning in run["warnings"]), run
+
+
 def test_a_failed_run_must_be_aborted_before_another_plan_can_start(site, refused):
     site.world.failing = {("cmp1", "change")}
     site.start()
