@@ -5,6 +5,7 @@ import pytest
 from rig.fleet import KUBELET, Refusal, states
 
 SOON = "50ms"
+HOOK = {"name": "storage", "before": "silence", "after": "unsilence"}
 
 
 def test_a_control_node_that_answers_again_is_upgraded_on_resume(site):
@@ -164,3 +165,45 @@ def test_a_control_node_that_cannot_reach_etcd_leaves_the_answer_to_another(site
     site.fleet._cluster_health, site.world.dead_members = health, {"ctl1"}
     notes = site.commands.plan("reboot", {"control": "ctl*", "compute": "cmp*"})["notes"]
     assert any(note.startswith("No healthy node starts") and said in note for note in notes), notes
+
+
+def test_a_second_half_waits_for_the_work_that_outlived_the_master(site):
+    site.lose_master_at("cmp3", "change")
+    run = site.start(hooks=[HOOK])
+    assert (run["state"], run["reason"]) == ("failed", "salt-master is not running")
+    site.world.has_master = True
+    assert site.resume()["state"] == "done"
+    assert site.did("await_idle", "unsilence")[:2] == ["cmp3 await_idle", "cmp3 unsilence"]
+
+
+def test_an_abort_stops_the_drain_that_outlived_the_master(site):
+    site.lose_master_at("ctl1", "drain cmp1")
+    assert site.start()["state"] == "failed"
+    site.world.has_master = True
+    assert site.commands.abort(None)["cordoned"] == ["cmp1"]
+    assert "ctl1 cancel_drains" in site.did("cancel")
+
+
+@pytest.mark.parametrize("lost", ["the answer", "the master"])
+def test_nothing_is_taken_back_when_an_install_may_have_succeeded(site, lost):
+    if lost == "the master":
+        site.lose_master_at("cmp1", "confirm")
+    else:
+        site.fleet.before["cmp1", "confirm"] = lambda _: site.world.silent.add("cmp1")
+    assert "old files" not in site.upgrade()["comment"]
+    assert ("cmp1", "kube_upgrade_journal.restore") not in site.world.sent
+    assert "install" in site.saved().moved["cmp1"]
+
+
+@pytest.mark.parametrize("ending", ["resume", "abort"])
+def test_a_run_is_not_done_while_a_second_half_is_pending(site, ending):
+    site.fleet.before["cmp1", "change"] = lambda _: site.world.silent.add("cmp1")
+    site.start(hooks=[HOOK])
+    run = site.resume(tolerate="cmp1")
+    assert (run["state"], states(run)["cmp3"]) == ("failed", "done")
+    assert "hook storage for cmp1 has yet to run" in run["reason"]
+    if ending == "abort":
+        assert any("run it by hand" in warning for warning in site.commands.abort(None)["warnings"])
+    else:
+        site.world.silent.clear()
+        assert (site.resume()["state"], site.did("unsilence")[0]) == ("done", "cmp1 unsilence")

@@ -154,3 +154,20 @@ def test_a_kubelet_that_does_not_stay_up_is_taken_back(site):
     site.fleet._answer = lambda *call: crash if call[1].endswith(".confirm") else answer(*call)
     comment = site.upgrade(slots={"before_drain": "before_drain"})["comment"]
     assert comment.startswith('ctl1 failed at "confirm": it is in a crash loop\nctl1 has its old files again')
+
+
+def test_first_control_goes_to_a_control_node_within_the_limit(site):
+    site.world.servers = dict.fromkeys(site.world.servers, "v1.34.3")
+    assert site.upgrade(limit="ctl2", test=True)["changes"]["ctl2"]["steps"][0].startswith("first_control")
+    assert site.upgrade(limit="ctl2")["result"] is True
+    assert site.did("first_control") == ["ctl2 first_control"]
+    assert site.world.pillars["ctl2", "before_drain"]["kube_upgrade"]["first_control"] is True
+
+
+def test_addons_stay_due_until_they_have_rolled_out(site):
+    site.world.failing = {("ctl1", "addons")}
+    site.upgrade(update="control")
+    site.world.failing = {("ctl1", "wait_rollout")}
+    assert site.upgrade(update="compute")["result"] is False
+    assert site.resume()["state"] == "done"
+    assert site.did("wait_rollout", "drain")[:2] == ["ctl1 wait_rollout", "ctl1 drain cmp1"]

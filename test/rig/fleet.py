@@ -37,6 +37,7 @@ class World:
         self.installed, self.busy, self.outdated, self.names = set(), set(), {}, {}
         self.tags, self.architectures, self.current, self.digest = {}, {}, {}, "sha256:0"
         self.phase, self.sick, self.datastores, self.skipped = "not started", set(), {}, []
+        self.has_master = True
         self.boots, self.needs_reboot, self.pillars, self.pillar = dict.fromkeys(minions, 0), set(), {}, {}
 
 
@@ -46,9 +47,11 @@ class Fleet:
     def __init__(self, load, minions, saved):
         self.world, self.before, self._saved = World(minions), {}, saved
         self._reply, self._call = load("rollout.calls").Reply, threading.local()
+        self._errors = load("rollout.errors")
 
     def send(self, target, function, args, kwargs, limits):
         world = self.world
+        self._need_master()
         minions = target if isinstance(target, list) else [m for m in world.minions if fnmatch(m, target)]
         self._call.limits = limits
         world.sent += [(minion, function) for minion in minions]
@@ -57,7 +60,12 @@ class Fleet:
             value = None if minion in world.silent else self._answer(minion, function, args, kwargs)
             failed = isinstance(value, dict) and value.get("result") is False
             replies[minion] = None if minion in world.silent else self._reply(value, int(failed))
+        self._need_master()
         return replies
+
+    def _need_master(self):
+        if not self.world.has_master:
+            raise self._errors.MasterGoneError("salt-master is not running")
 
     def notify(self, minions, function):
         pass
@@ -329,6 +337,10 @@ class Site:
         """Holds that call until the returned `Hold` is released."""
         hold = self.fleet.before[call] = Hold(self._load("rollout.errors"))
         return hold
+
+    def lose_master_at(self, *call):
+        """That call is made, and the master stops before its answer."""
+        self.fleet.before[call] = lambda _: setattr(self.world, "has_master", False)
 
     def killed_at(self, call, work):
         """Does the work in a process that dies, without any tidying, when it makes that call."""

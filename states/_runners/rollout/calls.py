@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .errors import Interrupted, RefusalError, RolloutError, SilenceError
+from .errors import Interrupted, MasterGoneError, RefusalError, RolloutError, SilenceError
 from .settings import Slot
 from .waiting import attempts
 
@@ -75,6 +75,10 @@ class Calls:
         self.fleet, self._silence = fleet, silence
         # Setting this ends every wait with Interrupted.
         self.ending = threading.Event()
+        # While this is true, the loss of the master sets `ending`.
+        self.is_supervised = False
+        # It is set until the master takes a job again.
+        self.master_gone: MasterGoneError | None = None
         # One item for each thread that is in `uninterrupted`. Unlike a counter, a list needs no lock.
         self._critical: list[None] = []
         # Two state runs that reach a minion together would each refuse to start.
@@ -104,7 +108,20 @@ class Calls:
         if self.interrupted():
             raise Interrupted
         limits = Limits(self._silence, deadline, until_restart, self.interrupted)
-        return self.fleet.send(target, function, args, kwargs, limits) if target else {}
+        if not target:
+            return {}
+        try:
+            replies = self.fleet.send(target, function, args, kwargs, limits)
+        except MasterGoneError as error:
+            self.master_gone = error
+            if self.is_supervised:
+                # As after a signal, nobody knows how the work in progress ends.
+                self.ending.set()
+            if self.interrupted():
+                raise Interrupted from None
+            raise
+        self.master_gone = None
+        return replies
 
     def call(self, minion: str, function: str, /, **args: Any) -> dict[str, Any]:
         """Call a function that answers as saltbridge's do."""

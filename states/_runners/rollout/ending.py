@@ -21,6 +21,12 @@ def finish(calls: Calls, report: Report, state: str, reason: str = "", error: st
     if state == "aborted" and run.nodes:
         tasks.append(tidying.count_cordons)
     together(*tasks)
+    if halves := ", ".join(run.pending_hooks):
+        if state == "done":
+            state = "failed"
+            reason = f"the second half of {halves} has yet to run; resume when it can, or abort to give it up"
+        elif state == "aborted":
+            report.warn(f"No run will try the second half of {halves} again; run it by hand.")
     warnings = calls.fleet.encrypt(report.warnings) if report.warnings else None
     idle = {"step": "", "step_started": None, "waiting_for": ""}
     run.set(sync=True, state=state, reason=reason, error=error, warnings=warnings, ended=time.time(), **idle)

@@ -41,6 +41,7 @@ class Engine:
         self._ended: queue.Queue[_Ended] = queue.Queue()
         self._failures: list[str] = []
         self._waits: dict[str, str] = {}
+        self._was_cut_off = False
 
     def roll(self, nodes: Iterable[Node], work: Work) -> None:
         """Take these nodes through their turns."""
@@ -106,6 +107,8 @@ class Engine:
         finally:
             while progress.running:
                 self._record(progress, goal, self._ended.get())
+        if self._was_cut_off:
+            raise Interrupted
 
     def _follow(self, decision: Decision, progress: Progress, left: set[str]) -> None:
         if decision.state == "paused":
@@ -188,6 +191,7 @@ class Engine:
             self._run.set_node(minion, state="failed", ended=now, waiting_for="", reason="it was interrupted")
             cut_off = {**self._run.fields.get("cut_off", {}), minion: self._run.nodes[minion]["step"]}
             self._run.set(cut_off=cut_off)
+            self._was_cut_off = True
             if not isinstance(error, Interrupted):
                 raise error
 

@@ -22,6 +22,10 @@ class SilenceError(RolloutError):
     """A minion did not answer, so its job may have done anything."""
 
 
+class MasterGoneError(RolloutError):
+    """salt-master is not running. The jobs that it has sent go on."""
+
+
 class OverdueError(RolloutError):
     """A job was still running at its deadline, and was told to end."""
 

@@ -159,10 +159,13 @@ def run_pending(calls: Calls, report: Report) -> list[str]:
             with report.step(minion, "wait for the work in progress"):
                 _await_idle(calls, minion, step, run.fields)
         except RolloutError as error:
+            if calls.master_gone:
+                return [f"The second halves of hooks have yet to run, since {calls.master_gone}"]
             failures.append(f"The second halves of hooks run all the same, although {error}")
     for key in reversed(list(run.pending_hooks)):
         failures += _run_second_half(calls, report, key)
-    run.set(cut_off={})
+    if not calls.master_gone:
+        run.set(cut_off={})
     return failures
 
 

@@ -94,6 +94,7 @@ def supervise(calls: Calls, report: Report, work: Callable[[], None]) -> None:
             errors.append(error)
         finished.set()
 
+    calls.is_supervised = True
     threading.Thread(target=attempt, name="rollout", daemon=True).start()
     try:
         while not finished.wait(_TICK):
@@ -102,6 +103,7 @@ def supervise(calls: Calls, report: Report, work: Callable[[], None]) -> None:
     finally:
         calls.ending.set()
         finished.wait()
+        calls.is_supervised = False
         calls.ending.clear()
         finish(calls, report, **_outcome(calls, run.requested(), errors[0] if errors else None))
 
@@ -110,11 +112,9 @@ def _outcome(calls: Calls, request: str | None, error: BaseException | None) -> 
     if error is None:
         return {"state": "done"}
     if isinstance(error, Interrupted):
-        return (
-            {"state": "aborted"}
-            if request == "abort"
-            else {"state": "failed", "reason": "it was interrupted"}
-        )
+        if request == "abort":
+            return {"state": "aborted"}
+        return {"state": "failed", "reason": str(calls.master_gone or "it was interrupted")}
     if isinstance(error, Paused):
         return {"state": "paused", "reason": str(error)}
     text = str(error)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .errors import Interrupted, RolloutError
+from .errors import Interrupted, MasterGoneError
 from .waiting import attempts
 
 # So long after its start, a master may still lack minions. They never get what it publishes meanwhile.
@@ -54,4 +54,4 @@ class Master:
             self._away_since = self._away_since or time.monotonic()
             if interrupted():
                 raise Interrupted
-        raise RolloutError("salt-master is not running; start it, and try again")
+        raise MasterGoneError("salt-master is not running; start it, and try again")

@@ -32,7 +32,7 @@ class Upgrade(Plan):
         self.migrating = False
         # The minions whose install slot does nothing but install kube_node's files.
         self.plain: set[str] = set()
-        self.first = self._first_control()
+        self.first = self._first_of(cluster.with_role("control"))
         self._prepared: set[str] = set()
 
     @property
@@ -74,6 +74,7 @@ class Upgrade(Plan):
         else:
             self._cleanup.enter_context(self.saved)
         preflight.run(self)
+        self._choose_first_within_limit()
         if self.settings.migration is not None:
             migration = Migration(self, self.settings.migration)
             self.migration = migration if migration.is_pending() else None
@@ -140,6 +141,9 @@ class Upgrade(Plan):
             # The add-ons may be waiting for a node that an earlier run left out of service.
             engine.roll([node for node in compute if node.left_cordoned], self._take_turn)
             self._await_rollouts()
+        if ran_addons:
+            self.saved.set_addons_due(None)
+            cluster.run.set(addons_applied=True)
         engine.roll(compute, self._take_turn)
         engine.check_for_failures()
         self._check_calicoctl()
@@ -157,13 +161,21 @@ class Upgrade(Plan):
             )
         self._cleanup.close()
 
-    def _first_control(self) -> Node:
+    def _first_of(self, controls: list[Node]) -> Node:
         noted = self.cluster.run.fields.get("first_control")
 
         def rank(node: Node) -> tuple[bool, bool, bool]:
             return not node.answers, node.minion != noted, self.cluster.tolerates(node)
 
-        return min(self.cluster.with_role("control"), key=rank)
+        return min(controls, key=rank)
+
+    def _choose_first_within_limit(self) -> None:
+        """A control node that this run leaves out cannot go first, unless an earlier run has taken it."""
+        left_out = [node for node in self.cluster.with_role("control") if not node.chosen]
+        has_begun = self.pinned and any(self.saved.holds(node.minion, self.pinned) for node in left_out)
+        pending = [node for node in self.cluster.pending if node.role == "control"]
+        if pending and self.first in left_out and not has_begun:
+            self.first = self._first_of(pending)
 
     def _tests_first(self) -> bool:
         """A cluster that is half way through an upgrade may well fail, and must still be finished."""
@@ -261,7 +273,7 @@ class Upgrade(Plan):
         self._prepared.add(node.minion)
 
     def _apply_addons(self) -> bool:
-        """They stay due, whatever later runs update, until they have succeeded."""
+        """They stay due, whatever later runs update, until they have succeeded and rolled out."""
         saved = self.saved
         if not saved.addons_due:
             return False
@@ -272,8 +284,6 @@ class Upgrade(Plan):
             self.report.warn(f"The add-ons are still due, since {cause}.")
             return False
         self.cluster.apply(self.first, "addons", self.pillar(self.first, saved.addons_overrides))
-        saved.set_addons_due(None)
-        self.cluster.run.set(addons_applied=True)
         return True
 
     def _await_rollouts(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .cluster import Node, Step
-from .errors import RefusalError, RolloutError, StepError
+from .errors import RefusalError, RolloutError, SilenceError, StepError
 from .settings import DEFAULT_INSTALL, INSTALLING_SLOTS
 
 if TYPE_CHECKING:
@@ -117,7 +117,9 @@ def _install(plan: Upgrade, node: Node) -> dict[str, Any] | None:
 
 
 def _leaves_the_new_files(error: RolloutError, checks: list[Step]) -> bool:
-    """A check that fails takes nothing back, unless the kubelet is at fault."""
+    """A check that fails takes nothing back, unless the kubelet is at fault. Nor does a lost answer."""
+    if isinstance(error, StepError) and isinstance(error.cause, SilenceError):
+        return True  # The job may have succeeded, or may yet.
     if not isinstance(error, StepError) or all(error.step != check.name for check in checks):
         return False
     return not (isinstance(error.cause, RefusalError) and error.cause.answer.get("kubelet_failed"))
