@@ -57,6 +57,29 @@ def test_a_job_must_complete_even_if_it_is_gone_at_once(site, worker):
     assert pending.result().result is True
 
 
+def test_a_job_that_has_deleted_itself_runs_again_only_if_it_changes_or_has_failed(site, worker):
+    path = f"/apis/batch/v1/namespaces/{site.namespace}/jobs/migrate"
+
+    def expire():
+        """As the controller for ttlSecondsAfterFinished does."""
+        site.server.api(f"{path}?propagationPolicy=Background", "DELETE")
+
+    good, bad = (job("migrate", script, ttlSecondsAfterFinished=3600) for script in ("true", "false"))
+    created = {site.key("migrate", "job.batch"): {"action": "created"}}
+    assert site.apply(good).changes == created
+    expire()
+    assert (site.apply(good).changes, site.server.api(path)) == ({}, None)
+
+    assert site.call(bad).code == "unhealthy"
+    expire()
+    assert site.call(bad, test=True).changes == created
+    assert site.apply(good, wait=False).changes == created
+    expire()
+    assert site.apply(good, wait=False).changes == {}
+    site.daemon.ok("delete_manifests", site.name)
+    assert site.call(good, test=True).changes == created
+
+
 def test_a_custom_object_is_ready_when_its_controller_says_so(site):
     widgets = Widgets()
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}

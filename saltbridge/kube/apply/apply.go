@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -35,7 +36,7 @@ func (p *Plan) Apply(ctx context.Context) (Changes, error) {
 
 func (r *run) converge(ctx context.Context) error {
 	// The inventory comes first, so that no object is ever applied and forgotten.
-	if err := r.set.updateInventory(ctx, r.unlisted, nil); err != nil {
+	if err := r.set.updateInventory(ctx, r.unlisted, nil, r.outdatedRuns()); err != nil {
 		return err
 	}
 	for stage := range stageCount {
@@ -53,7 +54,8 @@ func (r *run) converge(ctx context.Context) error {
 		}
 	}
 	// What is replaced stays until its replacement works.
-	if err := r.awaitReady(ctx, r.awaited()); err != nil {
+	notReady := r.awaitReady(ctx, r.awaited())
+	if err := cmp.Or(notReady, r.rememberRuns(ctx)); err != nil {
 		return err
 	}
 	return r.prune(ctx)

@@ -18,13 +18,15 @@ var ErrFailed = errors.New("it will not become ready")
 
 // awaited lists the steps whose readiness counts.
 func (p *Plan) awaited() []*step {
-	return slices.DeleteFunc(slices.Clone(p.steps), func(step *step) bool {
-		return !p.request.Wait || slices.ContainsFunc(p.request.SkipWait, step.isNamedBy)
-	})
+	return slices.DeleteFunc(slices.Clone(p.steps), func(step *step) bool { return !p.awaits(step) || step.spent })
+}
+
+func (p *Plan) awaits(step *step) bool {
+	return p.request.Wait && !slices.ContainsFunc(p.request.SkipWait, step.isNamedBy)
 }
 
 // Unawaited counts the objects whose readiness is not checked.
-func (p *Plan) Unawaited() int { return len(p.steps) - len(p.awaited()) }
+func (p *Plan) Unawaited() int { return len(slices.DeleteFunc(slices.Clone(p.steps), p.awaits)) }
 
 // isNamedBy takes "kind", "kind/name", or the name that results give the object.
 func (s *step) isNamedBy(pattern string) bool {
@@ -92,7 +94,7 @@ func (p *Plan) look(ctx context.Context, judge *ready.Judge, steps []*step) ([]*
 		return nil, nil, err
 	}
 	for i, step := range steps {
-		if step.live == nil && step.ref.GroupKind().String() == "Job.batch" {
+		if step.live == nil && step.isJob() {
 			step.live = p.finishedJob(ctx, step, lastSeen[i])
 		}
 	}

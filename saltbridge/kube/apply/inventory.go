@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -35,6 +36,7 @@ type inventory struct {
 	Format  int           `json:"format"`
 	Name    string        `json:"name"`
 	Objects []resource.ID `json:"objects"`
+	Ran     ranJobs       `json:"ran,omitempty"`
 
 	// stored is nil while there is none.
 	stored *resource.Object
@@ -70,8 +72,8 @@ func (s *Set) readInventory(ctx context.Context) (inventory, error) {
 }
 
 // updateInventory adds and removes entries, and keeps those that another host writes meanwhile.
-func (s *Set) updateInventory(ctx context.Context, add, remove []resource.ID) error {
-	if len(add)+len(remove) == 0 {
+func (s *Set) updateInventory(ctx context.Context, add, remove []resource.ID, ran ranJobs) error {
+	if len(add)+len(remove)+len(ran) == 0 {
 		return nil
 	}
 	return soon.Retry(ctx, lostRace, func() error {
@@ -79,6 +81,10 @@ func (s *Set) updateInventory(ctx context.Context, add, remove []resource.ID) er
 		if err != nil {
 			return err
 		}
+		if current.Ran == nil {
+			current.Ran = ranJobs{}
+		}
+		maps.Copy(current.Ran, ran)
 		return s.writeInventory(ctx, current, without(slices.Concat(current.Objects, add), remove), s.write())
 	})
 }
@@ -89,7 +95,13 @@ func (s *Set) writeInventory(ctx context.Context, current inventory, objects []r
 	slices.SortFunc(objects, func(a, b resource.ID) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	text, err := json.Marshal(inventory{Format: inventoryFormat, Name: s.Name, Objects: slices.Compact(objects)})
+	ran := ranJobs{}
+	for _, id := range objects {
+		if as := current.Ran[id.String()]; as != "" {
+			ran[id.String()] = as
+		}
+	}
+	text, err := json.Marshal(inventory{Format: inventoryFormat, Name: s.Name, Objects: slices.Compact(objects), Ran: ran})
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"saltbridge/saltbridge/kube/definition"
@@ -61,6 +62,9 @@ type step struct {
 	change Change
 	// unchecked says why the server could not predict the change.
 	unchecked error
+	// ranAs is the step's entry in ranJobs, and spent says that its Job need not run again.
+	ranAs digest.Digest
+	spent bool
 }
 
 func (s *step) String() string { return s.ref.ID().String() }
@@ -74,6 +78,9 @@ func (s *Set) Plan(ctx context.Context, request Request) (*Plan, error) {
 	}
 	if err := plan.addSteps(ctx); err != nil {
 		return nil, err
+	}
+	for _, step := range plan.steps {
+		step.ranAs = listed.Ran[step.String()]
 	}
 	if err := plan.predict(ctx); err != nil {
 		return nil, err
@@ -129,7 +136,7 @@ func (p *Plan) Changes() Changes {
 
 // IsDone reports whether there is nothing to change, to record or to wait for.
 func (p *Plan) IsDone() bool {
-	return len(p.Changes())+len(p.Unready)+len(p.unlisted)+len(p.removals) == 0
+	return len(p.Changes())+len(p.Unready)+len(p.unlisted)+len(p.removals)+len(p.unrecordedRuns()) == 0
 }
 
 // definedKind is a kind whose definition is in the set.

@@ -112,6 +112,9 @@ func (r prediction) predictStep(ctx context.Context, step *step) error {
 		return nil
 	case step.unserved:
 		return r.predictNewVersion(ctx, step)
+	case step.hasExpired():
+		step.spent = true
+		return nil
 	case step.live != nil && !isLeaving(step.live) && r.isSettled(step):
 		return nil
 	}

@@ -171,7 +171,7 @@ func (r *run) prune(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.set.updateInventory(ctx, nil, done)
+	return r.set.updateInventory(ctx, nil, done, nil)
 }
 
 func (s *Set) awaitGone(ctx context.Context, removals []*removal) error {

@@ -69,6 +69,11 @@ func HasEnded(object *resource.Object) bool {
 		(status.condition("Complete").isTrue() || status.condition("Failed").isTrue())
 }
 
+// HasCompleted reports whether a Job has succeeded.
+func HasCompleted(job *resource.Object) bool {
+	return fieldsOf(job.Object).part("status").condition("Complete").isTrue()
+}
+
 // Verdict judges an object as it was read.
 func (j *Judge) Verdict(ctx context.Context, kind resource.Type, object *resource.Object) (Verdict, error) {
 	// A Job may be set to delete itself as soon as it has ended.
