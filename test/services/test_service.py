@@ -336,3 +336,15 @@ def test_a_wait_outlasts_its_connection_to_systemd(host, client, make_unit, upse
     unit.write("open")
     result = pending.result()
     assert result.result is True, result
+
+
+def test_a_rollback_names_the_unit_that_runs_the_file_and_the_state_that_installs_it(client, host, make_unit):
+    unit, bystander = make_unit(), make_unit()
+    unit.replace_binary("newer")
+    archive, program = f"{unit.dir}/newer", f"{unit.dir}/sleep"
+    client.ok("extract", program, archive=archive, mode="0755", envelope={"state": "the program"})
+    host.sh(f"systemctl daemon-reload; systemctl start {unit.name} {bystander.name}")
+    pid = host.unit(unit.name, "MainPID")
+    wait_until(lambda: host.run(["readlink", f"/proc/{pid}/exe"]).stdout.strip() == program, "the program")
+    data = client.ok("rollback", program).data
+    assert (data["units"], data["reinstalled_by"]) == ([f"{unit.name}.service"], ["the program"])
