@@ -73,11 +73,36 @@ def test_a_job_that_has_deleted_itself_runs_again_only_if_it_changes_or_has_fail
     assert site.call(bad).code == "unhealthy"
     expire()
     assert site.call(bad, test=True).changes == created
-    assert site.apply(good, wait=False).changes == created
+    assert site.apply(bad, wait=False).changes == created
     expire()
-    assert site.apply(good, wait=False).changes == {}
+    assert site.apply(bad, wait=False).changes == {}
+    assert site.call(bad, test=True).changes == created
     site.daemon.ok("delete_manifests", site.name)
-    assert site.call(good, test=True).changes == created
+    assert site.call(bad, wait=False, test=True).changes == created
+
+
+def test_a_job_that_completes_beside_a_failed_one_is_not_run_again(site, worker):
+    gate, path = Gate(worker), f"/apis/batch/v1/namespaces/{site.namespace}/jobs/migrate"
+    slow, bad = job("migrate", "", ttlSecondsAfterFinished=3600), job("bad", "false")
+    slow["spec"]["template"]["spec"] = {**gate.pod_spec(gate.awaiting("go")), "restartPolicy": "Never"}
+    assert site.call(slow, bad).code == "unhealthy"
+    gate.open("go")
+    wait_until(lambda: site.server.api(path)["status"].get("completionTime"), "the job to complete")
+    assert site.call(slow, bad).code == "unhealthy"
+    site.server.api(f"{path}?propagationPolicy=Background", "DELETE")
+    assert site.apply(slow).changes == {}
+
+
+def test_what_another_set_takes_over_during_the_wait_is_not_pruned(site, worker):
+    gate, slow = Gate(worker), job("slow", "")
+    slow["spec"]["template"]["spec"] = {**gate.pod_spec(gate.awaiting("go")), "restartPolicy": "Never"}
+    site.apply(config_map("moved"))
+    pending = site.begin(slow, prune=True)
+    pending.wait_for_progress("has not completed")
+    site.apply(config_map("moved"), name=f"{site.name}-other")
+    gate.open("go")
+    assert pending.result().changes[site.key("moved")] == {"action": "released"}
+    assert site.config_maps() == {"moved"}
 
 
 def test_a_custom_object_is_ready_when_its_controller_says_so(site):

@@ -31,7 +31,18 @@ type run struct {
 // It may be killed at any point: the next plan goes on from there.
 func (p *Plan) Apply(ctx context.Context) (Changes, error) {
 	r := &run{Plan: p, made: Changes{}}
-	return r.made, r.converge(ctx)
+	notReady := r.converge(ctx)
+	if err := cmp.Or(notReady, r.RememberRuns(ctx)); err != nil {
+		return r.made, err
+	}
+	// Another set may have taken an object over during the wait.
+	if len(r.stale) > 0 {
+		if err := r.judgeStale(ctx); err != nil {
+			return r.made, err
+		}
+	}
+	// What is replaced stays until its replacement works.
+	return r.made, r.prune(ctx)
 }
 
 func (r *run) converge(ctx context.Context) error {
@@ -53,12 +64,7 @@ func (r *run) converge(ctx context.Context) error {
 			}
 		}
 	}
-	// What is replaced stays until its replacement works.
-	notReady := r.awaitReady(ctx, r.awaited())
-	if err := cmp.Or(notReady, r.rememberRuns(ctx)); err != nil {
-		return err
-	}
-	return r.prune(ctx)
+	return r.awaitReady(ctx, r.awaited())
 }
 
 func namesOf(steps []*step) []string {
@@ -99,7 +105,7 @@ func (r *run) apply(ctx context.Context, step *step) error {
 	if step.live == nil || result.GetResourceVersion() != step.live.GetResourceVersion() {
 		r.note(step.ref.ID(), step.change)
 	}
-	step.live = result
+	step.live, step.applied = result, true
 	return nil
 }
 

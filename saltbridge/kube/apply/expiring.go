@@ -15,8 +15,14 @@ import (
 // A Job with ttlSecondsAfterFinished deletes itself. So that the next call does
 // not run it again, the inventory remembers the manifest with which it has run.
 
-// ranJobs maps Jobs to the digests of their manifests. In an update, an empty one forgets its Job.
-type ranJobs map[string]digest.Digest
+type jobRun struct {
+	Manifest digest.Digest `json:"manifest"`
+	// Completed is false for a Job that nobody has waited for.
+	Completed bool `json:"completed"`
+}
+
+// jobRuns are keyed as Changes are. In an update, a zero value forgets its Job.
+type jobRuns map[string]jobRun
 
 // rememberTimeout is how long a run may still be recorded after the call's deadline.
 const rememberTimeout = 5 * time.Second
@@ -37,40 +43,44 @@ func (s *step) expiringDigest() digest.Digest {
 	return digest.FromBytes(text)
 }
 
-// hasExpired is true of a Job that has run as it is wanted, and is gone.
-func (s *step) hasExpired() bool {
-	return s.ranAs != "" && s.ranAs == s.expiringDigest() && (s.live == nil || isLeaving(s.live))
+func (p *Plan) recallRuns(runs jobRuns) {
+	for _, step := range p.steps {
+		if last, isRecorded := runs[step.String()]; isRecorded {
+			step.lastRun = last
+			step.hasRun = last.Manifest == step.expiringDigest() && (last.Completed || !p.awaits(step))
+		}
+	}
 }
 
 // outdatedRuns forgets the Jobs that are about to run anew, and may fail.
-func (p *Plan) outdatedRuns() ranJobs {
-	outdated := ranJobs{}
+func (p *Plan) outdatedRuns() jobRuns {
+	outdated := jobRuns{}
 	for _, step := range p.steps {
-		if step.ranAs != "" && step.change.Action == Created {
-			outdated[step.String()], step.ranAs = "", ""
+		if step.lastRun != (jobRun{}) && step.change.Action == Created {
+			outdated[step.String()], step.lastRun = jobRun{}, jobRun{}
 		}
 	}
 	return outdated
 }
 
-// unrecordedRuns has the Jobs that have completed. One that is not awaited counts once it exists.
-func (p *Plan) unrecordedRuns() ranJobs {
-	runs := ranJobs{}
+func (p *Plan) unrecordedRuns() jobRuns {
+	runs := jobRuns{}
 	for _, step := range p.steps {
-		wanted := step.expiringDigest()
-		if wanted == "" || wanted == step.ranAs || step.live == nil {
+		isAsWanted := step.live != nil && (step.change.Action == "" || step.applied)
+		if !isAsWanted || !step.isJob() {
 			continue
 		}
-		if ready.HasCompleted(step.live) || !p.awaits(step) {
-			runs[step.String()] = wanted
+		seen := jobRun{Manifest: step.expiringDigest(), Completed: ready.HasCompleted(step.live)}
+		if seen.Manifest != "" && seen != step.lastRun && (seen.Completed || !p.awaits(step)) {
+			runs[step.String()] = seen
 		}
 	}
 	return runs
 }
 
-// rememberRuns also follows a wait that has failed for another object.
-func (r *run) rememberRuns(ctx context.Context) error {
+// RememberRuns records the Jobs that have run. Apply does that itself, however it ends.
+func (p *Plan) RememberRuns(ctx context.Context) error {
 	ctx, cancel := wait.Outlast(ctx, rememberTimeout)
 	defer cancel()
-	return r.set.updateInventory(ctx, nil, nil, r.unrecordedRuns())
+	return p.set.updateInventory(ctx, nil, nil, p.unrecordedRuns())
 }

@@ -36,7 +36,7 @@ type inventory struct {
 	Format  int           `json:"format"`
 	Name    string        `json:"name"`
 	Objects []resource.ID `json:"objects"`
-	Ran     ranJobs       `json:"ran,omitempty"`
+	Ran     jobRuns       `json:"ran,omitempty"`
 
 	// stored is nil while there is none.
 	stored *resource.Object
@@ -72,7 +72,7 @@ func (s *Set) readInventory(ctx context.Context) (inventory, error) {
 }
 
 // updateInventory adds and removes entries, and keeps those that another host writes meanwhile.
-func (s *Set) updateInventory(ctx context.Context, add, remove []resource.ID, ran ranJobs) error {
+func (s *Set) updateInventory(ctx context.Context, add, remove []resource.ID, ran jobRuns) error {
 	if len(add)+len(remove)+len(ran) == 0 {
 		return nil
 	}
@@ -82,7 +82,7 @@ func (s *Set) updateInventory(ctx context.Context, add, remove []resource.ID, ra
 			return err
 		}
 		if current.Ran == nil {
-			current.Ran = ranJobs{}
+			current.Ran = jobRuns{}
 		}
 		maps.Copy(current.Ran, ran)
 		return s.writeInventory(ctx, current, without(slices.Concat(current.Objects, add), remove), s.write())
@@ -95,10 +95,10 @@ func (s *Set) writeInventory(ctx context.Context, current inventory, objects []r
 	slices.SortFunc(objects, func(a, b resource.ID) int {
 		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	ran := ranJobs{}
+	ran := jobRuns{}
 	for _, id := range objects {
-		if as := current.Ran[id.String()]; as != "" {
-			ran[id.String()] = as
+		if last := current.Ran[id.String()]; last != (jobRun{}) {
+			ran[id.String()] = last
 		}
 	}
 	text, err := json.Marshal(inventory{Format: inventoryFormat, Name: s.Name, Objects: slices.Compact(objects), Ran: ran})

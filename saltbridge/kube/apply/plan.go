@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/opencontainers/go-digest"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"saltbridge/saltbridge/kube/definition"
@@ -42,8 +41,8 @@ type Plan struct {
 	steps   []*step
 	// removals are for the entries of the inventory that are to go.
 	removals []*removal
-	// unlisted is what the inventory lacks.
-	unlisted []resource.ID
+	// unlisted is what the inventory lacks, and stale what the request lacks.
+	unlisted, stale []resource.ID
 }
 
 // step is one wanted object.
@@ -62,14 +61,17 @@ type step struct {
 	change Change
 	// unchecked says why the server could not predict the change.
 	unchecked error
-	// ranAs is the step's entry in ranJobs, and spent says that its Job need not run again.
-	ranAs digest.Digest
-	spent bool
+	applied   bool
+
+	lastRun jobRun
+	// hasRun says that lastRun will do for this request, and spent that its Job has gone since.
+	hasRun, spent bool
 }
 
 func (s *step) String() string { return s.ref.ID().String() }
 
 // Plan compares the request with the cluster, and has the server predict each change.
+// With ErrFailed it returns the plan too, for RememberRuns.
 func (s *Set) Plan(ctx context.Context, request Request) (*Plan, error) {
 	plan := &Plan{set: s, request: request}
 	listed, err := s.readInventory(ctx)
@@ -79,9 +81,7 @@ func (s *Set) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err := plan.addSteps(ctx); err != nil {
 		return nil, err
 	}
-	for _, step := range plan.steps {
-		step.ranAs = listed.Ran[step.String()]
-	}
+	plan.recallRuns(listed.Ran)
 	if err := plan.predict(ctx); err != nil {
 		return nil, err
 	}
@@ -92,11 +92,19 @@ func (s *Set) Plan(ctx context.Context, request Request) (*Plan, error) {
 			return nil, err
 		}
 	}
-	if err := plan.addRemovals(ctx, without(listed.Objects, plan.IDs())); err != nil {
+	plan.stale = without(listed.Objects, plan.IDs())
+	if err := plan.judgeStale(ctx); err != nil {
 		return nil, err
 	}
-	plan.warn()
 	return plan, plan.findUnready(ctx)
+}
+
+// judgeStale decides afresh what becomes of the objects that have left the set.
+func (p *Plan) judgeStale(ctx context.Context) error {
+	p.removals, p.Left, p.Warnings = nil, nil, nil
+	err := p.addRemovals(ctx, p.stale)
+	p.warn()
+	return err
 }
 
 // PlanDeletion plans the removal of all that the set has applied.

@@ -112,7 +112,7 @@ func (r prediction) predictStep(ctx context.Context, step *step) error {
 		return nil
 	case step.unserved:
 		return r.predictNewVersion(ctx, step)
-	case step.hasExpired():
+	case step.hasRun && (step.live == nil || isLeaving(step.live)):
 		step.spent = true
 		return nil
 	case step.live != nil && !isLeaving(step.live) && r.isSettled(step):

@@ -133,6 +133,10 @@ func (f *Family) planApplyManifests(ctx context.Context, call *op.Call, args *ap
 		Manifests: manifests, Namespace: cmp.Or(args.Namespace, namespace),
 		Prune: args.Prune, Wait: args.Wait, SkipWait: args.SkipWait,
 	})
+	if errors.Is(err, apply.ErrFailed) && !call.Test {
+		// Other Jobs may have completed, and will be gone before this one is mended.
+		err = errors.Join(err, work.RememberRuns(ctx))
+	}
 	if err != nil {
 		return nil, kubeapi.Error(err)
 	}
