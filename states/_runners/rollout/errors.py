@@ -19,7 +19,7 @@ class RefusalError(RolloutError):
 
 
 class SilenceError(RolloutError):
-    """A minion did not answer, so its job may have done anything."""
+    """A minion or the master did not answer, so the job may have done anything."""
 
 
 class MasterGoneError(RolloutError):

@@ -21,7 +21,7 @@ from salt.exceptions import AuthenticationError, SaltException
 
 from .calls import Limits, Reply
 from .cipher import Cipher
-from .errors import Interrupted, OverdueError, RolloutError
+from .errors import Interrupted, OverdueError, RolloutError, SilenceError
 from .master import Master
 
 # How often a wait looks whether the run is ending. An answer ends it at once.
@@ -166,7 +166,8 @@ class SaltFleet:
                 published = self._new_client().pub(*call, jid=job.jid)
         except SaltException as error:
             cause = str(error) or "salt-master is not running"
-            raise RolloutError(f"cannot send {job.function}: {cause}") from None
+            # This job, or the one that it asks about, may be running.
+            raise SilenceError(f"cannot send {job.function}: {cause}") from None
         return list((published or {}).get("minions") or [])
 
     @contextlib.contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .cluster import Node, Step
-from .errors import RefusalError, RolloutError, SilenceError, StepError
+from .errors import MasterGoneError, RefusalError, RolloutError, SilenceError, StepError
 from .settings import DEFAULT_INSTALL, INSTALLING_SLOTS
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def _install(plan: Upgrade, node: Node) -> dict[str, Any] | None:
 
 def _leaves_the_new_files(error: RolloutError, checks: list[Step]) -> bool:
     """A check that fails takes nothing back, unless the kubelet is at fault. Nor does a lost answer."""
-    if isinstance(error, StepError) and isinstance(error.cause, SilenceError):
+    if isinstance(error, StepError) and isinstance(error.cause, (SilenceError, MasterGoneError)):
         return True  # The job may have succeeded, or may yet.
     if not isinstance(error, StepError) or all(error.step != check.name for check in checks):
         return False
