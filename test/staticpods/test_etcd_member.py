@@ -35,6 +35,22 @@ def test_the_quorum_is_never_lost(client, make_pod):
     waited = [any("it is the turn of" in p["message"] for p in result.progress) for result in results]
     assert sorted(waited) == [False, True, True]
 
+    # A frozen member passes a probe of its port.
+    probed = third.etcd(members, OLD)
+    probed["spec"]["containers"][0]["readinessProbe"] = {
+        "tcpSocket": {"host": "127.0.0.1", "port": third.port}
+    }
+    client.ok(ENSURE, third.name, manifest=probed, **QUICK)
+    pid = int(third.node.sh(f"pgrep -f '^etcd --name={third.name}'"))
+    third.node.sh(f"kill -STOP {pid}")
+    try:
+        result = client.call(
+            ENSURE, third.name, manifest=probed, endpoints=first.url, ready_within=8, **QUICK
+        )
+    finally:
+        third.node.sh(f"kill -CONT {pid}")
+    assert (result.changes, f"the member {third.name} is not healthy" in result.comment) == ({}, True), result
+
 
 def test_a_lone_member_needs_a_switch_and_keeps_a_new_minor_version(client, pod):
     client.ok(ENSURE, pod.name, manifest=pod.etcd([pod], OLD), **QUICK)

@@ -36,6 +36,7 @@ type Outcome struct {
 func (p *Plan) Apply(ctx context.Context) (Outcome, error) {
 	j := p.job
 	if !p.Acts() {
+		j.noteQuorum(ctx)
 		return j.finish(ctx)
 	}
 	// From here on a dead job may hold etcd's turn.

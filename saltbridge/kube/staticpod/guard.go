@@ -42,6 +42,14 @@ func (j *job) mayStop(ctx context.Context) error {
 	return cluster.MayStop(self, j.AllowDowntime)
 }
 
+// noteQuorum lets a call that stops nothing require a healthy member too, where the cluster has a quorum.
+func (j *job) noteQuorum(ctx context.Context) {
+	if j.member != nil {
+		cluster, _, err := j.member.inspect(ctx, j.Etcd, j.Path)
+		j.HadQuorum = err == nil && cluster.HasQuorum()
+	}
+}
+
 // awaitLeave returns once the pod may be stopped. A member of etcd then holds
 // the cluster's turn, without which several nodes could all find at the same
 // moment that the others are healthy.
