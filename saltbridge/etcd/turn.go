@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -83,8 +84,10 @@ func (t Target) withQuorum(ctx context.Context, use func(context.Context, *conne
 }
 
 func explainWrite(err error) error {
-	switch status.Code(err) {
-	case codes.ResourceExhausted, codes.PermissionDenied, codes.DataLoss:
+	code := status.Code(err)
+	// "Too many requests" has that code too, and passes.
+	isFull := code == codes.ResourceExhausted && strings.Contains(err.Error(), "space exceeded")
+	if isFull || code == codes.PermissionDenied || code == codes.DataLoss {
 		return fmt.Errorf("%w: %w", ErrNoWrites, explain(err))
 	}
 	return explain(err)

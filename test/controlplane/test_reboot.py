@@ -6,6 +6,7 @@ import pytest
 
 from rig.daemon import Client
 from rig.etcd import Etcd
+from rig.etcd_cluster import EtcdCluster
 from rig.node import Node
 from rig.process import wait_until
 
@@ -61,6 +62,19 @@ def test_it_waits_while_another_node_has_its_turn(host):
         watcher.wait_for_progress("it is the turn of etcd.yaml on another")
         client.call("cancel", job)
         assert (watcher.result().code, host.sh(BOOT_ID)) == ("canceled", before)
+
+
+def test_it_is_refused_while_nodes_cannot_take_turns(host):
+    client, before = Client(host.socket), host.sh(BOOT_ID)
+    with EtcdCluster(host.netns) as etcd:
+        for _ in range(20):
+            if etcd.etcdctl("put", "key", input="x" * (1 << 20), check=False).returncode:
+                break
+        for key, path in etcd.tls.items():
+            host.write(f"/root/{key}", path.read_bytes())
+        args = {**etcd.args, **{key: f"/root/{key}" for key in etcd.tls}}
+        done = client.call("wait", client.ok("reboot", max_delay=1, **args).data["job"])
+    assert (done.code, "takes no writes" in done.comment, host.sh(BOOT_ID)) == ("refused", True, before), done
 
 
 def test_it_waits_for_its_caller_and_a_restart_of_the_daemon_is_no_reboot(host):

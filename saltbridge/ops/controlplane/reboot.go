@@ -191,7 +191,11 @@ func (a *rebootArgs) takeTurn(ctx context.Context, call *op.Call, find etcdFinde
 	if err != nil && ctx.Err() != nil {
 		return target, kube.EndedWhile(ctx.Err(), fmt.Sprintf("the host was not rebooted, since %v", err))
 	}
-	if err != nil && !errors.Is(err, etcd.ErrNoWrites) {
+	switch {
+	case errors.Is(err, etcd.ErrNoWrites) && !a.AllowDowntime:
+		return target, fmt.Errorf("%w: other nodes cannot be kept from stopping theirs, since %w; "+
+			"mend that, or set allow_downtime=true and reboot one node at a time", etcd.ErrQuorum, err)
+	case err != nil && !errors.Is(err, etcd.ErrNoWrites):
 		return target, fmt.Errorf("the host was not rebooted, since %w; call reboot again", err)
 	}
 	_, err = a.checkEtcd(ctx, find)
