@@ -31,7 +31,7 @@ def test_the_quorum_is_never_lost(client, make_pod):
     # Asked all at once, as by a highstate, they take turns.
     calls = [client.begin(ENSURE, member.name, flags={"log-level": "warn"}, **QUICK) for member in members]
     results = [call.result() for call in calls]
-    assert [result.result for result in results] == [True] * 3, results
+    assert [result.comment for result in results if result.result is not True] == []
     waited = [any("it is the turn of" in p["message"] for p in result.progress) for result in results]
     assert sorted(waited) == [False, True, True]
 
