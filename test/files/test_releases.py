@@ -82,6 +82,12 @@ def test_a_release_goes_back_whole_without_its_images(daemon, root, images, name
         ("releases", "unknown", {}, "not_found", "no release"),
         ("uninstall", None, {}, "bad_argument", "owner="),
         ("uninstall", "app", {"owner": "me"}, "bad_argument", "absolute path"),
+        ("uninstall", "/nowhere", {"owner": ""}, "bad_argument", '"owner": is empty'),
+        ("uninstall", "/nowhere", {"release": " "}, "bad_argument", '"release": is empty'),
+        ("uninstall", "", {"owner": "nobody"}, "bad_argument", '"name": is empty'),
+        ("rollback", "/nowhere", {"release": ""}, "bad_argument", '"release": is empty'),
+        ("rollback", None, {"release": "unknown", "to": ""}, "bad_argument", '"to": is empty'),
+        ("rollback", " ", {"release": "unknown"}, "bad_argument", '"name": is empty'),
         ("prune", None, {"kinds": "keep"}, "bad_argument", "kept"),
     ],
 )
@@ -125,6 +131,17 @@ def test_the_states(daemon, minion, root, images, name):
     assert failed["go back"]["comment"].endswith("unless you change these states: install /app")
     removed = minion.apply(f"remove it:\n  saltbridge.uninstalled:\n    - release: {name}")
     assert (removed.changed, contents(root)) == ({"remove it"}, {})
+
+
+def test_an_empty_pillar_value_does_not_widen_an_uninstall(daemon, minion, root, images, name):
+    install(daemon, root, images["1"], name)
+    formula = f"""
+        {root}:
+          saltbridge.uninstalled:
+            - owner: "{{{{ pillar.get('unset', '') }}}}"
+    """
+    assert minion.apply(formula).failed
+    assert contents(root) == tree("1")
 
 
 @pytest.mark.parametrize("release", [None, "repaired"])

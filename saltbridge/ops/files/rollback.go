@@ -11,14 +11,13 @@ import (
 	"saltbridge/saltbridge/install/fault"
 	"saltbridge/saltbridge/install/history"
 	"saltbridge/saltbridge/op"
-	"saltbridge/saltbridge/ops/arg"
 	"saltbridge/saltbridge/ops/installing"
 )
 
 type rollbackArgs struct {
-	Name    pathOrID `arg:"name,path" help:"A destination, a directory above destinations, or a path inside one. A state with release may have any name."`
-	Release arg.Word `arg:"release" help:"In place of a path: take all the destinations of this release back to its previous revision."`
-	To      arg.Word `arg:"to" help:"With release: the kept revision to go to, by its id, version, image or digest, as releases lists them."`
+	Name    pathOrID `arg:"name,path,verbatim" help:"A destination, a directory above destinations, or a path inside one. A state with release may have any name."`
+	Release choice   `arg:"release,verbatim" help:"In place of a path: take all the destinations of this release back to its previous revision."`
+	To      choice   `arg:"to,verbatim" help:"With release: the kept revision to go to, by its id, version, image or digest, as releases lists them."`
 }
 
 func (f *Family) rollbackOperations() []*op.Operation {

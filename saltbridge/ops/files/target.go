@@ -1,6 +1,8 @@
 package files
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -11,6 +13,35 @@ import (
 	"saltbridge/saltbridge/ops/installing"
 	"saltbridge/saltbridge/scalar"
 )
+
+// refuseBlank is for arguments that choose files. Taken as unset, the blank text
+// of an unset variable would choose more files, or another revision.
+func refuseBlank(value any) error {
+	if text, ok := value.(string); ok && strings.TrimSpace(text) == "" {
+		return errors.New("is empty; check the variable that it comes from, or leave it out")
+	}
+	return nil
+}
+
+// choice names a release or a revision. Like ownerName and pathOrID, it sees
+// blank text only in a verbatim argument.
+type choice arg.Word
+
+func (*choice) ArgType() string { return new(arg.Word).ArgType() }
+
+func (c *choice) DecodeArg(value any) error {
+	return cmp.Or(refuseBlank(value), (*arg.Word)(c).DecodeArg(value))
+}
+
+type ownerName string
+
+func (*ownerName) ArgType() string { return "text" }
+
+func (o *ownerName) DecodeArg(value any) error {
+	text, err := arg.DecodeText(value)
+	*o = ownerName(text)
+	return cmp.Or(refuseBlank(value), err)
+}
 
 // pathOrID is the name of a call that can select files in other ways too. Salt
 // gives a state its ID as its name, which is then no path.
@@ -24,7 +55,7 @@ func (p *pathOrID) DecodeArg(value any) error {
 		text = filepath.Clean(text)
 	}
 	*p = pathOrID(text)
-	return err
+	return cmp.Or(refuseBlank(value), err)
 }
 
 // path is empty where the name is only a state's ID, beside another selection.
@@ -41,7 +72,7 @@ func (p pathOrID) path(call *op.Call, selectsOtherwise bool, others string) (str
 	}
 }
 
-func targetLocks(name pathOrID, release arg.Word) (locks []string) {
+func targetLocks(name pathOrID, release choice) (locks []string) {
 	if filepath.IsAbs(string(name)) {
 		locks = installing.Locks(string(name))
 	}

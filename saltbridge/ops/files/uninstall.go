@@ -13,7 +13,6 @@ import (
 	"saltbridge/saltbridge/install"
 	"saltbridge/saltbridge/install/fault"
 	"saltbridge/saltbridge/op"
-	"saltbridge/saltbridge/ops/arg"
 	"saltbridge/saltbridge/ops/installing"
 )
 
@@ -21,9 +20,9 @@ import (
 const maxListedLeft = 1000
 
 type uninstallArgs struct {
-	Name    pathOrID `arg:"name,path" help:"Remove what was installed at and below this path. A state with release or owner may have any other name."`
-	Release arg.Word `arg:"release" help:"Remove the files of this release."`
-	Owner   string   `arg:"owner" help:"Remove the files of this owner, as inventory names it."`
+	Name    pathOrID  `arg:"name,path,verbatim" help:"Remove what was installed at and below this path. A state with release or owner may have any other name."`
+	Release choice    `arg:"release,verbatim" help:"Remove the files of this release."`
+	Owner   ownerName `arg:"owner,verbatim" help:"Remove the files of this owner, as inventory names it."`
 }
 
 func (f *Family) uninstallOperations() []*op.Operation {
@@ -56,7 +55,7 @@ func (f *Family) planUninstall(ctx context.Context, call *op.Call, args *uninsta
 	if err != nil {
 		return nil, err
 	}
-	removal := install.Removal{Path: path, Owner: args.Owner, Release: string(args.Release), RunID: call.RunID}
+	removal := install.Removal{Path: path, Owner: string(args.Owner), Release: string(args.Release), RunID: call.RunID}
 	installer, err := f.Installer.OpenSettled(ctx, call, cmp.Or(path, "/"))
 	if err != nil {
 		return nil, err
