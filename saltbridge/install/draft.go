@@ -33,6 +33,8 @@ type draft struct {
 	// visited has each path as it was first seen, while there are any Releases.
 	visited  map[string]place
 	packages guard.Packages
+	// originals are those that the receipts named before any step.
+	originals map[string]*State
 	// left and states are Outcome's.
 	left   map[string]Reason
 	states map[string]bool
@@ -41,9 +43,12 @@ type draft struct {
 func (in *Installer) newDraft(inspector *disk.Inspector) *draft {
 	return &draft{
 		Inspector: inspector, in: in,
-		Records: journal.Records{Ledgers: map[string]*receipt.Ledger{}, Restamped: map[string]bool{}, Recalled: map[string]string{}},
-		tops:    map[string]int{}, existing: map[string]bool{}, removed: map[string]bool{},
-		left: map[string]Reason{}, states: map[string]bool{},
+		Records: journal.Records{
+			Ledgers: map[string]*receipt.Ledger{}, Restamped: map[string]bool{},
+			Recalled: map[string]string{}, Rescued: map[string]journal.Rescue{},
+		},
+		tops: map[string]int{}, existing: map[string]bool{}, removed: map[string]bool{},
+		left: map[string]Reason{}, states: map[string]bool{}, originals: map[string]*State{},
 	}
 }
 
@@ -62,6 +67,11 @@ func (d *draft) ledger(dir string) (*receipt.Ledger, error) {
 	loaded.Dir = dir
 	if loaded.Damage != nil {
 		d.warnf("%s", loaded.Loss())
+	}
+	for name, r := range loaded.Receipts {
+		if r.Original != nil {
+			d.originals[filepath.Join(dir, name)] = r.Original
+		}
 	}
 	d.Ledgers[dir] = loaded
 	return loaded, nil

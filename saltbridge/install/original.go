@@ -1,9 +1,11 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"path/filepath"
 
 	"saltbridge/saltbridge/install/disk"
@@ -16,6 +18,7 @@ import (
 
 // An original is a file or link that was at a path before any install. Its
 // copy lasts as long as the path's receipt, and an uninstall puts it back.
+// One whose receipt ends without that is rescued: its copy is left to the user.
 
 // originalAt is the Original of the next receipt at p.
 func originalAt(p place, settled bool) *State {
@@ -44,15 +47,74 @@ func (d *draft) putOriginal(ctx context.Context, p place) (bool, error) {
 	if original.Is(Symlink) {
 		return true, d.put(ctx, p, original, journal.Content{})
 	}
-	path := d.Recalled[p.path]
-	if path == "" {
-		path = d.in.store.OriginalPath(p.path)
-	}
-	from, intact, err := d.keptContent(ctx, path, original)
-	if !intact || err != nil {
+	copied, from, err := d.findOriginal(ctx, p.path, original)
+	if copied == "" {
 		return false, err
 	}
 	return true, d.put(ctx, p, original, from)
+}
+
+// findOriginal returns the path of an intact copy, or none. A rollback can bring
+// back the receipt of an original that was rescued.
+func (d *draft) findOriginal(ctx context.Context, path string, original *State) (string, journal.Content, error) {
+	for _, copied := range []string{cmp.Or(d.Recalled[path], d.in.store.OriginalPath(path)), d.in.store.RescuedPath(path, original)} {
+		from, intact, err := d.keptContent(ctx, copied, original)
+		if err != nil {
+			return "", from, err
+		}
+		if intact {
+			return copied, from, nil
+		}
+	}
+	return "", journal.Content{}, nil
+}
+
+// rescueOriginals ends each draft, so that no way of dropping a receipt can lose an original.
+func (d *draft) rescueOriginals(ctx context.Context) error {
+	dropped := maps.Clone(d.originals)
+	maps.DeleteFunc(dropped, func(path string, original *State) bool {
+		r := d.ReceiptAfter(path)
+		return r != nil && r.Original.SameContent(original)
+	})
+	after := map[string]*State{}
+	for i := range d.steps {
+		if s := &d.steps[i]; dropped[s.Path] != nil {
+			after[s.Path] = s.New
+		}
+	}
+	for _, path := range sortedKeys(dropped) {
+		if _, changes := after[path]; !changes {
+			now, err := d.Look(ctx, path, nil)
+			if err != nil {
+				return err
+			}
+			after[path] = now.StateOrNil()
+		}
+		if !after[path].SameContent(dropped[path]) {
+			if err := d.rescue(ctx, path, dropped[path]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (d *draft) rescue(ctx context.Context, path string, original *State) error {
+	if original.Is(Symlink) {
+		d.warnf("%s was a link to %s before any install; make it again if you need it", path, original.Target)
+		return nil
+	}
+	copied, _, err := d.findOriginal(ctx, path, original)
+	if copied == "" {
+		return err
+	}
+	rescued := d.in.store.RescuedPath(path, original)
+	if copied != rescued {
+		d.Rescued[path] = journal.Rescue{From: copied, Original: original}
+	}
+	d.warnf("the file that was at %s before any install is kept at %s, until you move or remove it; "+
+		"it had the mode %04o and the owner %d:%d", path, rescued, original.Mode, original.UID, original.GID)
+	return nil
 }
 
 // recall completes receipts that name neither originals nor the directories that
@@ -79,6 +141,7 @@ func (d *draft) recall(c *journal.KeptChange) error {
 		case r != nil && r.Original == nil && (s.Old.Is(File) || s.Old.Is(Symlink)):
 			completed := *r
 			completed.Original, d.Recalled[s.Path] = s.Old, c.CopyPath(i)
+			d.originals[s.Path] = s.Old
 			ledger.Set(s.Path, &completed)
 		}
 	}

@@ -46,7 +46,10 @@ func (p *Plan) inspect(ctx context.Context) error {
 
 func (p *Plan) redraft(ctx context.Context, inspector *disk.Inspector) (*draft, error) {
 	d := p.in.newDraft(inspector)
-	return d, p.fill(ctx, d)
+	if err := p.fill(ctx, d); err != nil {
+		return nil, err
+	}
+	return d, d.rescueOriginals(ctx)
 }
 
 func (p *Plan) adopt(d *draft) {

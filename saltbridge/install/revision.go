@@ -104,6 +104,9 @@ func (r *returnPlanner) fill(ctx context.Context, d *draft) error {
 	if err := checkMounted(r.mounts, sortedKeys(current.With(wanted)), func(path string) bool { return current[path] != nil }); err != nil {
 		return err
 	}
+	if err := d.checkLedgerMounts(sortedKeys(current)); err != nil {
+		return err
+	}
 	for _, c := range r.outdated {
 		if err := d.recall(c); err != nil {
 			return err

@@ -204,6 +204,13 @@ func (r *rollbackPlanner) remove(ctx context.Context, d *draft, s *span) error {
 	if err != nil {
 		return err
 	}
+	// An uninstall put the user's own file there, and kept no copy.
+	if p.receipt == nil && s.receipt != nil && s.receipt.Original.SameContent(s.after) {
+		if p.now != nil {
+			d.leave(s.path, Found)
+		}
+		return nil
+	}
 	if s.receipt != nil && !s.after.Is(Dir) {
 		d.warnf("%s was missing before the change, so there is no earlier version to restore", s.path)
 	}

@@ -145,7 +145,11 @@ func (u *uninstallPlanner) selected() (leaving map[string]func(string) bool, dam
 // that their filesystems are there: an empty mount point looks uninstalled.
 func (u *uninstallPlanner) outdated(leaving map[string]func(string) bool) ([]string, error) {
 	var outdated []*journal.KeptChange
-	var mounts []disk.Mount
+	paths := sortedKeys(leaving)
+	mounts, err := u.releaseMounts(paths)
+	if err != nil {
+		return nil, err
+	}
 	for _, c := range u.changes {
 		mounts = append(mounts, c.Mounts...)
 		goes := func(s journal.Step) bool {
@@ -156,7 +160,42 @@ func (u *uninstallPlanner) outdated(leaving map[string]func(string) bool) ([]str
 			outdated = append(outdated, c)
 		}
 	}
-	return journal.FolderNames(outdated), checkMounted(mounts, sortedKeys(leaving), func(string) bool { return true })
+	return journal.FolderNames(outdated), checkMounted(mounts, paths, func(string) bool { return true })
+}
+
+// releaseMounts serves receipts that name no filesystem, once their kept changes are gone.
+func (u *uninstallPlanner) releaseMounts(paths []string) (mounts []disk.Mount, err error) {
+	releases, err := u.in.Releases()
+	for _, release := range releases {
+		if release.Current() == nil {
+			continue
+		}
+		for _, part := range release.Current().Parts {
+			if slices.ContainsFunc(paths, func(path string) bool { return disk.Within(path, part.Destination) }) {
+				mounts = append(mounts, part.Mounts...)
+			}
+		}
+	}
+	return mounts, err
+}
+
+// checkLedgerMounts asks each directory of the installed paths for itself, since
+// a file that is found in one says nothing of a filesystem mounted on another.
+func (d *draft) checkLedgerMounts(paths []string) error {
+	byDir := map[string][]string{}
+	for _, path := range paths {
+		byDir[filepath.Dir(path)] = append(byDir[filepath.Dir(path)], path)
+	}
+	for _, dir := range sortedKeys(byDir) {
+		ledger, err := d.ledger(dir)
+		if err == nil {
+			err = checkMounted(ledger.Mounts, byDir[dir], func(string) bool { return true })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (u *uninstallPlanner) fill(ctx context.Context, d *draft) error {
@@ -166,6 +205,9 @@ func (u *uninstallPlanner) fill(ctx context.Context, d *draft) error {
 	}
 	for _, loss := range damage {
 		d.warnf("one directory's receipts are lost, so what was installed there stays: %v", loss)
+	}
+	if err := d.checkLedgerMounts(sortedKeys(leaving)); err != nil {
+		return err
 	}
 	if err := d.follow(u.root, ""); err != nil {
 		return err
@@ -209,6 +251,9 @@ func (d *draft) uninstall(ctx context.Context, leaving map[string]func(string) b
 		case p.receipt == nil:
 		case leaves == nil && (len(p.receipt.Claims) > 0 || !p.receipt.Made):
 		case leaves != nil && d.leaveToOthers(p, leaves):
+		case p.now == nil && p.receipt.Original != nil:
+			err = d.fillGap(ctx, p)
+			needed[filepath.Dir(path)] = true
 		case p.receipt.Kind == Dir:
 			err = d.uninstallDir(ctx, p, leaves != nil, needed[path])
 		default:
@@ -269,6 +314,21 @@ func (d *draft) uninstallFile(ctx context.Context, p place) error {
 		d.leave(p.path, System)
 	} else if err == nil {
 		d.remove(p)
+	}
+	return err
+}
+
+// fillGap puts an original back where the installed file is gone. It makes no
+// directory for that, since somebody has removed or replaced it on purpose.
+func (d *draft) fillGap(ctx context.Context, p place) error {
+	p.record(nil)
+	parent, err := disk.Lstat(filepath.Dir(p.path))
+	if parent == nil || disk.Describe(parent).Kind != Dir {
+		return err
+	}
+	restored, err := d.putOriginal(ctx, p)
+	if !restored && err == nil {
+		d.warnf("%s replaced a file whose kept copy is missing or damaged, so that does not come back", p.path)
 	}
 	return err
 }

@@ -1,13 +1,15 @@
-"""A filesystem that is not there yet when the next daemon starts."""
+"""A filesystem that is not there when a call or a recovery needs it."""
 
 import contextlib
+import json
 import os
+import re
 import time
 from pathlib import Path
 
 import pytest
 
-from files.trees import contents
+from files.trees import contents, stamps
 from rig.daemon import Daemon
 from rig.images import file
 from rig.process import Process, needs_root, run, wait_until
@@ -71,3 +73,65 @@ def test_recovery_and_rollback_wait_for_the_filesystem(short_tmp, root, image, k
         run(unmount)
         assert daemon.call("rollback", root).code == "unavailable"
         assert os.listdir(root) == []
+
+
+def forget_mounts(daemon):
+    """Makes the receipts like those that name no filesystem."""
+    for path in daemon.state_dir.glob("install/receipts/*"):
+        ledger = json.loads(path.read_text())
+        ledger.pop("mounts", None)
+        path.write_text(json.dumps(ledger))
+
+
+@pytest.mark.parametrize("known_from", ["receipts", "the release"])
+def test_an_uninstall_needs_the_filesystem_after_a_prune(short_tmp, root, image, known_from):
+    disk, args = short_tmp / "disk", {"image": image(file("tool", "ours")), "source": "/tool"}
+    if known_from == "the release":
+        args["release"] = "app"
+    disk.mkdir()
+    (disk / "tool").write_text("theirs")
+    with mount_namespace(short_tmp) as (inside, _), Daemon(short_tmp / "daemon", prefix=inside) as daemon:
+        mount = [*inside, "mount", "--bind", disk, root]
+        run(mount)
+        daemon.ok("extract", root / "tool", **args)
+        daemon.ok("prune", kinds="kept")
+        if known_from == "the release":
+            forget_mounts(daemon)
+        receipts = stamps(daemon.state_dir / "install/receipts")
+        assert not daemon.ok("extract", root / "tool", **args).changes
+        assert stamps(daemon.state_dir / "install/receipts") == receipts
+
+        run([*inside, "umount", root])
+        assert daemon.call("uninstall", root).code == "unavailable"
+        assert os.listdir(root) == []
+        run(mount)
+        daemon.ok("uninstall", root)
+        assert contents(disk) == {"tool": "theirs"}
+
+
+def test_a_release_needs_a_filesystem_below_its_destination(short_tmp, root, image):
+    for folder in (short_tmp / "disk", root / "data"):
+        folder.mkdir()
+    with mount_namespace(short_tmp) as (inside, _), Daemon(short_tmp / "daemon", prefix=inside) as daemon:
+        run([*inside, "mount", "--bind", short_tmp / "disk", root / "data"])
+        for version in "12":
+            files = image(file("d/tool", version), file("d/data/file", version))
+            daemon.ok("extract", root, image=files, source="/d", release="app")
+        run([*inside, "umount", root / "data"])
+        for fun in ("rollback", "uninstall"):
+            assert daemon.call(fun, release="app").code == "unavailable"
+        assert contents(root) == {"tool": "2", "data": None}
+
+
+def test_the_original_of_a_mount_point_is_rescued(short_tmp, root, image):
+    tool = root / "tool"
+    tool.write_text("theirs")
+    with mount_namespace(short_tmp) as (inside, _), Daemon(short_tmp / "daemon", prefix=inside) as daemon:
+        daemon.ok("extract", tool, image=image(file("tool", "ours")), source="/tool")
+        run([*inside, "mount", "--bind", tool, tool])
+        result = daemon.ok("uninstall", tool)
+        assert result.data["left"] == {str(tool): "mount point"}
+        assert not daemon.ok("uninstall", tool).changes
+        daemon.ok("prune", kinds="kept")
+        (copy,) = re.findall(r"is kept at (\S+),", " ".join(result.warnings))
+        assert Path(copy).read_text() == "theirs"

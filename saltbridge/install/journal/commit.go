@@ -220,6 +220,7 @@ func (t *Transaction) writeLedgers(records *Records) error {
 
 func (t *Transaction) writeLedger(path string, ledger *receipt.Ledger) error {
 	if len(ledger.Receipts) > 0 {
+		ledger.Mounts = disk.MountsOf([]string{ledger.Dir})
 		return t.disk.WriteRecord(path, ledger)
 	}
 	file, err := t.disk.Create(path)

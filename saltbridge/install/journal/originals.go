@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"saltbridge/saltbridge/install/disk"
@@ -26,6 +27,32 @@ func (t *Transaction) stageOriginals(ctx context.Context, records *Records) erro
 		}
 	}
 	return nil
+}
+
+// stageRescued links an original's own copy, which needs no room on a full disk.
+// A kept change's file is copied, since it has its old mode and owner.
+func (t *Transaction) stageRescued(ctx context.Context, records *Records) error {
+	for _, path := range slices.Sorted(maps.Keys(records.Rescued)) {
+		r := records.Rescued[path]
+		name := rescuedName(path, r.Original)
+		if r.From == t.store.OriginalPath(path) && t.disk.Link(r.From, t.storePath(rescuedDir, name)) == nil {
+			continue
+		}
+		if err := t.stageCopy(ctx, r.From, r.Original, rescuedDir, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rescuedName holds the content's hash, since one path can have several originals over time.
+func rescuedName(path string, original *disk.State) string {
+	return key(path) + "-" + filepath.Base(original.SHA256)
+}
+
+// RescuedPath is where an original stays once no receipt names it.
+func (st *Store) RescuedPath(path string, original *disk.State) string {
+	return st.path(rescuedDir, rescuedName(path, original))
 }
 
 // unusedOriginals returns the copies that no receipt names.

@@ -14,7 +14,7 @@ import (
 
 // KeptDirs are the folders that hold copies of files, and no receipts.
 func (st *Store) KeptDirs() []string {
-	return []string{st.path(keptDir), st.path(releasesDir), st.path(originalsDir)}
+	return []string{st.path(keptDir), st.path(releasesDir), st.path(originalsDir), st.path(rescuedDir)}
 }
 
 // Pruned counts changes and revisions, and the bytes of their files.

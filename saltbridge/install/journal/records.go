@@ -21,6 +21,14 @@ type Records struct {
 	Releases []*history.Release
 	// Recalled maps paths to the kept copies that are to become their originals.
 	Recalled map[string]string
+	// Rescued has, by path, the originals that lose their receipts and are not put back.
+	Rescued map[string]Rescue
+}
+
+// Rescue is an original, and where its copy is now.
+type Rescue struct {
+	From     string
+	Original *disk.State
 }
 
 // ReceiptAfter is the receipt that the records so far give a path.

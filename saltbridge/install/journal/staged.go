@@ -36,6 +36,9 @@ func (t *Transaction) stageStore(ctx context.Context, records *Records) error {
 	if err := t.stageOriginals(ctx, records); err != nil {
 		return err
 	}
+	if err := t.stageRescued(ctx, records); err != nil {
+		return err
+	}
 	staged := map[string]string{}
 	for i := range t.steps {
 		if len(records.Releases) > 0 && t.steps[i].New.Is(disk.File) {

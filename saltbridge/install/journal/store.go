@@ -34,6 +34,8 @@ const (
 	releasesDir = "releases"
 	// originalsDir has a copy of each file that was on the host before an install replaced it.
 	originalsDir = "originals"
+	// rescuedDir has the originals that no receipt names any more. Only the user removes them.
+	rescuedDir = "rescued"
 )
 
 // Store is the installer's folder. It holds nothing in memory: any number of

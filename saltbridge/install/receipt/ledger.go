@@ -16,6 +16,8 @@ type Ledger struct {
 	disk.Versioned
 	Dir      string              `json:"dir"`
 	Receipts map[string]*Receipt `json:"receipts"`
+	// Mounts has the filesystem that Dir was on when the ledger was written, if that is known.
+	Mounts []disk.Mount `json:"mounts,omitempty"`
 
 	// Changed is true once the ledger differs from the stored one.
 	Changed bool `json:"-"`
