@@ -2272,7 +2272,8 @@ def image_absent(
     Remove an image from Docker or containerd, unless it is in use.
 
     It fails with `conflict` while any container of the image exists, running or stopped. An
-    image that has other tags only loses this one. A pin goes with its name.
+    image that has other tags, or a digest in another repository, stays under those. A pin
+    goes with its name.
 
     Arguments:
 

@@ -12,6 +12,7 @@ from rig.contract import check_contract
 from rig.images import Index
 from rig.process import unique
 from rig.registry import Registry
+from rig.runtimes import CONTAINERD_STORE
 
 
 @pytest.fixture
@@ -150,6 +151,57 @@ def test_what_docker_has_pulled_serves_without_the_registry(make_daemon, netns, 
     assert image_id("docker", docker, containerd, name) == image.config.digest
 
 
+@pytest.mark.skipif(CONTAINERD_STORE, reason="that store keeps manifests")
+def test_no_digest_is_reported_that_the_bundle_lacks(host, registry, tmp_path):
+    bundle, image = tmp_path / "bundle.tar", tool()
+    name = registry.push(f"{unique('lost')}:1", image)
+    exact = f"{name}@{image.digest}"
+    host.ok("pull", name, runtime="docker")
+
+    def assert_refused():
+        before = content(bundle)
+        for names in (exact, [name, exact], f"{name[:-2]}@{image.digest}"):
+            for test in (False, True):
+                result = host.call("save_images", bundle, images=names, pull="never", test=test)
+                assert (result.code, content(bundle)) == ("not_found", before), result
+
+    assert_refused()
+    saved = check_contract(host, "save_images", bundle, lambda: content(bundle), images=name, pull="never")
+    assert saved.changes == {name: {"digest": {"old": None, "new": image.config.digest}}}
+    for via in ("auto", "docker"):
+        again = host.ok("save_images", bundle, images=name, pull="never", via=via)
+        assert (again.changes, again.data["images"]) == ({}, {name: image.config.digest})
+    assert_refused()
+
+    saved = check_contract(host, "save_images", bundle, lambda: content(bundle), images=exact)
+    assert saved.data["images"] == {name: image.digest}
+    assert image.data in content(bundle)
+
+
+@pytest.mark.parametrize("way", ["pull", "load"])
+def test_a_rewritten_bundle_keeps_its_signatures(
+    way, runtime, make_daemon, host, registry, ours, docker, containerd, tmp_path
+):
+    if way == "load" and CONTAINERD_STORE:
+        pytest.skip("that store gives a loaded image another digest, which is reported as a change")
+    bundle, image = tmp_path / "bundle.tar", tool()
+    signed = ours.sign(registry.push(f"{unique('signed')}:1", image))
+    host.ok("save_images", bundle, images=signed)
+
+    # This host has the image, with its digest or without, and has never seen the signature.
+    other, server = make_daemon(), docker if runtime == "docker" else containerd
+    if way == "pull":
+        other.ok("pull", signed, runtime=runtime)
+    else:
+        docker.load(signed, image)
+    added = server.load(f"registry.test/{unique('added')}:1", tool())
+    args = {"images": [signed, added], "pull": "never"}
+    saved = check_contract(other, "save_images", bundle, lambda: content(bundle), **args)
+    assert (list(saved.changes), saved.data["signatures"][signed]) == ([added], 1)
+    from_file = {"image": f"oci-archive:{bundle}:{signed}", "source": "/tool", "verify": {"key": ours.public}}
+    make_daemon().ok("extract", tmp_path / "tool", **from_file)
+
+
 def test_the_command_line_takes_a_relative_path(runtime, host, registry, held, tmp_path):
     name = registry.push(f"{unique('app')}:1", image := tool())
     for words in (["save_images", "b.tar", f"images={name}"], ["load_images", "b.tar", f"runtime={runtime}"]):
@@ -198,6 +250,30 @@ def test_an_image_in_use_stays(runtime, host, registry, docker, containerd, held
     host.ok("remove_image", f"{name[:-2]}@{image.digest}", runtime=runtime)
     assert held(name) is held(image.config.digest) is None
     assert host.call("remove_image", image.config.digest, runtime=runtime).code == "bad_argument"
+
+
+def test_removal_spares_a_digest_in_another_repository(runtime, host, registry, held):
+    image = tool()
+    old = registry.push(f"{unique('old')}:1", image)
+    new = registry.push(f"{unique('new')}:1", image).removesuffix(":1") + f"@{image.digest}"
+    for name in (old, new):
+        host.ok("pull", name, runtime=runtime)
+    check_contract(host, "remove_image", old, lambda: held(old), runtime=runtime)
+    assert held(new) == image.config.digest
+    assert not host.ok("pull", new, runtime=runtime, pull="never").changes
+    host.ok("remove_image", new, runtime=runtime)
+    assert held(image.config.digest) is None
+
+
+def test_an_image_of_two_repositories_goes_with_its_last_tag(runtime, host, registry, held):
+    image = tool()
+    names = [registry.push(f"{unique('twice')}:1", image) for _ in range(2)]
+    for name in names:
+        host.ok("pull", name, runtime=runtime)
+    for name in names:
+        assert held(name) == image.config.digest
+        host.ok("remove_image", name, runtime=runtime)
+    assert held(image.config.digest) is None
 
 
 def test_a_pin_that_would_not_hold_is_refused(runtime, make_daemon, netns, registry, docker):

@@ -214,6 +214,22 @@ def test_docker_runs_no_other_layers_under_the_signed_configuration(
     read = extract(host, tmp_path, reference, verify=key(ours), via="docker")
     assert read.result is False or (tmp_path / "tool").read_text().startswith("signed"), read
 
+    # A state that finds the image in place must not vouch for it either.
+    bundle = tmp_path / "bundle.tar"
+    host.ok("save_images", bundle, images=reference, via="registry", pull="always")
+    for fun, target, args in (
+        ("pull", reference, {}),
+        ("pull", f"oci-archive:{bundle}:{reference}", {}),
+        ("tag_image", f"registry.test/{name}", {"image": reference}),
+        ("load_images", bundle, {}),
+    ):
+        placed = host.call(fun, target, runtime="docker", verify=key(ours), **args)
+        if placed.result:
+            ran = host.ok("run_container", "run", image=reference, runtime="docker", pull="never")
+            assert ran.data["stdout"].startswith("signed"), placed
+        else:
+            assert_refused(placed, "other layers")
+
 
 def test_the_signature_is_on_the_digest_that_is_named(host, registry, signed, ours, tmp_path):
     reference, index, image = signed

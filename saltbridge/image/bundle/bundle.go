@@ -42,8 +42,19 @@ type Image struct {
 	image.Identity
 	Names      []image.Reference
 	Signatures []signature.Signature
-	// Open gives the content, whose root has the identity's digest if that is signed.
+	// Pinned is true if it was asked for by its digest, which a name with a tag does not show.
+	Pinned bool
+	// Open gives the content, whose root has the identity's digest if there is one.
 	Open func(context.Context) (*layout.Portable, error)
+}
+
+// NeedsDigest reports whether no other manifest of the same image will do.
+func (i *Image) NeedsDigest() bool { return i.Pinned || len(i.Signatures) > 0 }
+
+// LostDigest refuses an image that this host can give only under another manifest.
+func LostDigest(wanted digest.Digest) error {
+	return image.Errorf(image.ErrNotFound, "this host has it only without its digest %s, which its name or signature needs; "+
+		"save it where the registry can be reached", wanted)
 }
 
 // parts is all of an image but its layers. An index keeps its bytes, and so its
@@ -82,6 +93,16 @@ func readParts(ctx context.Context, from *layout.Portable, platform image.Platfo
 
 // Contents is what a bundle holds, by each name in full.
 type Contents map[string]Held
+
+// Find returns the image with that digest, under whichever name.
+func (c Contents) Find(wanted digest.Digest) Held {
+	for _, held := range c {
+		if held.Digest == wanted {
+			return held
+		}
+	}
+	return Held{}
+}
 
 // Held is an image in a bundle.
 type Held struct {

@@ -114,10 +114,8 @@ func (w *writer) addImage(ctx context.Context, wanted *Image) error {
 	if err != nil {
 		return err
 	}
-	needsDigest := len(wanted.Signatures) > 0 || slices.ContainsFunc(wanted.Names, func(name image.Reference) bool { return name.Digest != "" })
-	if found.Digest != wanted.Digest && (needsDigest || found.ID != wanted.ID) {
-		return image.Errorf(image.ErrNotFound, "this host has it only without its digest %s, which its name or signature needs; "+
-			"save it where the registry can be reached", wanted.Digest)
+	if found.Digest != wanted.Digest && (wanted.HasDigest() || wanted.NeedsDigest() || found.ID != wanted.ID) {
+		return LostDigest(wanted.Digest)
 	}
 	if err := w.addBlobs(found.documents); err != nil {
 		return err

@@ -10,6 +10,10 @@ import (
 // verify checks the image that the plan has settled on, before the runtime gets
 // any of it, and ties the rest of the placement to that image.
 func (p *Placement) verify(ctx context.Context) (err error) {
+	if p.bundled != nil && !p.Fetches {
+		// PlanBundled has checked the file's image, but the runtime's is the one that stays.
+		return p.checkHeld(ctx, *p.Old)
+	}
 	if p.request.Verify == nil {
 		return nil
 	}

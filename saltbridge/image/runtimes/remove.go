@@ -130,24 +130,30 @@ func (c *Containerd) planRemoval(ctx context.Context, name image.Reference) (*Re
 		return nil, nil
 	}
 	removal := &Removal{Digest: all[first].Target.Digest}
-	// CRI and every pull add names of their own, which would keep the content.
-	var meant, derived []string
-	hasOtherTag := false
+	// CRI and every pull add names of their own, which would keep the content. As in Docker,
+	// a digest goes with the last tag of its repository, and the ID with the last name of all.
+	var meant, digests, ids, others []string
 	for _, record := range all {
 		switch {
 		case isMeant(record):
 			meant = append(meant, record.Name)
 		case record.Target.Digest != removal.Digest:
-		case !hasPinLabel(record) && (strings.Contains(record.Name, "@") || digest.Digest(record.Name).Validate() == nil):
-			derived = append(derived, record.Name)
+		case !hasPinLabel(record) && digest.Digest(record.Name).Validate() == nil:
+			ids = append(ids, record.Name)
+		case !hasPinLabel(record) && strings.Contains(record.Name, "@") && inRepository(record.Name, name):
+			digests = append(digests, record.Name)
 		default:
-			hasOtherTag = true
+			others = append(others, record.Name)
 		}
 	}
-	// The name that was asked for goes last, so that a second call finishes a first that died.
-	if removal.names = meant; !hasOtherTag {
-		removal.names = append(derived, meant...)
+	if len(others) > 0 {
+		ids = nil
 	}
+	if slices.ContainsFunc(others, func(other string) bool { return inRepository(other, name) }) {
+		digests = nil
+	}
+	// The name that was asked for goes last, so that a second call finishes a first that died.
+	removal.names = slices.Concat(ids, digests, meant)
 	removal.users, err = usersOf(ctx, client, all, all[first])
 	return removal, err
 }

@@ -170,6 +170,14 @@ func All(ctx context.Context, source Source, root digest.Digest) ([]Signature, e
 	return found.Signatures, err
 }
 
+// Join adds to the kept signatures those of the earlier ones that they lack, as far as there is room.
+func Join(earlier, kept []Signature) []Signature {
+	all := append(slices.DeleteFunc(slices.Clone(earlier), func(one Signature) bool {
+		return slices.ContainsFunc(kept, func(other Signature) bool { return bytes.Equal(one.Manifest, other.Manifest) })
+	}), kept...)
+	return all[max(0, len(all)-maxKept):]
+}
+
 // Import keeps all the signatures that a source has for a digest, unchecked.
 func (s *Store) Import(ctx context.Context, source Source, root digest.Digest, platform image.Platform) error {
 	found, err := All(ctx, source, root)

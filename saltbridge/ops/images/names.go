@@ -47,7 +47,7 @@ func (f *Family) nameOperations() []*op.Operation {
 				Codes: pulling.Codes, Redelivers: true,
 				Help: "Remove an image from Docker or containerd, unless it is in use.\n\n" +
 					"It fails with `conflict` while any container of the image exists, running or stopped. " +
-					"An image that has other tags only loses this one. A pin goes with its name.",
+					"An image that has other tags, or a digest in another repository, stays under those. A pin goes with its name.",
 				Example: "registry.example.com/app:1",
 				StateExample: `registry.example.com/app:1:
   saltbridge.image_absent: []`,

@@ -15,6 +15,7 @@ import (
 	"saltbridge/saltbridge/image/bundle"
 	"saltbridge/saltbridge/image/layout"
 	"saltbridge/saltbridge/image/policy"
+	"saltbridge/saltbridge/image/signature"
 	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/op"
 	"saltbridge/saltbridge/ops/pulling"
@@ -58,10 +59,13 @@ func (f *Family) saveOperations() []*op.Operation {
 
 // saving is one call's bundle.
 type saving struct {
+	file     image.Query
 	old      bundle.Contents
 	images   []*bundle.Image
 	resolved []*store.Image
-	// digests holds what each name is to mean.
+	// requests holds the first request for each of the images.
+	requests []image.Request
+	// digests holds what each name is to mean. An image that loses its digest goes by its ID.
 	digests map[string]digest.Digest
 }
 
@@ -70,13 +74,18 @@ func (f *Family) planSave(ctx context.Context, call *op.Call, args *saveArgs) (*
 	if err != nil {
 		return nil, err
 	}
-	s := &saving{digests: map[string]digest.Digest{}}
+	s := &saving{file: file.Query, digests: map[string]digest.Digest{}}
 	if s.old, err = bundle.Inspect(ctx, file.Query); err != nil {
 		return nil, err
 	}
 	for _, reference := range args.Images {
 		if err := f.addToBundle(ctx, call, args, s, reference); err != nil {
 			return nil, err
+		}
+	}
+	for i, wanted := range s.images {
+		if err := f.chooseContent(ctx, s, s.requests[i], wanted); err != nil {
+			return nil, fmt.Errorf("cannot save %s: %w", wanted.Names[0], err)
 		}
 	}
 	result := op.Result{Changes: s.changes(), Data: map[string]any{"path": args.Name, "images": s.digests, "signatures": s.signatureCounts()}}
@@ -124,8 +133,10 @@ func (f *Family) addToBundle(ctx context.Context, call *op.Call, args *saveArgs,
 				return f.Images.Runtimes().Export(ctx, request, resolved.Identity)
 			},
 		})
+		s.requests = append(s.requests, request)
 	}
 	wanted := s.images[i]
+	wanted.Pinned = wanted.Pinned || request.Reference.Digest != ""
 	for _, name := range names {
 		switch other, isTaken := s.digests[name.String()]; {
 		case !isTaken:
@@ -134,18 +145,58 @@ func (f *Family) addToBundle(ctx context.Context, call *op.Call, args *saveArgs,
 			return op.Errorf(op.BadArgument, "argument \"images\": %s would name both %s and %s; list it once", name, other, wanted.Digest)
 		}
 	}
-	// A host that lacks some of the old bundle's signatures would drop them from a new one.
-	kept, err := f.Images.Signatures().Kept(wanted.Digest)
-	if err != nil {
-		return err
-	}
-	if !s.holds(names[0], wanted) || request.Pull == image.PullAlways || len(kept) < len(s.old[names[0].String()].Signatures) {
+	held := s.old[names[0].String()]
+	// Docker's classic store names no layers, and can give only a made-up manifest.
+	isHeld := held.Sound && held.Digest == wanted.Digest || wanted.Layers == nil && standsIn(held, wanted)
+	if !isHeld || request.Pull == image.PullAlways {
 		if err := f.fetchSignatures(ctx, request, resolved); err != nil {
 			return fmt.Errorf("cannot get the signatures of %s: %w", request.Reference, err)
 		}
 	}
-	wanted.Signatures, err = f.Images.Signatures().Kept(wanted.Digest)
+	// The old bundle may have signatures that this host has never seen.
+	kept, err := f.Images.Signatures().Kept(wanted.Digest)
+	wanted.Signatures = signature.Join(s.old.Find(wanted.Digest).Signatures, kept)
 	return err
+}
+
+// standsIn reports whether the bundle's copy will do for the image, whatever its manifest.
+func standsIn(held bundle.Held, wanted *bundle.Image) bool {
+	return held.Sound && held.ID == wanted.ID && !wanted.NeedsDigest()
+}
+
+// chooseContent settles what the bundle gets, so that the report names no digest that it lacks.
+// The old bundle comes first, since this host may have lost a manifest that is signed there.
+func (f *Family) chooseContent(ctx context.Context, s *saving, request image.Request, wanted *bundle.Image) error {
+	if held := s.old.Find(wanted.Digest); held.Sound {
+		wanted.Open = s.openOld(held)
+		return nil
+	}
+	var held bundle.Held
+	for _, name := range wanted.Names {
+		if old := s.old[name.String()]; standsIn(old, wanted) && len(old.Signatures) >= len(held.Signatures) {
+			held = old
+		}
+	}
+	switch {
+	case held.Sound && (wanted.Layers == nil || !wanted.HasDigest() || f.Images.Runtimes().LosesDigest(ctx, request, wanted.Identity)):
+		wanted.Identity, wanted.Signatures, wanted.Open = held.Identity, held.Signatures, s.openOld(held)
+	case !f.Images.Runtimes().LosesDigest(ctx, request, wanted.Identity):
+		return nil
+	case wanted.NeedsDigest():
+		return bundle.LostDigest(wanted.Digest)
+	default:
+		wanted.Digest = wanted.ID
+	}
+	for _, name := range wanted.Names {
+		s.digests[name.String()] = wanted.ID
+	}
+	return nil
+}
+
+func (s *saving) openOld(held bundle.Held) func(context.Context) (*layout.Portable, error) {
+	query := s.file
+	query.Reference = query.Reference.Pinned(held.Digest)
+	return func(ctx context.Context) (*layout.Portable, error) { return layout.OpenPortable(ctx, query) }
 }
 
 // namesInBundle gives an image from a mirror the name that pods know it by, too.
@@ -185,12 +236,6 @@ func (f *Family) fetchSignatures(ctx context.Context, request image.Request, res
 	return err
 }
 
-// holds allows for an image that Docker could give only with a made-up manifest.
-func (s *saving) holds(name image.Reference, wanted *bundle.Image) bool {
-	held := s.old[name.String()]
-	return held.Sound && (held.Digest == wanted.Digest || held.ID == wanted.ID && wanted.Layers == nil || held.ID == wanted.Digest)
-}
-
 type savedChanges struct {
 	Digest     op.Change `json:"digest"`
 	Signatures int       `json:"signatures"`
@@ -209,11 +254,11 @@ func (s *saving) changes() map[string]any {
 			var change savedChanges
 			switch held, exists := s.old[name.String()]; {
 			case !exists:
-				change = savedChanges{Digest: op.Change{New: wanted.Digest}, Signatures: len(wanted.Signatures)}
+				change = savedChanges{Digest: op.Change{New: s.digests[name.String()]}, Signatures: len(wanted.Signatures)}
 			case !held.Sound && held.Digest == wanted.Digest:
 				change.Mended = true
-			case !s.holds(name, wanted):
-				change = savedChanges{Digest: op.Change{Old: held.Digest, New: wanted.Digest}, Signatures: len(wanted.Signatures)}
+			case held.Digest != wanted.Digest:
+				change = savedChanges{Digest: op.Change{Old: held.Digest, New: s.digests[name.String()]}, Signatures: len(wanted.Signatures)}
 			case !held.HasAll(wanted.Signatures):
 				change.Signatures = len(wanted.Signatures)
 			default:
