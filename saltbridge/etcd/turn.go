@@ -15,6 +15,9 @@ import (
 // turnKey names whoever may stop a member now. It lies outside Kubernetes' /registry.
 var turnKey = []byte("/saltbridge/v1/member-turn")
 
+// SettleTime is how long after another member's turn a fault may still be its aftermath.
+const SettleTime = 30 * time.Second
+
 var (
 	// ErrTurnTaken says that another member is being worked on.
 	ErrTurnTaken = errors.New("it is the turn of")

@@ -3,9 +3,11 @@
 import pytest
 
 from rig.kubernetes import NEW, OLD
+from rig.process import needs, wait_until
 
 ENSURE, RESTART = "ensure_static_pod", "restart_static_pod"
 QUICK = {"stable_for": "0.5s"}
+TURN = "/saltbridge/v1/member-turn"
 
 pytestmark = pytest.mark.usefixtures("etcd_images")
 
@@ -42,14 +44,26 @@ def test_the_quorum_is_never_lost(client, make_pod):
     }
     client.ok(ENSURE, third.name, manifest=probed, **QUICK)
     pid = int(third.node.sh(f"pgrep -f '^etcd --name={third.name}'"))
+
+    def etcdctl(*words):
+        command = [needs("etcdctl", "apt-get install etcd-client"), f"--endpoints={first.url}", *words]
+        return first.node.netns.run(command, check=False).returncode == 0
+
+    assert etcdctl("put", TURN, "another node")
+    waiting = client.begin(RESTART, first.name, **QUICK)
+    waiting.wait_for_progress("it is the turn of another node")
     third.node.sh(f"kill -STOP {pid}")
     try:
         result = client.call(
             ENSURE, third.name, manifest=probed, endpoints=first.url, ready_within=8, **QUICK
         )
+        # The cluster may still be settling when another node's turn ends.
+        wait_until(lambda: etcdctl("del", TURN), "the turn to end")
+        waiting.wait_for_progress("a quorum takes 2")
     finally:
         third.node.sh(f"kill -CONT {pid}")
     assert (result.changes, f"the member {third.name} is not healthy" in result.comment) == ({}, True), result
+    assert waiting.result().result is True
 
 
 def test_a_lone_member_needs_a_switch_and_keeps_a_new_minor_version(client, pod):

@@ -56,6 +56,7 @@ func (j *job) noteQuorum(ctx context.Context) {
 func (j *job) awaitLeave(ctx context.Context) error {
 	began := time.Now()
 	var obstacle error
+	var leastPatience time.Duration
 	err := guardPace.Until(ctx, func() (bool, error) {
 		patience, found := j.tryLeave(ctx)
 		if found == nil {
@@ -64,7 +65,10 @@ func (j *job) awaitLeave(ctx context.Context) error {
 		if obstacle == nil || !wait.Ended(ctx) {
 			obstacle = found
 		}
-		if patience >= 0 && time.Since(began) >= patience {
+		if patience == untilDeadline {
+			// That member's restart may bring an election, and the others see it back a moment later.
+			began, leastPatience = time.Now(), etcd.SettleTime
+		} else if time.Since(began) >= max(patience, leastPatience) {
 			return false, obstacle
 		}
 		j.Progress(obstacle.Error())

@@ -183,11 +183,16 @@ func (a *rebootArgs) takeTurn(ctx context.Context, call *op.Call, find etcdFinde
 	if err != nil || target.LocalMember == "" {
 		return target, err
 	}
-	isTaken := func(err error) bool {
+	var lastTaken time.Time
+	mayPass := func(err error) bool {
 		call.Progressf("%v", err)
-		return errors.Is(err, etcd.ErrTurnTaken)
+		if errors.Is(err, etcd.ErrTurnTaken) {
+			lastTaken = time.Now()
+		}
+		// The other member may have been the leader, and there is no answer during the election.
+		return time.Since(lastTaken) < etcd.SettleTime
 	}
-	err = turnPace.Retry(ctx, isTaken, func() error { return target.TakeTurn(ctx, turnHolder(target), rebootTurn) })
+	err = turnPace.Retry(ctx, mayPass, func() error { return target.TakeTurn(ctx, turnHolder(target), rebootTurn) })
 	if err != nil && ctx.Err() != nil {
 		return target, kube.EndedWhile(ctx.Err(), fmt.Sprintf("the host was not rebooted, since %v", err))
 	}
