@@ -44,6 +44,7 @@ def test_the_first_node_names_its_own_dead_member(cluster, request):
     client, manifest = Client(first.socket), "/etc/kubernetes/manifests/etcd.yaml"
     first.sh(f"mv {manifest} /root/etcd.yaml")
     request.addfinalizer(lambda: first.sh(f"mv /root/etcd.yaml {manifest}"))
+    wait_until(lambda: first.run(["pgrep", "-x", "etcd"], check=False).returncode == 1, "the member to stop")
     wait_until(lambda: "ctl1 is not healthy" in client.call("etcd_health").comment, "the member to be named")
     client.ok("etcd_health", without="ctl1", wait_for=60)
     assert client.call("etcd_health", without="ctl2").code == "unhealthy"

@@ -136,11 +136,6 @@ def test_a_killed_daemon_finishes_the_change_or_takes_it_back(client, pod, crash
 def test_nothing_is_touched_when_the_outcome_is_in_doubt(client, host, pod):
     pod.start(pod.manifest())
     before = pod.observe()
-    host.write(f"{pod.path}.bak", pod.file)
-    result = client.call(ENSURE, pod.name, flags={"a": 1})
-    host.path(f"{pod.path}.bak").unlink()
-    assert (result.code, f"{pod.path}.bak" in result.comment) == ("conflict", True)
-
     result = client.call(ENSURE, pod.name, manifest=pod.manifest(), manifest_dir=pod.folder)
     assert "reads its static pods from /etc/kubernetes/manifests" in result.comment
 
@@ -157,6 +152,12 @@ def test_nothing_is_touched_when_the_outcome_is_in_doubt(client, host, pod):
     # The watch has fired only once, and the restart is still owed.
     assert client.ok(ENSURE, pod.name, **QUICK).changes == {"restarted": "a watched state changed"}
     assert not client.ok(ENSURE, pod.name, **QUICK).changes
+
+    # This comes last, since a kubelet that has read the copy may stop the pod when the copy goes.
+    host.write(f"{pod.path}.bak", pod.file)
+    result = client.call(ENSURE, pod.name, flags={"a": 1})
+    host.path(f"{pod.path}.bak").unlink()
+    assert (result.code, f"{pod.path}.bak" in result.comment) == ("conflict", True)
 
 
 @pytest.mark.full
