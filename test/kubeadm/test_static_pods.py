@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import json
+import select
+import socket
 import threading
 
 import pytest
@@ -94,19 +96,34 @@ def request(cluster, url, method="GET", body=None):
 
 
 @contextlib.contextmanager
+def watching_member(cluster, node):
+    """Yields a function that says whether the node's member of etcd has been up all along."""
+    with cluster.lan.entered():
+        connection = socket.socket()
+    with connection:
+        was_up = connection.connect_ex((node.address, ETCD_PORT)) == 0
+        yield lambda: was_up and not select.select([connection], [], [], 0)[0]
+
+
+@contextlib.contextmanager
 def writing_through_each_server(cluster):
-    """Yields a list of (node, outcome, whether that server was ready before and after)."""
+    """Yields a list of (node, outcome, whether that server was healthy).
+
+    A server uses only its own node's member, whose restart may fall between two looks at its readiness.
+    """
     outcomes, done = [], threading.Event()
 
     def write(node):
         url = f"https://{node.address}:{API_PORT}/api/v1/namespaces/default/configmaps"
         while not done.wait(0.3):
-            was_ready = cluster.serves(node)
-            try:
-                outcome = request(cluster, url, "POST", {"metadata": {"generateName": "load-"}}).status
-            except OSError as error:
-                outcome = repr(error)
-            outcomes.append((node.name, outcome, was_ready and cluster.serves(node)))
+            with watching_member(cluster, node) as member_stayed:
+                was_ready = cluster.serves(node)
+                try:
+                    answer = request(cluster, url, "POST", {"metadata": {"generateName": "load-"}})
+                    outcome = answer.status if answer.status == 201 else answer.body
+                except OSError as error:
+                    outcome = repr(error)
+                outcomes.append((node.name, outcome, was_ready and cluster.serves(node) and member_stayed()))
 
     threads = [threading.Thread(target=write, args=[node]) for node in cluster.controls]
     for thread in threads:
