@@ -9,7 +9,7 @@ import pytest
 from sources.runtimes import exports, leases, tool
 
 from rig.images import Image, Index, digest_of, directory, file, hardlink, opaque, symlink, whiteout
-from rig.process import unique, wait_until
+from rig.process import unique
 from rig.runtimes import CONTAINERD_STORE, PODMAN
 
 mounts_layers = pytest.mark.skipif(PODMAN, reason="Podman's images are always exported")
@@ -188,4 +188,6 @@ def test_a_killed_read_leaves_nothing(runtime, make_daemon, docker, containerd, 
 
     daemon.start().ok("extract", tmp_path / "one", source="/d/1", **args)
     assert leases(containerd) == []
-    wait_until(lambda: "saltbridge" not in containerd.ctr("snapshots", "list"), "the views to be collected")
+    # Left to itself, containerd puts a collection off by fifty times as long as the earlier ones took.
+    containerd.ctr("leases", "delete", "--sync", containerd.ctr("leases", "create").strip())
+    assert "saltbridge" not in containerd.ctr("snapshots", "list")
