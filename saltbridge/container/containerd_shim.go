@@ -16,7 +16,7 @@ import (
 	"saltbridge/saltbridge/wait"
 )
 
-// shimGrace lets containerd finish a clean-up of its own.
+// shimGrace lets containerd, and then the shim, finish a clean-up of its own.
 const shimGrace = 2 * time.Second
 
 // endForgottenShim ends the shim of a run that containerd no longer knows.
@@ -43,15 +43,18 @@ func endShim(ctx context.Context, pid int, run *Run) error {
 		return err
 	}
 	defer func() { _ = shim.Release() }()
-	due := time.Now().Add(shimGrace)
+	// A shim of containerd 2 can outlive SIGTERM.
+	due, signal := time.Now().Add(shimGrace), unix.SIGTERM
 	return wait.Every(20*time.Millisecond).Until(ctx, func() (bool, error) {
 		if !isShimOf(pid, run) {
 			return true, nil
 		}
-		if time.Now().After(due) {
-			return true, shim.Signal(unix.SIGTERM)
+		if time.Now().Before(due) {
+			return false, nil
 		}
-		return false, nil
+		err := shim.Signal(signal)
+		due, signal = time.Now().Add(shimGrace), unix.SIGKILL
+		return false, err
 	})
 }
 
