@@ -12,6 +12,7 @@ from rig.cosign import Signer
 from rig.images import Blob, Index, Manifest
 from rig.process import run, unique
 from rig.registry import Registry
+from rig.runtimes import CONTAINERD_STORE
 from rig.salt import Minion
 
 ACCEPT = {"Accept": f"{images.OCI}.manifest.v1+json, {images.OCI}.index.v1+json"}
@@ -227,6 +228,8 @@ def test_docker_runs_no_other_layers_under_the_signed_configuration(
         if placed.result:
             ran = host.ok("run_container", "run", image=reference, runtime="docker", pull="never")
             assert ran.data["stdout"].startswith("signed"), placed
+        elif CONTAINERD_STORE:  # It holds the image, but cannot unpack it.
+            assert (placed.changes, "unpack" in placed.comment) == ({}, True), placed.comment
         else:
             assert_refused(placed, "other layers")
 

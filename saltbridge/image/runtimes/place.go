@@ -47,6 +47,8 @@ type Placement struct {
 	// bundled is set for an image of an open bundle.
 	bundled  *origin
 	wantsPin *bool
+	// unpacked is true once Apply has made the image fit to run.
+	unpacked bool
 }
 
 // Plan finds how the runtime gets the image for a container. With
@@ -249,6 +251,9 @@ func (p *Placement) Apply(ctx context.Context) (image.Identity, error) {
 	}
 	identity, err := p.apply(ctx)
 	if err != nil {
+		if p.Unpacks && !p.unpacked {
+			identity = image.Identity{} // That is the first step, so nothing has changed.
+		}
 		return identity, p.failure(err)
 	}
 	return identity, nil
@@ -279,6 +284,7 @@ func (p *Placement) apply(ctx context.Context) (held image.Identity, err error) 
 	if err := p.Runtime.makeUsable(ctx, p.target(), held); err != nil {
 		return reported, err
 	}
+	p.unpacked = true
 	if p.Alias != nil {
 		if err := p.applyAlias(ctx, held); err != nil {
 			return reported, err
