@@ -180,7 +180,8 @@ def test_nothing_is_partial_lost_doubled_or_left(docker, containerd, short_tmp):
         wait_until(
             lambda: not list((daemon.state_dir / "jobs/open").iterdir()), "all jobs to end", timeout=60
         )
-        assert [engine.leftovers() for engine in engines] == [[], []]
+        described = docker.cli("ps", "--all", "--format={{.Names}} {{.Status}} {{.Labels}}")
+        assert [engine.leftovers() for engine in engines] == [[], []], described
         wait_until(lambda: not shims(engines[1]), f"the end of {shims(engines[1])}", timeout=30)
         assert runc_containers(engines[1]) == []
         assert mounts_under(short_tmp) == []

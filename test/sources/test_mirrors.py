@@ -8,6 +8,7 @@ from sources.runtimes import image_id, tool
 from rig import images
 from rig.process import unique
 from rig.registry import Registry
+from rig.runtimes import PODMAN
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +93,7 @@ def test_each_manifest_is_fetched_once(make_daemon, registry, tmp_path):
     assert manifest_gets(registry, image) == 2  # the index, and this platform's manifest
 
 
+@pytest.mark.skipif(PODMAN, reason="Podman does not say which of an image's digests is that of its index")
 def test_what_a_runtime_has_pulled_is_not_fetched(runtime, make_daemon, cut_off, registry):
     image = registry.push(f"{unique('counted')}:1", images.Index(tool()))
     cut_off.ok("pull", image, runtime=runtime)
