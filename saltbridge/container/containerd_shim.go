@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"saltbridge/saltbridge/program"
 	"saltbridge/saltbridge/wait"
 )
 
@@ -33,7 +35,20 @@ func endForgottenShim(ctx context.Context, run *Run) error {
 			return fmt.Errorf("cannot end its shim, process %d: %w", pid, err)
 		}
 	}
+	deleteFromRunc(ctx, run)
 	return nil
+}
+
+// runcRoots has runc's containers, in a folder for each of containerd's namespaces.
+const runcRoots = "/run/containerd/runc"
+
+// deleteFromRunc ends what a shim had set up and never started, if the host has runc on its PATH.
+func deleteFromRunc(ctx context.Context, run *Run) {
+	folders, _ := filepath.Glob(filepath.Join(runcRoots, "*", run.Name))
+	for _, folder := range folders {
+		args := []string{"--root", filepath.Dir(folder), "delete", "--force", run.Name}
+		_, _ = program.Command{Path: "runc", Args: args, MaxOutput: 4096}.Log(ctx) // It only idles until the next boot.
+	}
 }
 
 func endShim(ctx context.Context, pid int, run *Run) error {
