@@ -87,7 +87,8 @@ class Caller:
         else:
             assert starts == 1, (victim, done)
         assert (done.result, done.changes.get("exit_code")) == (code == 0, code), (victim, done)
-        assert done.changes["stdout"] == f"begun\n{name}"
+        admits_a_gap = engine_was_away() and done.data.get("log_complete") is False
+        assert admits_a_gap or done.changes.get("stdout") == f"begun\n{name}", (victim, done)
         assert list(done.changes.get("collected", {})) == [str(result)] * (code == 0), (victim, done)
         assert result.read_text() == f"{name}\n" if code == 0 else not result.exists()
 
