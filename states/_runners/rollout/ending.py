@@ -53,9 +53,7 @@ class _Tidying:
     def stop_what_was_cut_off(self) -> None:
         if names := sorted(self._run.nodes[minion]["node"] for minion in self._draining):
             with self._or_warn("A drain may still be going on"):
-                _, failures = self._calls.try_all(self._controls, "rollout_node.cancel_drains", nodes=names)
-                if failures:
-                    raise RolloutError("; ".join(f"{minion}: {error}" for minion, error in failures.items()))
+                self._calls.call_all(self._controls, "rollout_node.cancel_drains", nodes=names)
         if self._busy and not self._run.pending_hooks:
             busy = ", ".join(self._busy)
             self._report.warn(f"The step that was in progress on {busy} ends by itself, and is not checked.")
