@@ -17,9 +17,24 @@ import (
 	"saltbridge/saltbridge/image/unpacked"
 )
 
-// Open implements image.Source. It prefers the unpacked image, which needs no
-// decompressing and is there when the layers were discarded.
+// Open implements image.Source.
 func (c *Containerd) Open(ctx context.Context, query image.Query, identity image.Identity) (*image.Content, error) {
+	return c.open(ctx, identity, func() (image.Identity, error) {
+		// The identity may list another source's layers, or none.
+		held, err := c.find(ctx, query, fmt.Sprintf("target.digest==%q", identity.Digest))
+		if errors.Is(err, image.ErrNotFound) {
+			held, err = c.Resolve(ctx, query)
+		}
+		if err == nil && !identity.Same(held) {
+			err = image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", identity.ID)
+		}
+		return held, err
+	})
+}
+
+// open prefers the unpacked image, which needs no decompressing and is there when
+// the layers were discarded. Only without it does findHeld say which layers to read.
+func (c *Containerd) open(ctx context.Context, identity image.Identity, findHeld func() (image.Identity, error)) (*image.Content, error) {
 	client, err := c.Connect(ctx)
 	if err != nil {
 		return nil, err
@@ -28,35 +43,10 @@ func (c *Containerd) Open(ctx context.Context, query image.Query, identity image
 	if noView == nil {
 		return view, nil
 	}
-	// The identity may list another source's layers, or none.
-	held, err := c.find(ctx, query, fmt.Sprintf("target.digest==%q", identity.Digest))
-	if errors.Is(err, image.ErrNotFound) {
-		held, err = c.Resolve(ctx, query)
-	}
+	held, err := findHeld()
 	if err != nil {
 		return nil, err
 	}
-	if !identity.Same(held) {
-		return nil, image.Errorf(image.ErrNotFound, "containerd does not hold the image %s", identity.ID)
-	}
-	return openBlobs(ctx, client, identity, held, noView)
-}
-
-// openHeld is Open for an image that Docker has found in this containerd.
-func (c *Containerd) openHeld(ctx context.Context, identity, held image.Identity) (*image.Content, error) {
-	client, err := c.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	view, noView := c.openSnapshot(ctx, client, identity)
-	if noView == nil {
-		return view, nil
-	}
-	return openBlobs(ctx, client, identity, held, noView)
-}
-
-// openBlobs reads the image from the layers of held, since there is no view of it.
-func openBlobs(ctx context.Context, client *containerd.Client, identity, held image.Identity, noView error) (*image.Content, error) {
 	if !hasLayers(ctx, client, held) {
 		return nil, image.Errorf(image.ErrUnavailable, "containerd has discarded the layers, and %v", noView)
 	}

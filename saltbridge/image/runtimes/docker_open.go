@@ -33,7 +33,7 @@ func (d *Docker) Open(ctx context.Context, query image.Query, identity image.Ide
 		var store *Containerd
 		if store, err = d.storeOf(ctx, held); err == nil {
 			identity.ID = held.ID // The table may have Docker's handle in its place.
-			return store.openHeld(ctx, identity, held.Identity)
+			return store.open(ctx, identity, func() (image.Identity, error) { return held.Identity, nil })
 		}
 	}
 	if err != nil {
