@@ -30,6 +30,7 @@ func (p Program) serve(ctx context.Context, machine *machine, flags placeFlags) 
 	if err != nil {
 		return err
 	}
+	paceCollector()
 	log := newLogger(p.Stderr, settings.LogLevel)
 	listener, err := daemon.Listen(settings.Socket)
 	if err != nil {

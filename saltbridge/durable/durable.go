@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,11 +17,27 @@ import (
 // WriteFile replaces a file, and returns once that is on disk. Its temporary
 // file is a sibling whose name starts with a dot.
 func WriteFile(path string, content []byte, mode fs.FileMode) error {
+	return Write(path, mode, func(file io.Writer) error {
+		_, err := file.Write(content)
+		return err
+	})
+}
+
+// Write is WriteFile for content that is made as it is written.
+func Write(path string, mode fs.FileMode, write func(io.Writer) error) error {
 	dir := filepath.Dir(path)
 	if err := MkdirAll(dir); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(path, content, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode)); err != nil {
+	file, err := renameio.NewPendingFile(path, renameio.WithExistingPermissions(), renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+	if err != nil {
+		return err
+	}
+	defer file.Cleanup() //nolint:errcheck // The failure that left a temporary file is reported.
+	if err := write(file); err != nil {
+		return err
+	}
+	if err := file.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
 	return Sync(dir)

@@ -50,7 +50,7 @@ func (e *Engine) saveAtRisk(r *record) error {
 		if earlier != nil {
 			next.Changes = mergeChanges(earlier.Changes, r.AtRisk)
 		}
-		return durable.WriteJSON(path, next)
+		return writeJSON(path, next)
 	})
 }
 

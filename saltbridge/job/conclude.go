@@ -98,7 +98,7 @@ func (e *Engine) storeOutcome(r *record) bool {
 
 // outcomeOf takes a nil operation for a job that only another release knows.
 func outcomeOf(ctx context.Context, operation *op.Operation, r record, end ending) Outcome {
-	changes, changesErr := plainValues(end.Changes)
+	changes, changesErr := plainChanges(end.Changes)
 	data, dataErr := plainValues(end.Data)
 	outcome := Outcome{Result: new(true), Changes: changes, Comment: end.Comment, Data: data, Warnings: end.Warnings}
 	err := end.err

@@ -40,7 +40,7 @@ func (e *Engine) forgetRun(id string) error {
 		if entry.pending.Changes = lastingChanges(entry.pending.Changes); len(entry.pending.Changes) == 0 {
 			return durable.Remove(entry.path)
 		}
-		return durable.WriteJSON(entry.path, entry.pending)
+		return writeJSON(entry.path, entry.pending)
 	})
 }
 
@@ -69,5 +69,5 @@ func (e *entry) dropOutput() error {
 	if len(e.pending.Changes) == before {
 		return nil
 	}
-	return durable.WriteJSON(e.path, e.pending)
+	return writeJSON(e.path, e.pending)
 }

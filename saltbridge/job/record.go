@@ -5,9 +5,10 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"regexp"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // recordFormat 1 differs only in its fingerprint; see format1.go.
@@ -31,8 +32,8 @@ type record struct {
 	Started     time.Time `json:"started"`
 	Deadline    time.Time `json:"deadline"`
 	// Applying is set before the job first acts.
-	Applying bool            `json:"applying,omitempty"`
-	Facts    json.RawMessage `json:"facts,omitempty"`
+	Applying bool           `json:"applying,omitempty"`
+	Facts    jsontext.Value `json:"facts,omitempty"`
 	// AtRisk is that of op.Plan.
 	AtRisk Values `json:"at_risk,omitempty"`
 	// withoutTest is the fingerprint that a dry run would have as a real call.

@@ -2,10 +2,11 @@ package job
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"runtime/debug"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"saltbridge/saltbridge/durable"
 	"saltbridge/saltbridge/op"
@@ -63,8 +64,7 @@ func (e *Engine) planAndApply(ctx context.Context, job *job, request *op.Request
 		if err != nil {
 			return op.Result{}, &op.Error{Code: op.Internal, Err: err}
 		}
-		newScrubber(request.Secrets).outcome(&Outcome{Changes: atRisk})
-		job.update(func(r *record) { r.AtRisk = atRisk })
+		job.update(func(r *record) { r.AtRisk = newScrubber(request.Secrets).values(atRisk) })
 		if err := e.beginApplying(job, nil); err != nil {
 			return op.Result{}, err
 		}
@@ -122,7 +122,7 @@ func (e *Engine) newCall(job *job, scrubber scrubber) *op.Call {
 			job.report(progress)
 		},
 		Record: func(facts any) error {
-			encoded, err := json.Marshal(facts)
+			encoded, err := encodeJSON(facts)
 			if err != nil {
 				return fmt.Errorf("cannot encode the job's facts: %w", err)
 			}
@@ -137,7 +137,7 @@ func (e *Engine) newCall(job *job, scrubber scrubber) *op.Call {
 	}
 }
 
-func (e *Engine) beginApplying(job *job, facts json.RawMessage) error {
+func (e *Engine) beginApplying(job *job, facts jsontext.Value) error {
 	err := e.save(job, func(r *record) { r.Applying, r.Facts = true, facts })
 	if err != nil && e.isRescue(job) && op.CodeOf(err) == op.DiskFull {
 		e.Log.Warn("running a job unrecorded", "job", job.snapshot().ID, "error", err)
@@ -160,10 +160,10 @@ func (e *Engine) save(job *job, change func(*record)) error {
 	var err error
 	switch r := job.update(change); {
 	case r.Outcome == nil:
-		err = durable.WriteJSON(e.store.path(openDir, r.ID), r)
+		err = writeJSON(e.store.path(openDir, r.ID), r)
 	case !job.stored || !e.store.has(finishedDir, r.ID):
 		// It ended before its asynchronous caller asked for a record.
-		err = durable.WriteJSON(e.store.path(finishedDir, r.ID), r)
+		err = writeJSON(e.store.path(finishedDir, r.ID), r)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot record the job: %w", err)

@@ -11,7 +11,10 @@ import (
 const shortestSecret = 4
 
 // scrubber is the last guard for secrets that a server echoed in an error.
-type scrubber struct{ *strings.Replacer }
+type scrubber struct {
+	*strings.Replacer
+	hasSecrets bool
+}
 
 func newScrubber(secrets []string) scrubber {
 	var pairs []string
@@ -26,7 +29,7 @@ func newScrubber(secrets []string) scrubber {
 	if len(pairs) == 2 {
 		pairs = append(pairs, pairs...)
 	}
-	return scrubber{strings.NewReplacer(pairs...)}
+	return scrubber{Replacer: strings.NewReplacer(pairs...), hasSecrets: len(pairs) > 0}
 }
 
 // text also makes sure that Python can decode what it gets.
@@ -34,15 +37,20 @@ func (s scrubber) text(text string) string {
 	return strings.ToValidUTF8(s.Replace(text), "\ufffd")
 }
 
-func (s scrubber) outcome(outcome *Outcome) {
-	leaf := func(value any) any {
+func (s scrubber) values(values Values) Values {
+	if !s.hasSecrets {
+		return values
+	}
+	return mapLeaves(map[string]any(values), func(value any) any {
 		if text, ok := value.(string); ok {
 			return s.Replace(text)
 		}
 		return value
-	}
-	mapLeaves(map[string]any(outcome.Changes), leaf)
-	mapLeaves(map[string]any(outcome.Data), leaf)
+	}).(map[string]any)
+}
+
+func (s scrubber) outcome(outcome *Outcome) {
+	outcome.Changes, outcome.Data = s.values(outcome.Changes), s.values(outcome.Data)
 	outcome.Comment = s.text(outcome.Comment)
 	outcome.Warnings = slices.Clone(outcome.Warnings)
 	for i, warning := range outcome.Warnings {

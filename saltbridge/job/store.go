@@ -76,7 +76,7 @@ func (s store) find(id string) (*record, error) {
 // finish stores the outcome in place and then moves it, so that no crash
 // leaves a job both open and finished.
 func (s store) finish(r *record) error {
-	if err := durable.WriteJSON(s.path(openDir, r.ID), r); err != nil {
+	if err := writeJSON(s.path(openDir, r.ID), r); err != nil {
 		return err
 	}
 	return s.file(r.ID)

@@ -145,7 +145,7 @@ func (e *Engine) redeliver(r *record, outcome *Outcome) (reports string, err err
 		if r.Test || !fresh {
 			return nil
 		}
-		return durable.WriteJSON(entry.path, next)
+		return writeJSON(entry.path, next)
 	})
 	if !r.Test {
 		return reports, errors.Join(err, e.handOver(r, told))

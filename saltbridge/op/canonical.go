@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"sync"
 )
 
 // Canonical returns decoded arguments by the names that users know, without
@@ -62,16 +63,36 @@ func canonical(value reflect.Value) any {
 
 func canonicalStruct(value reflect.Value) map[string]any {
 	members := map[string]any{}
-	for _, member := range reflect.VisibleFields(value.Type()) {
-		name := canonicalName(member)
-		if name == "" {
-			continue
-		}
-		if held := value.FieldByIndex(member.Index); !isDefault(member, held) {
-			members[name] = canonical(held)
+	for _, member := range namedFields(value.Type()) {
+		if held := value.FieldByIndex(member.Index); !member.isDefault(held) {
+			members[member.name] = canonical(held)
 		}
 	}
 	return members
+}
+
+// namedField is a field that counts, with what its tags say.
+type namedField struct {
+	reflect.StructField
+	name string
+	// fallback is an argument's default, or else the zero value.
+	fallback reflect.Value
+}
+
+// fieldsByType spares every call the reading of the same tags.
+var fieldsByType sync.Map
+
+func namedFields(t reflect.Type) (fields []namedField) {
+	if known, ok := fieldsByType.Load(t); ok {
+		return known.([]namedField)
+	}
+	for _, member := range reflect.VisibleFields(t) {
+		if name := canonicalName(member); name != "" {
+			fields = append(fields, namedField{StructField: member, name: name, fallback: defaultOf(member)})
+		}
+	}
+	fieldsByType.Store(t, fields)
+	return fields
 }
 
 // canonicalName is empty for a field that does not count by itself.
@@ -92,16 +113,20 @@ func taggedName(member reflect.StructField) string {
 	return ""
 }
 
-func isDefault(member reflect.StructField, held reflect.Value) bool {
+func defaultOf(member reflect.StructField) reflect.Value {
 	fallback := reflect.New(member.Type).Elem()
 	if tag, ok := member.Tag.Lookup("arg"); ok && member.Tag.Get("default") != "" {
 		// The same default was read when the arguments were decoded.
 		_ = new(decoder).field("", newField(member, tag), nil, fallback)
 	}
+	return fallback
+}
+
+func (f *namedField) isDefault(held reflect.Value) bool {
 	if held.Kind() == reflect.Map && held.Len() == 0 {
-		return fallback.Len() == 0
+		return f.fallback.Len() == 0
 	}
-	return reflect.DeepEqual(held.Interface(), fallback.Interface())
+	return reflect.DeepEqual(held.Interface(), f.fallback.Interface())
 }
 
 // UnnamedFields lists the fields that Canonical knows only by Go's name, or

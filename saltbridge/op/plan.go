@@ -49,17 +49,13 @@ type Change struct {
 func ChangesOf(changes any) map[string]any {
 	entries := map[string]any{}
 	value := reflect.Indirect(reflect.ValueOf(changes))
-	for _, member := range reflect.VisibleFields(value.Type()) {
-		name := canonicalName(member)
-		if name == "" {
-			continue
-		}
+	for _, member := range namedFields(value.Type()) {
 		held := value.FieldByIndex(member.Index)
 		isCollection := held.Kind() == reflect.Map || held.Kind() == reflect.Slice
 		if held.IsZero() || isCollection && held.Len() == 0 {
 			continue
 		}
-		entries[name] = held.Interface()
+		entries[member.name] = held.Interface()
 	}
 	return entries
 }

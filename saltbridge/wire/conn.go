@@ -21,6 +21,7 @@ var ErrEnvelope = errors.New("a message must be an empty frame and one msgpack m
 type Conn struct {
 	socket net.Conn
 	zmtp   *zmq4.Conn
+	guard  *guard
 	// writing makes a message, or a heartbeat's answer, one unbroken write.
 	writing sync.Mutex
 }
@@ -41,7 +42,7 @@ func open(socket net.Conn, role zmq4.SocketType, limit uint64, patience time.Dur
 	if err != nil {
 		return nil, err
 	}
-	conn = &Conn{socket: socket, zmtp: zmtp}
+	conn = &Conn{socket: socket, zmtp: zmtp, guard: guard}
 	guard.onCommand = conn.answerPing
 	return conn, nil
 }
@@ -90,7 +91,7 @@ func (c *Conn) write(send func() error) error {
 	defer c.writing.Unlock()
 	err := c.socket.SetWriteDeadline(time.Now().Add(stallTime))
 	if err == nil {
-		err = send()
+		err = c.guard.inOneWrite(send)
 	}
 	if err != nil {
 		_ = c.socket.Close()

@@ -52,6 +52,8 @@ type guard struct {
 	source    *bufio.Reader
 	limit     uint64
 	onCommand func(body []byte) error
+	// gathered is set during inOneWrite.
+	gathered *bufio.Writer
 
 	header []byte // checked, and not yet passed on
 	body   uint64 // bytes to pass on after it
@@ -61,6 +63,24 @@ type guard struct {
 
 func newGuard(conn net.Conn, limit uint64) *guard {
 	return &guard{Conn: conn, source: bufio.NewReader(conn), limit: limit, body: greetingSize}
+}
+
+// inOneWrite gathers what send writes. zmq4 writes each header and body by
+// itself, which would wake the peer four times for one message.
+func (g *guard) inOneWrite(send func() error) error {
+	g.gathered = bufio.NewWriter(g.Conn)
+	defer func() { g.gathered = nil }()
+	if err := send(); err != nil {
+		return err
+	}
+	return g.gathered.Flush()
+}
+
+func (g *guard) Write(p []byte) (int, error) {
+	if g.gathered != nil {
+		return g.gathered.Write(p)
+	}
+	return g.Conn.Write(p)
 }
 
 func (g *guard) Read(p []byte) (int, error) {

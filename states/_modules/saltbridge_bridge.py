@@ -4,8 +4,10 @@ Maps Salt's calls and returns to the daemon's. Formulas use ``saltbridge``, not 
 
 from __future__ import annotations
 
+import inspect
 import logging
 import time
+import traceback
 import uuid
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -165,7 +167,7 @@ def _send(
     job = f"job-{uuid.uuid4().hex[:20]}"
     reply = __salt__["saltbridge_client.call"](
         socket(),
-        {"id": job, "fun": fun, "args": args, "jid": __salt__["saltbridge_callers.jid"](), **flags},
+        {"id": job, "fun": fun, "args": args, "jid": _jid(), **flags},
         _patience(),
         (lambda _: None) if no_log else _progress_reporter(job, fun, args.get("name")),
     )
@@ -182,6 +184,16 @@ def _send(
     if warnings:
         result["warnings"] = warnings
     return result
+
+
+def _jid() -> str | None:
+    """Salt gives its job's id only to the function that it was asked to run, which is on the stack."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code.co_flags & inspect.CO_VARKEYWORDS:
+            given = frame.f_locals.get("kwargs")
+            if isinstance(given, dict) and given.get("__pub_jid"):
+                return str(given["__pub_jid"])
+    return None
 
 
 def _progress_reporter(job: str, fun: str, name: object) -> Callable[[dict[str, Any]], None]:

@@ -55,25 +55,6 @@ def is_condition(module: str) -> bool:
     return _caller(module) == _CONDITION
 
 
-def jid() -> str | None:
-    """
-    Return the id of the Salt job that is being served. Salt gives it only to the function
-    that it was asked to run, such as ``state.apply``, which is on the stack.
-
-    CLI Example:
-
-    .. code-block:: bash
-
-        salt '*' saltbridge.ping  # which calls this
-    """
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_code.co_flags & inspect.CO_VARKEYWORDS:
-            given = frame.f_locals.get("kwargs")
-            if isinstance(given, dict) and given.get("__pub_jid"):
-                return str(given["__pub_jid"])
-    return None
-
-
 def rendering() -> list[str]:
     """
     List the SLS that Salt is rendering, and then those that include it.
