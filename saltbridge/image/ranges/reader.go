@@ -11,6 +11,7 @@ import (
 	"io"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,7 +24,13 @@ type File interface {
 	Disconnect()
 	// Ranges returns nil while no range should be asked for.
 	Ranges() Fetch
+	// Link is that of the server which the stream has reached.
+	Link() *Link
 }
+
+// Link remembers that parts have paid off with a server. Their connections are
+// then open, so the next download need not start slowly.
+type Link struct{ proven atomic.Bool }
 
 // Fetch makes one attempt to fill p from offset. Several run at once.
 type Fetch func(ctx context.Context, p []byte, offset int64) error
@@ -31,6 +38,8 @@ type Fetch func(ctx context.Context, p []byte, offset int64) error
 const (
 	// streamLead is left to the stream, which reads it while the parts connect.
 	streamLead = 2 * PartSize
+	// shortLead is enough where they need not connect.
+	shortLead = PartSize
 	// leastWait is how long the stream must have kept the reader waiting before
 	// parts are tried. A server nearby is read faster without them.
 	leastWait = 25 * time.Millisecond
@@ -119,6 +128,7 @@ func (r *Reader) read(p []byte) (int, error) {
 func (r *Reader) readPart(p []byte, first *part) int {
 	if r.streaming {
 		r.file.Disconnect()
+		r.file.Link().proven.Store(true)
 		r.streaming, r.overtaken = false, 0
 	}
 	n := copy(p, first.data[r.offset-first.offset:])
@@ -152,8 +162,7 @@ func (r *Reader) startParts() {
 	case len(r.parts) > 0:
 		next = r.parts[len(r.parts)-1].end()
 	case r.streaming:
-		next += streamLead
-		if r.size-next < 2*PartSize || r.waited < max(leastWait, time.Since(r.began)/2) {
+		if next = r.firstPart(); next < 0 {
 			return
 		}
 	}
@@ -165,9 +174,27 @@ func (r *Reader) startParts() {
 		budget.join(r.size)
 		r.sharing = true
 	}
-	for share := min(r.width, budget.share(r.size)); len(r.parts) < share && next < r.size && budget.take(); next += PartSize {
-		r.parts = append(r.parts, startPart(r.ctx, fetch, next, min(PartSize, r.size-next)))
+	for share := min(r.width, budget.share(r.size)); len(r.parts) < share && next < r.size && budget.take(); {
+		length := min(PartSize, r.size-next)
+		if next < streamLead {
+			length /= 2 // a whole part would come after the stream has got there
+		}
+		r.parts = append(r.parts, startPart(r.ctx, fetch, next, length))
+		next += length
 	}
+}
+
+// firstPart says where parts should take over from the stream, or -1 for not yet.
+func (r *Reader) firstPart() int64 {
+	switch {
+	case r.size-r.offset < streamLead+2*PartSize:
+		return -1
+	case r.offset < shortLead/4 && r.file.Link().proven.Load():
+		return shortLead
+	case r.waited < max(leastWait, time.Since(r.began)/2):
+		return -1
+	}
+	return r.offset + streamLead
 }
 
 func (r *Reader) dropFirstPart() {

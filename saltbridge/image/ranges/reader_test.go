@@ -43,6 +43,7 @@ func (g *gauge) add(change int) {
 type remote struct {
 	parts *gauge
 	near  bool
+	link  Link
 	// trouble, if set, comes before each part, and may fail it.
 	trouble func(ctx context.Context, offset int64) error
 
@@ -71,6 +72,8 @@ func (f *remote) Stream(ctx context.Context, p []byte, offset int64) (int, error
 }
 
 func (f *remote) Disconnect() { f.connected = false }
+
+func (f *remote) Link() *Link { return &f.link }
 
 func (f *remote) Ranges() Fetch {
 	return func(ctx context.Context, p []byte, offset int64) error {
@@ -122,6 +125,16 @@ func TestAFarFileIsFetchedSideBySide(t *testing.T) {
 		}
 		if file.parts.most != MaxPartsPerFile || file.connections != 1 {
 			t.Errorf("got %d parts at once and %d streams", file.parts.most, file.connections)
+		}
+	})
+}
+
+func TestTheNextFileFromAFarServerStartsSooner(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		file := &remote{parts: &gauge{}}
+		first := readAll(t, file)
+		if second := readAll(t, file); second > first-transfer(PartSize/2) {
+			t.Errorf("took %v after %v", second, first)
 		}
 	})
 }

@@ -45,6 +45,7 @@ type download struct {
 
 	// fetch asks for a range where the stream last came from.
 	fetch         ranges.Fetch
+	link          *ranges.Link
 	rangesRefused atomic.Bool
 	// pause is the last that a server asked for in answer to a range.
 	pause atomic.Pointer[pause]
@@ -180,7 +181,7 @@ func (d *download) skipToOffset(s *server, response *http.Response) (failed *fai
 }
 
 func (d *download) adopt(s *server, response *http.Response) {
-	d.body, d.fetch = response.Body, d.rangesLike(s, response)
+	d.body, d.fetch, d.link = response.Body, d.rangesLike(s, response), &s.link
 }
 
 // Disconnect implements ranges.File.

@@ -22,6 +22,9 @@ func (d *download) Ranges() ranges.Fetch {
 	return d.fetch
 }
 
+// Link implements ranges.File.
+func (d *download) Link() *ranges.Link { return d.link }
+
 // rangesLike returns nil unless the response offers ranges.
 //
 // A range repeats the request that the response answers, which is the one after

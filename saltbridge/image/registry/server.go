@@ -15,6 +15,7 @@ import (
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/keychain"
+	"saltbridge/saltbridge/image/ranges"
 )
 
 const userAgent = "saltbridge"
@@ -35,6 +36,7 @@ type server struct {
 
 	// sessions has a *session for the server, and for each that it redirects to.
 	sessions sync.Map
+	link     ranges.Link
 }
 
 // request names a manifest or blob below the repository.
