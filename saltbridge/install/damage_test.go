@@ -59,7 +59,7 @@ func (h *host) crashBefore(plan *Plan, verb string, isPath func(string) bool) (i
 		}
 		return nil
 	}}
-	_, _ = plan.Apply(h.Context(), Hooks{Begin: func(begun string, _ Outcome) error { id = begun; return nil }})
+	_, _ = plan.Apply(h.Context(), Hooks{Begin: func(begun string) error { id = begun; return nil }})
 	h.equal("crashed", true, crashed)
 	h.restart()
 	return id

@@ -188,28 +188,32 @@ func (d *draft) emptied(dir string) (bool, error) {
 
 func (d *draft) sameSteps(other *draft) bool {
 	return slices.EqualFunc(d.steps, other.steps, func(a, b journal.Step) bool {
-		return a.Path == b.Path && a.Top == b.Top && a.Old.Equal(b.Old) && a.New.Equal(b.New)
+		return a.Path == b.Path && a.Top == b.Top && a.Old.Equal(b.Old) && a.New.Equal(b.New) && a.Origin.Equal(b.Origin)
 	})
 }
 
-// outcome spells paths from the destination as it was written.
-func (d *draft) outcome(written, resolved string) Outcome {
+func (d *draft) outcome(changes []Change) Outcome {
+	return Outcome{Changes: changes, Warnings: d.warnings, Left: d.left, States: sortedKeys(d.states)}
+}
+
+// changes spells paths from the destination as it was written.
+func (d *draft) changes(written, resolved string) (changes []Change) {
 	parents := map[string]bool{}
 	for i := range d.steps {
 		parents[filepath.Dir(d.steps[i].Path)] = true
 	}
-	outcome := Outcome{Warnings: d.warnings, Left: d.left, States: sortedKeys(d.states)}
+	changes = slices.Grow(changes, len(d.steps))
 	for i := range d.steps {
 		s := &d.steps[i]
 		if implied := parents[s.Path] && (s.Old == nil || s.New == nil); implied {
 			continue
 		}
 		path := s.Path
-		if disk.Within(path, resolved) {
+		if written != resolved && disk.Within(path, resolved) {
 			path = filepath.Join(written, path[len(resolved):])
 		}
-		outcome.Changes = append(outcome.Changes, Change{Path: path, Old: s.Old, New: s.New, Origin: s.Origin})
+		changes = append(changes, Change{Path: path, Old: s.Old, New: s.New, Origin: s.Origin})
 	}
-	slices.SortFunc(outcome.Changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
-	return outcome
+	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
+	return changes
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"saltbridge/saltbridge/install/disk"
@@ -74,11 +75,14 @@ type injector func(n int, verb string) error
 // applyWith runs one step at a time, so that the count is the same in each run.
 func (h *host) applyWith(plan *Plan, fail injector) (id string, err error) {
 	steps := 0
+	var turn sync.Mutex // the sync of many files runs beside other steps
 	h.in.store.Disk = disk.Writer{Workers: 1, Before: func(verb, _ string) error {
+		turn.Lock()
+		defer turn.Unlock()
 		steps++
 		return fail(steps-1, verb)
 	}}
-	_, err = plan.Apply(h.Context(), Hooks{Begin: func(begun string, _ Outcome) error { id = begun; return nil }})
+	_, err = plan.Apply(h.Context(), Hooks{Begin: func(begun string) error { id = begun; return nil }})
 	h.restart()
 	return id, err
 }
@@ -256,13 +260,16 @@ func TestFullDiskAtEachStep(t *testing.T) {
 func (h *host) record(plan *Plan) []string {
 	var steps []string
 	var short *strings.Replacer
+	var turn sync.Mutex
 	h.in.store.Disk = disk.Writer{Workers: 1, Before: func(verb, path string) error {
+		turn.Lock()
+		defer turn.Unlock()
 		if short != nil {
 			steps = append(steps, verb+" "+short.Replace(path))
 		}
 		return nil
 	}}
-	_, err := plan.Apply(h.Context(), Hooks{Begin: func(id string, _ Outcome) error {
+	_, err := plan.Apply(h.Context(), Hooks{Begin: func(id string) error {
 		kept := h.stored(keptDir, key(h.path("bin/tool"))+"-"+plan.intent.Undoes)
 		short = strings.NewReplacer(kept, "KEPT", h.stored(pendingDir, id), "TX", journal.TemporaryPrefix+id, "tmp", id, "ID", h.root, "", h.state, "STATE",
 			key(h.path("bin")), "bin")
@@ -366,9 +373,9 @@ func TestManyFilesAreSyncedBeforeTheirRenameOrNotInstalled(t *testing.T) {
 	h.holds(tree{})
 
 	steps := h.record(h.plan(h.request("bin", "me", wanted)))
-	sync := "sync all of "
-	if !slices.Contains(steps, sync) {
-		sync = "sync /tmp-0"
+	synced := "sync all of "
+	if !slices.Contains(steps, synced) {
+		synced = "sync /tmp-0"
 	}
-	h.inOrder(steps, "set the mode of /tmp-0/999", "set the mode of /tmp-0", sync, "rename to /bin")
+	h.inOrder(steps, "set the mode of /tmp-0/999", "set the mode of /tmp-0", synced, "rename to /bin")
 }

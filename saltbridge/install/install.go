@@ -26,6 +26,8 @@ type (
 type (
 	// Caller is recorded with each change, for HandOver.
 	Caller = journal.Caller
+	// Offer lets an install move a file, where it would otherwise copy it.
+	Offer = journal.Offer
 	// Pruned is what Prune frees.
 	Pruned = journal.Pruned
 )
@@ -44,10 +46,12 @@ type Entry struct {
 	State
 	Origin *Origin
 	// Open gives a file's content. It is called only for files that must be
-	// written, perhaps twice, and should not wait for the network. An *os.File
-	// is trusted to match SHA256, and is copied by the kernel; any other reader
-	// is hashed on the way.
+	// written, perhaps twice, and should not wait for the network. A large
+	// *os.File is trusted to match SHA256, and is copied by the kernel; anything
+	// else is hashed on the way.
 	Open func(context.Context) (io.ReadCloser, error)
+	// Offer, if set, is asked before Open.
+	Offer Offer
 }
 
 // Request says what a destination should hold.

@@ -205,7 +205,7 @@ func TestWaitForTheLockEndsWithTheContext(t *testing.T) {
 	held, err := h.in.store.Lock(h.Context(), "/")
 	h.must(err)
 	ctx, cancel := context.WithCancel(h.Context())
-	_, err = h.plan(h.request("tool", "me", file("two"))).Apply(ctx, Hooks{Begin: func(string, Outcome) error { cancel(); return nil }})
+	_, err = h.plan(h.request("tool", "me", file("two"))).Apply(ctx, Hooks{Begin: func(string) error { cancel(); return nil }})
 	h.fails(err, context.Canceled, "install lock")
 	h.must(held.Close())
 	h.install("tool", "me", file("two"))
@@ -216,7 +216,7 @@ func TestOvertakenInstallReportsWhatItReallyDid(t *testing.T) {
 	plan := h.plan(h.request("new/bin", "me", tree{"a": "file 755 a", "b": "file 755 b"}))
 	h.install("new/bin/a", "other", file("a"))
 	var announced Outcome
-	outcome, err := plan.Apply(h.Context(), Hooks{Begin: func(_ string, o Outcome) error { announced = o; return nil }})
+	outcome, err := plan.Apply(h.Context(), Hooks{Staged: func(_ string, o Outcome) error { announced = o; return nil }})
 	h.must(err)
 	h.changed(outcome, "new/bin/b")
 	h.changed(announced, "new/bin/b")

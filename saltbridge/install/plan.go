@@ -25,12 +25,15 @@ type Plan struct {
 	draft *draft
 }
 
-// Hooks tell Apply's caller what happens. Either may be nil.
+// Hooks tell Apply's caller what happens. Any may be nil.
 type Hooks struct {
 	// Begin is called before anything is written, and again if the plan has to
 	// be made anew. After a crash, Installer.Committed says of the latest id
-	// whether this outcome came about.
-	Begin func(id string, outcome Outcome) error
+	// whether it took effect.
+	Begin func(id string) error
+	// Staged gives that id's outcome before any destination changes. For many
+	// small files, it runs while the disk syncs them.
+	Staged func(id string, outcome Outcome) error
 	// Progress counts bytes. It is called from several goroutines.
 	Progress func(done, total int64)
 }
@@ -53,7 +56,7 @@ func (p *Plan) redraft(ctx context.Context, inspector *disk.Inspector) (*draft, 
 }
 
 func (p *Plan) adopt(d *draft) {
-	p.draft, p.Outcome = d, d.outcome(p.written, p.intent.Destination)
+	p.draft, p.Outcome = d, d.outcome(d.changes(p.written, p.intent.Destination))
 }
 
 // Pending reports whether Apply has work. That may be records alone, with no
@@ -112,12 +115,14 @@ func (a *application) unlock() {
 }
 
 func (a *application) attempt(ctx context.Context) error {
+	// The second look makes the records again, and those of a large tree take much memory.
+	a.draft.Records = journal.Records{}
 	t := a.in.store.NewTransaction(a.intent, a.draft.steps)
 	if err := t.FreeReserves(); err != nil {
 		return err
 	}
 	if a.hooks.Begin != nil {
-		if err := a.hooks.Begin(t.ID, a.Outcome); err != nil {
+		if err := a.hooks.Begin(t.ID); err != nil {
 			return err
 		}
 	}
@@ -159,13 +164,18 @@ func (a *application) run(ctx context.Context, t *journal.Transaction) error {
 	if err != nil {
 		return err
 	}
-	same := fresh.sameSteps(a.draft)
-	a.adopt(fresh)
-	switch {
-	case !same:
+	if !fresh.sameSteps(a.draft) {
+		a.adopt(fresh)
 		return errOvertaken
-	case stageErr != nil:
+	}
+	if stageErr != nil {
 		return stageErr
+	}
+	a.draft, a.Outcome = fresh, fresh.outcome(a.Changes)
+	if a.hooks.Staged != nil {
+		if err := a.hooks.Staged(t.ID, a.Outcome); err != nil {
+			return err
+		}
 	}
 	return t.Commit(ctx, fresh.steps, &fresh.Records)
 }

@@ -131,7 +131,7 @@ func TestCrashWhileRemovingLowerDirectories(t *testing.T) {
 			return nil
 		}}
 		var id string
-		_, _ = plan.Apply(h.Context(), Hooks{Begin: func(begun string, _ Outcome) error { id = begun; return nil }})
+		_, _ = plan.Apply(h.Context(), Hooks{Begin: func(begun string) error { id = begun; return nil }})
 		h.restart()
 		h.must(h.in.Settle(h.Context(), h.path("app")))
 		if done = h.committed(id); done {

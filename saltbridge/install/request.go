@@ -28,6 +28,9 @@ func (in *Installer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !request.Clean {
+		wanted = nil // only cleaning asks, and it is large
+	}
 	if request.Owner, err = in.ownerOf(&request, root); err != nil {
 		return nil, err
 	}
@@ -196,7 +199,7 @@ func (w *installation) place(ctx context.Context, entry *Entry) error {
 		if err := w.checkReplaceable(p, want); err != nil {
 			return err
 		}
-		if err := w.put(ctx, p, want, journal.Content{Open: entry.Open, Origin: entry.Origin}); err != nil {
+		if err := w.put(ctx, p, want, journal.Content{Open: entry.Open, Offer: entry.Offer, Origin: entry.Origin}); err != nil {
 			return err
 		}
 	}

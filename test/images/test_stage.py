@@ -7,6 +7,7 @@ import pytest
 from rig.contract import check_contract
 from rig.daemon import Daemon
 from rig.images import Image, file, symlink
+from rig.process import run
 
 
 def test_staged_files_are_installed_with_the_registry_gone(daemon, shelf, tools, tmp_path):
@@ -37,6 +38,32 @@ def test_staged_files_are_installed_with_the_registry_gone(daemon, shelf, tools,
         "ctl",
         "ctl",
     ]
+
+
+def test_a_large_program_is_moved_and_stays_staged(daemon, shelf, tmp_path):
+    if run(["stat", "--file-system", "--format=%t", tmp_path]).stdout.strip() != "ef53":
+        pytest.skip("programs are moved on ext4 alone")
+    program = b"a program " * 500_000
+    source = {"image": shelf.push("1", Image([file("program", program)])), "source": "/program"}
+    cached = daemon.state_dir / "images/files" / hashlib.sha256(program).hexdigest()
+    daemon.ok("stage", files=source)
+    inode = cached.stat().st_ino
+    shelf.close()
+
+    first, second = tmp_path / "first", tmp_path / "second"
+    daemon.ok("extract", first, mode="0751", **source)
+    assert (first.stat().st_ino, first.stat().st_nlink, first.stat().st_mode) == (inode, 1, 0o100751)
+    assert not cached.exists()
+    daemon.restart()
+    assert daemon.ok("stage", files=source).changes == {}
+    assert daemon.ok("extract", first, mode="0751", **source).changes == {}
+
+    # An edit reaches neither a second destination nor the repair.
+    with first.open("r+b") as edited:
+        edited.write(b"edited")
+    daemon.ok("extract", second, **source)
+    assert daemon.ok("extract", first, mode="0751", **source).changes
+    assert first.read_bytes() == second.read_bytes() == program
 
 
 @pytest.mark.parametrize("kind", ["oci", "docker-archive"])

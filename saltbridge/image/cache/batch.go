@@ -7,8 +7,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -63,10 +65,10 @@ func (b *batch) copyAndHash(file *os.File, content io.Reader, size int64) (strin
 // Commit moves the files into the cache, durably, and pins them.
 func (b *batch) Commit(ctx context.Context) error {
 	c := b.lease.cache
+	if err := b.lease.Pin(slices.Collect(maps.Keys(b.temps))...); err != nil {
+		return err
+	}
 	for sum, temp := range b.temps {
-		if err := b.lease.Pin(sum); err != nil {
-			return err
-		}
 		if c.HasFile(sum) {
 			Touch(c.stampPath(sum))
 			delete(b.temps, sum)

@@ -2,7 +2,6 @@ package cache
 
 import (
 	"runtime"
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -11,22 +10,20 @@ import (
 // leastShare is how many files it takes to be worth a thread.
 const leastShare = 256
 
-// FirstMissing returns the index of the first SHA-256 whose file the cache
-// lacks or has damaged, or -1.
-func (c *Cache) FirstMissing(sums []string) int { return c.checkFiles(sums, false) }
+// Missing returns the indexes of the SHA-256s whose files the cache lacks or has damaged.
+func (c *Cache) Missing(sums []string) []int { return c.checkFiles(sums, false) }
 
-// UseFiles pins the files and marks them as used, and is otherwise FirstMissing.
-func (l *Lease) UseFiles(sums []string) (firstMissing int, err error) {
-	for _, sum := range sums {
-		if err := l.Pin(sum); err != nil {
-			return 0, err
-		}
+// UseFiles pins the files of a listing and marks them as used, and is otherwise Missing.
+func (l *Lease) UseFiles(listing string, sums []string) (missing []int, err error) {
+	if err := l.Pin(sums...); err != nil {
+		return nil, err
 	}
-	return l.cache.checkFiles(sums, true), nil
+	// One mark keeps staged files, and marking each would give the disk as much to write as installing it.
+	return l.cache.checkFiles(sums, !isStaged(listing)), nil
 }
 
 // checkFiles is HasFile for many. With small files, that is much of an install's time.
-func (c *Cache) checkFiles(sums []string, touch bool) (firstMissing int) {
+func (c *Cache) checkFiles(sums []string, touch bool) (missing []int) {
 	present := make([]bool, len(sums))
 	share := max(leastShare, 1+len(sums)/runtime.GOMAXPROCS(0))
 	var workers sync.WaitGroup
@@ -46,7 +43,12 @@ func (c *Cache) checkFiles(sums []string, touch bool) (firstMissing int) {
 		})
 	}
 	workers.Wait()
-	return slices.Index(present, false)
+	for i := range present {
+		if !present[i] {
+			missing = append(missing, i)
+		}
+	}
+	return missing
 }
 
 func matchesStamp(dir int, sum string) bool {

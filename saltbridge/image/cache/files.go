@@ -21,7 +21,8 @@ import (
 // whose own time says when the file was last used.
 const stampSuffix = ".stamp"
 
-func (c *Cache) stampPath(sum string) string { return c.Path(FilesDir, sum+stampSuffix) }
+// stampPath takes a file's SHA-256, or the name of a layer.
+func (c *Cache) stampPath(name string) string { return c.Path(FilesDir, name+stampSuffix) }
 
 // Stamp changes whenever the file does.
 func Stamp(info fs.FileInfo) string {
@@ -33,10 +34,23 @@ func stampOf(inode uint64, size, changed int64) string {
 	return fmt.Sprintf("%d:%d:%d", inode, size, changed)
 }
 
-func (c *Cache) writeStamp(sum string, info fs.FileInfo) error {
-	_ = os.Remove(c.stampPath(sum))
+func (c *Cache) writeStamp(name string, info fs.FileInfo) error {
+	return replaceLink(Stamp(info), c.stampPath(name))
+}
+
+// syncAndStamp vouches for a file whose content was just checked.
+func (c *Cache) syncAndStamp(file *os.File, name string) error {
+	info, err := file.Stat()
+	if err := errors.Join(err, file.Sync()); err != nil {
+		return err
+	}
+	return c.writeStamp(name, info)
+}
+
+func replaceLink(target, path string) error {
+	_ = os.Remove(path)
 	// Whoever wins a race has checked the content too.
-	if err := os.Symlink(Stamp(info), c.stampPath(sum)); !errors.Is(err, fs.ErrExist) {
+	if err := os.Symlink(target, path); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil
@@ -55,25 +69,48 @@ func (c *Cache) HasFile(sum string) bool {
 // longer matches its stamp.
 func (c *Cache) OpenFile(sum string) (*os.File, error) {
 	// os.Open would spend five more system calls on finding that the file cannot be polled.
-	path := c.Path(FilesDir, sum)
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := c.OpenUnchecked(sum)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), path)
-	if err := c.checkFile(file, sum); err != nil {
+	file := os.NewFile(uintptr(fd), c.Path(FilesDir, sum))
+	if err := c.checkFile(file, sum, sum); err != nil {
 		_ = file.Close()
 		return nil, err
 	}
 	return file, nil
 }
 
-func (c *Cache) checkFile(file *os.File, sum string) error {
+// OpenUnchecked is OpenFile for a caller that hashes what it reads.
+func (c *Cache) OpenUnchecked(sum string) (Descriptor, error) {
+	path := c.Dir + "/" + FilesDir + "/" + sum
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return Descriptor(fd), nil
+}
+
+// Descriptor reads a cached file. For a small one, an os.File would double the cost.
+type Descriptor int
+
+func (d Descriptor) Read(p []byte) (int, error) {
+	n, err := unix.Read(int(d), p)
+	if n == 0 && len(p) > 0 {
+		return 0, io.EOF
+	}
+	return max(n, 0), os.NewSyscallError("read", err)
+}
+
+// Close must be called once.
+func (d Descriptor) Close() error { return unix.Close(int(d)) }
+
+func (c *Cache) checkFile(file *os.File, name, sum string) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
-	if stamp, _ := os.Readlink(c.stampPath(sum)); stamp == Stamp(info) {
+	if stamp, _ := os.Readlink(c.stampPath(name)); stamp == Stamp(info) {
 		return nil
 	}
 	hash := sha256.New()
@@ -83,7 +120,11 @@ func (c *Cache) checkFile(file *os.File, sum string) error {
 	if actual := hex.EncodeToString(hash.Sum(nil)); actual != sum {
 		return image.Errorf(image.ErrCorrupt, "the cached file %s was changed: its SHA-256 is %s", file.Name(), actual)
 	}
-	_ = c.writeStamp(sum, info) // without it, the file is only hashed again
+	// Whoever copied it here may not have synced it.
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	_ = c.writeStamp(name, info) // without it, the file is only hashed again
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"log/slog"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -37,8 +38,8 @@ func TestEachOfManyFilesIsCheckedAndMarkedAsUsed(t *testing.T) {
 	// A file whose stamp is lost, as after a copy of the state folder, is still good.
 	testkit.Check(t, os.Remove(c.stampPath(sums[0])))
 	before := time.Now()
-	if missing := testkit.Must(lease.UseFiles(sums)); missing != -1 {
-		t.Fatalf("file %d counts as missing", missing)
+	if missing := testkit.Must(lease.UseFiles("a listing", sums)); len(missing) > 0 {
+		t.Fatalf("the files %d count as missing", missing)
 	}
 	for i, sum := range sums {
 		if testkit.Must(os.Lstat(c.stampPath(sum))).ModTime().Before(before) {
@@ -46,11 +47,12 @@ func TestEachOfManyFilesIsCheckedAndMarkedAsUsed(t *testing.T) {
 		}
 	}
 	// These lie on both sides of the border between two threads' shares.
-	for _, i := range []int{last, leastShare, leastShare - 1, 0} {
+	damaged := []int{0, leastShare - 1, leastShare, last}
+	for _, i := range damaged {
 		testkit.Check(t, os.WriteFile(c.Path(FilesDir, sums[i]), []byte("damaged"), 0o600))
-		if missing := c.FirstMissing(sums); missing != i {
-			t.Errorf("the first missing file is %d, want %d", missing, i)
-		}
+	}
+	if missing := c.Missing(sums); !slices.Equal(missing, damaged) {
+		t.Errorf("the missing files are %d, want %d", missing, damaged)
 	}
 }
 

@@ -39,17 +39,22 @@ func (l *Lease) openLocks() (_ *filelock.Bytes, err error) {
 	return l.locks, err
 }
 
-// Pin keeps the file with that SHA-256 from eviction.
-func (l *Lease) Pin(sum string) error {
+// Pin keeps the files with those SHA-256s from eviction.
+func (l *Lease) Pin(sums ...string) error {
+	if len(sums) == 0 || l.pins >= maxPins {
+		return nil
+	}
 	locks, err := l.openLocks()
 	if err != nil {
 		return err
 	}
-	switch l.pins++; {
-	case l.pins < maxPins:
-		return locks.Share(fileSpace.offset(sum))
-	case l.pins == maxPins:
+	if l.pins += len(sums); l.pins >= maxPins {
 		return locks.ShareRange(int64(fileSpace), spaceSize)
+	}
+	for _, sum := range sums {
+		if err := locks.Share(fileSpace.offset(sum)); err != nil {
+			return err
+		}
 	}
 	return nil
 }

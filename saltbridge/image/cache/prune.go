@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"saltbridge/saltbridge/filelock"
 )
 
 // layerExtraAge makes layers go before files used around the same time: a
@@ -72,8 +74,15 @@ func (c *Cache) prune(ctx context.Context, options PruneOptions) (pruned Pruned,
 	if options.Keep > 0 && pruned.Left <= options.Keep {
 		return pruned, nil
 	}
-	if err := c.sortForEviction(items); err != nil {
+	packed, err := c.packedFiles()
+	if err == nil {
+		err = c.sortForEviction(items, packed)
+	}
+	if err != nil {
 		return pruned, err
+	}
+	if !options.DryRun {
+		defer c.forgetPacked(packed)
 	}
 	// busy counts what is in use and not staged. It goes when its call ends, so
 	// no staged file needs to make room for it.
@@ -89,13 +98,7 @@ func (c *Cache) prune(ctx context.Context, options PruneOptions) (pruned Pruned,
 		if options.UnusedFor > 0 && time.Since(item.used) < options.UnusedFor {
 			continue
 		}
-		// Only files are ever pinned: whoever reads a layer has it open.
-		unused, err := ifUnused(locks, fileSpace, item.name, func() error {
-			if options.DryRun {
-				return nil
-			}
-			return c.evict(item)
-		})
+		unused, err := c.evictIfUnused(locks, item, options.DryRun)
 		switch {
 		case err != nil:
 			return pruned, err
@@ -113,13 +116,44 @@ func (c *Cache) prune(ctx context.Context, options PruneOptions) (pruned Pruned,
 	return pruned, nil
 }
 
+// evictIfUnused also spares a layer that was used since it was listed, since it
+// may now stand in for a staged file. Reading a layer does not pin it: the reader has it open.
+func (c *Cache) evictIfUnused(locks *filelock.Bytes, item cached, dryRun bool) (bool, error) {
+	usedSince := false
+	unused, err := ifUnused(locks, fileSpace, item.name, func() error {
+		if usedSince = item.dir == BlobsDir && c.stampTime(item).After(item.used); usedSince || dryRun {
+			return nil
+		}
+		return c.evict(item)
+	})
+	return unused && !usedSince, err
+}
+
 func (c *Cache) evict(item cached) error {
-	if item.dir == FilesDir {
-		if err := os.RemoveAll(c.stampPath(item.name)); err != nil {
+	if item.dir != IndexesDir {
+		if err := errors.Join(os.RemoveAll(c.stampPath(item.name)), os.RemoveAll(c.packedPath(item.name))); err != nil {
 			return err
 		}
 	}
 	return os.RemoveAll(c.Path(item.dir, item.name))
+}
+
+// forgetPacked removes the links to layers that have gone.
+func (c *Cache) forgetPacked(packed map[string]string) {
+	for sum, layer := range packed {
+		if isMissing(c.Path(BlobsDir, layer)) {
+			_ = os.Remove(c.packedPath(sum)) // a link to no layer means nothing
+		}
+	}
+}
+
+// stampTime is when an item with a stamp was last used, and zero for another.
+func (c *Cache) stampTime(item cached) time.Time {
+	stamp, err := os.Lstat(c.stampPath(item.name))
+	if err != nil || item.dir == IndexesDir {
+		return time.Time{}
+	}
+	return stamp.ModTime()
 }
 
 // list takes a directory that somebody deleted as empty.
@@ -139,7 +173,7 @@ func (c *Cache) listCache() ([]cached, error) {
 			return nil, err
 		}
 		for _, entry := range entries {
-			if strings.HasSuffix(entry.Name(), stampSuffix) {
+			if strings.HasSuffix(entry.Name(), stampSuffix) || strings.HasSuffix(entry.Name(), packedSuffix) {
 				continue
 			}
 			info, err := entry.Info()
@@ -149,10 +183,8 @@ func (c *Cache) listCache() ([]cached, error) {
 			if err != nil {
 				return nil, err
 			}
-			item := cached{dir: dir, name: entry.Name(), size: info.Size(), used: info.ModTime()}
-			if stamp, err := os.Lstat(c.stampPath(item.name)); err == nil {
-				item.used = stamp.ModTime()
-			}
+			item := cached{dir: dir, name: entry.Name(), size: info.Size()}
+			item.used = cmp.Or(c.stampTime(item), info.ModTime())
 			items = append(items, item)
 		}
 	}
@@ -161,13 +193,16 @@ func (c *Cache) listCache() ([]cached, error) {
 
 // sortForEviction puts what was used least recently first, and staged files
 // after all else.
-func (c *Cache) sortForEviction(items []cached) error {
-	staged, err := c.stagedFiles()
+func (c *Cache) sortForEviction(items []cached, packed map[string]string) error {
+	staged, err := c.stagedFiles(packed)
 	if err != nil {
 		return err
 	}
 	for i := range items {
 		item := &items[i]
+		if item.dir == IndexesDir {
+			continue // it has its layer's name
+		}
 		if item.staged = staged[item.name]; item.staged.After(item.used) {
 			item.used = item.staged
 		}

@@ -27,6 +27,12 @@ func WasStaged(listing string) bool {
 	return err == nil
 }
 
+// isStaged reports whether the listing's files still come first.
+func isStaged(listing string) bool {
+	mark, err := os.Stat(listing + stagedSuffix)
+	return err == nil && time.Since(mark.ModTime()) <= stagedFor
+}
+
 // MarkStaged notes that the listings at those paths are staged as of now. Their
 // files are then the last to be evicted.
 func (c *Cache) MarkStaged(listings []string) error {
@@ -78,7 +84,8 @@ func (c *Cache) stagedMarks() (map[string]time.Time, error) {
 }
 
 // stagedFiles maps the SHA-256 of each staged file to when it was last confirmed.
-func (c *Cache) stagedFiles() (map[string]time.Time, error) {
+// Of one that was given away, it has the name of the layer too.
+func (c *Cache) stagedFiles(packed map[string]string) (map[string]time.Time, error) {
 	marks, err := c.stagedMarks()
 	files := map[string]time.Time{}
 	for path, confirmed := range marks {
@@ -93,6 +100,11 @@ func (c *Cache) stagedFiles() (map[string]time.Time, error) {
 			if entry.Type == image.File && confirmed.After(files[entry.SHA256]) {
 				files[entry.SHA256] = confirmed
 			}
+		}
+	}
+	for sum, layer := range packed {
+		if files[sum].After(files[layer]) && isMissing(c.Path(FilesDir, sum)) {
+			files[layer] = files[sum]
 		}
 	}
 	return files, err

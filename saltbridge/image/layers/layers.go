@@ -4,6 +4,8 @@ package layers
 
 import (
 	"context"
+	"errors"
+	"io"
 
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/cache"
@@ -34,6 +36,29 @@ func Select(ctx context.Context, content *image.Content, selection image.Selecti
 	}
 	r.wants.addSelection(selection)
 	return newSelector(r.viewOf(content), r, selection).run(ctx)
+}
+
+// ErrNotCached is the error of content that has only the cache to draw on.
+var ErrNotCached = errors.New("a layer is not in the cache")
+
+// Cached is the content of those layers, as far as the cache has them.
+func Cached(layers ...image.Layer) *image.Content {
+	return &image.Content{Layers: layers, Remote: true, OpenLayer: func(context.Context, image.Layer) (io.ReadCloser, error) {
+		return nil, ErrNotCached
+	}}
+}
+
+// Unpack puts a file back into the cache from the cached layer that holds it.
+func Unpack(ctx context.Context, layer image.Layer, file image.Entry, options Options) error {
+	v := newLayeredView(&reading{Options: options}, Cached(layer))
+	return v.withLayer(ctx, 0, func() error {
+		if v.Cache.HasFile(file.SHA256) {
+			return nil
+		}
+		return v.fromCacheOrSource(ctx, 0, func(stored *storedLayer) error {
+			return v.pass(ctx, 0, stored, func(_ uint32, h header) (bool, error) { return h.Kind == regular && h.Size == file.Size, nil })
+		})
+	})
 }
 
 // reading is what the parts of one read of an image share.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"path"
 
 	"saltbridge/saltbridge/image"
@@ -22,14 +21,14 @@ var errEnough = errors.New("no more entries are needed")
 
 // listLayer makes a layer's index, and keeps the files that look wanted.
 func (v *layeredView) listLayer(ctx context.Context, layer int) error {
-	return v.fromCacheOrSource(ctx, layer, func(stream io.Reader, blob io.Writer) error {
+	return v.fromCacheOrSource(ctx, layer, func(stored *storedLayer) error {
 		index := v.newIndex(layer)
 		record, err := v.Lease.NewRecord()
 		if err != nil {
 			return err
 		}
 		defer record.Close()
-		err = v.pass(ctx, layer, stream, blob, func(_ uint32, h header) (bool, error) {
+		err = v.pass(ctx, layer, stored, func(_ uint32, h header) (bool, error) {
 			if err := index.add(h); err != nil {
 				return false, err
 			}
@@ -76,8 +75,8 @@ func (v *layeredView) readFiles(ctx context.Context, layer int, ordinals map[uin
 	if len(ordinals) == 0 {
 		return nil
 	}
-	return v.fromCacheOrSource(ctx, layer, func(stream io.Reader, blob io.Writer) error {
-		return v.pass(ctx, layer, stream, blob, func(ordinal uint32, _ header) (bool, error) {
+	return v.fromCacheOrSource(ctx, layer, func(stored *storedLayer) error {
+		return v.pass(ctx, layer, stored, func(ordinal uint32, _ header) (bool, error) {
 			if ordinal == last {
 				return true, errEnough
 			}
@@ -86,73 +85,12 @@ func (v *layeredView) readFiles(ctx context.Context, layer int, ordinals map[uin
 	})
 }
 
-// fromCacheOrSource calls read with the layer as stored, and with somewhere
-// to copy it to if it should be kept.
-func (v *layeredView) fromCacheOrSource(ctx context.Context, layer int, read func(stream io.Reader, blob io.Writer) error) error {
-	descriptor := v.content.Layers[layer]
-	blobPath := v.Cache.Path(cache.BlobsDir, cacheName(descriptor))
-	if cached, err := os.Open(blobPath); err == nil {
-		cache.Touch(blobPath)
-		err = read(cached, nil)
-		_ = cached.Close()
-		if !errors.Is(err, image.ErrCorrupt) {
-			return err
-		}
-		v.Cache.Log.Warn("dropping a damaged layer from the cache", "layer", descriptor.Digest, "error", err)
-		_ = os.Remove(blobPath) // a good copy would replace it anyway
-	}
-	for {
-		err := v.fromSource(ctx, descriptor, blobPath, read)
-		if !errors.Is(err, image.ErrCorrupt) || v.content.Reject == nil || !v.content.Reject(descriptor, err) {
-			return err
-		}
-	}
-}
-
-func (v *layeredView) fromSource(
-	ctx context.Context, descriptor image.Layer, blobPath string, read func(stream io.Reader, blob io.Writer) error,
-) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	if v.content.ReadLayer != nil {
-		return v.content.ReadLayer(ctx, func(stored io.Reader) error { return v.readAndKeep(stored, blobPath, read) })
-	}
-	stream, err := v.content.OpenLayer(ctx, descriptor)
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	return v.readAndKeep(unpack.Interruptible(stream, cancel), blobPath, read)
-}
-
-// readAndKeep puts a downloaded layer into the cache, if read finds it sound.
-func (v *layeredView) readAndKeep(source io.Reader, blobPath string, read func(stream io.Reader, blob io.Writer) error) error {
-	if !v.content.Remote {
-		return read(source, nil)
-	}
-	blob, err := v.Lease.CreateTemp()
-	if err != nil {
-		return err
-	}
-	defer blob.Close()
-	defer os.Remove(blob.Name())
-	if err := read(source, blob); err != nil {
-		return err
-	}
-	// A layer is checked on every read, and nothing staged depends on it. So the
-	// call need not wait for the disk: a crash can only cost a download.
-	if err := blob.Close(); err != nil {
-		return err
-	}
-	return os.Rename(blob.Name(), blobPath)
-}
-
 // pass reads a layer once. Nothing from it is cached before its digest has
 // been checked, to the end.
-func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blob io.Writer, visit visitor) error {
+func (v *layeredView) pass(ctx context.Context, layer int, stored *storedLayer, visit visitor) error {
 	descriptor := v.content.Layers[layer]
 	message := fmt.Sprintf("reading layer %.12s of %s", descriptor.Digest.Encoded(), v.Query.Reference)
-	stream, err := unpack.OpenLayer(ctx, stored, descriptor, blob, v.Limits, func(done int64) {
+	stream, err := unpack.OpenLayer(ctx, stored.stream, descriptor, stored.copy(), v.Limits, func(done int64) {
 		// An archive's source knows its size, and reports for itself.
 		if !v.isArchive() {
 			v.Query.Progress(image.Progress{Message: message, Done: done, Total: descriptor.Size})
@@ -165,7 +103,18 @@ func (v *layeredView) pass(ctx context.Context, layer int, stored io.Reader, blo
 	batch := v.Lease.NewBatch()
 	defer batch.Discard()
 
-	sums, err := v.readEntries(ctx, stream, batch.Add, visit)
+	store := func(content io.Reader, size int64) (string, error) {
+		worthPacking := cache.IsWorthPacking(descriptor, size)
+		if worthPacking && stored.download != nil {
+			stored.download.ExpectSync()
+		}
+		sum, err := batch.Add(content, size)
+		if worthPacking {
+			stored.packed = append(stored.packed, sum)
+		}
+		return sum, err
+	}
+	sums, err := v.readEntries(ctx, stream, store, visit)
 	if err != nil {
 		return stream.Blame(err)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/archive"
 	"saltbridge/saltbridge/image/cache"
+	"saltbridge/saltbridge/image/layers"
 	"saltbridge/saltbridge/image/layout"
 	"saltbridge/saltbridge/statedir"
 
@@ -130,8 +130,6 @@ func (i *Image) Select(ctx context.Context, selection image.Selection) (*Tree, e
 	return tree, nil
 }
 
-var errNotCached = errors.New("a layer is not in the cache")
-
 // withContent calls read with the image from one place after another, nearest
 // first, until it has an answer.
 func (i *Image) withContent(ctx context.Context, read func(*image.Content) error) error {
@@ -148,11 +146,7 @@ func (i *Image) withContent(ctx context.Context, read func(*image.Content) error
 		return err
 	}
 	if len(i.Layers) > 0 {
-		err := read(&image.Content{Layers: i.Layers, Remote: true,
-			OpenLayer: func(context.Context, image.Layer) (io.ReadCloser, error) {
-				return nil, errNotCached
-			}})
-		if !errors.Is(err, errNotCached) {
+		if err := read(layers.Cached(i.Layers...)); !errors.Is(err, layers.ErrNotCached) {
 			return err
 		}
 	}
@@ -168,7 +162,7 @@ func (i *Image) withContent(ctx context.Context, read func(*image.Content) error
 			return try(i.store.runtimes(via)[0])
 		}
 		if i.request.Pull == image.PullNever {
-			return image.Errorf(image.ErrNotHeld, "%w, and pull is never", errNotCached)
+			return image.Errorf(image.ErrNotHeld, "%w, and pull is never", layers.ErrNotCached)
 		}
 		return try(i.store.registry())
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,6 +29,7 @@ type Batch struct {
 	// filesystems has a directory on each. They are opened before the first write,
 	// since syncfs reports the failures from then on.
 	filesystems []*os.File
+	syncing     errgroup.Group
 }
 
 // NewBatch is for that many files, which are yet to be written at or below the directories.
@@ -93,8 +95,15 @@ func (b *Batch) Sync(paths ...string) error {
 	return nil
 }
 
-// Close syncs nothing.
+// StartSync begins a Sync of no further paths.
+func (b *Batch) StartSync() { b.syncing.Go(func() error { return b.Sync() }) }
+
+// Wait returns the outcome of StartSync.
+func (b *Batch) Wait() error { return b.syncing.Wait() }
+
+// Close begins no sync.
 func (b *Batch) Close() {
+	_ = b.Wait() // whoever needs the files has asked
 	for _, dir := range b.filesystems {
 		_ = dir.Close()
 	}

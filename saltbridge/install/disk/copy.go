@@ -26,6 +26,9 @@ const (
 // Fill writes a file's whole content, and checks it against want.
 func (d *Writer) Fill(ctx context.Context, file *os.File, source io.Reader, want *State, copied func(int64)) error {
 	return d.do("write", file.Name(), func() error {
+		if want.Size <= smallFile {
+			return copySmall(file, source, want, copied)
+		}
 		if trusted, ok := source.(*os.File); ok {
 			return copyFile(ctx, file, trusted, want.Size, copied)
 		}
@@ -33,11 +36,15 @@ func (d *Writer) Fill(ctx context.Context, file *os.File, source io.Reader, want
 		if err := copyChunks(ctx, file, io.TeeReader(source, hash), 0, want.Size, copied); err != nil {
 			return err
 		}
-		if got := hex.EncodeToString(hash.Sum(nil)); got != want.SHA256 {
-			return fault.Corrupt.Errorf("the content has sha256 %s, not %s", got, want.SHA256)
-		}
-		return nil
+		return checkSum(hash.Sum(nil), want)
 	})
+}
+
+func checkSum(sum []byte, want *State) error {
+	if got := hex.EncodeToString(sum); got != want.SHA256 {
+		return fault.Corrupt.Errorf("the content has sha256 %s, not %s", got, want.SHA256)
+	}
+	return nil
 }
 
 func copyFile(ctx context.Context, file, source *os.File, size int64, copied func(int64)) error {
@@ -45,12 +52,7 @@ func copyFile(ctx context.Context, file, source *os.File, size int64, copied fun
 	if err != nil {
 		return err
 	}
-	if before.Size == size && size <= smallFile {
-		if err := copySmall(file, source, size); err != nil {
-			return err
-		}
-		copied(size)
-	} else if before.Size == size && unix.IoctlFileClone(int(file.Fd()), int(source.Fd())) == nil {
+	if before.Size == size && unix.IoctlFileClone(int(file.Fd()), int(source.Fd())) == nil {
 		copied(size)
 	} else {
 		done := copyDirect(ctx, file, source, min(size, before.Size), copied)
@@ -68,17 +70,26 @@ func copyFile(ctx context.Context, file, source *os.File, size int64, copied fun
 	return err
 }
 
-// copySmall takes one read and one write, where a copy by the kernel takes several calls.
-func copySmall(file, source *os.File, size int64) error {
+// copySmall takes one read and one write. Hashing so little is quicker than
+// asking the kernel whether the source has changed.
+func copySmall(file *os.File, source io.Reader, want *State, copied func(int64)) error {
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
-	n, err := source.ReadAt(buffer[:size], 0)
-	if errors.Is(err, io.EOF) {
-		return fault.Corrupt.Errorf("the content ends after %d of %d bytes", n, size)
+	n, err := io.ReadAtLeast(source, buffer[:want.Size+1], int(want.Size))
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return fault.Corrupt.Errorf("the content ends after %d of %d bytes", n, want.Size)
+	case err != nil:
+		return err
+	case int64(n) > want.Size:
+		return fault.Corrupt.Errorf("the content is longer than %d bytes", want.Size)
 	}
-	if err == nil {
-		_, err = file.Write(buffer[:size])
+	sum := sha256.Sum256(buffer[:n])
+	if err := checkSum(sum[:], want); err != nil {
+		return err
 	}
+	n, err = file.Write(buffer[:n])
+	copied(int64(n))
 	return err
 }
 

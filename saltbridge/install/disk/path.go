@@ -140,36 +140,6 @@ func Lstat(path string) (*unix.Stat_t, error) {
 	return &stat, nil
 }
 
-// LstatEach is Lstat for many paths, which opens a directory once for those that follow each
-// other in it. It skips an empty path.
-func LstatEach(count int, path func(i int) string, visit func(i int, stat *unix.Stat_t) error) error {
-	var opened string
-	dir := -1
-	defer func() { _ = unix.Close(dir) }()
-	for i := range count {
-		parent, name := filepath.Split(path(i))
-		if name == "" {
-			continue
-		}
-		if parent != opened {
-			_ = unix.Close(dir)
-			dir, _ = openDir(parent)
-			opened = parent
-		}
-		stat, err := new(unix.Stat_t), error(nil)
-		if unix.Fstatat(dir, name, stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
-			stat, err = Lstat(parent + name)
-		}
-		if err == nil {
-			err = visit(i, stat)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func readLink(path string) (target string, err error) {
 	err = at("read the link", path, func(dir int, name string) error {
 		buffer := make([]byte, unix.PathMax)

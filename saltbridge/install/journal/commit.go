@@ -79,7 +79,7 @@ func (t *Transaction) prepare(ctx context.Context) error {
 	if err := disk.WriteList(t.disk, draftJournal, "steps", t.steps); err != nil {
 		return err
 	}
-	if err := batch.Sync(unsynced...); err != nil {
+	if err := errors.Join(t.staging.Wait(), batch.Sync(unsynced...)); err != nil {
 		return err
 	}
 	t.journaled = true
@@ -175,11 +175,7 @@ func (t *Transaction) verify(records *Records) error {
 				s.Path, now.Mode, now.UID, now.GID, s.New.Mode, s.New.UID, s.New.GID)
 		}
 		if ledger := records.Ledgers[filepath.Dir(s.Path)]; ledger != nil && s.New.Is(disk.File) {
-			if r := ledger.Get(s.Path); r != nil && r.State == *s.New {
-				stamped := *r
-				stamped.Stamp = now.Stamp
-				ledger.Set(s.Path, &stamped)
-			}
+			ledger.Stamp(s.Path, s.New, now.Stamp)
 		}
 		return nil
 	})

@@ -17,8 +17,8 @@ import (
 // one commit of the filesystem's journal serves them all.
 const syncGroup = 32
 
-// Stage records the intent, then makes and syncs every new inode under a
-// temporary name. It needs no lock.
+// Stage records the intent, then makes every new inode under a temporary name.
+// It needs no lock. The sync of many small files goes on until Commit needs it.
 func (t *Transaction) Stage(ctx context.Context, progress func(done, total int64)) error {
 	if err := t.disk.WriteRecord(t.path(intentFile), &t.Intent); err != nil {
 		return err
@@ -27,7 +27,7 @@ func (t *Transaction) Stage(ctx context.Context, progress func(done, total int64
 		return err
 	}
 	batch := t.disk.NewBatch(len(t.steps), t.Dirs...)
-	defer batch.Close()
+	t.staging = batch
 	var files, dirs []int
 	for i := range t.steps {
 		s, err := &t.steps[i], ctx.Err()
@@ -59,9 +59,7 @@ func (t *Transaction) Stage(ctx context.Context, progress func(done, total int64
 			return err
 		}
 	}
-	if err := batch.Sync(); err != nil {
-		return err
-	}
+	batch.StartSync()
 	return t.stampStaged()
 }
 
@@ -161,14 +159,25 @@ func (t *Transaction) writeStaged(ctx context.Context, i int, copied func(int64)
 		copied(s.New.Size)
 		return disk.Open(path, unix.O_RDONLY)
 	}
-	source, err := s.Open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer source.Close()
 	file, err := t.disk.Create(path)
 	if err != nil {
 		return nil, err
 	}
+	if s.Offer != nil {
+		taken, err := s.Offer(ctx, func(offered string) (bool, error) { return t.disk.TakeInstead(file, offered) })
+		if err != nil {
+			return file, err
+		}
+		if taken {
+			_ = file.Close() // nothing was written to it
+			copied(s.New.Size)
+			return disk.Open(path, unix.O_RDONLY)
+		}
+	}
+	source, err := s.Open(ctx)
+	if err != nil {
+		return file, err
+	}
+	defer source.Close()
 	return file, t.disk.Fill(ctx, file, source, s.New, copied)
 }

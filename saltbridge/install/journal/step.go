@@ -33,9 +33,15 @@ type Step struct {
 type Content struct {
 	Open func(context.Context) (io.ReadCloser, error)
 	// Kept, if set, is a verified copy that may be linked instead.
-	Kept   string
+	Kept string
+	// Offer may be nil.
+	Offer  Offer
 	Origin *receipt.Origin
 }
+
+// Offer calls take with the path of a file that has the content, is durable,
+// and can be spared, if there is one. Both report whether it was taken.
+type Offer func(ctx context.Context, take func(path string) (bool, error)) (bool, error)
 
 // Adjusts is true when only a directory's mode or owner changes.
 func (s *Step) Adjusts() bool { return s.Old.Is(disk.Dir) && s.New.Is(disk.Dir) }

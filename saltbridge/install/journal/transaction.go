@@ -74,6 +74,8 @@ type Transaction struct {
 	disk  *disk.Writer
 	steps []Step
 	alive *os.File
+	// staging makes the staged inodes durable.
+	staging *disk.Batch
 	// journaled is true once a destination may have changed.
 	journaled bool
 	// isRelease is false when the steps only repair drift.
@@ -166,7 +168,8 @@ func keptName(step int) string { return strconv.Itoa(step) }
 func (t *Transaction) stagedPath(i int) string {
 	top := t.steps[i].Top
 	topPath := t.steps[top].Path
-	return filepath.Join(filepath.Dir(topPath), TemporaryPrefix+t.ID+"-"+strconv.Itoa(top)) + t.steps[i].Path[len(topPath):]
+	dir, _ := filepath.Split(topPath)
+	return dir + TemporaryPrefix + t.ID + "-" + strconv.Itoa(top) + t.steps[i].Path[len(topPath):]
 }
 
 // asidePath is where step i's old inode waits until the commit. Undoing needs
@@ -187,6 +190,9 @@ func (t *Transaction) Claim(ctx context.Context) (err error) {
 
 // Close gives up the claim. Whoever next takes the lock settles what has not ended.
 func (t *Transaction) Close() {
+	if t.staging != nil {
+		t.staging.Close()
+	}
 	if t.alive != nil {
 		_ = t.alive.Close()
 	}

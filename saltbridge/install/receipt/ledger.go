@@ -62,5 +62,13 @@ func (l *Ledger) Set(path string, r *Receipt) {
 	}
 }
 
+// Stamp gives the receipt of a file that was just put in place its stamp, if it
+// has that state. It is the last change to any receipt, and so needs no copy.
+func (l *Ledger) Stamp(path string, state *disk.State, stamp disk.Stamp) {
+	if r := l.Get(path); r != nil && r.State == *state && r.Stamp != stamp {
+		r.Stamp, l.Changed = stamp, true
+	}
+}
+
 // Get returns nil for a path without a receipt.
 func (l *Ledger) Get(path string) *Receipt { return l.Receipts[filepath.Base(path)] }

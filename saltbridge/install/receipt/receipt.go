@@ -17,7 +17,7 @@ type Claim struct {
 }
 
 // Receipt says what a path held when it had this stamp. Only regular files
-// have a stamp. Receipts are replaced, never changed in place.
+// have a stamp. Until a commit stamps them, receipts are replaced and never changed.
 type Receipt struct {
 	disk.State
 	Stamp disk.Stamp `json:"stamp,omitzero"`
@@ -82,6 +82,11 @@ type Origin struct {
 	Image  string `json:"image,omitempty"`
 	Digest string `json:"digest,omitempty"`
 	Source string `json:"source,omitempty"`
+}
+
+// Equal is also true for two nil origins.
+func (o *Origin) Equal(other *Origin) bool {
+	return o == other || o != nil && other != nil && *o == *other
 }
 
 // IsDestination reports whether the receipt, which may be nil, is that of a

@@ -114,6 +114,7 @@ func afterToolCommands(
 		plan.Changes[filepath.Join(directory, command.Name)] = op.Change{New: "what its command writes"}
 	}
 	plan.Comment = fmt.Sprintf("Would install %s, with the output of commands that have not run yet", directory)
+	plan.RecordsFirst = false
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
 		if err := runToolCommands(ctx, call, commands); err != nil {
 			return op.Result{}, err

@@ -111,7 +111,7 @@ func (f *Family) planStage(ctx context.Context, call *op.Call, args *stageArgs) 
 		return plan, nil
 	}
 	plan.Apply = func(ctx context.Context) (op.Result, error) {
-		if err := stageEach(ctx, len(s.trees), func(ctx context.Context, i int) error { return s.trees[i].Fetch(ctx) }); err != nil {
+		if err := stageEach(ctx, len(s.trees), s.fetch); err != nil {
 			return op.Result{Data: done.Data}, err
 		}
 		return done, s.confirm(ctx, cache)
@@ -151,6 +151,14 @@ func (s *staging) resolve(ctx context.Context, resolve func(context.Context, pul
 		s.images[file.origin()].Expect(file.selection())
 	}
 	return nil
+}
+
+// fetch leaves packed what has been staged, and installed since.
+func (s *staging) fetch(ctx context.Context, i int) error {
+	if s.trees[i].Staged() {
+		return nil
+	}
+	return s.trees[i].Fetch(ctx)
 }
 
 // confirm keeps the files in the cache, and leads a later extract to them.

@@ -108,13 +108,17 @@ func Prepare(call *op.Call, plan *install.Plan, sets Sets, report Report) *op.Pl
 		return result
 	}
 	hooks := install.Hooks{
-		Begin: func(id string, outcome install.Outcome) error {
+		Begin: func(id string) error {
+			return call.Record(installFacts{Destination: report.Destination, Transaction: id})
+		},
+		Staged: func(id string, outcome install.Outcome) error {
 			return call.Record(installFacts{Destination: report.Destination, Transaction: id, Result: report.result(outcome, true)})
 		},
 		Progress: func(done, total int64) {
 			call.Progress(op.Progress{Message: "Writing " + report.Destination, Done: done, Total: total, Unit: "bytes"})
 		},
 	}
+	result.RecordsFirst = true
 	result.Apply = func(ctx context.Context) (op.Result, error) {
 		if err := sets.fetchFor(ctx, plan.Changes); err != nil {
 			return op.Result{}, err

@@ -30,6 +30,9 @@ type Report struct {
 	warnings                  []string
 	// awaited is Style's.
 	awaited AccountNames
+	// described is the wire's form of changes. A plan, its record and its result usually share it.
+	changes   []install.Change
+	described map[string]any
 }
 
 // NewReport is the report of an install.
@@ -40,10 +43,17 @@ func NewReport(to Destination, from string, data map[string]any, style Style) Re
 	}
 }
 
-func (r Report) result(outcome install.Outcome, applied bool) op.Result {
-	names := AccountNames{}
-	maps.Copy(names, r.awaited)
-	result := op.Result{Changes: names.changes(outcome.Changes), Data: r.data, Warnings: slices.Concat(r.warnings, outcome.Warnings)}
+func (r *Report) describe(changes []install.Change) map[string]any {
+	if r.described == nil || !slices.Equal(r.changes, changes) {
+		names := AccountNames{}
+		maps.Copy(names, r.awaited)
+		r.changes, r.described = changes, names.changes(changes)
+	}
+	return maps.Clone(r.described)
+}
+
+func (r *Report) result(outcome install.Outcome, applied bool) op.Result {
+	result := op.Result{Changes: r.describe(outcome.Changes), Data: r.data, Warnings: slices.Concat(r.warnings, outcome.Warnings)}
 	if extra := len(result.Warnings) - MaxWarnings; extra > 0 {
 		result.Warnings = append(result.Warnings[:MaxWarnings], fmt.Sprintf("and %d more warnings", extra))
 	}
@@ -75,17 +85,18 @@ func (n AccountNames) changes(changes []install.Change) map[string]any {
 	listed := changes[:min(len(changes), maxListedChanges)]
 	described := make(map[string]any, len(listed))
 	for _, change := range listed {
-		var entry op.Change
+		// This is an op.Change as plain data, which the engine need not convert.
+		entry := map[string]any{"old": nil, "new": nil}
 		if change.Old != nil {
-			entry.Old = n.Describe(change.Old, nil)
+			entry["old"] = op.ChangesOf(n.Describe(change.Old, nil))
 		}
 		if change.New != nil {
-			entry.New = n.Describe(change.New, change.Origin)
+			entry["new"] = op.ChangesOf(n.Describe(change.New, change.Origin))
 		}
 		described[change.Path] = entry
 	}
 	if len(listed) < len(changes) {
-		described["unlisted"] = len(changes) - len(listed)
+		described["unlisted"] = int64(len(changes) - len(listed))
 	}
 	return described
 }
@@ -93,15 +104,15 @@ func (n AccountNames) changes(changes []install.Change) map[string]any {
 // Description is one side of a change.
 type Description struct {
 	// Type is left out for a regular file.
-	Type         install.Kind `json:"type,omitempty"`
-	SHA256       string       `json:"sha256,omitempty"`
-	Target       string       `json:"target,omitempty"`
-	Mode         string       `json:"mode,omitempty"`
-	User         string       `json:"user"`
-	Group        string       `json:"group"`
-	Capabilities string       `json:"capabilities,omitempty"`
-	Image        string       `json:"image,omitempty"`
-	Digest       string       `json:"digest,omitempty"`
+	Type         string `json:"type,omitempty"`
+	SHA256       string `json:"sha256,omitempty"`
+	Target       string `json:"target,omitempty"`
+	Mode         string `json:"mode,omitempty"`
+	User         string `json:"user"`
+	Group        string `json:"group"`
+	Capabilities string `json:"capabilities,omitempty"`
+	Image        string `json:"image,omitempty"`
+	Digest       string `json:"digest,omitempty"`
 }
 
 // Describe words a state, whose origin may be nil.
@@ -111,7 +122,7 @@ func (n AccountNames) Describe(state *install.State, origin *install.Origin) Des
 		User: n.of(UserDatabase, state.UID), Group: n.of(GroupDatabase, state.GID),
 	}
 	if state.Kind != install.File {
-		description.Type = state.Kind
+		description.Type = string(state.Kind)
 	}
 	if state.Kind != install.Symlink {
 		description.Mode = fmt.Sprintf("%04o", state.Mode)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"saltbridge/saltbridge/image"
+	"saltbridge/saltbridge/image/cache"
 	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/install"
 	"saltbridge/saltbridge/op"
@@ -104,7 +105,15 @@ func SetOf(from *store.Image, tree *store.Tree, style Style, pin SourceHash) (*S
 			if err := set.fetch(ctx); err != nil {
 				return nil, err
 			}
-			return tree.Open(*entry)
+			return tree.Content(ctx, *entry)
+		}
+		if cache.MayBePacked(entry.Size) {
+			set.Entries[i].Offer = func(ctx context.Context, take func(string) (bool, error)) (bool, error) {
+				if err := set.fetch(ctx); err != nil {
+					return false, err
+				}
+				return tree.Offer(entry, take)
+			}
 		}
 	}
 	return set, nil
