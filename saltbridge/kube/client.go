@@ -98,6 +98,12 @@ func (c *Client) StreamConfig(ctx context.Context) (*rest.Config, error) {
 	return kubeconfig.LogIn(ctx, c.prepared)
 }
 
+// UsualKubeconfig is the file that Connect takes when none is named, or empty.
+func UsualKubeconfig() string {
+	found, _ := findKubeconfig("", usualKubeconfigs()) // its only error is that there is none
+	return strings.Join(found, "")
+}
+
 // usualKubeconfigs lists an administrator's files before the kubelet's, which
 // may do less.
 func usualKubeconfigs() []string {

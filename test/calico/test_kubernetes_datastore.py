@@ -50,6 +50,13 @@ def test_a_kubeconfig_that_was_only_guessed_fails_no_default_check(new_node, kub
             assert finding["status"] == "failed" and cause in finding["detail"]
 
 
+def test_the_usual_kubeconfig_serves_a_check_that_is_asked_for(new_node, kubernetes, short_tmp):
+    (short_tmp / ".kube").mkdir()
+    (short_tmp / ".kube/config").symlink_to(kubernetes.kubeconfig)
+    node = new_node("control", config={"kubeconfig": None}, env={"HOME": short_tmp, "KUBECONFIG": ""})
+    assert "holds no Calico cluster" in node.ok("calico_status", checks="datastore").comment
+
+
 def test_the_kubernetes_datastore(node, kubernetes, short_tmp):
     config = write_config(short_tmp / "a.cfg", datastoreType="kubernetes", kubeconfig=kubernetes.kubeconfig)
     assert "holds no Calico cluster" in node.ok("calico_status", checks="datastore", config=config).comment

@@ -18,6 +18,7 @@ from rig.calico import (
     write_config,
 )
 from rig.contract import check_contract
+from rig.etcd import Etcd
 from rig.process import run
 from rig.salt import Minion
 
@@ -267,3 +268,11 @@ healthy:
     states = Minion(short_tmp / "minion", node.socket).apply(sls)
     assert (len(states), states.failed, states.changed) == (5, {}, {"started", "completed"})
     assert store.v3_ready
+
+
+def test_a_member_without_a_leader_is_passed_over(node, store, args, netns):
+    with Etcd(netns) as cut_off:
+        cut_off.lose_quorum()
+        write_config(Path(args["config"]), 1, etcdEndpoints=f"{store.etcd.url},{cut_off.url}")
+        assert node.ok(START, **args).changes
+        assert node.ok(ABORT, **args).changes

@@ -144,3 +144,6 @@ def test_by_operator(site, short_tmp):
         NEW,
         OPERATORS[NEW],
     ]
+
+    server.apply(workload("Deployment", "calico-apiserver", site.namespace, "calico/absent"))
+    site.daemon.fails_late("wait_calico_upgrade", NEW, saying="calico-apiserver")

@@ -43,6 +43,11 @@ class Etcd(Server):
         self.process.start()
         self._wait()
 
+    def lose_quorum(self):
+        """Leaves it serving without a leader, like a member that is cut off from the others."""
+        self.etcdctl("member", "add", "absent", f"--peer-urls=http://127.0.0.1:{self.netns.port()}")
+        self.process.wait_for(lambda: b"etcd_server_has_leader 0" in self.http("/metrics").body, "no leader")
+
     def http(self, path, method="GET", data=None, headers=None):
         return self.netns.http(self.url + path, method, data, headers, self._tls)
 

@@ -3,13 +3,17 @@ package datastore
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+
+	"saltbridge/saltbridge/wait"
 )
 
 // Calico 3's keys.
@@ -39,12 +43,23 @@ func (c *Config) OpenV3(ctx context.Context) (*clientv3.Client, error) {
 		DialKeepAliveTimeout: answerTimeout,
 		MaxUnaryRetries:      3,
 		Logger:               zap.NewNop(),
-		DialOptions:          []grpc.DialOption{grpc.WithChainUnaryInterceptor(failFast), grpc.WithNoProxy()},
+		DialOptions:          []grpc.DialOption{grpc.WithChainUnaryInterceptor(seekLeader, failFast), grpc.WithNoProxy()},
 	})
 	if err != nil {
 		return nil, c.ErrorV3(err)
 	}
 	return client, nil
+}
+
+// seekLeader passes over a member that is cut off from the others, and waits out
+// an election. Such a member then refuses before it acts, so any request may be repeated.
+func seekLeader(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	seeking, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	lacksLeader := func(err error) bool { return errors.Is(rpctypes.Error(err), rpctypes.ErrNoLeader) }
+	return wait.Every(100*time.Millisecond).Retry(seeking, lacksLeader, func() error {
+		return invoke(clientv3.WithRequireLeader(ctx), method, request, reply, conn, options...)
+	})
 }
 
 // failFast makes a refused connection or a bad certificate the error. The

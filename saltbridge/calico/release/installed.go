@@ -49,7 +49,7 @@ func Find(ctx context.Context, client *kube.Client) (*Installed, error) {
 	}
 	found := &Installed{}
 	err = client.Retry(ctx, func() (err error) {
-		found.Workloads, err = Workloads(ctx, client)
+		found.Workloads, err = listWorkloads(ctx, client, networkApps+","+extraApps)
 		return err
 	})
 	if err != nil {

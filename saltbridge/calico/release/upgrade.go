@@ -116,6 +116,9 @@ func (u Upgrade) checkManifests() (warnings []string, err error) {
 	switch {
 	case image == "":
 		return nil, fmt.Errorf("the source does not hold %s; give the manifests for an installation by %s", running.Path(), u.Method())
+	case u.Operator != nil && u.onlyOperatorMoves(image):
+		return nil, fmt.Errorf("the cluster runs %s already, and the source has the newer %s; give the version that it installs, "+
+			"or apply it with manifests_applied if that is the same", Name(u.To), image)
 	case version == nil && u.Operator != nil:
 		return []string{fmt.Sprintf("It is not known which Calico %s installs, so that is checked only afterwards.", image)}, nil
 	case version == nil:
@@ -125,6 +128,13 @@ func (u Upgrade) checkManifests() (warnings []string, err error) {
 			image, Name(version), Name(u.To))
 	}
 	return nil, nil
+}
+
+// onlyOperatorMoves holds where no later look could tell a finished upgrade from
+// one that the new operator has yet to begin. Going back to an older one is a cure.
+func (u Upgrade) onlyOperatorMoves(image string) bool {
+	running, wanted := versionOf(imageOf(u.Operator.Pod, operatorContainer)), versionOf(image)
+	return len(u.From) == 1 && u.From[0].In(u.To) && running != nil && wanted != nil && running.Before(wanted)
 }
 
 // installedBy is the series of Calico that an operator installs, or nil. The

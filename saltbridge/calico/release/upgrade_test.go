@@ -54,6 +54,9 @@ func TestWhichUpgradesMayBeMade(t *testing.T) {
 		{from: "3.29.1", to: "3.30.2", source: operator(":v1.38.3"), refusal: "would add tigera-operator/"},
 		{from: "3.29.1", to: "3.30.2", source: source(t, "Deployment", "web", "web", "web"), refusal: "does not hold"},
 		{byOperator: true, from: "3.29.1", to: "3.30.2", source: operator(":v1.38.3")},
+		{byOperator: true, from: "3.30.2", to: "3.30.2", source: operator(":v1.38.4"), refusal: "give the version that it installs"},
+		{byOperator: true, from: "3.30.2", to: "3.30.2", source: operator(":v1.38.3")},
+		{byOperator: true, from: "3.30.1", to: "3.30.1", source: operator(":v1.38.1")},
 		{byOperator: true, from: "3.32.1", to: "3.33.0", source: operator(":v3.33.0")},
 		{byOperator: true, from: "3.29.1", to: "3.30.2", source: operator(digest), warning: "only afterwards"},
 		{byOperator: true, from: "3.29.1", to: "3.30.2", source: operator(":v1.40.0"), refusal: "is Calico v3.31"},
@@ -65,7 +68,7 @@ func TestWhichUpgradesMayBeMade(t *testing.T) {
 			upgrade.Node.Wanted = 1
 		}
 		if upgrade.Workloads = []workload.Status{upgrade.Node}; c.byOperator {
-			running, _ := workload.StatusOf(operator(":old").Unstructured)
+			running, _ := workload.StatusOf(operator(":v1.38.3").Unstructured)
 			upgrade.Operator = &running
 		}
 		upgrade.To, _ = calico.ParseVersion(c.to)

@@ -19,9 +19,19 @@ const (
 	operatorContainer = "tigera-operator"
 )
 
-// Workloads lists Calico's, in whichever namespace. The DaemonSet is known by its
-// container, since the operator gives it no label, and Canal another name.
+// Workloads lists those that the network needs, in whichever namespace. The DaemonSet
+// is known by its container, since the operator gives it no label, and Canal another name.
 func Workloads(ctx context.Context, client *kube.Client) ([]workload.Status, error) {
+	return listWorkloads(ctx, client, networkApps)
+}
+
+// The values of the label k8s-app. Pods have their network without the extras, but an upgrade replaces those too.
+const (
+	networkApps = "calico-typha,calico-kube-controllers,tigera-operator"
+	extraApps   = "calico-apiserver,goldmane,whisker"
+)
+
+func listWorkloads(ctx context.Context, client *kube.Client, apps string) ([]workload.Status, error) {
 	daemonSets, err := workload.ListDaemonSets(ctx, client, metav1.NamespaceAll)
 	if err != nil {
 		return nil, err
@@ -29,8 +39,7 @@ func Workloads(ctx context.Context, client *kube.Client) ([]workload.Status, err
 	daemonSets = slices.DeleteFunc(daemonSets, func(found workload.Status) bool {
 		return imageOf(found.Pod, nodeContainer) == ""
 	})
-	const selector = "k8s-app in (calico-typha,calico-kube-controllers,tigera-operator)"
-	deployments, err := workload.ListDeployments(ctx, client, metav1.NamespaceAll, selector)
+	deployments, err := workload.ListDeployments(ctx, client, metav1.NamespaceAll, "k8s-app in ("+apps+")")
 	return slices.Concat(daemonSets, deployments), err
 }
 

@@ -1,6 +1,7 @@
 package calico
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,8 +90,13 @@ func (a *healthArgs) selection() (checks, required []string) {
 }
 
 func (f *Family) node(a *healthArgs) health.Node {
+	search := f.datastoreSearch(a.Config, a.KubeArgs)
+	// Unasked, a node's health should not come to depend on the API server.
+	if _, required := a.selection(); slices.Contains(required, health.Datastore) {
+		search.FallbackKubeconfig = cmp.Or(search.FallbackKubeconfig, kube.UsualKubeconfig())
+	}
 	return health.Node{
-		Root: "/", Datastore: f.datastoreSearch(a.Config, a.KubeArgs),
+		Root: "/", Datastore: search,
 		BirdSocket: a.BirdSocket, Bird6Socket: a.Bird6Socket, FelixURL: a.FelixURL, Calicoctl: a.Calicoctl,
 		MinPeers: a.MinPeers, Version: a.Version, MinKernel: a.MinKernel, Modules: a.Modules,
 	}
@@ -113,7 +119,8 @@ func (f *Family) healthOperations() []*op.Operation {
 		}),
 		op.Declare(op.Spec[healthArgs]{
 			Info: op.Info{
-				Function: "calico_health", State: "calico_healthy", Kind: op.State, Timeout: 2 * time.Minute,
+				// A BIRD that has just started waits four minutes for a peer that is off.
+				Function: "calico_health", State: "calico_healthy", Kind: op.State, Timeout: 5 * time.Minute,
 				Codes: map[error]op.Code{datastore.ErrBadConfig: op.BadArgument},
 				Help: "Wait until Calico is healthy on this node.\n\n" +
 					"At the deadline it fails, naming each check that did not pass. Without `checks` it makes those that " +
