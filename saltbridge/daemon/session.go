@@ -138,7 +138,7 @@ func (s *session) do(ctx context.Context, request wire.Request, onProgress func(
 func SubmissionOf(request wire.Request) job.Submission {
 	return job.Submission{
 		ID: request.ID, Function: request.Fun, Args: request.Args, Test: request.Test, Async: request.Async,
-		StateID: request.State, RunID: request.Run, Triggered: request.Triggered, JID: request.JID,
+		StateID: request.State, RunID: request.Run, Triggered: request.Triggered, AfterChange: request.AfterChange, JID: request.JID,
 	}
 }
 

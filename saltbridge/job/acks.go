@@ -32,13 +32,20 @@ type deliveries struct {
 
 // expect notes that the call with this id returns r's changes.
 func (d *deliveries) expect(id string, r *record) {
-	if r.Reports == "" {
-		return
+	if r.Reports != "" {
+		d.add(id, &delivery{key: r.reportKey(), reports: r.Reports})
 	}
+}
+
+// ignore has the acknowledgement of the call with this id settle nothing.
+func (d *deliveries) ignore(id string) { d.add(id, &delivery{}) }
+
+func (d *deliveries) add(id string, next *delivery) {
+	next.sent, next.acked = time.Now(), make(chan struct{})
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	maps.DeleteFunc(d.byID, func(_ string, old *delivery) bool { return time.Since(old.sent) > ackPatience })
-	d.byID[id] = &delivery{key: r.reportKey(), reports: r.Reports, sent: time.Now(), acked: make(chan struct{})}
+	d.byID[id] = next
 }
 
 func (d *deliveries) find(id string) *delivery {

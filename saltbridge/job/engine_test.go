@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/testkit"
 )
 
 func expect[T any](t *testing.T, what string, got, want T) {
@@ -212,6 +213,9 @@ func TestOnlyAWatchOfAnotherSaltRunKeepsARunFromJoining(t *testing.T) {
 	expect(t, "the same watch", begin("again", "run-1", true), "first")
 	expect(t, "the next run, in which no watch fires", begin("plain", "run-2", false), "first")
 	expect(t, "a later change", begin("later", "run-3", true), "later")
+	onChanges := call("onchanges", "run", "a", "slow")
+	onChanges.AfterChange = true
+	expect(t, "a change that is no watch's", p.begin(onChanges), "onchanges")
 }
 
 func TestWaitingForADryRunGivesADryRunsResult(t *testing.T) {
@@ -264,4 +268,27 @@ func TestOldJobsLoseTheirFilesPastTheBoundAtAnyDepth(t *testing.T) {
 	expect(t, "the error", store.trim(10, func(string) bool { return false }, nil), nil)
 	expect(t, "kept files", store.ids(keptDir), []string{"new"})
 	expect(t, "records", store.ids(finishedDir), []string{"new", "old"})
+}
+
+func TestTrimmingSparesTheFolderOfAnotherProcesssUnrecordedJob(t *testing.T) {
+	w := newWorld(t)
+	other, p := w.start(), w.start()
+	unlock := testkit.Must(other.locks.try(jobLock("young")))
+	testkit.Check(t, os.Mkdir(other.store.path(keptDir, "young"), 0o700))
+	p.trimHistory()
+	expect(t, "while it lives", p.store.has(keptDir, "young"), true)
+	unlock()
+	p.trimHistory()
+	expect(t, "once it is dead", p.store.has(keptDir, "young"), false)
+}
+
+func TestABackgroundCallThatCannotWriteLeavesARecordedJobRunning(t *testing.T) {
+	w := newWorld(t)
+	w.hold()
+	p := w.start()
+	p.awaitProgress(p.begin(call("one", "run", "a", "slow")), "held")
+	job := testkit.Must(p.lookup("one"))
+	open := p.store.path(openDir, "")
+	testkit.Check(t, errors.Join(os.Rename(open, open+".away"), os.WriteFile(open, nil, 0o600)))
+	expect(t, "the answer", p.detach(job).Data, Values{"job": "one"})
 }

@@ -14,7 +14,9 @@ var outputKeys = []string{"stdout", "stderr", "log"}
 func (e *Engine) trimHistory() {
 	e.trimming.Lock()
 	defer e.trimming.Unlock()
-	if err := e.store.trim(e.History, e.isRunning, e.forgetRun); err != nil {
+	// Another process's job may have its folder before it has a record.
+	isAlive := func(id string) bool { return e.isRunning(id) || !e.locks.allFree([]string{jobLock(id)}) }
+	if err := e.store.trim(e.History, isAlive, e.forgetRun); err != nil {
 		e.Log.Warn("cannot trim the job history", "error", err)
 	}
 	e.reserve.fill()
@@ -50,7 +52,7 @@ func (e *Engine) forgetOrphanedOutput() error {
 	var errs []error
 	for _, key := range e.store.ids(unreportedDir) {
 		errs = append(errs, e.withUnreported(key, func(entry *entry) error {
-			if entry.pending == nil || e.store.has(openDir, entry.pending.Job) || e.store.has(finishedDir, entry.pending.Job) {
+			if entry.pending == nil || e.store.hasRecord(entry.pending.Job) {
 				return nil
 			}
 			return entry.dropOutput()

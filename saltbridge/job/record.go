@@ -38,6 +38,8 @@ type record struct {
 	AtRisk Values `json:"at_risk,omitempty"`
 	// withoutTest is the fingerprint that a dry run would have as a real call.
 	withoutTest string
+	// afterChange is that of Submission.
+	afterChange bool
 
 	Finished time.Time `json:"finished,omitzero"`
 	Outcome  *Outcome  `json:"outcome,omitempty"`
@@ -60,7 +62,7 @@ func (r *record) realFingerprint() string { return cmp.Or(r.withoutTest, r.Finge
 // fires in another Salt run stands for a change that the job may have missed.
 func (r *record) joins(running record) bool {
 	sameTrigger := running.Triggered && running.RunID == r.RunID
-	return running.Fingerprint == r.Fingerprint && running.Outcome == nil && (!r.Triggered || sameTrigger)
+	return running.Fingerprint == r.Fingerprint && running.Outcome == nil && !r.afterChange && (!r.Triggered || sameTrigger)
 }
 
 // NewID returns a fresh job id. The prefix keeps YAML from reading it as a number.

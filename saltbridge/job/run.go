@@ -153,6 +153,12 @@ func (e *Engine) isRescue(job *job) bool {
 	return operation != nil && operation.RunsOnFullDisk
 }
 
+func (j *job) isStored() bool {
+	j.writing.Lock()
+	defer j.writing.Unlock()
+	return j.stored
+}
+
 // save changes the job's record and stores it.
 func (e *Engine) save(job *job, change func(*record)) error {
 	job.writing.Lock()

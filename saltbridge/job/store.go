@@ -150,13 +150,17 @@ func (s store) trim(limit int, running func(id string) bool, leaving func(id str
 	}
 	for _, folder := range []string{aliasDir, keptDir} {
 		for _, id := range s.ids(folder) {
-			if owner := s.resolve(id); !running(owner) && !s.has(openDir, owner) && !s.has(finishedDir, owner) {
+			// A job that ends between two looks has its record by the last.
+			if owner := s.resolve(id); !s.has(finishedDir, owner) && !running(owner) && !s.hasRecord(owner) {
 				errs = append(errs, os.RemoveAll(s.path(folder, id)))
 			}
 		}
 	}
 	return errors.Join(errs...)
 }
+
+// hasRecord looks where a record is first before where it goes.
+func (s store) hasRecord(id string) bool { return s.has(openDir, id) || s.has(finishedDir, id) }
 
 func (s store) has(folder, id string) bool {
 	_, err := os.Lstat(s.path(folder, id))

@@ -31,6 +31,8 @@ type Submission struct {
 	// StateID, RunID and Triggered are those of op.Call.
 	StateID, RunID string
 	Triggered      bool
+	// AfterChange keeps the call from joining a job that may have begun before a change that it must see.
+	AfterChange bool
 	// JID is the id of the calling Salt job.
 	JID string
 }
@@ -86,9 +88,13 @@ func (e *Engine) Do(ctx context.Context, submission Submission, onProgress func(
 	}
 }
 
-// answer hands a job's changes to the run of a state that joined it.
+// answer hands a job's changes to the run of a state that joined it. Another
+// caller leaves them owed to the state, so that its watchers fire.
 func (e *Engine) answer(submission Submission, r record) Outcome {
 	outcome := *r.Outcome
+	if id := canonicalID(submission.ID); id != r.ID && r.StateID != "" && submission.StateID != r.StateID {
+		e.deliveries.ignore(id)
+	}
 	if submission.RunID != r.RunID && r.Reports != "" {
 		r.StateID, r.RunID = submission.StateID, submission.RunID
 		outcome.Warnings = slices.Concat(outcome.Warnings, bookkeepingWarning(e.handOver(&r, []string{r.Reports})))
@@ -105,7 +111,8 @@ func awaitAttached(ctx context.Context, job *job, onProgress func(op.Progress)) 
 // detach records a job that nobody waits for, so that its id stays good.
 func (e *Engine) detach(job *job) Outcome {
 	if job.cancel != nil {
-		if err := e.save(job, func(r *record) { r.Background = true }); err != nil && !e.isRescue(job) {
+		// An earlier record, from before the disk filled, is good enough.
+		if err := e.save(job, func(r *record) { r.Background = true }); err != nil && !e.isRescue(job) && !job.isStored() {
 			job.cancel(err)
 			return Failure(err)
 		}
@@ -212,6 +219,7 @@ func (e *Engine) newRecord(submission Submission, request *op.Request) (record, 
 		StateID:     submission.StateID,
 		RunID:       submission.RunID,
 		Triggered:   submission.Triggered,
+		afterChange: submission.AfterChange,
 		Test:        submission.Test,
 		Locks:       request.Locks(),
 		PID:         os.Getpid(),

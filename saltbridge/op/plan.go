@@ -37,6 +37,9 @@ type Plan struct {
 	Release func()
 }
 
+// StartAfresh is the Recover of an action that is safe to repeat from any point.
+func StartAfresh(context.Context, *Call, Facts) (Result, error) { return Result{}, ErrUndone }
+
 // Change is the usual shape of one entry in Result.Changes. Old is nil for
 // something new, and New is nil for something removed.
 type Change struct {

@@ -38,6 +38,8 @@ type Request struct {
 	State     string `msgpack:"state,omitempty"`
 	Run       string `msgpack:"run,omitempty"`
 	Triggered bool   `msgpack:"triggered,omitempty"`
+	// AfterChange says that a state which this one has as onchanges or listen has changed in this run.
+	AfterChange bool `msgpack:"after_change,omitempty"`
 	// JID is the id of the Salt job that calls, if one does.
 	JID string `msgpack:"jid,omitempty"`
 }
@@ -103,6 +105,7 @@ func DecodeRequest(payload []byte) (Request, error) {
 		entry(entries, "state", "text", &request.State),
 		entry(entries, "run", "text", &request.Run),
 		entry(entries, "triggered", "a boolean", &request.Triggered),
+		entry(entries, "after_change", "a boolean", &request.AfterChange),
 		entry(entries, "jid", "text", &request.JID),
 	)
 	if err == nil && (request.ID == "" || len(request.ID) > maxIDSize) {

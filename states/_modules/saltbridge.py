@@ -591,7 +591,7 @@ def calico_health(
     context (text)
         The kubeconfig's context. When unset: its current one.
 
-    timeout (duration, default 2m)
+    timeout (duration, default 5m)
         How long the whole call may take, in seconds or as in `5m`.
 
     test (boolean)

@@ -27,6 +27,7 @@ _SECONDS_BETWEEN_EVENTS = 2
 _RUN = "saltbridge.run"
 _DAEMON_NAMES = frozenset({"saltbridge", "saltbridge.service", "saltbridge.socket"})
 _TAKE_ARCHIVES = frozenset({"extract", "install_tools", "list_files", "stage"})
+_JOIN_TWINS = frozenset({"run_conformance", "run_container", "run_pod"})
 # What Salt passes to a state beside salt.state.STATE_INTERNAL_KEYWORDS.
 _MORE_SALT_KEYS = frozenset({"aggregate", "names", "prerequired", "sfun"})
 # state.single passes its own options on to the state.
@@ -89,6 +90,8 @@ def state(
                     "run": __context__.get(_RUN),
                     "triggered": triggered,
                 }
+                if fun in _JOIN_TWINS:
+                    flags["after_change"] = __salt__["saltbridge_requisites.follows_change"](run)
                 may_be_absent = test and _would_be_started(run)
                 result = _send(fun, images, declared, extra, flags, no_log, may_be_absent, run["low"])
                 if test:

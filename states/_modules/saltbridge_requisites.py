@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     _Converge = Callable[[str, bool, bool], dict[str, Any]]
 
 _LISTENER = "listener_"
+_OF_ONE_ATTEMPT = frozenset({"exit_code", "log", "put_back", "stderr", "stdout"})
 # How long the process of a parallel state may take to get going.
 _START_SECONDS = 120
 _POLL_SECONDS = 0.01
@@ -105,6 +106,23 @@ def awaits_changes(run: dict[str, Any]) -> bool:
     return any(result.get("result", True) is None for result in required)
 
 
+def follows_change(run: dict[str, Any]) -> bool:
+    """
+    Say whether a state that this one has as ``onchanges`` or ``listen`` has changed something.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' state.apply  # whose saltbridge states call this
+    """
+    run = _completed(run)
+    if not run["low"] or _is_listener(run["low"]):
+        return False
+    results = [*_results_of(run, "onchanges", "onchanges_any"), *_listened_to(run).values()]
+    return any(result and result.get("changes") for result in results)
+
+
 def _completed(run: dict[str, Any]) -> dict[str, Any]:
     """
     Salt 3008 gives no ``__low__`` to a process that ``state_max_parallel`` held back,
@@ -134,25 +152,42 @@ def _attempt(low: Mapping[str, Any], converge: _Converge, triggered: bool) -> di
     if "retry" not in low:
         return _converge(low, converge, triggered)
     key = f"saltbridge.attempts.{_note_path(low, low['fun']).name}"
-    changes = __context__.setdefault(key, {})
+    changes = __context__.get(key, {})
     unit_started = "started" in changes or "restarted" in changes
     result = _converge(low, converge, triggered and not unit_started)
-    for name, change in result["changes"].items():
-        both_lists = isinstance(change, list) and isinstance(changes.get(name), list)
-        changes[name] = changes[name] + change if both_lists else change
-    result["changes"] = dict(changes)
+    lasting = {name: change for name, change in changes.items() if name not in _OF_ONE_ATTEMPT}
+    __context__[key] = _merged(lasting, result["changes"])
+    result["changes"] = dict(__context__[key])
     if unit_started:
         result.setdefault("data", {})["started"] = True
     return result
 
 
-def _note_start_for_listener(run: dict[str, Any], result: dict[str, Any]) -> None:
+def _merged(older: dict[str, Any], newer: dict[str, Any]) -> dict[str, Any]:
+    """Span two attempts' changes, from the older ``old`` to the newer ``new``."""
+    if "old" in older and "new" in newer:
+        return {**newer, "old": older["old"]}
+    merged = {**older, **newer}
+    for name in older.keys() & newer.keys():
+        if isinstance(older[name], dict) and isinstance(newer[name], dict):
+            merged[name] = _merged(older[name], newer[name])
+        elif isinstance(older[name], list) and isinstance(newer[name], list):
+            merged[name] = older[name] + newer[name]
+    return merged
+
+
+def _listened_to(run: dict[str, Any]) -> dict[str, Any]:
+    """Map the tag of each state that this one listens to, to its result or None."""
     low = run["low"]
-    results = {
+    return {
         _tag(chunk): run["running"].get(_tag(chunk))
         for chunk in run["lowstate"]
         if _is_named(chunk, low.get("listen") or ()) or _is_named(low, chunk.get("listen_in") or ())
     }
+
+
+def _note_start_for_listener(run: dict[str, Any], result: dict[str, Any]) -> None:
+    low, results = run["low"], _listened_to(run)
     # A parallel state has the result None until it ends.
     ended = {
         tag: seen for tag, seen in results.items() if seen and (seen["result"] is not None or run["test"])

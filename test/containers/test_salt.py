@@ -8,6 +8,7 @@ import pytest
 
 from rig import images
 from rig.engines import IMAGE
+from rig.process import wait_until
 from rig.salt import Minion
 
 pytestmark = pytest.mark.parametrize("any_engine", ["docker"], indirect=True)
@@ -79,6 +80,43 @@ def test_the_work_of_a_killed_minion_runs_once_and_its_result_can_be_fetched(min
     [job] = daemon.ok("jobs").data["jobs"]
     assert minion.call("saltbridge.wait", job["id"])["data"]["stdout"] == "finished\n"
     assert gate.starts() == 1
+
+
+def test_a_function_that_joins_a_states_job_leaves_the_state_its_changes(minion, daemon, gate):
+    arguments = {**gate.args(), "once": True}
+    minion.write(sls({"job": state(**arguments)}))
+    with subprocess.Popen(minion.command("state.apply", "test"), stdout=subprocess.PIPE) as caller:
+        gate.reached()
+        caller.send_signal(signal.SIGKILL)
+    joined = daemon.begin("run_container", "job", **arguments)
+    wait_until(lambda: (daemon.state_dir / "jobs/aliases" / joined.id).is_symlink(), "it to join")
+    gate.open()
+    assert joined.result().changes
+    assert ("job" in minion.apply().changed, gate.starts()) == (True, 1)
+
+
+@pytest.mark.parametrize("requisite", ["onchanges", "listen"])
+def test_a_container_from_before_a_change_does_not_answer_for_it(minion, daemon, gate, short_tmp, requisite):
+    with start(minion, gate) as caller:
+        caller.send_signal(signal.SIGKILL)
+    states = {
+        "setting": {"file.managed": [{"name": f"{short_tmp}/setting"}, {"contents": "new"}]},
+        "job": state(**gate.args(after="echo finished"), **{requisite: [{"file": "setting"}]}),
+    }
+    minion.write(sls(states))
+    with subprocess.Popen(minion.command("state.apply", "test"), stdout=subprocess.PIPE) as caller:
+        try:
+            wait_until(lambda: len(daemon.ok("jobs").data["jobs"]) == 2, "a job of its own")
+        finally:
+            gate.open()
+    assert (caller.returncode, gate.starts()) == (0, 2)
+
+
+def test_a_retry_that_succeeds_shows_nothing_of_the_failure(minion, short_tmp):
+    script = "[ -e /out/tried ] || { touch /out/tried; echo no database >&2; exit 7; }"
+    arguments = {"image": IMAGE, "binds": f"{short_tmp}/out:/out", "command": ["sh", "-c", script]}
+    done = minion.apply(sls({"job": state(**arguments, retry={"attempts": 2, "interval": 0})}))["job"]
+    assert (done["result"], done["changes"]["exit_code"], "stderr" in done["changes"]) == (True, 0, False)
 
 
 def test_a_waiting_state_gets_its_result_across_a_crash_of_the_daemon(minion, daemon, gate):

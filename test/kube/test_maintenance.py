@@ -143,6 +143,10 @@ def test_a_status_from_before_the_drain_is_no_evidence(bare):
     bare.daemon.ok("drain", node, note_workloads=True, grace_period=0)
     waiting = bare.daemon.begin("wait_evicted", node)
     waiting.wait_for_progress("replicaset/web has 0 of 1 pods")
+    # The wait outlives its daemon.
+    bare.daemon.restart()
+    waiting = bare.daemon.resend(waiting)
+    waiting.wait_for_progress("replicaset/web has 0 of 1 pods")
     bare.place_pod("web-2", bare.bare_node(), metadata={"labels": {"app": "web"}})
     set_status(bare, "Pod", "web-2", conditions=[{"type": "Ready", "status": "True"}])
     assert waiting.result().result is True

@@ -93,7 +93,7 @@ func (f *Family) pruneOperations() []*op.Operation {
 		},
 		Plan: f.planPrune,
 		// Each removal stands by itself, so the call can simply be made again.
-		Recover: func(context.Context, *op.Call, op.Facts) (op.Result, error) { return op.Result{}, op.ErrUndone },
+		Recover: op.StartAfresh,
 	})}
 }
 

@@ -61,8 +61,9 @@ func (f *Family) avoidOperation() *op.Operation {
 				"`uncordon` by the same owner removes it from its node. A node that the cluster lacks gives a warning.",
 			Example: "nodes=[worker-2,worker-3] owner=kernel",
 		},
-		Locks: func(args *avoidArgs) []string { return []string{"avoid:" + args.Owner} },
-		Plan:  f.planAvoid,
+		Locks:   func(args *avoidArgs) []string { return []string{"avoid:" + args.Owner} },
+		Plan:    f.planAvoid,
+		Recover: op.StartAfresh,
 	})
 }
 

@@ -26,7 +26,8 @@ func (f *Family) waitEvictedOperation() *op.Operation {
 				"that very node. Once all are back, the note is removed.",
 			Example: "worker-1 timeout=15m",
 		},
-		Plan: f.planWaitEvicted,
+		Plan:    f.planWaitEvicted,
+		Recover: op.StartAfresh,
 	})
 }
 
