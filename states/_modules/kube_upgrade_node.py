@@ -180,7 +180,8 @@ def check_flags(overrides: dict[str, str], version: str, ignore: list[str]) -> d
     with tempfile.TemporaryDirectory(dir=folder) as scratch, contextlib.ExitStack() as cleanup:
         if file := plan["files"].get("kubelet"):
             program = f"{scratch}/kubelet"
-            _call("extract", **{**file["args"], "name": program, "owner": "rollout"})
+            # The staged file itself is for the node's turn.
+            _call("extract", **{**file["args"], "name": program, "owner": "rollout", "copy": True})
             cleanup.callback(__salt__["saltbridge.rollback"], name=program)
         elif not (program := _unpack_kubelet(version, scratch)):
             return _answer({"unchecked": "it comes from neither a kubelet's image nor a Debian package"})

@@ -2106,6 +2106,7 @@ def extract(
     include: Any = None,
     exclude: Any = None,
     source_hash: Any = None,
+    copy: Any = None,
     mode: Any = None,
     user: Any = None,
     group: Any = None,
@@ -2163,6 +2164,10 @@ def extract(
 
     source_hash (text)
         The SHA-256 that the source must have. On a mismatch nothing is installed.
+
+    copy (boolean)
+        Copy a large program that could be moved, so that it stays unpacked in the cache for
+        another install.
 
     mode (octal mode)
         The mode of each file. When unset: the image's.
@@ -2272,6 +2277,7 @@ def extract(
         "include": include,
         "exclude": exclude,
         "source_hash": source_hash,
+        "copy": copy,
         "mode": mode,
         "user": user,
         "group": group,

@@ -1515,6 +1515,7 @@ def extracted(
     include: Any = None,
     exclude: Any = None,
     source_hash: Any = None,
+    copy: Any = None,
     mode: Any = None,
     user: Any = None,
     group: Any = None,
@@ -1570,6 +1571,10 @@ def extracted(
 
     source_hash (text)
         The SHA-256 that the source must have. On a mismatch nothing is installed.
+
+    copy (boolean)
+        Copy a large program that could be moved, so that it stays unpacked in the cache for
+        another install.
 
     mode (octal mode)
         The mode of each file. When unset: the image's.
@@ -1677,6 +1682,7 @@ def extracted(
         "include": include,
         "exclude": exclude,
         "source_hash": source_hash,
+        "copy": copy,
         "mode": mode,
         "user": user,
         "group": group,

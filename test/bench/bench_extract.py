@@ -19,6 +19,7 @@ TARGETS = [
     ("nothing local", "crane export", 2.5),
     ("in Docker", "baseline formula", 1.5),
     ("staged earlier", "cp + sync", 0.5),
+    ("staged, copied", "cp + sync", 0.5),
     ("converged", "baseline formula", 120),
 ]
 # A run of some milliseconds varies by half from one process to the next.
@@ -35,9 +36,10 @@ def from_the_registry(bench):
     idle_states = {name: {"test.nop": []} for name in formula}
     bench.note("limit", "Salt", bench.apply(idle_states)[0])
 
-    bench.start_afresh()
-    bench.daemon.ok("stage", files=bench.staged_files())
-    bench.record("staged earlier", "saltbridge", bench.without_network(formula)[0])
+    for case, copy in ("staged earlier", False), ("staged, copied", True):
+        bench.start_afresh()
+        bench.daemon.ok("stage", files=bench.staged_files())
+        bench.record(case, "saltbridge", bench.without_network(bench.saltbridge_formula(copy))[0])
 
 
 def peers(bench):
@@ -48,6 +50,7 @@ def peers(bench):
     bench.empty(bench.out)
     seconds = bench.shell(f"cp {bench.tmp}/* {bench.out}; sync {bench.out}/*")
     bench.record("staged earlier", "cp + sync", seconds)
+    bench.note("staged, copied", "cp + sync", seconds)
 
 
 def from_docker(bench):
@@ -69,7 +72,7 @@ def main():
             from_the_registry(bench)
         least = {
             "nothing local": bench.least_with_nothing_local(),
-            "staged earlier": bench.median("limit", "disk"),
+            "staged, copied": bench.median("limit", "disk"),
             "converged": bench.median("limit", "Salt"),
         }
         bench.report(TARGETS, least)

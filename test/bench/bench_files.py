@@ -15,7 +15,7 @@ from rig.images import Image, file
 from rig.process import run, scratch
 
 TREES = [2_000, 8_000, 32_000]
-ROUNDS = 5
+ROUNDS = 9
 MOST_RATIO, MEMORY_MIB = 1.8, 150
 
 

@@ -49,10 +49,12 @@ class Installs:
     def staged_files(self):
         return [{"image": self.references[w.repository], "source": w.source} for w in self.wanted]
 
-    def saltbridge_formula(self):
+    def saltbridge_formula(self, copy=False):
         states = {"stage": {"saltbridge.staged": [{"files": self.staged_files()}]}}
         for w in self.wanted:
             arguments = [{"image": self.references[w.repository]}, {"source": w.source}, {"mode": "0751"}]
+            if copy:
+                arguments.append({"copy": True})
             states[str(self.out / w.name)] = {"saltbridge.extracted": arguments}
         return states
 
@@ -162,13 +164,13 @@ class Installs:
         self.record(case, "baseline formula", self.apply(self.baseline_formula())[0])
 
     def least_with_nothing_local(self):
-        """`staged` computes while it writes the cache. Only then does `extracted` write the destination."""
+        """Computing and writing the programs once can overlap."""
         cpu, transfer, disk = (self.median("limit", part) for part in ("CPU", "transfer", "disk"))
         cores = len(os.sched_getaffinity(0))
         print(f"\nOn {cores} cores, inflating and hashing take {cpu:.2f} s of CPU,", end=" ")
         print(f"and the transfer {transfer:.2f} s.", end=" ")
         print(f"Writing the programs once takes the disk {disk:.2f} s.")
-        return max((cpu + transfer) / cores, disk) + disk
+        return max((cpu + transfer) / cores, disk)
 
     def report(self, targets, least):
         """A target is a case, a peer, and the least ratio. `least` has the machine's limit for some cases."""

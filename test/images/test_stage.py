@@ -51,6 +51,7 @@ def test_a_large_program_is_moved_and_stays_staged(daemon, shelf, tmp_path):
     shelf.close()
 
     first, second = tmp_path / "first", tmp_path / "second"
+    daemon.ok("extract", tmp_path / "trial", copy=True, **source)
     daemon.ok("extract", first, mode="0751", **source)
     assert (first.stat().st_ino, first.stat().st_nlink, first.stat().st_mode) == (inode, 1, 0o100751)
     assert not cached.exists()
@@ -64,6 +65,20 @@ def test_a_large_program_is_moved_and_stays_staged(daemon, shelf, tmp_path):
     daemon.ok("extract", second, **source)
     assert daemon.ok("extract", first, mode="0751", **source).changes
     assert first.read_bytes() == second.read_bytes() == program
+
+
+def test_a_small_file_that_rots_under_its_stamp_is_not_installed_and_heals(daemon, shelf, tools, tmp_path):
+    source = {"image": shelf.push("1", tools), "source": "/small"}
+    daemon.ok("stage", files=source)
+    cached = daemon.state_dir / "images/files" / hashlib.sha256(b"small").hexdigest()
+    cached.write_text("rotty")
+    now, stamp = cached.stat(), cached.with_suffix(".stamp")
+    stamp.unlink()
+    stamp.symlink_to(f"{now.st_ino}:{now.st_size}:{now.st_ctime_ns}")
+    assert daemon.call("extract", tmp_path / "small", **source).code == "corrupt"
+    assert not (tmp_path / "small").exists()
+    daemon.ok("extract", tmp_path / "small", **source)
+    assert (tmp_path / "small").read_text() == "small"
 
 
 @pytest.mark.parametrize("kind", ["oci", "docker-archive"])

@@ -1,7 +1,9 @@
 package cache
 
 import (
+	"os"
 	"runtime"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -10,16 +12,38 @@ import (
 // leastShare is how many files it takes to be worth a thread.
 const leastShare = 256
 
-// Missing returns the indexes of the SHA-256s whose files the cache lacks or has damaged.
-func (c *Cache) Missing(sums []string) []int { return c.checkFiles(sums, false) }
+// Missing returns the indexes of the SHA-256s whose files the cache lacks or has
+// damaged. One that it holds packed is not missing.
+func (c *Cache) Missing(sums []string) []int {
+	return slices.DeleteFunc(c.checkFiles(sums, false), func(i int) bool {
+		_, isPacked := c.Packed(sums[i])
+		return isPacked
+	})
+}
 
 // UseFiles pins the files of a listing and marks them as used, and is otherwise Missing.
 func (l *Lease) UseFiles(listing string, sums []string) (missing []int, err error) {
 	if err := l.Pin(sums...); err != nil {
 		return nil, err
 	}
-	// One mark keeps staged files, and marking each would give the disk as much to write as installing it.
-	return l.cache.checkFiles(sums, !isStaged(listing)), nil
+	// A staged listing's own time counts for its files. Marking each of many small
+	// ones gives the disk as much to write as installing them.
+	Touch(listing)
+	for _, i := range l.cache.checkFiles(sums, !isStaged(listing)) {
+		if isPacked, err := l.usePacked(sums[i]); err != nil {
+			return nil, err
+		} else if !isPacked {
+			missing = append(missing, i)
+		}
+	}
+	return missing, nil
+}
+
+// Distrust has the files hashed again before their next use.
+func (c *Cache) Distrust(sums []string) {
+	for _, sum := range sums {
+		_ = os.Remove(c.stampPath(sum)) // one that stays is found wrong again
+	}
 }
 
 // checkFiles is HasFile for many. With small files, that is much of an install's time.

@@ -88,15 +88,31 @@ func (c *Cache) Packed(sum string) (image.Layer, bool) {
 	return c.layerHolding(sum)
 }
 
+// pinLayer pins the layer that a file's link names, and returns no name if there is no link.
+func (l *Lease) pinLayer(sum string) (name string, err error) {
+	if name, err = os.Readlink(l.cache.packedPath(sum)); err != nil {
+		return "", ignoreMissing(err)
+	}
+	return name, l.Pin(name)
+}
+
+// usePacked reports whether a file is Packed, and then keeps its layer as if it were the file.
+func (l *Lease) usePacked(sum string) (bool, error) {
+	name, err := l.pinLayer(sum)
+	if name == "" || err != nil {
+		return false, err
+	}
+	Touch(l.cache.stampPath(name))
+	_, isPacked := l.cache.Packed(sum)
+	return isPacked, nil
+}
+
 // GiveAway calls take with the path of a pinned file, if the cache also has it
 // packed and no other call uses it. It reports whether the file was taken.
 func (l *Lease) GiveAway(sum string, take func(path string) (bool, error)) (taken bool, err error) {
 	c := l.cache
-	layerName, err := os.Readlink(c.packedPath(sum))
-	if err != nil {
-		return false, ignoreMissing(err)
-	}
-	if err := l.Pin(layerName); err != nil {
+	layerName, err := l.pinLayer(sum)
+	if layerName == "" || err != nil {
 		return false, err
 	}
 	if alone, err := l.locks.TryLock(fileSpace.offset(sum)); !alone {
@@ -126,6 +142,16 @@ func (c *Cache) packedFiles() (map[string]string, error) {
 		}
 	}
 	return layers, err
+}
+
+// forgetPacked removes those of the files' links whose layers have gone.
+func (c *Cache) forgetPacked(packed map[string]string) {
+	for sum := range packed {
+		// Another call may have linked it to another layer since.
+		if layer, err := os.Readlink(c.packedPath(sum)); err == nil && isMissing(c.Path(BlobsDir, layer)) {
+			_ = os.Remove(c.packedPath(sum)) // a link to no layer means nothing
+		}
+	}
 }
 
 func isMissing(path string) bool {

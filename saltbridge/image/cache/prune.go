@@ -7,16 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"saltbridge/saltbridge/filelock"
 )
-
-// layerExtraAge makes layers go before files used around the same time: a
-// layer is larger, and only a step on the way to its files.
-const layerExtraAge = 24 * time.Hour
 
 // PruneOptions say what stays. The zero value removes all that is not in use.
 type PruneOptions struct {
@@ -42,6 +37,8 @@ type cached struct {
 	used      time.Time
 	// staged is when a stage last confirmed the file, if one did.
 	staged time.Time
+	// standsIn is true for a layer that holds a file which was given away.
+	standsIn bool
 }
 
 // Prune removes what was used least recently. It needs no free space.
@@ -138,15 +135,6 @@ func (c *Cache) evict(item cached) error {
 	return os.RemoveAll(c.Path(item.dir, item.name))
 }
 
-// forgetPacked removes the links to layers that have gone.
-func (c *Cache) forgetPacked(packed map[string]string) {
-	for sum, layer := range packed {
-		if isMissing(c.Path(BlobsDir, layer)) {
-			_ = os.Remove(c.packedPath(sum)) // a link to no layer means nothing
-		}
-	}
-}
-
 // stampTime is when an item with a stamp was last used, and zero for another.
 func (c *Cache) stampTime(item cached) time.Time {
 	stamp, err := os.Lstat(c.stampPath(item.name))
@@ -189,32 +177,6 @@ func (c *Cache) listCache() ([]cached, error) {
 		}
 	}
 	return items, nil
-}
-
-// sortForEviction puts what was used least recently first, and staged files
-// after all else.
-func (c *Cache) sortForEviction(items []cached, packed map[string]string) error {
-	staged, err := c.stagedFiles(packed)
-	if err != nil {
-		return err
-	}
-	for i := range items {
-		item := &items[i]
-		if item.dir == IndexesDir {
-			continue // it has its layer's name
-		}
-		if item.staged = staged[item.name]; item.staged.After(item.used) {
-			item.used = item.staged
-		}
-	}
-	rank := func(item cached) time.Time {
-		if item.dir == BlobsDir {
-			return item.used.Add(-layerExtraAge)
-		}
-		return item.used
-	}
-	slices.SortFunc(items, func(a, b cached) int { return cmp.Or(a.staged.Compare(b.staged), rank(a).Compare(rank(b))) })
-	return nil
 }
 
 // trim brings the cache back within its limit.

@@ -83,28 +83,30 @@ func (c *Cache) stagedMarks() (map[string]time.Time, error) {
 	return marks, err
 }
 
-// stagedFiles maps the SHA-256 of each staged file to when it was last confirmed.
-// Of one that was given away, it has the name of the layer too.
-func (c *Cache) stagedFiles(packed map[string]string) (map[string]time.Time, error) {
+// stagedUse says when a staged file was last confirmed, and when a listing that has it was last used.
+type stagedUse struct{ confirmed, used time.Time }
+
+func (u stagedUse) with(other stagedUse) stagedUse {
+	return stagedUse{latest(u.confirmed, other.confirmed), latest(u.used, other.used)}
+}
+
+// stagedFiles has the staged files by their SHA-256.
+func (c *Cache) stagedFiles() (map[string]stagedUse, error) {
 	marks, err := c.stagedMarks()
-	files := map[string]time.Time{}
+	files := map[string]stagedUse{}
 	for path, confirmed := range marks {
 		if time.Since(confirmed) > stagedFor {
 			continue
 		}
 		listing := ReadRecord[image.Listing](path)
-		if listing == nil {
+		info, err := os.Stat(path)
+		if listing == nil || err != nil {
 			continue
 		}
 		for _, entry := range listing.Entries {
-			if entry.Type == image.File && confirmed.After(files[entry.SHA256]) {
-				files[entry.SHA256] = confirmed
+			if entry.Type == image.File {
+				files[entry.SHA256] = files[entry.SHA256].with(stagedUse{confirmed, info.ModTime()})
 			}
-		}
-	}
-	for sum, layer := range packed {
-		if files[sum].After(files[layer]) && isMissing(c.Path(FilesDir, sum)) {
-			files[layer] = files[sum]
 		}
 	}
 	return files, err

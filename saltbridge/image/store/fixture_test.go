@@ -212,7 +212,7 @@ func selectTree(ctx context.Context, store *Store, request image.Request, select
 }
 
 func contentOf(tree *Tree, entry image.Entry) string {
-	file := must(tree.Open(entry))
+	file := must(tree.Open(context.Background(), entry))
 	defer file.Close()
 	return string(must(io.ReadAll(file)))
 }

@@ -27,7 +27,7 @@ func packedStore(t *testing.T) *Store {
 func takeAway(t *testing.T, tree *Tree, entry *image.Entry) bool {
 	t.Helper()
 	check(tree.Fetch(t.Context()))
-	return must(tree.Offer(entry, func(path string) (bool, error) {
+	return must(tree.Offer(t.Context(), *entry, func(path string) (bool, error) {
 		if got := string(must(os.ReadFile(path))); got != program {
 			t.Errorf("was offered %.50q", got)
 		}
@@ -64,6 +64,21 @@ func TestTheSameInstallMayAskAgainForWhatItTook(t *testing.T) {
 		t.Fatal("it was not offered")
 	}
 	check(must(tree.Content(t.Context(), tree.Entries[0])).Close())
+}
+
+func TestFetchingKeepsAPackedFileAndDoesNotUnpackIt(t *testing.T) {
+	store := packedStore(t)
+	install(t, store, "program")
+	tree := selected(t, store, "program")
+	defer tree.Close()
+	check(tree.Fetch(t.Context()))
+	if store.cache.HasFile(tree.Entries[0].SHA256) {
+		t.Error("it was unpacked")
+	}
+	prune(t, store, cache.PruneOptions{})
+	if contentOf(tree, tree.Entries[0]) != program {
+		t.Error("it has changed")
+	}
 }
 
 func TestTheLayerOfAStagedFileGoesLast(t *testing.T) {

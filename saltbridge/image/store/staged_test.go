@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"saltbridge/saltbridge/image"
 	"saltbridge/saltbridge/image/cache"
 )
@@ -101,6 +103,19 @@ func TestWhatWasJustConfirmedGoesLast(t *testing.T) {
 		stage(t, store, "c")
 		expectStaged(t, store, map[string]bool{"a": true, "b": false, "c": true})
 	}
+}
+
+func TestInstallingAStagedFileCountsAsUsingIt(t *testing.T) {
+	store := smallCache(t)
+	stage(t, store, "a")
+	stage(t, store, "b")
+	old := unix.NsecToTimespec(time.Now().Add(-4 * 24 * time.Hour).UnixNano())
+	for _, path := range namesIn(store, cache.TreesDir, cache.FilesDir) {
+		check(unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{old, old}, unix.AT_SYMLINK_NOFOLLOW))
+	}
+	must(take(t.Context(), store, anyImage, from("a")))
+	prune(t, store, cache.PruneOptions{UnusedFor: time.Hour})
+	expectStaged(t, store, map[string]bool{"a": true, "b": false})
 }
 
 func TestAFileThatNobodyConfirmsLosesItsPlace(t *testing.T) {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -40,17 +38,17 @@ func (t *Tree) files() (files []*image.Entry, sums []string) {
 	return files, sums
 }
 
-func (t *Tree) missing() (missing []*image.Entry) {
+func (t *Tree) missing() *image.Entry {
 	files, sums := t.files()
-	for _, i := range t.image.store.cache.Missing(sums) {
-		missing = append(missing, files[i])
+	if missing := t.image.store.cache.Missing(sums); len(missing) > 0 {
+		return files[missing[0]]
 	}
-	return missing
+	return nil
 }
 
-// Fetch makes sure that the cache holds every file, and keeps them there until
-// Close. It may download, so call it only when there is something to install,
-// and before taking a lock.
+// Fetch makes sure that the cache holds every file, be it packed, and keeps them
+// there until Close. It may download, so call it only when there is something to
+// install, and before taking a lock.
 func (t *Tree) Fetch(ctx context.Context) error {
 	if err := t.fetch(ctx); err != nil {
 		return err
@@ -67,12 +65,6 @@ func (t *Tree) fetch(ctx context.Context) error {
 	if err != nil {
 		return t.failure(err)
 	}
-	for _, i := range missing {
-		if err := t.unpack(ctx, *files[i]); err != nil {
-			return t.failure(err)
-		}
-	}
-	missing = slices.DeleteFunc(missing, func(i int) bool { return t.image.store.cache.HasFile(sums[i]) })
 	if len(missing) == 0 {
 		return nil
 	}
@@ -83,81 +75,17 @@ func (t *Tree) fetch(ctx context.Context) error {
 		}
 		return t.failure(err)
 	}
-	if missing := t.missing(); len(missing) > 0 {
+	if entry := t.missing(); entry != nil {
 		return t.failure(image.Errorf(image.ErrCorrupt, "%s no longer has the SHA-256 %s that it had in the same image before",
-			missing[0].Path, missing[0].SHA256))
-	}
-	return nil
-}
-
-// Open returns a file's verified content, after Fetch. The caller copies it
-// without hashing and closes it. It must not be linked or changed.
-func (t *Tree) Open(entry image.Entry) (*os.File, error) {
-	file, err := t.image.store.cache.OpenFile(entry.SHA256)
-	if err != nil {
-		return nil, t.failure(err)
-	}
-	return file, nil
-}
-
-// Content is Open for an installer, which hashes a small file, and may ask
-// again for one that it has taken.
-func (t *Tree) Content(ctx context.Context, entry image.Entry) (io.ReadCloser, error) {
-	if entry.Size > hashedUpTo {
-		if err := t.unpack(ctx, entry); err != nil {
-			return nil, t.failure(err)
-		}
-		return t.Open(entry)
-	}
-	file, err := t.image.store.cache.OpenUnchecked(entry.SHA256)
-	if err != nil {
-		return nil, t.failure(err)
-	}
-	return file, nil
-}
-
-// hashedUpTo is the size up to which hashing a file is quicker than reading its stamp.
-const hashedUpTo = 4 << 10
-
-// Offer is install.Offer, after Fetch. See cache.Lease.GiveAway.
-func (t *Tree) Offer(entry *image.Entry, take func(path string) (bool, error)) (bool, error) {
-	t.leasing.Lock()
-	defer t.leasing.Unlock()
-	return t.lease.GiveAway(entry.SHA256, func(path string) (bool, error) {
-		if slices.ContainsFunc(t.Entries, func(e image.Entry) bool { return e.SHA256 == entry.SHA256 && e.Path != entry.Path }) {
-			return false, nil // its twin needs it too
-		}
-		return take(path)
-	})
-}
-
-// unpack brings back a file that the cache has given away, and does nothing about another.
-func (t *Tree) unpack(ctx context.Context, entry image.Entry) error {
-	if !cache.MayBePacked(entry.Size) {
-		return nil
-	}
-	layer, isPacked := t.image.store.cache.Packed(entry.SHA256)
-	if !isPacked {
-		return nil
-	}
-	t.leasing.Lock()
-	defer t.leasing.Unlock()
-	// Without the layer, the file is simply missing.
-	if err := layers.Unpack(ctx, layer, entry, t.options()); !errors.Is(err, layers.ErrNotCached) {
-		return err
+			entry.Path, entry.SHA256))
 	}
 	return nil
 }
 
 // Staged reports whether the selection has been staged, and every file is still
-// in the cache, be it packed. A dry run may fill the cache, so that alone would
-// make its prediction come out false.
-func (t *Tree) Staged() bool {
-	return cache.WasStaged(t.path) && !slices.ContainsFunc(t.missing(), func(entry *image.Entry) bool {
-		_, isPacked := t.image.store.cache.Packed(entry.SHA256)
-		return !isPacked
-	})
-}
+// in the cache. A dry run may fill the cache, so that alone would make its
+// prediction come out false.
+func (t *Tree) Staged() bool { return cache.WasStaged(t.path) && t.missing() == nil }
 
 // MarkStaged notes that the trees, whose files are in the cache, are staged as
 // of now. Their files are then the last to be evicted.

@@ -40,7 +40,7 @@ func (f *Files) AddFromImage(ctx context.Context, from *store.Image, source stri
 		for links := 0; entry.Type == image.Symlink && links < mostLinks; links++ {
 			entry = byPath[path.Join(path.Dir(entry.Path), entry.Link)]
 		}
-		if err := f.addEntry(name, tree, entry); err != nil {
+		if err := f.addEntry(ctx, name, tree, entry); err != nil {
 			return err
 		}
 	}
@@ -50,11 +50,11 @@ func (f *Files) AddFromImage(ctx context.Context, from *store.Image, source stri
 	return nil
 }
 
-func (f *Files) addEntry(name string, tree *store.Tree, entry image.Entry) error {
+func (f *Files) addEntry(ctx context.Context, name string, tree *store.Tree, entry image.Entry) error {
 	if entry.Type != image.File {
 		return fmt.Errorf("cannot read %s: it is a link that leads to no file", name)
 	}
-	content, err := tree.Open(entry)
+	content, err := tree.Open(ctx, entry)
 	if err != nil {
 		return err
 	}

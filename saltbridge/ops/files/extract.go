@@ -16,6 +16,7 @@ type extractArgs struct {
 	Include    pulling.GlobList       `arg:"include" help:"Of a directory, take only what these globs match."`
 	Exclude    pulling.GlobList       `arg:"exclude" help:"Of a directory, leave out what these globs match."`
 	SourceHash installing.SourceHash  `arg:"source_hash" help:"The SHA-256 that the source must have. On a mismatch nothing is installed."`
+	Copy       bool                   `arg:"copy" help:"Copy a large program that could be moved, so that it stays unpacked in the cache for another install."`
 	installing.Args
 	pulling.ImageArgs
 	pulling.ArchiveArgs
@@ -69,6 +70,9 @@ func (f *Family) planExtract(ctx context.Context, call *op.Call, args *extractAr
 	set, err := installing.SetOf(from, tree, style, args.SourceHash)
 	if err != nil {
 		return nil, err
+	}
+	if args.Copy {
+		set.OfferNothing()
 	}
 	request := args.Request(call, args.Name)
 	request.Entries = args.Name.Entries(set.Entries, style)

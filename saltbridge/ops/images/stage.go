@@ -155,10 +155,11 @@ func (s *staging) resolve(ctx context.Context, resolve func(context.Context, pul
 
 // fetch leaves packed what has been staged, and installed since.
 func (s *staging) fetch(ctx context.Context, i int) error {
-	if s.trees[i].Staged() {
-		return nil
+	isNew := !s.trees[i].Staged()
+	if err := s.trees[i].Fetch(ctx); err != nil || !isNew {
+		return err
 	}
-	return s.trees[i].Fetch(ctx)
+	return s.trees[i].Unpack(ctx)
 }
 
 // confirm keeps the files in the cache, and leads a later extract to them.

@@ -94,9 +94,10 @@ func (in Installer) Plan(ctx context.Context, call *op.Call, request install.Req
 
 // installFacts lets recovery report a change whose process died after making it.
 type installFacts struct {
-	Destination string    `json:"destination"`
-	Transaction string    `json:"transaction"`
-	Result      op.Result `json:"result"`
+	Destination string `json:"destination"`
+	Transaction string `json:"transaction"`
+	// Result has no comment until the files are staged.
+	Result op.Result `json:"result"`
 }
 
 // Prepare turns the plan of an install or a rollback into a job's, which
@@ -124,6 +125,9 @@ func Prepare(call *op.Call, plan *install.Plan, sets Sets, report Report) *op.Pl
 			return op.Result{}, err
 		}
 		outcome, err := plan.Apply(ctx, hooks)
+		if errors.Is(err, fault.Corrupt) {
+			sets.distrust()
+		}
 		if err != nil {
 			return op.Result{}, err
 		}
@@ -160,6 +164,9 @@ func (in Installer) Recover(ctx context.Context, call *op.Call, recorded op.Fact
 	switch {
 	case err != nil:
 		return op.Result{}, err
+	case committed && facts.Result.Comment == "":
+		// A rollback goes on although the disk is too full for its result.
+		return op.Result{}, op.Errorf(op.Interrupted, "%s was changed, but the list of changes is lost; restart what uses it", facts.Destination)
 	case committed && settleErr != nil:
 		facts.Result.Warnings = append(facts.Result.Warnings, settleErr.Error())
 	case errors.Is(settleErr, fault.Corrupt):

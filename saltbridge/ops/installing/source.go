@@ -28,6 +28,8 @@ type Set struct {
 	// fetch, if set, brings the content to this host. It is called before any
 	// lock is taken, and only when one of the files must be written.
 	fetch func(context.Context) error
+	// distrust, if set, is told that some of the content proved damaged.
+	distrust func()
 	// Release, if set, frees the content.
 	Release func()
 	// remember, if set, records the image's tag. It is called after a success.
@@ -42,6 +44,14 @@ func (sets Sets) Release() {
 	for _, set := range sets {
 		if set != nil && set.Release != nil {
 			set.Release()
+		}
+	}
+}
+
+func (sets Sets) distrust() {
+	for _, set := range sets {
+		if set.distrust != nil {
+			set.distrust()
 		}
 	}
 }
@@ -92,6 +102,7 @@ func SetOf(from *store.Image, tree *store.Tree, style Style, pin SourceHash) (*S
 		Warnings: tree.Warnings,
 		Release:  tree.Close,
 		remember: from.Remember,
+		distrust: tree.Distrust,
 		fetch: func(ctx context.Context) error {
 			once.Do(func() { fetchErr = tree.Fetch(ctx) })
 			return fetchErr
@@ -112,11 +123,18 @@ func SetOf(from *store.Image, tree *store.Tree, style Style, pin SourceHash) (*S
 				if err := set.fetch(ctx); err != nil {
 					return false, err
 				}
-				return tree.Offer(entry, take)
+				return tree.Offer(ctx, *entry, take)
 			}
 		}
 	}
 	return set, nil
+}
+
+// OfferNothing has every file copied.
+func (s *Set) OfferNothing() {
+	for i := range s.Entries {
+		s.Entries[i].Offer = nil
+	}
 }
 
 // hashOfTree is a file's own hash. For a directory it is the hash of what
