@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -80,12 +81,16 @@ func (e *Engine) readUnreported(key string) (entry, error) {
 	return found, nil
 }
 
-// lastToAdd is the Job of a state's entry, or empty. It spares the decoding of
-// the changes, which for a large tree take tens of megabytes.
+// lastToAdd is the Job of a state's entry, or empty. It tries the file's first
+// bytes, since the changes of a large tree take megabytes.
 func (e *Engine) lastToAdd(key string) (string, error) {
-	var head struct{ Job string }
-	if durable.ReadJSON(e.store.path(unreportedDir, key), unreportedFormat, &head) == nil && head.Job != "" {
-		return head.Job, nil
+	if file, err := os.Open(e.store.path(unreportedDir, key)); err == nil {
+		defer file.Close()
+		var format int
+		var job string
+		if _, err := fmt.Fscanf(file, `{"format":%d,"job":%q`, &format, &job); err == nil && format == unreportedFormat && job != "" {
+			return job, nil
+		}
 	}
 	found, err := e.readUnreported(key)
 	if found.pending == nil {

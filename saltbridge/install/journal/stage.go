@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"sync/atomic"
 
@@ -105,8 +106,13 @@ func (t *Transaction) stageFiles(ctx context.Context, batch *disk.Batch, files [
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var first atomic.Pointer[error]
-	groups := slices.Collect(slices.Chunk(files, min(syncGroup, 1+len(files)/t.disk.Workers)))
-	_ = t.disk.Each(len(groups), func(n int) error {
+	pool, groupSize := *t.disk, syncGroup
+	if batch.IsWhole() {
+		// No worker waits for a sync, so more would only contend for the same directory.
+		pool.Workers, groupSize = min(pool.Workers, runtime.GOMAXPROCS(0)), 4*syncGroup
+	}
+	groups := slices.Collect(slices.Chunk(files, min(groupSize, 1+len(files)/t.disk.Workers)))
+	_ = pool.Each(len(groups), func(n int) error {
 		if err := t.stageGroup(ctx, batch, groups[n], copied); err != nil {
 			first.CompareAndSwap(nil, &err)
 			fail(err)
