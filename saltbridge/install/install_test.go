@@ -176,6 +176,16 @@ func TestBadContentChangesNothing(t *testing.T) {
 	}
 }
 
+func TestTheSourcesOwnTroubleIsNotTheDestinations(t *testing.T) {
+	h := newHost(t)
+	request := h.request("tool", "me", file("one"))
+	request.Entries[0].Open = func(context.Context) (io.ReadCloser, error) {
+		return nil, fmt.Errorf("the cache is full: %w", unix.ENOSPC)
+	}
+	_, err := h.plan(request).Apply(h.Context(), Hooks{})
+	h.fails(err, unix.ENOSPC, "the cache is full")
+}
+
 func TestCancelAtEachStepIsAllOrNothing(t *testing.T) {
 	for step, reached := 0, true; reached; step++ {
 		h := newHost(t)

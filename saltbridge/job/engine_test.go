@@ -216,6 +216,8 @@ func TestOnlyAWatchOfAnotherSaltRunKeepsARunFromJoining(t *testing.T) {
 	onChanges := call("onchanges", "run", "a", "slow")
 	onChanges.AfterChange = true
 	expect(t, "a change that is no watch's", p.begin(onChanges), "onchanges")
+	onChanges.ID = "retry"
+	expect(t, "its next attempt", p.begin(onChanges), "onchanges")
 }
 
 func TestWaitingForADryRunGivesADryRunsResult(t *testing.T) {

@@ -24,6 +24,7 @@ type record struct {
 	StateID     string    `json:"state_id,omitempty"`
 	RunID       string    `json:"run_id,omitempty"`
 	Triggered   bool      `json:"triggered,omitempty"`
+	AfterChange bool      `json:"after_change,omitempty"`
 	Test        bool      `json:"test,omitempty"`
 	Locks       []string  `json:"locks,omitempty"`
 	PID         int       `json:"pid"`
@@ -38,8 +39,6 @@ type record struct {
 	AtRisk Values `json:"at_risk,omitempty"`
 	// withoutTest is the fingerprint that a dry run would have as a real call.
 	withoutTest string
-	// afterChange is that of Submission.
-	afterChange bool
 
 	Finished time.Time `json:"finished,omitzero"`
 	Outcome  *Outcome  `json:"outcome,omitempty"`
@@ -58,11 +57,12 @@ func (r *record) reportKey() string {
 
 func (r *record) realFingerprint() string { return cmp.Or(r.withoutTest, r.Fingerprint) }
 
-// joins reports whether a running job does all that r asks for. A watch that
+// joins reports whether a running job does all that r asks for. A requisite that
 // fires in another Salt run stands for a change that the job may have missed.
 func (r *record) joins(running record) bool {
-	sameTrigger := running.Triggered && running.RunID == r.RunID
-	return running.Fingerprint == r.Fingerprint && running.Outcome == nil && !r.afterChange && (!r.Triggered || sameTrigger)
+	sameRun := running.RunID == r.RunID
+	sawChange := (!r.Triggered || running.Triggered && sameRun) && (!r.AfterChange || running.AfterChange && sameRun)
+	return running.Fingerprint == r.Fingerprint && running.Outcome == nil && sawChange
 }
 
 // NewID returns a fresh job id. The prefix keeps YAML from reading it as a number.

@@ -155,8 +155,9 @@ def _attempt(low: Mapping[str, Any], converge: _Converge, triggered: bool) -> di
     changes = __context__.get(key, {})
     unit_started = "started" in changes or "restarted" in changes
     result = _converge(low, converge, triggered and not unit_started)
-    lasting = {name: change for name, change in changes.items() if name not in _OF_ONE_ATTEMPT}
-    __context__[key] = _merged(lasting, result["changes"])
+    if result["changes"]:
+        changes = {name: change for name, change in changes.items() if name not in _OF_ONE_ATTEMPT}
+    __context__[key] = _merged(changes, result["changes"])
     result["changes"] = dict(__context__[key])
     if unit_started:
         result.setdefault("data", {})["started"] = True

@@ -15,10 +15,7 @@ const leastShare = 256
 // Missing returns the indexes of the SHA-256s whose files the cache lacks or has
 // damaged. One that it holds packed is not missing.
 func (c *Cache) Missing(sums []string) []int {
-	return slices.DeleteFunc(c.checkFiles(sums, false), func(i int) bool {
-		_, isPacked := c.Packed(sums[i])
-		return isPacked
-	})
+	return slices.DeleteFunc(c.checkFiles(sums, false), func(i int) bool { return c.hasPacked(sums[i]) })
 }
 
 // UseFiles pins the files of a listing and marks them as used, and is otherwise Missing.
@@ -26,10 +23,9 @@ func (l *Lease) UseFiles(listing string, sums []string) (missing []int, err erro
 	if err := l.Pin(sums...); err != nil {
 		return nil, err
 	}
-	// A staged listing's own time counts for its files. Marking each of many small
-	// ones gives the disk as much to write as installing them.
-	Touch(listing)
-	for _, i := range l.cache.checkFiles(sums, !isStaged(listing)) {
+	// One mark serves all staged files. Marking each of many small ones gives the
+	// disk as much to write as installing them.
+	for _, i := range l.cache.checkFiles(sums, !useStaged(listing)) {
 		if isPacked, err := l.usePacked(sums[i]); err != nil {
 			return nil, err
 		} else if !isPacked {

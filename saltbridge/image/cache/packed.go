@@ -88,6 +88,12 @@ func (c *Cache) Packed(sum string) (image.Layer, bool) {
 	return c.layerHolding(sum)
 }
 
+// hasPacked is for a file that was just found missing. Another call may have unpacked it since.
+func (c *Cache) hasPacked(sum string) bool {
+	_, isPacked := c.Packed(sum)
+	return isPacked || c.HasFile(sum)
+}
+
 // pinLayer pins the layer that a file's link names, and returns no name if there is no link.
 func (l *Lease) pinLayer(sum string) (name string, err error) {
 	if name, err = os.Readlink(l.cache.packedPath(sum)); err != nil {
@@ -103,8 +109,7 @@ func (l *Lease) usePacked(sum string) (bool, error) {
 		return false, err
 	}
 	Touch(l.cache.stampPath(name))
-	_, isPacked := l.cache.Packed(sum)
-	return isPacked, nil
+	return l.cache.hasPacked(sum), nil
 }
 
 // GiveAway calls take with the path of a pinned file, if the cache also has it

@@ -6,11 +6,13 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"saltbridge/saltbridge/image"
 )
 
-// A staged selection has a mark beside its listing. The mark's time is when a
-// stage last confirmed it.
+// A staged selection has a mark beside its listing. The mark was modified when a
+// stage last confirmed it, and accessed when its files were last used.
 const stagedSuffix = ".staged"
 
 const (
@@ -27,10 +29,10 @@ func WasStaged(listing string) bool {
 	return err == nil
 }
 
-// isStaged reports whether the listing's files still come first.
-func isStaged(listing string) bool {
-	mark, err := os.Stat(listing + stagedSuffix)
-	return err == nil && time.Since(mark.ModTime()) <= stagedFor
+// useStaged notes a use of the listing's files in its mark, and reports whether it has one.
+func useStaged(listing string) bool {
+	times := []unix.Timespec{unix.NsecToTimespec(time.Now().UnixNano()), {Nsec: unix.UTIME_OMIT}}
+	return unix.UtimesNanoAt(unix.AT_FDCWD, listing+stagedSuffix, times, 0) == nil
 }
 
 // MarkStaged notes that the listings at those paths are staged as of now. Their
@@ -83,7 +85,7 @@ func (c *Cache) stagedMarks() (map[string]time.Time, error) {
 	return marks, err
 }
 
-// stagedUse says when a staged file was last confirmed, and when a listing that has it was last used.
+// stagedUse says when a staged file was last used, and last confirmed unless that has expired.
 type stagedUse struct{ confirmed, used time.Time }
 
 func (u stagedUse) with(other stagedUse) stagedUse {
@@ -95,17 +97,18 @@ func (c *Cache) stagedFiles() (map[string]stagedUse, error) {
 	marks, err := c.stagedMarks()
 	files := map[string]stagedUse{}
 	for path, confirmed := range marks {
-		if time.Since(confirmed) > stagedFor {
+		var mark unix.Stat_t
+		listing := ReadRecord[image.Listing](path)
+		if listing == nil || unix.Stat(path+stagedSuffix, &mark) != nil {
 			continue
 		}
-		listing := ReadRecord[image.Listing](path)
-		info, err := os.Stat(path)
-		if listing == nil || err != nil {
-			continue
+		use := stagedUse{used: time.Unix(mark.Atim.Unix())}
+		if time.Since(confirmed) <= stagedFor {
+			use.confirmed = confirmed
 		}
 		for _, entry := range listing.Entries {
 			if entry.Type == image.File {
-				files[entry.SHA256] = files[entry.SHA256].with(stagedUse{confirmed, info.ModTime()})
+				files[entry.SHA256] = files[entry.SHA256].with(use)
 			}
 		}
 	}

@@ -85,7 +85,7 @@ func (t *Tree) unpack(ctx context.Context, entry image.Entry) error {
 	err := layers.Unpack(ctx, layer, entry, t.options())
 	if errors.Is(err, layers.ErrNotCached) {
 		// The layer matched its stamp, but not its digest, and has been dropped.
-		_, err = t.read(ctx, true)
+		return t.readAgain(ctx, entry)
 	}
 	if err != nil {
 		return t.failure(err)

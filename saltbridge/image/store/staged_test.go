@@ -109,11 +109,12 @@ func TestInstallingAStagedFileCountsAsUsingIt(t *testing.T) {
 	store := smallCache(t)
 	stage(t, store, "a")
 	stage(t, store, "b")
-	old := unix.NsecToTimespec(time.Now().Add(-4 * 24 * time.Hour).UnixNano())
+	old := unix.NsecToTimespec(time.Now().Add(-2 * stagedDays).UnixNano())
 	for _, path := range namesIn(store, cache.TreesDir, cache.FilesDir) {
 		check(unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{old, old}, unix.AT_SYMLINK_NOFOLLOW))
 	}
 	must(take(t.Context(), store, anyImage, from("a")))
+	selected(t, store, "b").Close() // as a converged call does
 	prune(t, store, cache.PruneOptions{UnusedFor: time.Hour})
 	expectStaged(t, store, map[string]bool{"a": true, "b": false})
 }

@@ -68,10 +68,15 @@ func (t *Tree) fetch(ctx context.Context) error {
 	if len(missing) == 0 {
 		return nil
 	}
+	return t.readAgain(ctx, *files[missing[0]])
+}
+
+// readAgain gets all that the cache lacks, of which lost is a part.
+func (t *Tree) readAgain(ctx context.Context, lost image.Entry) error {
 	if _, err := t.read(ctx, true); err != nil {
 		if cache.WasStaged(t.path) {
 			err = fmt.Errorf("%w; its staged copy of %s is damaged or has left the cache, so stage it again",
-				err, path.Join(t.Source, files[missing[0]].Path))
+				err, path.Join(t.Source, lost.Path))
 		}
 		return t.failure(err)
 	}

@@ -65,17 +65,17 @@ func (b *Batch) add(path string, devices map[uint64]bool) bool {
 // IsWhole is true when Sync covers every file, also those that it is not given.
 func (b *Batch) IsWhole() bool { return len(b.filesystems) > 0 }
 
-// SyncFile makes a file durable, unless Sync will.
-func (b *Batch) SyncFile(file *os.File) error {
+// syncFile makes a file durable, unless Sync will.
+func (b *Batch) syncFile(file *os.File) error {
 	if b.IsWhole() {
 		return nil
 	}
 	return b.disk.SyncFile(file)
 }
 
-// SetAttributesAt is that of Writer, with the batch's SyncFile.
+// SetAttributesAt is that of Writer, and leaves the sync to the batch.
 func (b *Batch) SetAttributesAt(path string, state *State) error {
-	return b.disk.setAttributesAt(path, state, b.SyncFile)
+	return b.disk.setAttributesAt(path, state, b.syncFile)
 }
 
 // Sync makes the paths durable.

@@ -64,10 +64,15 @@ func (t *Transaction) Stage(ctx context.Context, progress func(done, total int64
 	return t.stampStaged()
 }
 
+// sourceError is a failure to get a file's content, for which the destination is not to blame.
+type sourceError struct{ error }
+
+func (e sourceError) Unwrap() error { return e.error }
+
 // wrapStepError names the path that the user knows, in place of a temporary one.
 func (t *Transaction) wrapStepError(i int, err error) error {
 	var errno unix.Errno
-	if errors.As(err, &errno) && !disk.IsAbsent(err) {
+	if errors.As(err, &errno) && !disk.IsAbsent(err) && !errors.As(err, &sourceError{}) {
 		return disk.PathError("write", t.steps[i].Path, err)
 	}
 	if err != nil {
@@ -148,10 +153,15 @@ func (t *Transaction) stageGroup(ctx context.Context, batch *disk.Batch, group [
 		}
 		if !batch.IsWhole() {
 			disk.StartWriting(file)
+			continue
+		}
+		written = nil
+		if err := file.Close(); err != nil {
+			return t.wrapStepError(i, err)
 		}
 	}
 	for n, file := range written {
-		if err := batch.SyncFile(file); err != nil {
+		if err := t.disk.SyncFile(file); err != nil {
 			return t.wrapStepError(group[n], err)
 		}
 	}
@@ -172,7 +182,7 @@ func (t *Transaction) writeStaged(ctx context.Context, i int, copied func(int64)
 	if s.Offer != nil {
 		taken, err := s.Offer(ctx, func(offered string) (bool, error) { return t.disk.TakeInstead(file, offered) })
 		if err != nil {
-			return file, err
+			return file, sourceError{err}
 		}
 		if taken {
 			_ = file.Close() // nothing was written to it
@@ -182,7 +192,7 @@ func (t *Transaction) writeStaged(ctx context.Context, i int, copied func(int64)
 	}
 	source, err := s.Open(ctx)
 	if err != nil {
-		return file, err
+		return file, sourceError{err}
 	}
 	defer source.Close()
 	return file, t.disk.Fill(ctx, file, source, s.New, copied)
