@@ -83,7 +83,7 @@ func withAbsolutePaths(field op.Field, value any) any {
 }
 
 func absolute(path string) string {
-	if trimmed := strings.TrimSpace(path); trimmed != "" && !filepath.IsAbs(trimmed) {
+	if trimmed := strings.TrimSpace(path); trimmed != "" && !filepath.IsAbs(trimmed) && !op.IsContent(trimmed) {
 		if dir, err := os.Getwd(); err == nil {
 			if _, last := filepath.Split(trimmed); last == "" || last == "." || last == ".." {
 				// A destination that ends so is a directory.

@@ -2,13 +2,13 @@ package config
 
 import "testing"
 
-func TestAPolicyThatDemandsNothingIsRefused(t *testing.T) {
-	for _, text := range []string{
-		"verify: {r.test: }", "verify: {r.test: {}}", "verify: {r.test: {key: ''}}", "verify: {key: /etc/cosign.pub}",
-		"verify: {'*.test': {key: /etc/cosign.pub}}",
+func TestAPrefixThatMayBeAnImageWithATagIsRefused(t *testing.T) {
+	for prefix, refused := range map[string]bool{
+		"postgres:16": true, "postgres": false, "registry:5000/": false, "localhost:5000": false, "r.test:5000": false,
 	} {
-		if _, err := Parse(text); err == nil {
-			t.Errorf("%s was accepted", text)
+		signatures := Signatures{Verify: map[string]Verify{prefix: {Key: []string{"/key"}}}}
+		if _, err := signatures.Rules(); (err != nil) != refused {
+			t.Errorf("%s: got %v", prefix, err)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"saltbridge/saltbridge/scalar"
@@ -60,8 +61,7 @@ func (f Field) readText(raw any) (string, error) {
 	switch {
 	case text == "":
 		return "", errors.New("must not be empty")
-	case f.Path && !filepath.IsAbs(text) && strings.ContainsAny(text, "\n{"):
-		// It may be the content of a file with secrets, such as a kubeconfig.
+	case f.Path && IsContent(text):
 		return "", errors.New("want an absolute path, got what looks like a file's content or a template")
 	case f.Path && !filepath.IsAbs(text):
 		return "", fmt.Errorf("want an absolute path, got %q", text)
@@ -75,3 +75,9 @@ func (f Field) readText(raw any) (string, error) {
 	}
 	return "", fmt.Errorf("want one of %s, got %q%s", strings.Join(f.Choices, ", "), text, Suggest(text, f.Choices))
 }
+
+var fileContent = regexp.MustCompile(`[\n{]|^(export )?\w+=`)
+
+// IsContent reports whether text that was given as a path may be the content of
+// a file with secrets, such as a kubeconfig or an env file.
+func IsContent(text string) bool { return !filepath.IsAbs(text) && fileContent.MatchString(text) }

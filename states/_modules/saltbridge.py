@@ -155,7 +155,7 @@ def apply_manifests(
     template (text)
         Under Salt, the engine that renders the salt:// sources, as in jinja.
 
-    defaults (map, or YAML or JSON text)
+    defaults (map)
         Under Salt, the template's variables. A map in context adds to them.
 
     image (text)
@@ -962,7 +962,7 @@ def check_calico_upgrade(
     template (text)
         Under Salt, the engine that renders the salt:// sources, as in jinja.
 
-    defaults (map, or YAML or JSON text)
+    defaults (map)
         Under Salt, the template's variables. A map in context adds to them.
 
     allow_unhealthy (boolean)
@@ -1910,7 +1910,7 @@ def ensure_static_pod(
     template (text)
         Under Salt, the engine that renders a salt:// source, as in jinja.
 
-    defaults (map, or YAML or JSON text)
+    defaults (map)
         Under Salt, the template's variables. A map in context adds to them.
 
     flags (map of values, or of lists of them)
@@ -4446,7 +4446,8 @@ def run_container(
         Variables, on top of the image's.
 
     user (text or integer)
-        The user to run as: a name or number, with an optional :GROUP.
+        The user to run as: a name or number, with an optional :GROUP. In YAML, quote
+        UID:GID, or 33:33 becomes the number 2013.
 
     group_add (list of text or integer)
         More groups for that user.

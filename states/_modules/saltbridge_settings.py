@@ -138,10 +138,11 @@ def _bare(name: str) -> str:
 
 
 def _spellings(name: str) -> list[str]:
-    first, slash, _ = name.partition("/")
+    short = name[len(_HUB) + 1 :] if name.startswith(f"{_HUB}/") else name
+    first, slash, _ = short.partition("/")
     if slash and ("." in first or ":" in first or first == "localhost"):
         return [name]
-    return [name, f"{_HUB}/{name}" if slash else f"{_HUB}/library/{name}"]
+    return [name, short, f"{_HUB}/{short}" if slash else f"{_HUB}/library/{short}"]
 
 
 def _has_prefix(name: str, prefix: str) -> bool:

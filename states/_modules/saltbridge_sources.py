@@ -132,7 +132,8 @@ def _fetch(
 
 
 def _may_remove(args: dict[str, Any]) -> bool:
-    dry_run = __salt__["saltbridge.apply_manifests"](**args, test=True)
+    # The sources are rendered already, whatever default the pillar has.
+    dry_run = __salt__["saltbridge.apply_manifests"](**args, template="", test=True)
     if dry_run["result"] is False:
         return bool(dry_run.get("code") != "bad_argument")
     return any(change["action"] in ("deleted", "released") for change in dry_run["changes"].values())

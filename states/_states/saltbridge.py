@@ -172,7 +172,7 @@ def manifests_applied(
     template (text)
         Under Salt, the engine that renders the salt:// sources, as in jinja.
 
-    defaults (map, or YAML or JSON text)
+    defaults (map)
         Under Salt, the template's variables. A map in context adds to them.
 
     image (text)
@@ -662,7 +662,7 @@ def calico_upgradable(
     template (text)
         Under Salt, the engine that renders the salt:// sources, as in jinja.
 
-    defaults (map, or YAML or JSON text)
+    defaults (map)
         Under Salt, the template's variables. A map in context adds to them.
 
     allow_unhealthy (boolean)
@@ -1325,7 +1325,7 @@ def static_pod_running(
     template (text)
         Under Salt, the engine that renders a salt:// source, as in jinja.
 
-    defaults (map, or YAML or JSON text)
+    defaults (map)
         Under Salt, the template's variables. A map in context adds to them.
 
     flags (map of values, or of lists of them)
@@ -2690,7 +2690,8 @@ def container_completed(
         Variables, on top of the image's.
 
     user (text or integer)
-        The user to run as: a name or number, with an optional :GROUP.
+        The user to run as: a name or number, with an optional :GROUP. In YAML, quote
+        UID:GID, or 33:33 becomes the number 2013.
 
     group_add (list of text or integer)
         More groups for that user.

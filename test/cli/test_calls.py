@@ -23,6 +23,13 @@ def test_a_path_in_a_container_is_not_taken_from_the_callers_folder(daemon, layo
     assert '"working_dir": want an absolute path' in done.stdout + done.stderr
 
 
+def test_a_files_content_in_place_of_its_path_is_not_shown(daemon):
+    for content in "USER=app\nPASSWORD=hunter22", "PASSWORD=hunter22":
+        done = daemon.cli("run_container", "job", "image=busybox", f"env_file={content}")
+        shown = done.stdout + done.stderr
+        assert "looks like a file's content" in shown and "hunter22" not in shown
+
+
 def test_json_dry_run_and_paths_relative_to_the_caller(daemon, layout, short_tmp):
     def extract(*flags):
         done = daemon.cli(

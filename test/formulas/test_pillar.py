@@ -162,6 +162,14 @@ def test_a_byte_order_mark_changes_neither_a_rewrite_nor_a_switch(node, load):
     assert sent(load, {"image": "\ufefftools:1\r\n"})[0]["container"] == {"image": "mirror.test/tools:1"}
 
 
+@pytest.mark.parametrize(
+    ("prefix", "image"), [("docker.io/library", "docker.io/node:1"), ("calico", "docker.io/calico/node:1")]
+)
+def test_a_rewrite_knows_docker_hubs_spellings(node, load, prefix, image):
+    node(saltbridge={"rewrite": {prefix: "mirror.test"}})
+    assert load("saltbridge_settings").rewrite(image) == "mirror.test/node:1"
+
+
 @pytest.mark.parametrize("text", CONTAINERS)
 def test_a_container_in_text_is_rewritten_and_otherwise_left_as_it_is(node, load, text):
     pillar = {"saltbridge": {"rewrite": {"tools": "mirror.test/tools"}}}

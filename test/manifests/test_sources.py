@@ -158,12 +158,17 @@ def test_a_masters_cached_list_is_outwaited_only_before_a_removal(
     waits = []
     monkeypatch.setattr("time.sleep", waits.append)
     (tmp_path / "copy").write_text("text")
+
+    def dry_run(template="the pillar's default", **args):
+        fetched({**args, "template": template}, {})
+        return {"result": None, "changes": {"moved": {"action": action}}}
+
     salt = {
         "cp.list_master": lambda *_: ["addon/main.yaml", "addon/new.yaml"][: 1 if sum(waits) < 20 else 2],
         "cp.cache_file": lambda *_: str(tmp_path / "copy"),
         "config.get": lambda _, default: default,
         "saltbridge_input.boolean": bool,
-        "saltbridge.apply_manifests": lambda **_: {"result": None, "changes": {"moved": {"action": action}}},
+        "saltbridge.apply_manifests": dry_run,
     }
     dunders = {"__salt__": salt, "__opts__": {"file_client": "remote"}}
     fetched = runpy.run_path(REPOSITORY / "states/_modules/saltbridge_sources.py", dunders)["fetched"]

@@ -18,3 +18,12 @@ func TestAnEnvFileThatYAMLFoldedIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEnvFileOfOneLineNeedsNoLineBreak(t *testing.T) {
+	for text, want := range map[string]string{`A="x y"`: "x y", "export A=x": "x", "A='x'": "x", `A="x" y`: `"x" y`} {
+		var got Environment
+		if err := got.DecodeArg(text); err != nil || got["A"] != want {
+			t.Errorf("%s gave %v, %v", text, got, err)
+		}
+	}
+}

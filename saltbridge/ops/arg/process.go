@@ -85,11 +85,14 @@ func (*Environment) ArgType() string { return "map of text, list of KEY=value, o
 // makes of an env file's lines unless they follow a |.
 var foldedVariables = regexp.MustCompile(`^(?:export )?\w+=(?:[^"'\n][^\n]*)? [A-Z_][A-Z0-9_]*=[^\n]*$`)
 
+// envFileSyntax also knows a file of one line that has lost its line break.
+var envFileSyntax = regexp.MustCompile(`[\r\n]|^\x{feff}?(?:export \w+=|\w+=(?:".*"|'.*')\s*$)`)
+
 func (e *Environment) DecodeArg(value any) (err error) {
 	if text, ok := value.(string); ok && foldedVariables.MatchString(scalar.Trim(text)) {
 		return errors.New("this one line seems to hold several variables; put each on a line of its own after a |, or write a map")
 	}
-	if text, ok := value.(string); ok && strings.ContainsAny(text, "\r\n") {
+	if text, ok := value.(string); ok && envFileSyntax.MatchString(text) {
 		if *e, err = run.ParseEnvFile(text); err != nil {
 			return fmt.Errorf("cannot read the text as an env file: %w", err)
 		}

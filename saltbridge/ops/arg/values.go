@@ -165,3 +165,16 @@ func DecodeText(value any) (string, error) {
 	}
 	return text, nil
 }
+
+// Variables are a template's. Salt uses them, and takes no text in their place.
+type Variables map[string]any
+
+func (*Variables) ArgType() string { return "map" }
+
+func (v *Variables) DecodeArg(value any) error {
+	var isMap bool
+	if *v, isMap = value.(map[string]any); !isMap {
+		return errors.New("want a map")
+	}
+	return nil
+}

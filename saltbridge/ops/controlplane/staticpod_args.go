@@ -11,6 +11,7 @@ import (
 
 	"saltbridge/saltbridge/kube/staticpod"
 	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/arg"
 	"saltbridge/saltbridge/scalar"
 )
 
@@ -50,14 +51,14 @@ func (a *StaticPodArgs) request() staticpod.Request {
 }
 
 type ensureStaticPodArgs struct {
-	Manifest    *manifestArg `arg:"manifest" help:"The pod. When this and source are unset: the one that is in the file."`
-	Source      *sourceArg   `arg:"source" help:"A file on this host that holds the pod, or under Salt a salt:// URL."`
-	Template    string       `arg:"template" help:"Under Salt, the engine that renders a salt:// source, as in jinja."`
-	Defaults    op.Document  `arg:"defaults" help:"Under Salt, the template's variables. A map in context adds to them."`
-	Flags       flagsArg     `arg:"flags" help:"Flags to set, by name. A list repeats the flag. Other flags stay as they are."`
-	RemoveFlags []string     `arg:"remove_flags" help:"Names of flags to remove."`
-	Container   string       `arg:"container" help:"Whose flags are meant. When unset: the only container, or the one with the pod's name."`
-	RestartOn   []string     `arg:"restart_on,path" help:"Files or folders. The pod is restarted when their content is not what it started with."`
+	Manifest    *manifestArg  `arg:"manifest" help:"The pod. When this and source are unset: the one that is in the file."`
+	Source      *sourceArg    `arg:"source" help:"A file on this host that holds the pod, or under Salt a salt:// URL."`
+	Template    string        `arg:"template" help:"Under Salt, the engine that renders a salt:// source, as in jinja."`
+	Defaults    arg.Variables `arg:"defaults" help:"Under Salt, the template's variables. A map in context adds to them."`
+	Flags       flagsArg      `arg:"flags" help:"Flags to set, by name. A list repeats the flag. Other flags stay as they are."`
+	RemoveFlags []string      `arg:"remove_flags" help:"Names of flags to remove."`
+	Container   string        `arg:"container" help:"Whose flags are meant. When unset: the only container, or the one with the pod's name."`
+	RestartOn   []string      `arg:"restart_on,path" help:"Files or folders. The pod is restarted when their content is not what it started with."`
 	StaticPodArgs
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"saltbridge/saltbridge/image/store"
 	"saltbridge/saltbridge/kube/manifest"
-	"saltbridge/saltbridge/op"
+	"saltbridge/saltbridge/ops/arg"
 	"saltbridge/saltbridge/scalar"
 )
 
@@ -18,7 +18,7 @@ import (
 type SourceArgs struct {
 	Source   manifestSources `arg:"source,required" help:"A file, a folder, a salt:// URL, or the manifests themselves, as text or data; or a list of those."`
 	Template string          `arg:"template" help:"Under Salt, the engine that renders the salt:// sources, as in jinja."`
-	Defaults op.Document     `arg:"defaults" help:"Under Salt, the template's variables. A map in context adds to them."`
+	Defaults arg.Variables   `arg:"defaults" help:"Under Salt, the template's variables. A map in context adds to them."`
 }
 
 // manifestSource is a path, or text with the name that errors give it.

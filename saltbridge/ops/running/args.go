@@ -31,7 +31,7 @@ type ContainerArgs struct {
 	Command     arg.Command     `arg:"command" help:"The command, or the entry point's arguments. A list is passed as it is; text is split into words by the shell's quoting rules. No shell reads either."`
 	Entrypoint  arg.Command     `arg:"entrypoint" help:"Replaces the image's entry point, and drops its command. An empty list clears it."`
 	Environment arg.Environment `arg:"environment" help:"Variables, on top of the image's."`
-	User        arg.Word        `arg:"user" help:"The user to run as: a name or number, with an optional :GROUP."`
+	User        arg.Word        `arg:"user" help:"The user to run as: a name or number, with an optional :GROUP. In YAML, quote UID:GID, or 33:33 becomes the number 2013."`
 	GroupAdd    []arg.Word      `arg:"group_add" help:"More groups for that user."`
 	WorkingDir  string          `arg:"working_dir,path,inside" help:"The command's working directory."`
 	Hostname    string          `arg:"hostname" help:"The container's host name."`
