@@ -20,7 +20,7 @@ func TestTheCollectorsPaceFollowsTheLiveHeap(t *testing.T) {
 	if !wait.Every(time.Millisecond).Poll(ctx, func() bool {
 		runtime.GC()
 		metrics.Read(percent)
-		return percent[0].Value.Uint64() < 50
+		return percent[0].Value.Uint64() == 50
 	}) {
 		t.Errorf("garbage may grow to %d%% of 128 MiB", percent[0].Value.Uint64())
 	}
